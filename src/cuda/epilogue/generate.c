@@ -23,6 +23,7 @@ static void add_staging(writer *state, const char *name, const eg_port *port) {
                 "the lines of %s start and end at multiples of %d bytes", port->access.name, port->vector_bytes);
   eg_text_add(&builder->code, "  static constexpr int TRANSPOSED = %d, VECTOR = %d, OFFSET = %d, BY_TMA = %d;\n",
               port->transposed, port->vector_bytes, state->staged_bytes[port->is_store], by_tma);
+  eg_text_add(&builder->code, "  static constexpr int EVEN_LINES = %d;\n", layout.axes[1].map.rank == 1);
   state->staged_bytes[port->is_store] += eg_staged_bytes(port, piece);
   if (!by_tma) return;
   eg_add_tma(builder, name, &layout, port->transposed ? 16 : piece, port->transposed ? piece : 16,

@@ -26,31 +26,62 @@ INLINE u32 matrix_line(int lane, int square) {
 
 // The row and column of the piece's element at this byte, before swizzling.
 template <class T>
-INLINE void locate_byte(int byte, int &row, int &col) {
-  const int line = byte / LINE_BYTES<T>, element = byte % LINE_BYTES<T> / BYTES<T::TYPE>;
+INLINE void locate_byte(u32 byte, int &row, int &col) {
+  const int line = (int)(byte / LINE_BYTES<T>), element = (int)(byte % LINE_BYTES<T> / BYTES<T::TYPE>);
   row = T::TRANSPOSED ? element : line;
   col = T::TRANSPOSED ? line : element;
+}
+
+template <class T, bool INWARD>
+INLINE void copy_vector(u32 staged, char *address, bool is_inside) {
+  if constexpr (INWARD) {
+    copy_async<T::VECTOR>(staged, address, is_inside ? T::VECTOR : 0);
+  } else {
+    const words<T::VECTOR> vector = shared<words<T::VECTOR>>(staged);
+    if (is_inside) *(words<T::VECTOR> *)address = vector;
+  }
+}
+
+// For a piece that lies wholly inside, with evenly spaced lines. A lane keeps its place in the line and walks down the
+// lines, so that an address takes one addition.
+template <class T, bool INWARD>
+INLINE void copy_whole_piece(const params &p, const place &at, coord first_row, coord first_col, u32 buffer) {
+  constexpr u32 VECTORS = LINE_BYTES<T> / T::VECTOR, LANES = VECTORS < 32 ? VECTORS : 32, AT_ONCE = 32 / LANES;
+  constexpr int ROUNDS = PIECE_BYTES<T> / LINE_BYTES<T> / AT_ONCE;
+  const i64 stride = (T::TRANSPOSED ? T::col(p, AT_ONCE) : T::row(p, AT_ONCE)) * BYTES<T::TYPE>;
+#pragma unroll 1
+  for (u32 cut = 0; cut < VECTORS / LANES; cut++) {
+    const u32 byte = (u32)at.lane / LANES * LINE_BYTES<T> + (cut * LANES + (u32)at.lane % LANES) * T::VECTOR;
+    int row, col;
+    locate_byte<T>(byte, row, col);
+    char *address = T::at(p, at.batch, first_row + row, first_col + col);
+#pragma unroll
+    for (int round = 0; round < ROUNDS; round++, address += stride) {
+      const u32 down = round * AT_ONCE * LINE_BYTES<T>;
+      const u32 offset = (swizzle<LINE_BYTES<T>>(byte) ^ (swizzle<LINE_BYTES<T>>(down) ^ down)) + down;
+      copy_vector<T, INWARD>(buffer + T::OFFSET + offset, address, true);
+    }
+  }
 }
 
 // Copies a piece between global memory and a buffer, T::VECTOR bytes to a lane, which lie all inside or all outside.
 template <class T, bool INWARD>
 INLINE void copy_piece(const params &p, const place &at, int piece, int slab, u32 buffer) {
   constexpr int ROUNDS = (PIECE_BYTES<T> / T::VECTOR + 31) / 32;
-#pragma unroll(ROUNDS <= 4 ? ROUNDS : 2)
+  constexpr bool SHORTCUT = ROUNDS >= 4 && T::EVEN_LINES;
+  const coord first_row = slab_row(at, slab), first_col = at.col + piece * PIECE_COLS;
+  if constexpr (SHORTCUT) {
+    if (inside(p, at, first_row + 15, first_col + PIECE_COLS - 1))
+      return copy_whole_piece<T, INWARD>(p, at, first_row, first_col, buffer);
+  }
+#pragma unroll(SHORTCUT ? 1 : ROUNDS <= 4 ? ROUNDS : 2)
   for (int round = 0; round < ROUNDS; round++) {
     const int byte = (round * 32 + at.lane) * T::VECTOR;
     if (PIECE_BYTES<T> < 32 * T::VECTOR && byte >= PIECE_BYTES<T>) break;
     int row, col;
     locate_byte<T>(byte, row, col);
-    const u32 staged = buffer + staged_offset<T>(row, col);
-    const coord r = slab_row(at, slab) + row, c = at.col + piece * PIECE_COLS + col;
-    char *address = T::at(p, at.batch, r, c);
-    if constexpr (INWARD) {
-      copy_async<T::VECTOR>(staged, address, inside(p, at, r, c) ? T::VECTOR : 0);
-    } else {
-      const words<T::VECTOR> vector = shared<words<T::VECTOR>>(staged);
-      if (inside(p, at, r, c)) *(words<T::VECTOR> *)address = vector;
-    }
+    const coord r = first_row + row, c = first_col + col;
+    copy_vector<T, INWARD>(buffer + staged_offset<T>(row, col), T::at(p, at.batch, r, c), inside(p, at, r, c));
   }
 }
 
