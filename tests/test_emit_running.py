@@ -126,6 +126,14 @@ def test_row_scale(device, export):
 
 
 @hopper
+def test_tf32_is_rounded_as_in_the_plan(export):
+    a, b = normal((70, 64), np.float32), normal((96, 64), np.float32, 1).T
+    exported = export("tf32", a, b, "accum", {"tf32": True, "allow": "wgmma"})
+    assert "_tf32_" in exported.plan.kernel
+    exported.check(a, b)
+
+
+@hopper
 def test_several_launches_and_outputs_at_other_sizes(layer):
     assert layer.plan.launches > 1
     for m, k in ((70, 128), (3, 64), (300, 200)):

@@ -51,6 +51,18 @@ def test_decode_sizes(device, types):
         device.assert_family()
 
 
+@pytest.mark.devices("sm_90a", "sm_80")
+@pytest.mark.parametrize("layout", ["nt", "tn"])
+def test_tf32_rounds_to_nearest(device, layout):
+    """The tensor cores alone would truncate, which pulls every sum towards zero."""
+    a = np.tile(np.float32([1 + 3 * 2**-12, -1 - 2**-12]), (72, 32))
+    b = np.diag(np.full(64, 1 + 3 * 2**-12, np.float32))
+    a, b = (a, b.T) if layout == "nt" else (np.asfortranarray(a), b)
+    plan = device.plan(a, b, None, options={"tf32": True, "allow": "wgmma" if device.target == "sm_90a" else "mma"})
+    assert "_tf32_" in plan.kernel
+    np.testing.assert_array_equal(device.run(plan, a, b), np.tile([(1 + 2**-10) ** 2, -1 - 2**-10], (72, 32)))
+
+
 def test_tf32_is_opt_in(device):
     a = np.full((64, 64), 1 + 2**-20, np.float32)
     b = np.eye(64, dtype=np.float32)

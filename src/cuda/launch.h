@@ -16,7 +16,8 @@ typedef struct eg_field {
 typedef struct eg_tensor_map {
   int offset;
   int element_bytes;
-  int swizzle_bytes;  // 0, 32, 64 or 128
+  int swizzle_bytes;    // 0, 32, 64 or 128
+  bool rounds_to_tf32;  // as it loads; the tensor cores would truncate
   int rank;
   eg_sym address;
   eg_sym size[5], stride_bytes[5];  // stride_bytes[0] is not used

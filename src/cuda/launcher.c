@@ -75,8 +75,9 @@ eg_status eg_binary_load(const eg_binary *binary, const eg_gpu *gpu, void **func
 
 // ---- Launching ----
 
-static int tensor_map_type(int element_bytes) {
-  switch (element_bytes) {
+static int tensor_map_type(const eg_tensor_map *map) {
+  if (map->rounds_to_tf32) return EG_CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  switch (map->element_bytes) {
     case 1: return EG_CU_TENSOR_MAP_DATA_TYPE_UINT8;
     case 2: return EG_CU_TENSOR_MAP_DATA_TYPE_UINT16;
     case 4: return EG_CU_TENSOR_MAP_DATA_TYPE_UINT32;
@@ -106,7 +107,7 @@ static eg_status encode_tensor_map(const eg_driver *driver, const eg_tensor_map 
   }
   void *address = (void *)(uintptr_t)values[map->address];  // NOLINT(performance-no-int-to-ptr)
   int promotion = map->swizzle_bytes ? EG_CU_TENSOR_MAP_L2_PROMOTION_L2_256B : EG_CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
-  return EG_DRIVER_CALL(driver, cuTensorMapEncodeTiled, parameters + map->offset, tensor_map_type(map->element_bytes),
+  return EG_DRIVER_CALL(driver, cuTensorMapEncodeTiled, parameters + map->offset, tensor_map_type(map),
                         (uint32_t)map->rank, address, sizes, stride_bytes, box, every_element,
                         EG_CU_TENSOR_MAP_INTERLEAVE_NONE, tensor_map_swizzle(map->swizzle_bytes), promotion,
                         EG_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);

@@ -130,6 +130,7 @@ eg_tensor_map eg_add_tma(eg_builder *builder, const char *name, const eg_layout 
   const int line_bytes = line * layout->element_bytes;
   eg_tensor_map map = {.element_bytes = layout->element_bytes,
                        .swizzle_bytes = line_bytes > 16 ? line_bytes : 0,
+                       .rounds_to_tf32 = layout->rounds_to_tf32,
                        .rank = list.count,
                        .address = layout->address};
   eg_text_add(&builder->code, "  INLINE void locate(const params &p, int *corner, %s) {\n", parameters);

@@ -16,6 +16,7 @@ typedef struct eg_layout {
   int element_bytes;
   int axis_count;
   eg_layout_axis axes[4];
+  bool rounds_to_tf32;  // when TMA loads it
 } eg_layout;
 
 // The map of an axis, with a digit even if it is a broadcast.

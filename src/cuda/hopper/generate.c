@@ -14,7 +14,9 @@ static eg_type x_type(const eg_hopper_settings *s) {
   return eg_hopper_dequantizes(s) ? s->y.operand.type : widened(s->x.operand.type);
 }
 
-static const char *ptx_type(eg_type type) { return type == EG_I8 ? "s8" : eg_type_name(type); }
+static const char *ptx_type(eg_type type) {
+  return type == EG_I8 ? "s8" : type == EG_F32 ? "tf32" : eg_type_name(type);
+}
 
 static const char *wgmma_function(eg_scope *scope, const eg_hopper_settings *s) {
   const bool integer = !eg_type_is_float(s->y.operand.type), in_registers = eg_hopper_unpacks(s);
@@ -65,7 +67,8 @@ static void add_edge(eg_builder *builder, const eg_hopper_source *source, eg_ten
 // Describes an operand's boxes (see kernels/hopper/loader.cuh). Peers that share it need an even number of them.
 static void add_operand(eg_builder *builder, const char *side, const eg_hopper_source *source, eg_sym k, int lines,
                         int stage_bytes, int sharers) {
-  const eg_layout layout = eg_operand_layout(builder->syms, &source->operand, source->extent, k, source->k_major);
+  eg_layout layout = eg_operand_layout(builder->syms, &source->operand, source->extent, k, source->k_major);
+  layout.rounds_to_tf32 = source->operand.type == EG_F32;
   const int parts = source->operand.parts, part_rows = lines / parts,
             step_k = stage_bytes / lines / layout.element_bytes;
   int box_rows = 64, box_k = 128 / layout.element_bytes, k_cuts = 1;

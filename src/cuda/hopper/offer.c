@@ -264,9 +264,10 @@ static void offer_aligned_copies(eg_problem *problem, const char *product, eg_ho
 
 void eg_hopper_offer(eg_problem *problem) {
   const eg_product *product = problem->stage->product;
-  if (!problem->target->wgmma || problem->wide || product->a.type == EG_F32) return;
+  if (!problem->target->wgmma || problem->wide || (product->a.type == EG_F32 && !problem->options->tf32)) return;
   if (!copy_would_suit_tma(&product->a) || !copy_would_suit_tma(&product->b)) return;
-  const char *name = eg_product_name(problem);
+  const char *name =
+      eg_format(problem->scope, "%s%s", eg_product_name(problem), product->a.type == EG_F32 ? "_tf32" : "");
   const bool unpacks = eg_type_bits(product->b.type) < eg_type_bits(product->a.type);  // only x can be in registers
   if (eg_scales_sums(product) && eg_has_zero_points(product)) return;  // the sums of a's rows would double the work
   if (unpacks && eg_grouping_of(problem) == EG_GROUPS_SPLIT_K) return;

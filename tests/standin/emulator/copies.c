@@ -45,11 +45,23 @@ static void check_global_parts(const copy *c, const char *what) {
   }
 }
 
+// To nearest, with ties to even.
+static void round_to_tf32(unsigned char *data) {
+  for (int offset = 0; offset < GRANULE_BYTES; offset += 4) {
+    uint32_t bits;
+    memcpy(&bits, data + offset, 4);
+    if (~bits & 0x7F800000) bits = (bits + 0xFFF + (bits >> 13 & 1)) & ~0x1FFFU;
+    memcpy(data + offset, &bits, 4);
+  }
+}
+
 static void write_shared(const copy *c) {
+  enum { TFLOAT32 = 11 };  // of CUtensorMapDataType
   for (unsigned offset = 0; offset < c->bytes; offset += GRANULE_BYTES) {
     unsigned char data[GRANULE_BYTES] = {0}, *pointer = NULL;
     const size_t bytes = global_part(c, offset, &pointer);
     if (bytes) memcpy(data, pointer, bytes);
+    if (c->map.type == TFLOAT32) round_to_tf32(data);
     end_async_write(granule_of(c, offset), c->bytes < GRANULE_BYTES ? c->bytes : GRANULE_BYTES, data);
   }
 }
