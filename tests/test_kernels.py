@@ -63,6 +63,11 @@ def test_the_kernel_for_a_large_problem_is_exact_on_small_ones(device, case):
         ("_ranges", Case("e4m3", "nt", "vectors", 100, 136, 2100, a_scale="f32:1x128", b_scale="f32:128x128")),
         ("_copied", Case("f16", "nt", "narrow", 2048, 72, 200)),
         ("_late_16x256x256", Case("bf16 i4", "nt", "narrow", 16, 264, 600, b_scale="f32:1x128")),
+        (
+            "_late_16x192x256_shared_swapped$",
+            Case("bf16 u4", "nt", "vectors", 16, 200, 1300, b_scale="bf16:1x128", zero="u8"),
+        ),
+        ("_late_8x320x256_single_swapped$", Case("f16 i4", "nt", "narrow", 5, 328, 1300, b_scale="f16:1x64")),
         ("_late.*_split", Case("f16 u8", "nt", "halves", 7, 272, 1100, b_scale="f16:1x32", zero="u8")),
     ],
     ids=str,

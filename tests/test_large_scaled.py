@@ -96,6 +96,26 @@ def test_w4a8_groups_are_independent_of_the_tile(device, torch, group, k):
     assert torch.equal(run(device, a, w.T, kernels=1).double(), a.double() @ wide(w, codes).T)
 
 
+@pytest.mark.devices("sm_90a")
+@pytest.mark.parametrize(("m", "n", "k"), [(4, 36864, 7168), (8, 10240, 12288), (16, 28672, 4096)])
+def test_decoding_never_refills_a_stage_that_is_still_being_read(device, torch, m, n, k):
+    """Scales in many lines of memory hold up the reads of shared memory, which a barrier's arrival can overtake."""
+    a, codes = random(torch, "bf16", m, k), torch.randint(0, 16, (n, k), dtype=torch.uint8, device="cuda")
+    scale = 2 ** random(torch, "bf16", n, k // 128)
+    w = epigemm.scaled(epigemm.uint4(codes[:, 0::2] | codes[:, 1::2] << 4), scale, torch.full_like(scale, 8).byte())
+    wanted = torch.cat(
+        [
+            a.double() @ wide(epigemm.scaled(part, s), part - 8.0).T
+            for part, s in zip(codes.split(2048), scale.split(2048), strict=True)
+        ],
+        1,
+    )
+    for allow in ("_late_", r"_late_\d+x256x256_", r"_late_\d+x256x128_"):
+        plan = epigemm.plan(a, w.T, out_dtype="f32", options=device.options(allow=allow))
+        assert "_late_" in plan.kernel
+        assert all(torch.equal(plan(a, w.T).double(), wanted) for _ in range(30)), plan.kernel
+
+
 def test_experts_without_tokens_get_gradients_of_zero(device, torch):
     offsets, groups = offsets_of(torch, [162, 0, 2577, 446, 0, 83])
     x, dy = random(torch, "bf16", 3268, 2048), random(torch, "bf16", 3268, 768)

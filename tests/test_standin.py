@@ -23,6 +23,7 @@ pytestmark = standin.needs_build(BUILD)
 MISTAKES = {
     "REFILLS_EARLY": "more than its 1 arrivals",
     "RELEASES_EARLY": "races with a wgmma",
+    "RELEASES_UNFENCED_READ": "follows a read by thread 0 with no fence.proxy.async",
     "MULTIPLIES_EARLY": "races with a",
     "EXPECTS_TOO_MUCH": r"(?s)deadlock.*lacks 0 of 1 arrivals and 16 bytes",
     "STARTS_BOX_BADLY": "not a multiple of 16 bytes",

@@ -42,20 +42,35 @@ static int table_count(const eg_operand *operand) {
   return !operand->scaling ? 0 : operand->scaling->zero.type == EG_NO_TYPE ? 1 : 2;
 }
 
+// A longer span hides more of memory's latency and visits fewer of its lines, but takes registers. Late scales come
+// with few sums, and so can spare them.
+static int span_for(const eg_product *product, int cells, bool late) {
+  if (late) return cells <= 64 ? 4 : 2;
+  const int lanes = eg_scales_sums(product) && product->offsets.grouping == EG_NO_GROUPS ? 64 : 32;
+  return cells * 4 <= lanes ? 4 : cells * 2 <= lanes ? 2 : 1;
+}
+
+// For each lot of cells an address, and the entries of two laps.
+static int table_registers(int cells, int span, int runs) {
+  return (cells * span + 31) / 32 * (2 + 2 * ((runs + span - 1) / span));
+}
+
 eg_scale_fit eg_fit_scales(eg_syms *syms, const eg_epilogue *epilogue, const eg_warp_tile *tile, int step_k,
-                           int cols_at_once) {
+                           int cols_at_once, bool late) {
   const eg_operand *x = operand_of(epilogue, true), *y = operand_of(epilogue, false);
   const int widths = tile->cols | cols_at_once;
-  eg_scale_fit fit = {step_k, cell_cols(syms, epilogue, widths & -widths)};
+  eg_scale_fit fit = {step_k, cell_cols(syms, epilogue, widths & -widths), 1, .late = late};
   if (!x->scaling && !y->scaling) return fit;
   while ((x->scaling && x->scaling->block_k % fit.k) || (y->scaling && y->scaling->block_k % fit.k)) fit.k /= 2;
 
   const int runs = step_k / fit.k, slabs = tile->slabs * epilogue->row_parts;
-  const int held =
-      table_count(x) * ((slabs + 1) / 2) + table_count(y) * ((tile->cols * epilogue->col_parts / fit.cols + 31) / 32);
+  const int x_cells = slabs * 16, y_cells = tile->cols * epilogue->col_parts / fit.cols;
+  fit.span =
+      span_for(epilogue->stage->product, y->scaling && (!x->scaling || y_cells > x_cells) ? y_cells : x_cells, late);
   const int shuffled = table_count(x) * 2 * (eg_is_dequantized(epilogue->stage->product) ? slabs : 1) +
                        table_count(y) * cols_at_once / (fit.cols > 1 ? fit.cols : 4);
-  fit.registers = held * (2 + 2 * runs) + shuffled;
+  fit.registers = table_count(x) * table_registers(x_cells, fit.span, runs) +
+                  table_count(y) * table_registers(y_cells, fit.span, runs) + shuffled;
   return fit;
 }
 
@@ -106,6 +121,7 @@ void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_s
   eg_define(builder, "SCALED", eg_is_scaled(product));
   eg_define(builder, "SCALE_K", fit->k);
   eg_define(builder, "SCALE_RUNS", step_k / fit->k);
+  eg_define(builder, "SCALE_SPAN", fit->span);
   eg_define(builder, "SCALE_COLS", fit->cols);
   eg_define(builder, "LATE_SCALES", fit->late);
   eg_define(builder, "DEQUANTIZED", eg_is_dequantized(product));

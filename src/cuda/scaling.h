@@ -26,13 +26,14 @@ bool eg_can_scale_late(const eg_product *product);
 typedef struct eg_scale_fit {
   int k;          // over which no scale changes; it divides the step
   int cols;       // likewise: 1, or a multiple of 8
+  int span;       // the lanes that share a line of a table, and load successive entries of it
   int registers;  // of a thread
   bool late;      // dequantised weights are left whole numbers, and their sums are scaled
 } eg_scale_fit;
 
 // The main loop scales `cols_at_once` columns at a time, counting all parts.
 eg_scale_fit eg_fit_scales(eg_syms *syms, const eg_epilogue *epilogue, const eg_warp_tile *tile, int step_k,
-                           int cols_at_once);
+                           int cols_at_once, bool late);
 
 // Adds what those files need, also for a product without scales.
 void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_scale_fit *fit, int step_k);

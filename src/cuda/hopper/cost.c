@@ -17,6 +17,8 @@ static const struct {
   double summing_microseconds, summing_bytes_per_microsecond;
   double step_sharpness, total_sharpness;
   double row_scales, cell_scales, late_unpacking, late_lone_group, late_step;
+  double late_columns, late_split, scaled_step, column_scales, second_reading, tall_stream, short_run, coupled_epilogue,
+      empty_tile;
 } fitted = {
     .clocks_per_microsecond = 1810,
     .launch_microseconds = 1.4,
@@ -59,11 +61,20 @@ static const struct {
     .summing_bytes_per_microsecond = 4e+06,
     .step_sharpness = 4.66,
     .total_sharpness = 5.23,
-    .row_scales = 8,
-    .cell_scales = 14,
-    .late_unpacking = 27,
+    .row_scales = 17.7,
+    .cell_scales = 15.7,
+    .late_unpacking = 24.6,
     .late_lone_group = 1.1,
-    .late_step = 260,
+    .late_step = 131,
+    .late_columns = 0.717,
+    .late_split = 1.05,
+    .scaled_step = 12.9,
+    .column_scales = 7.8,
+    .second_reading = 0.192,
+    .tall_stream = 0.02,
+    .short_run = 0.02,
+    .coupled_epilogue = 0.152,
+    .empty_tile = 0.3,
 };
 
 // Limits that are close together cost more than the worst of them alone.
@@ -80,7 +91,7 @@ static double operand_bytes(const eg_problem *problem, const eg_hopper_settings 
 
 // For each accumulator: the addition, a conversion, and a scale of its column's own.
 static double promotion_instructions(const eg_hopper_settings *s) {
-  return 1 + !eg_type_is_float(s->y.operand.type) + (s->scales.cols == 1 ? 1.5 : 0);
+  return 1 + !eg_type_is_float(s->y.operand.type) + (s->scales.cols == 1 ? fitted.column_scales : 0);
 }
 
 // Fetching the scales of one share of a tile: those of its rows, which peers side by side each fetch, and those of each
@@ -96,8 +107,8 @@ static double math_clocks(const eg_hopper_settings *s) {
   const int groups = eg_hopper_tile_groups(s);
   const double shares = eg_hopper_x_lines(s) / 64.0 * s->slices * eg_hopper_y_lines(s) / s->mma_cols;
   if (s->scales.late) {
-    return 4 * shares * (fitted.late_unpacking + s->mma_cols / 2.0) * (groups == 1 ? fitted.late_lone_group : 1) +
-           fitted.late_step;
+    const double each = fitted.late_unpacking + fitted.late_columns * s->mma_cols;
+    return 4 * shares * each * (groups == 1 ? fitted.late_lone_group : 1) + fitted.late_step;
   }
   const double instruction = fmax(s->mma_cols / 2.0, fitted.shortest_instruction + s->mma_cols / 4.0);
   const double tensor = 4 * shares * instruction * (1 + fitted.transposed_share * !s->y.k_major);
@@ -111,7 +122,8 @@ static double math_clocks(const eg_hopper_settings *s) {
   const double one_group = tensor / groups + work + waits * fitted.wait;
   const double in_the_way =
       waits * fitted.shared_wait + (s->promoted ? layers * scale_clocks(s) : shares * fitted.shared_unpacking);
-  return soft_max(tensor + in_the_way, one_group, fitted.step_sharpness);
+  const bool scaled = s->promoted && (s->x.operand.scaling || s->y.operand.scaling);
+  return soft_max(tensor + in_the_way, one_group, fitted.step_sharpness) + (scaled ? fitted.scaled_step : 0);
 }
 
 // What TMA takes for 128 bytes that straddle two lines of memory.
@@ -158,18 +170,34 @@ static double block_clocks(const eg_hopper_settings *s, double waves, double mai
   const double moving = wave_bytes * scatter / fitted.store_bytes_per_clock;
   const double epilogue = soft_max(arithmetic, moving, fitted.total_sharpness);
   if (s->pingpong) {
-    const double turn = soft_max(main_loop * (1 + fitted.pingpong_share + fitted.input_share * (s->fit.in_bytes > 0)),
-                                 (main_loop + epilogue) / 2, fitted.step_sharpness);
+    // Peers wait for each other's epilogues, where those are not hidden.
+    const double coupling = eg_hopper_peers(s) > 1 ? fitted.coupled_epilogue * fmax(0, epilogue - main_loop) : 0;
+    const double turn =
+        coupling + soft_max(main_loop * (1 + fitted.pingpong_share + fitted.input_share * (s->fit.in_bytes > 0)),
+                            (main_loop + epilogue) / 2, fitted.step_sharpness);
     return main_loop + epilogue + (waves - 1) * (turn + fitted.hidden_epilogue * epilogue) + fitted.pingpong;
   }
-  const double summing = fitted.split + fitted.split_per_register * eg_hopper_accumulators(s) * s->tile.groups;
+  const double summing = (fitted.split + fitted.split_per_register * eg_hopper_accumulators(s) * s->tile.groups) *
+                         (s->scales.late ? fitted.late_split : 1);
   return waves * (main_loop + epilogue + fitted.tile + (s->split > 1 ? summing : 0));
 }
 
-// Groups of uneven sizes leave half a tile empty on average. It is not known whether they are even.
-static double tiles_along(const eg_hopper_source *source, double extent, int tile) {
+// Groups of uneven sizes leave half a tile empty on average, which costs less where a warpgroup can sit it out. It is
+// not known whether they are even.
+static double tiles_along(const eg_hopper_source *source, double extent, int tile, bool may_sit_out) {
   const double even = ceil(extent / tile);
-  return source->grouped ? (even + fmax(1, extent / tile + 0.5)) / 2 : even;
+  return source->grouped ? (even + fmax(1, extent / tile + (may_sit_out ? fitted.empty_tile : 0.5))) / 2 : even;
+}
+
+// How much longer memory takes over b than over a copy of as many bytes. It is fastest when a stage has long runs of
+// few lines, and when one cluster alone asks for them.
+static double b_slowness(const eg_problem *problem, const eg_hopper_settings *s, double waves) {
+  if (eg_grouping_of(problem)) return 1;  // their sizes are not known
+  const double lines = s->swapped ? eg_hopper_x_lines(s) : eg_hopper_y_lines(s);
+  const double run_bytes = (s->swapped ? eg_hopper_x_bytes(s) : eg_hopper_y_bytes(s)) / lines;
+  const double runs = fitted.short_run * 128 / fmax(run_bytes, 128);
+  if (!eg_hopper_reads_b_once(problem, s)) return 1 + runs + fitted.second_reading;
+  return 1 + runs + (waves > 1 && eg_hopper_streams(s) ? fitted.tall_stream * log2(lines / 64) : 0);
 }
 
 double eg_hopper_microseconds(const eg_problem *problem, const eg_hopper_settings *s) {
@@ -178,7 +206,8 @@ double eg_hopper_microseconds(const eg_problem *problem, const eg_hopper_setting
   const double batches = fmax(1, (double)problem->batches);
   const int cluster = eg_hopper_peers(s) * s->split;
   const int cluster_rows = eg_hopper_tile_rows(s) * s->peers_down, cluster_cols = s->tile.cols * s->peers_across;
-  const double down = tiles_along(&s->x, rows, cluster_rows), across = tiles_along(&s->y, cols, cluster_cols);
+  const double down = tiles_along(&s->x, rows, cluster_rows, s->tile.groups == 2 && s->peers_down == 1);
+  const double across = tiles_along(&s->y, cols, cluster_cols, false);
   const double blocks = batches * down * across * cluster;
   const double waves = ceil(blocks / usable_processors(problem, cluster)), busy = blocks / waves;
 
@@ -196,9 +225,10 @@ double eg_hopper_microseconds(const eg_problem *problem, const eg_hopper_setting
       clocks / fitted.clocks_per_microsecond * (1 - fitted.idle_relief * (1 - busy / problem->processors));
 
   const double x_bytes = operand_bytes(problem, s, &s->x, rows), y_bytes = operand_bytes(problem, s, &s->y, cols);
+  const double a_bytes = s->swapped ? y_bytes : x_bytes, b_bytes = s->swapped ? x_bytes : y_bytes;
   const double loaders = eg_hopper_streams(s) ? fmin(blocks, usable_processors(problem, cluster)) : busy;
-  const double bytes =
-      (x_bytes + y_bytes + epilogue_bytes) * (1 + fitted.idle_loaders * (1 - loaders / problem->processors));
+  const double bytes = (a_bytes + b_bytes * b_slowness(problem, s, waves) + epilogue_bytes) *
+                       (1 + fitted.idle_loaders * (1 - loaders / problem->processors));
   const double memory = bytes / (fitted.memory_share * problem->memory_bytes_per_microsecond);
   const double running = soft_max(compute, memory, fitted.total_sharpness);
   const double summing =

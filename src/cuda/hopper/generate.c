@@ -74,7 +74,7 @@ static void add_operand(eg_builder *builder, const char *side, const eg_hopper_s
   int box_rows = 64, box_k = 128 / layout.element_bytes, k_cuts = 1;
   if (source->k_major) {
     if (step_k < box_k) box_k = step_k;
-    box_rows = part_rows;
+    box_rows = part_rows > 256 ? part_rows / 2 : part_rows;
     if (source->operand.outer.rank > 1)
       box_rows = (part_rows & -part_rows) < source->run ? part_rows & -part_rows : source->run;
   }
@@ -123,20 +123,23 @@ static void define_team(eg_builder *builder, const eg_hopper_settings *s, const 
   eg_define(builder, "SLICES", s->slices);
 }
 
-// What is read once should not push out of L2 what is read again and again: weights in decoding, or full-size inputs
-// and outputs that dwarf the operands.
+// What is read once should not push out of L2 what is read again and again: weights against few rows, or full-size
+// inputs and outputs that dwarf the operands. Where the rest does not fit L2 either, as with groups, marking the
+// weights measured slower.
 static void define_eviction(eg_builder *builder, const eg_problem *problem, const eg_hopper_settings *s) {
-  enum { FITS_L2_BYTES = 20 << 20, DWARFING = 16 };
+  enum { FITS_L2_BYTES = 20 << 20, SMALL_BYTES = 8 << 20, DWARFING = 16 };
   const eg_product *product = problem->stage->product;
   const double rows = (double)problem->rows, cols = (double)problem->cols;
-  const double operands = eg_operand_bytes(problem, &product->a, rows) + eg_operand_bytes(problem, &product->b, cols);
+  const double a = eg_operand_bytes(problem, &product->a, rows),
+               operands = a + eg_operand_bytes(problem, &product->b, cols);
   const double streamed = (double)problem->batches * rows * cols * problem->epilogues[0]->bytes;
   const char *usual = operands <= FITS_L2_BYTES && streamed > DWARFING * operands && streamed > 4.0 * FITS_L2_BYTES
                           ? "EVICT_LAST"
                           : "EVICT_NORMAL";
-  const bool read_once = eg_hopper_streams(s) && problem->rows <= s->tile.cols * s->peers_across;
-  eg_define_text(builder, "X_EVICTION", read_once ? "EVICT_FIRST" : usual);
-  eg_define_text(builder, "Y_EVICTION", usual);
+  const bool rest_is_small = eg_hopper_streams(s) || (a + streamed <= SMALL_BYTES && !eg_grouping_of(problem));
+  const char *weights = rest_is_small && eg_hopper_reads_b_once(problem, s) ? "EVICT_FIRST" : usual;
+  eg_define_text(builder, "X_EVICTION", s->swapped ? weights : usual);
+  eg_define_text(builder, "Y_EVICTION", s->swapped ? usual : weights);
 }
 
 // As few clusters as finish in the least number of waves: the rest would only draw power.

@@ -28,6 +28,7 @@ typedef struct eg_hopper_settings {
   int slices;  // 128 bytes of y's K each, in one stage
   int stages;
   int mma_cols;
+
   eg_epilogue_fit fit;
   eg_scale_fit scales;
 } eg_hopper_settings;
@@ -78,6 +79,14 @@ static inline int eg_hopper_math_registers(const eg_hopper_settings *s) {
 
 // Few rows against weights that come straight from memory: every multiprocessor should then be loading.
 static inline bool eg_hopper_streams(const eg_hopper_settings *s) { return s->swapped && eg_hopper_y_lines(s) <= 64; }
+
+// Whether one cluster has all the rows that meet a line of b.
+static inline bool eg_hopper_reads_b_once(const eg_problem *problem, const eg_hopper_settings *s) {
+  const bool serves_every_batch =
+      problem->batches > s->ranges && problem->stage->product->b.batch.rank == 0 && !eg_grouping_of(problem);
+  return !serves_every_batch &&
+         problem->rows <= (s->swapped ? s->tile.cols * s->peers_across : eg_hopper_tile_rows(s) * s->peers_down);
+}
 
 enum {
   EG_HOPPER_BARRIER_BYTES = 256,

@@ -6,13 +6,14 @@
 const eg_family eg_hopper_family = {eg_hopper_offer, eg_hopper_generate};
 
 enum {
-  MOST_STAGES = (EG_HOPPER_BARRIER_BYTES - 8 * 8) / 16,  // two barriers each, after one for each warp
-  DEEP_RING_BYTES = 192 * 1024,                          // covers the latency of memory at the tensor cores' full rate
-  SHALLOW_RING_BYTES = 120 * 1024,                       // where full-size inputs make better use of the rest
+  DEEP_RING_BYTES = 192 * 1024,     // covers the latency of memory at the tensor cores' full rate
+  SHALLOW_RING_BYTES = 120 * 1024,  // where full-size inputs make better use of the rest
+  NARROW_RING_BYTES = 128 * 1024,   // narrow weights in decoding measured slower with more
   MOST_CLUSTER = 8,
   MAIN_LOOP_REGISTERS = 24,
   MOST_FRAGMENT_REGISTERS = 64,
   LONE_GROUP_REGISTERS = 248,
+  THREE_GROUPS_REGISTERS = 128,  // with the loader, one scheduler has four warps
 };
 
 static bool suits_tma(const eg_problem *problem, eg_hopper_source *source) {
@@ -79,25 +80,38 @@ static bool tile_is_possible(const eg_hopper_settings *s) {
 static void fit_scales(const eg_problem *problem, eg_hopper_settings *s, int mma_cols) {
   const bool late = s->scales.late;
   s->mma_cols = mma_cols;
-  s->scales = eg_fit_scales(problem->syms, problem->epilogues[s->swapped], &s->tile, eg_hopper_step_k(s), mma_cols);
-  s->scales.late = late;
+  s->scales =
+      eg_fit_scales(problem->syms, problem->epilogues[s->swapped], &s->tile, eg_hopper_step_k(s), mma_cols, late);
   if (late) s->scales.registers += eg_hopper_accumulators(s) + mma_cols;  // a run's sums, and y
+}
+
+static int thread_registers(const eg_hopper_settings *s) {
+  return s->tile.groups == 1   ? LONE_GROUP_REGISTERS
+         : s->tile.groups == 2 ? eg_hopper_math_registers(s)
+                               : THREE_GROUPS_REGISTERS;
 }
 
 static bool assign_registers(const eg_problem *problem, eg_hopper_settings *s) {
   const int accumulators = eg_hopper_accumulators(s), lines = eg_hopper_y_lines(s);
-  const int spare = s->tile.spare_registers =
-      (s->tile.groups == 2 ? eg_hopper_math_registers(s) : LONE_GROUP_REGISTERS) - accumulators;
+  const int spare = s->tile.spare_registers = thread_registers(s) - accumulators;
   fit_scales(problem, s, lines);
   const int step = eg_type_is_float(s->y.operand.type) || lines <= 64 ? 16 : 32;  // of the widths that halve
   if (s->promoted && lines / 2 + MAIN_LOOP_REGISTERS + s->scales.registers > spare && lines % step == 0)
     fit_scales(problem, s, lines / 2);
   const int fragments =
-      eg_hopper_unpacks(s) ? 16 * (s->scales.late ? 2 : s->slices) * s->tile.slabs * s->x.operand.parts : 0;
+      eg_hopper_unpacks(s) ? (s->scales.late ? 4 : 16 * s->slices) * s->tile.slabs * s->x.operand.parts : 0;
   const int partial = !s->promoted ? 0 : s->mma_cols > 64 ? s->mma_cols / 2 : 32;
   // Against 16 bits a slice has half the weights, so as long a line of them takes twice the fragments.
   return spare >= MAIN_LOOP_REGISTERS + fragments + partial + s->scales.registers &&
          fragments <= MOST_FRAGMENT_REGISTERS * (eg_hopper_dequantizes(s) ? 2 : 1);
+}
+
+// Each stage has two barriers, and each warp has one.
+static int most_stages(const eg_hopper_settings *s) {
+  const int with_barriers = (EG_HOPPER_BARRIER_BYTES / 8 - (s->tile.groups == 3 ? 12 : 8)) / 2;
+  if (!eg_hopper_unpacks(s) || !eg_hopper_streams(s)) return with_barriers;
+  const int narrow = NARROW_RING_BYTES / eg_hopper_stage_bytes(s);
+  return narrow < 3 ? 3 : narrow < with_barriers ? narrow : with_barriers;
 }
 
 // Takes the richest staging that leaves a deep ring; if none does, the richest that leaves as deep a ring as any.
@@ -107,7 +121,8 @@ static const char *assign_shared_memory(const eg_problem *problem, eg_hopper_set
   const int room = problem->target->shared_bytes - EG_HOPPER_BARRIER_BYTES;
   const int stage_bytes = eg_hopper_stage_bytes(s),
             ring_bytes = waits_for_inputs ? SHALLOW_RING_BYTES : DEEP_RING_BYTES;
-  const int wanted = (ring_bytes + stage_bytes - 1) / stage_bytes;
+  const int most = most_stages(s), deep = (ring_bytes + stage_bytes - 1) / stage_bytes;
+  const int wanted = deep < most ? deep : most;
   s->stages = 0;
   for (int level = 0; level < EG_STAGING_LEVELS && s->stages < wanted; level++) {
     if (level == EG_STAGING_LEVELS - 1 && s->stages >= 3) break;  // its small pieces cost more than a stage gains
@@ -115,7 +130,7 @@ static const char *assign_shared_memory(const eg_problem *problem, eg_hopper_set
     if (fit.refused) return fit.refused;
     const int stages = (room - fit.shared_bytes) / stage_bytes;
     if (stages <= s->stages) continue;
-    s->stages = stages < MOST_STAGES ? stages : MOST_STAGES;
+    s->stages = stages < most ? stages : most;
     s->fit = fit;
   }
   return s->stages >= 2 ? NULL : EG_LACKS_SHARED_MEMORY;
@@ -136,7 +151,7 @@ static const char *name_of(const eg_problem *problem, const char *product, const
   eg_text_add(&name, "sm90a_wgmma_%s_%dx%dx%d_%s%s%s", product, s->swapped ? y : x, s->swapped ? x : y,
               eg_hopper_step_k(s),
               s->pingpong           ? "pingpong"
-              : s->tile.groups == 2 ? "shared"
+              : s->tile.groups >= 2 ? "shared"
                                     : "single",
               s->swapped ? "_swapped" : "",
               eg_hopper_peers(s) == 1              ? ""
@@ -166,7 +181,8 @@ static void offer_clusters(eg_problem *problem, const char *product, eg_hopper_s
   const int64_t rows = s.swapped ? problem->cols : problem->rows, cols = s.swapped ? problem->rows : problem->cols;
   const int64_t down = (rows + eg_hopper_tile_rows(&s) - 1) / eg_hopper_tile_rows(&s);
   const int64_t across = (cols + s.tile.cols - 1) / s.tile.cols;
-  for (int shape = 0; shape < 3; shape++) {
+  // A loader's fence (kernels/hopper/loader.cuh) is not known to wait for its peer's reads.
+  for (int shape = 0; shape < (s.scales.late ? 1 : 3); shape++) {
     s.peers_down = shape == 1 ? 2 : 1;
     s.peers_across = shape == 2 ? 2 : 1;
     // A pair along M leaves more of each group's last tile empty, which only long groups repay.
@@ -180,11 +196,12 @@ static void offer_clusters(eg_problem *problem, const char *product, eg_hopper_s
   }
 }
 
-// Small tiles may have deep stages, for fewer barriers and longer runs of each row; so may those that unpack, which
-// wait once a stage.
+// Small tiles may have deep stages, for fewer barriers and longer runs of each row; so may those that unpack or
+// scale, which have work to do once a stage.
 static void offer_depths(eg_problem *problem, const char *product, eg_hopper_settings s) {
   s.slices = 1;
-  const int slice_bytes = eg_hopper_stage_bytes(&s), deepest = eg_hopper_unpacks(&s) ? 64 * 1024 : 48 * 1024;
+  const int slice_bytes = eg_hopper_stage_bytes(&s);
+  const int deepest = eg_hopper_unpacks(&s) || eg_is_scaled(problem->stage->product) ? 64 * 1024 : 48 * 1024;
   for (; s.slices <= 4 && (s.slices == 1 || s.slices * slice_bytes <= deepest); s.slices *= 2) {
     if (s.slices == 1 && slice_bytes <= 12 * 1024) continue;  // the ring would be too small
     const char *misfit = assign_registers(problem, &s) ? assign_shared_memory(problem, &s) : EG_LACKS_REGISTERS;
@@ -239,10 +256,14 @@ static void offer_teams(eg_problem *problem, const char *product, eg_hopper_sett
   static const struct {
     int groups, slabs;
     bool pingpong;
-  } teams[] = {{2, 1, false}, {2, 2, false}, {2, 1, true}, {2, 2, true}, {1, 1, false}, {1, 2, false}};
+  } teams[] = {{2, 1, false}, {2, 2, false}, {2, 1, true},  {2, 2, true},
+               {1, 1, false}, {1, 2, false}, {3, 1, false}, {1, 5, false}};
   for (int i = 0; i < EG_COUNT(teams); i++) {
-    // Two slabs for a lone group serve only blocks of 128 rows.
-    if (teams[i].groups < teams[i].slabs && problem->epilogues[s.swapped]->row_block == EG_PER_TILE) continue;
+    // Late scales keep a multiprocessor nearly as busy as memory does, so they need tiles that leave none idle.
+    // Otherwise two slabs for a lone group serve only blocks of 128 rows.
+    if (!s.scales.late && (teams[i].groups > 2 || teams[i].slabs > 2)) continue;
+    if (!s.scales.late && teams[i].groups < teams[i].slabs && problem->epilogues[s.swapped]->row_block == EG_PER_TILE)
+      continue;
     if (teams[i].pingpong && eg_grouping_of(problem)) continue;  // a group must know its partner's steps
     s.pingpong = teams[i].pingpong;
     s.tile =
@@ -275,6 +296,7 @@ void eg_hopper_offer(eg_problem *problem) {
        swapped++) {
     eg_hopper_settings s = {source_of(problem, swapped, false), source_of(problem, !swapped, true), swapped};
     s.ranges = 1;
+
     s.promoted = eg_scales_sums(product) || (eg_type_is_fp8(product->a.type) && !problem->options->fast_accum);
     offer_teams(problem, name, s);
     offer_aligned_copies(problem, name, s);

@@ -12,12 +12,19 @@
 constexpr bool NIBBLES = WEIGHT_TYPE == I4 || WEIGHT_TYPE == U4;
 constexpr int WEIGHT_BIAS = WEIGHT_TYPE == I4 ? 8 : WEIGHT_TYPE == I8 ? 128 : 0;  // makes them unsigned
 constexpr int EIGHT_WEIGHTS = NIBBLES ? 1 : 2;                                    // in words
+constexpr int WORD_WEIGHTS = 8 / EIGHT_WEIGHTS;
 
 constexpr bool SCALES_WEIGHTS = SCALED && !LATE_SCALES;
 
 // In f16 the bits count up from 1024. A bf16 has too few bits for that, so they count up from zero as a subnormal,
-// which the largest power of two brings only to 1/64 of the weight. The finished sums are multiplied by SUM_GAIN.
-constexpr float SUM_GAIN = HALF_TYPE == BF16 ? 64 : 1;
+// which the largest power of two brings only to 1/64 of the weight. With late scales f16 does so too, since that saves
+// an instruction, and gets to 1/512. The finished sums are multiplied by SUM_GAIN.
+constexpr bool FROM_ZERO = HALF_TYPE == BF16 || LATE_SCALES;
+constexpr float SUM_GAIN = HALF_TYPE == BF16 ? 64 : FROM_ZERO ? 512 : 1;
+
+// The pair of factors that goes with that. The second of two nibbles is 16 times too large.
+constexpr u32 UNIT = HALF_TYPE == BF16 ? 0x7F00 : FROM_ZERO ? 0x7800 : 0x3C00;
+constexpr u32 UNITS_PAIR = UNIT | (UNIT - (!NIBBLES ? 0 : HALF_TYPE == BF16 ? 4 << 7 : 4 << 10)) << 16;
 
 // What a line's weights are multiplied by and moved by, as floats and as pairs.
 struct weight_scale {
@@ -31,11 +38,11 @@ INLINE u32 halves_of(float low, float high) { return pack_pair<HALF_TYPE>(as_bit
 template <class Scale>
 INLINE weight_scale weight_scale_of(const table_feed<Scale> &scale_feed, const scales &s, int run, int first,
                                     int offset) {
-  const float scale = entry(scale_feed, run, first, offset), zero = entry(s.zero, run, first, offset);
+  const float scale = entry(s, scale_feed, run, first, offset), zero = entry(s, s.zero, run, first, offset);
   const float moved = zero + WEIGHT_BIAS;
   const u32 scales = halves_of(scale, scale);
-  const u32 offsets = HALF_TYPE == BF16 ? halves_of(-moved / SUM_GAIN, -moved / SUM_GAIN)
-                                        : halves_of(-1024 - moved, (NIBBLES ? -64 : -1024) - moved);
+  const u32 offsets = FROM_ZERO ? halves_of(-moved / SUM_GAIN, -moved / SUM_GAIN)
+                                : halves_of(-1024 - moved, (NIBBLES ? -64 : -1024) - moved);
   const bool scale_fits = !SCALES_WEIGHTS || Scale::TYPE == HALF_TYPE || widen<HALF_TYPE>(scales) == as_bits(scale);
   const bool zero_fits = zero_point::TYPE == 0 || zero_point::TYPE == (WEIGHT_BIAS ? I8 : U8) ||
                          (zero == rintf(zero) && moved >= 0 && moved <= 255);
@@ -51,12 +58,20 @@ INLINE u32 pick_weights(const u32 *eight, int t, u32 base) {
                        base | WEIGHT_BIAS * 0x10001);
 }
 
+// With late scales: stored - zero, for two neighbours among a word's weights. A word's pairs share the masking.
+INLINE u32 centred_pair(u32 word, int pair, const weight_scale &line) {
+  constexpr u32 FLIP = WEIGHT_BIAS * 0x01010101U;
+  const u32 halves = NIBBLES ? pick_bytes_or_signs(mask_and_flip(word, 0x0F0F0F0F, FLIP),
+                                                   mask_and_flip(word, 0xF0F0F0F0, FLIP << 4), 0x8480 + pair * 0x0101)
+                             : pick_bytes(word ^ FLIP, 0, 0x4140 + pair * 0x0202);
+  return fma_halves<HALF_TYPE>(halves, UNITS_PAIR, line.offsets);
+}
+
 template <bool QUICK>
 INLINE u32 dequantize(const u32 *eight, int t, const weight_scale &line) {
   if constexpr (QUICK) {
-    constexpr u32 base = HALF_TYPE == BF16 ? 0 : 0x64006400;
-    constexpr u32 units = HALF_TYPE == BF16 ? (NIBBLES ? 0x7D007F00 : 0x7F007F00) : (NIBBLES ? 0x2C003C00 : 0x3C003C00);
-    const u32 centred = fma_halves<HALF_TYPE>(pick_weights(eight, t, base), units, line.offsets);
+    const u32 centred =
+        fma_halves<HALF_TYPE>(pick_weights(eight, t, FROM_ZERO ? 0 : 0x64006400), UNITS_PAIR, line.offsets);
     return SCALES_WEIGHTS ? multiply_halves<HALF_TYPE>(centred, line.scales) : centred;
   }
   constexpr u32 WHOLE = 0x4B000000;  // 2^23, whose last place is 1

@@ -47,7 +47,7 @@ static int operand_registers(const eg_mma_settings *s, const eg_mma_source *sour
 }
 
 static void assign_registers(const eg_problem *problem, eg_mma_settings *s) {
-  s->scales = eg_fit_scales(problem->syms, problem->epilogues[0], &s->tile, s->step_k, eg_mma_eights(s) * 8);
+  s->scales = eg_fit_scales(problem->syms, problem->epilogues[0], &s->tile, s->step_k, eg_mma_eights(s) * 8, false);
   const int accumulators = eg_mma_slabs(s) * eg_mma_eights(s) * 4;
   const int fragments = eg_mma_slabs(s) * 4 + eg_mma_eights(s) * 2;
   const int terms = s->compensated || s->widened ? fragments : 0;

@@ -56,6 +56,7 @@ void touch_shared(place at, unsigned bytes, bool writes, const thread *by) {
     const uint16_t mask = take_piece(&at, &bytes, &g);
     check_idle(g, mask, writes, piece, what);
     if (writes) g->written_at = ++machine.clock, g->writer = (uint16_t)(by - machine.threads);
+    if (!writes) g->read_at = ++machine.clock, g->reader = (uint16_t)(by - machine.threads);
   }
 }
 
@@ -67,6 +68,16 @@ void begin_async_write(place at, unsigned bytes, const char *what) {
     check_idle(g, mask, true, piece, what);
     g->arriving |= mask;
   }
+}
+
+// On the hardware an arrival at an mbarrier can overtake the loads before it. Those that a wgmma used have ended.
+void check_reads_ended(place at) {
+  const granule *g = granule_at(at);
+  const thread *reader = &machine.threads[g->reader], *loader = machine.current;
+  CHECK(g->read_at <= reader->proxy_fenced_at || g->read_at <= reader->awaited_wgmma_at ||
+            (loader->block == at.block && g->read_at <= loader->proxy_fenced_at),
+        "a bulk load at shared byte %d follows a read by thread %d with no fence.proxy.async between them", shown(at),
+        reader->index);
 }
 
 void end_async_write(place at, unsigned bytes, const void *data) {

@@ -148,6 +148,11 @@ void standin_mbarrier_arrive(unsigned barrier, unsigned expected_bytes) {
 
 void standin_mbarrier_complete(unsigned barrier, unsigned bytes) { complete_bytes(locate(barrier, true), bytes); }
 
+int standin_mbarrier_test(unsigned barrier, unsigned parity) {
+  CHECK(parity <= 1, "%u is not a parity", parity);
+  return state_of(find_mbarrier(barrier, false))->parity != parity;
+}
+
 // A waiter looks again only when it next runs, so one that is lapped misses its phase, as it may on the hardware.
 void standin_mbarrier_wait(unsigned barrier, unsigned parity) {
   CHECK(parity <= 1, "%u is not a parity", parity);

@@ -136,8 +136,10 @@ static void start_load(copy c, unsigned to, unsigned barrier, unsigned ranks) {
     c.shared = (place){&machine.blocks[rank], destination.offset};
     c.barrier = (place){&machine.blocks[rank], signal.offset};
     check_mbarrier(c.barrier);
-    for (unsigned offset = 0; offset < c.bytes; offset += GRANULE_BYTES)
+    for (unsigned offset = 0; offset < c.bytes; offset += GRANULE_BYTES) {
       begin_async_write(granule_of(&c, offset), GRANULE_BYTES, "a bulk load");
+      check_reads_ended(granule_of(&c, offset));
+    }
     push(&machine.loads, &c, 0);
     machine.load_count++;
   }

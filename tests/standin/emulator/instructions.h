@@ -56,6 +56,7 @@ void standin_cluster_wait(void);
 void standin_mbarrier_init(unsigned barrier, unsigned count);
 void standin_mbarrier_arrive(unsigned barrier, unsigned expected_bytes);
 void standin_mbarrier_complete(unsigned barrier, unsigned bytes);
+int standin_mbarrier_test(unsigned barrier, unsigned parity);
 void standin_mbarrier_wait(unsigned barrier, unsigned parity);
 
 // cp.async: `bytes` are written, of which `source_bytes` are read and the rest are zeros.

@@ -19,11 +19,12 @@ enum {
 
 // What is known of 16 bytes of shared memory.
 typedef struct granule {
-  uint64_t written_at;  // by an ordinary store; 0 once the async proxy is sure to see it
-  uint16_t writer;      // an index into machine.threads
-  uint16_t arriving;    // a bit for each byte that a copy in flight will write
-  uint16_t barriers;    // a bit for each byte of an mbarrier
-  uint16_t readers;     // asynchronous reads in flight
+  uint64_t written_at;      // by an ordinary store; 0 once the async proxy is sure to see it
+  uint64_t read_at;         // by the last ordinary load
+  uint16_t writer, reader;  // indices into machine.threads
+  uint16_t arriving;        // a bit for each byte that a copy in flight will write
+  uint16_t barriers;        // a bit for each byte of an mbarrier
+  uint16_t readers;         // asynchronous reads in flight
 } granule;
 
 typedef struct named_barrier {
@@ -72,7 +73,7 @@ typedef struct thread {
   unsigned wait_key, wait_detail;
   void *operands;
 
-  uint64_t proxy_fenced_at;
+  uint64_t proxy_fenced_at, awaited_wgmma_at;
   unsigned cluster_arrivals, cluster_waits;
   struct copy *copies, *stores;  // cp.async and bulk stores in flight, newest first
   int committed_copies, committed_stores;
@@ -127,6 +128,7 @@ void check_shared(place at, unsigned bytes, const char *what);  // bounds, and t
 void check_global(uintptr_t address, size_t bytes, const char *what);
 void touch_shared(place at, unsigned bytes, bool writes, const thread *by);
 void begin_async_write(place at, unsigned bytes, const char *what);
+void check_reads_ended(place at);
 void end_async_write(place at, unsigned bytes, const void *data);
 void begin_async_read(place at, const char *what);  // of one granule
 void end_async_read(place at, void *data);

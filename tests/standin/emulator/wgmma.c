@@ -172,4 +172,7 @@ static void retire_groups(warp *w, unsigned lanes) {
   }
 }
 
-void standin_wgmma_wait(int pending_groups) { meet_whole_warp("wgmma.wait_group", &pending_groups, retire_groups); }
+void standin_wgmma_wait(int pending_groups) {
+  meet_whole_warp("wgmma.wait_group", &pending_groups, retire_groups);
+  if (pending_groups == 0) machine.current->awaited_wgmma_at = machine.clock;
+}

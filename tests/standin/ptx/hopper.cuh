@@ -21,6 +21,9 @@ INLINE void send_to_peer(u32 offset, u32 barrier, u32 rank, u32 x, u32 y, u32 z,
 INLINE void mbarrier_init(u32 barrier, u32 arrivals) { standin_mbarrier_init(shared_address(barrier), arrivals); }
 INLINE void mbarrier_init_fence() {}
 INLINE void mbarrier_wait(u32 barrier, u32 parity) { standin_mbarrier_wait(shared_address(barrier), parity); }
+INLINE bool mbarrier_is_complete(u32 barrier, u32 parity) {
+  return standin_mbarrier_test(shared_address(barrier), parity);
+}
 INLINE void mbarrier_arrive(u32 barrier) { standin_mbarrier_arrive(shared_address(barrier), 0); }
 INLINE void mbarrier_arrive_at_peer(u32 barrier, u32 rank) { standin_mbarrier_arrive(peer_address(barrier, rank), 0); }
 INLINE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {

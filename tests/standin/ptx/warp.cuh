@@ -47,3 +47,11 @@ INLINE u32 pick_bytes(u32 low, u32 high, u32 selector) {
   for (int i = 0; i < 4; i++) result |= (u32)(bytes >> 8 * (selector >> 4 * i & 7) & 0xFF) << 8 * i;
   return result;
 }
+
+INLINE u32 pick_bytes_or_signs(u32 low, u32 high, u32 selector) {
+  u32 result = pick_bytes(low, high, selector);
+  for (int i = 0; i < 4; i++) {
+    if (selector >> 4 * i & 8) result = result >> 8 * i & 0x80 ? result | 0xFFU << 8 * i : result & ~(0xFFU << 8 * i);
+  }
+  return result;
+}

@@ -18,6 +18,11 @@ constexpr int FIRST_GROUP_BARRIER = 3;  // 1 and 2 are the main loop's
 constexpr int ACC_SLABS = ROW_PARTS * SLABS, ACC_REGISTERS = COL_PARTS * WARP_COLS / 2;
 typedef accum_t accumulators[ACC_SLABS][ACC_REGISTERS];
 
+INLINE void clear(accumulators &acc) {
+#pragma unroll
+  for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i++) acc[i / ACC_REGISTERS][i % ACC_REGISTERS] = 0;
+}
+
 template <int COUNT>
 constexpr int AT_LEAST_ONE = COUNT > 0 ? COUNT : 1;
 

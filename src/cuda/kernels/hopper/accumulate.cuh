@@ -1,9 +1,10 @@
 // Multiplies one stage into a group's accumulators, in one of four ways. Where a way waits for its own instructions,
-// the other group keeps the tensor cores busy meanwhile.
+// the other group keeps the tensor cores busy meanwhile. That leaves no time between two steps, so each way calls
+// prepare_next while its last instructions run, once it has no more use for the scales.
 #pragma once
+#include "hopper/late.cuh"
 #include "hopper/operands.cuh"
 #include "ptx/generated.cuh"
-#include "ptx/mma.cuh"
 
 // Whether multiply_stage returns with its instructions still reading the stage; the one before is free then.
 constexpr bool LEAVES_STAGE_BUSY = !PROMOTED && !X_IN_REGISTERS;
@@ -14,9 +15,13 @@ INLINE void pin_all(T (&values)[ROWS][COUNT]) {
   for (int i = 0; i < ROWS * COUNT; i++) pin(values[i / COUNT][i % COUNT]);
 }
 
-INLINE void clear(accumulators &acc) {
-#pragma unroll
-  for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i++) acc[i / ACC_REGISTERS][i % ACC_REGISTERS] = 0;
+// What multiply_stage needs to find a group's rows in any stage.
+INLINE auto find_rows(int group_row, [[maybe_unused]] const place &at) {
+#if LATE_SCALES
+  return offsets_of(group_row, at);
+#else
+  return group_row;
+#endif
 }
 
 #if PROMOTED
@@ -24,14 +29,16 @@ INLINE void clear(accumulators &acc) {
 // FP8 instructions keep only about 14 bits of a sum, so each slice starts from zero and is added up in true f32. Scales
 // apply on the way, and may make these layers of K thinner than a slice. A share is one slab by MMA_COLS columns of one
 // layer; small ones go together, to pay for one wait.
-INLINE void multiply_stage(accumulators &acc, u32 stage, int group_row, const scales &factors, const place &at, bool) {
+template <class Prepare>
+INLINE void multiply_stage(accumulators &acc, stage_start stage, int group_row, const scales &factors, const place &at,
+                           bool, Prepare prepare_next) {
   constexpr int QUARTERS = SCALE_K < 128 ? SCALE_K / 32 : 4, REGISTERS = MMA_COLS / 2, RUNS = ACC_REGISTERS / REGISTERS;
   constexpr int SHARES = SLICES * 4 / QUARTERS * ACC_SLABS * RUNS, TOGETHER = SHARES * REGISTERS <= 32 ? SHARES : 1;
 #if X_IN_REGISTERS
   u32 fragments[SLICES * ACC_SLABS][4][4];
 #pragma unroll
   for (int i = 0; i < SLICES * ACC_SLABS; i++) {
-    unpack_slice(fragments[i], stage, i / ACC_SLABS, x_row(group_row, i % ACC_SLABS), at);
+    unpack_slice(fragments[i], stage.offset, i / ACC_SLABS, x_row(group_row, i % ACC_SLABS), at);
     pin_all(fragments[i]);
   }
 #endif
@@ -57,8 +64,9 @@ INLINE void multiply_stage(accumulators &acc, u32 stage, int group_row, const sc
     for (int i = 0; SCALED && i < TOGETHER; i++) {
       const int share = start + i, run = share / (RUNS * ACC_SLABS) * QUARTERS * 32 / SCALE_K;
       rows[i] = scales_of_slab(factors, run, share / RUNS % ACC_SLABS, at.lane);
-      cols[i] = entries_from<MMA_COLS>(factors.y, run, share % RUNS * MMA_COLS, at.lane);
+      cols[i] = entries_from<MMA_COLS>(factors, factors.y, run, share % RUNS * MMA_COLS, at.lane);
     }
+    if (start + TOGETHER == SHARES) prepare_next();
     wgmma_wait<0>();
     pin_all(partial);
 #pragma unroll
@@ -77,42 +85,19 @@ INLINE void multiply_stage(accumulators &acc, u32 stage, int group_row, const sc
 
 #elif LATE_SCALES
 
-// For weights against a few rows of a. A wgmma takes as long for 8 columns as for 64, so each warp uses mma.sync, whose
-// registers are laid out alike. The weights stay whole numbers, and the fewer sums of each run of K are scaled.
-INLINE void multiply_stage(accumulators &acc, u32 stage, int group_row, const scales &factors, const place &at, bool) {
-  constexpr int EIGHTS = ACC_REGISTERS / 4;
-  const line_scales lines = scales_of_lines(factors, at.lane);
-  accumulators partial;
-#pragma unroll
-  for (int slice = 0; slice < SLICES; slice++) {
-    u32 x[ACC_SLABS][4][4], y[EIGHTS][8];
-#pragma unroll
-    for (int n = 0; n < EIGHTS; n++) read_y_fragments(y[n], stage, slice, n * 8, at.lane);
-#pragma unroll
-    for (int slab = 0; slab < ACC_SLABS; slab++)
-      unpack_slice(x[slab], stage, slice, x_row(group_row, slab), at, lines.of[slab]);
-#pragma unroll
-    for (int quarter = 0; quarter < 4; quarter++) {
-      const int k = slice * 64 + quarter * 16;
-      if (k % SCALE_K == 0) clear(partial);
-#pragma unroll
-      for (int i = 0; i < ACC_SLABS * EIGHTS; i++)
-        mma<HALF_TYPE, HALF_TYPE>(partial[i / EIGHTS] + i % EIGHTS * 4, x[i / EIGHTS][quarter],
-                                  y[i % EIGHTS] + quarter * 2);
-      if ((k + 16) % SCALE_K != 0) continue;
-#pragma unroll
-      for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i++) {
-        const int slab = i / ACC_REGISTERS, r = i % ACC_REGISTERS;
-        acc[slab][r] = fmaf(lines.of[slab][r / 2 % 2][k / SCALE_K].scale, partial[slab][r], acc[slab][r]);
-      }
-    }
-  }
+template <class Prepare>
+INLINE void multiply_stage(accumulators &acc, stage_start stage, lane_offsets own, const scales &factors,
+                           const place &at, bool, Prepare prepare_next) {
+  multiply_late(acc, stage.offset, own, factors, at);
+  prepare_next();
+  warp_sync();  // one lane releases the stage for all
 }
 
 #elif X_IN_REGISTERS
 
-INLINE void multiply_stage(accumulators &acc, u32 stage, int group_row, [[maybe_unused]] const scales &factors,
-                           const place &at, bool first) {
+template <class Prepare>
+INLINE void multiply_stage(accumulators &acc, stage_start stage, int group_row, [[maybe_unused]] const scales &factors,
+                           const place &at, bool first, Prepare prepare_next) {
   u32 fragments[SLICES * ACC_SLABS][4][4];
 #if DEQUANTIZED
   const line_scales lines = scales_of_lines(factors, at.lane);
@@ -121,9 +106,9 @@ INLINE void multiply_stage(accumulators &acc, u32 stage, int group_row, [[maybe_
   for (int i = 0; i < SLICES * ACC_SLABS; i++) {
     const int slice = i / ACC_SLABS, slab = i % ACC_SLABS;
 #if DEQUANTIZED
-    unpack_slice(fragments[i], stage, slice, x_row(group_row, slab), at, lines.of[slab]);
+    unpack_slice(fragments[i], stage.offset, slice, x_row(group_row, slab), at, lines.of[slab]);
 #else
-    unpack_slice(fragments[i], stage, slice, x_row(group_row, slab), at);
+    unpack_slice(fragments[i], stage.offset, slice, x_row(group_row, slab), at);
 #endif
     pin_all(fragments[i]);
     wgmma_fence();
@@ -132,12 +117,15 @@ INLINE void multiply_stage(accumulators &acc, u32 stage, int group_row, [[maybe_
       wgmma(acc[slab], fragments[i][quarter], y_descriptor(stage, slice, 0, quarter), !first || slice + quarter > 0);
     wgmma_commit();
   }
+  prepare_next();
   wgmma_wait<0>();
 }
 
 #else
 
-INLINE void multiply_stage(accumulators &acc, u32 stage, int group_row, const scales &, const place &, bool first) {
+template <class Prepare>
+INLINE void multiply_stage(accumulators &acc, stage_start stage, int group_row, const scales &, const place &,
+                           bool first, Prepare prepare_next) {
   wgmma_fence();
 #pragma unroll
   for (int i = 0; i < SLICES * 4 * ACC_SLABS; i++) {
@@ -146,15 +134,19 @@ INLINE void multiply_stage(accumulators &acc, u32 stage, int group_row, const sc
           y_descriptor(stage, slice, 0, quarter), !first || slice + quarter > 0);
   }
   wgmma_commit();
+  prepare_next();
   wgmma_wait<1>();
 }
 
 #endif
 
 // Makes the accumulators the product of the stages multiplied so far.
-INLINE void finish_sums(accumulators &acc) {
+INLINE void finish_sums(accumulators &acc, [[maybe_unused]] int lane) {
   if constexpr (LEAVES_STAGE_BUSY) wgmma_wait<0>();
   pin_all(acc);
+#if LATE_SCALES
+  restore_columns(acc, lane);
+#endif
 #if SIXTEENFOLD
 #pragma unroll
   for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i++) acc[i / ACC_REGISTERS][i % ACC_REGISTERS] >>= 4;

@@ -4,43 +4,19 @@
 #include "prelude.cuh"
 // The prelude comes first.
 #include "epilogue/epilogue.cuh"
-#include "hopper/accumulate.cuh"
 #include "hopper/loader.cuh"
 #include "hopper/split.cuh"
-#include "hopper/trim.cuh"
+#include "hopper/steps.cuh"
 
-// In ping-pong, barrier 1 + g gives group g the tensor cores.
-INLINE void await_turn(int group) { barrier_sync(1 + group, 2 * GROUP_THREADS); }
-INLINE void pass_turn(int group) { barrier_arrive(2 - group, 2 * GROUP_THREADS); }
-
-INLINE void multiply_tile(const params &p, accumulators &acc, ring_position &ring, const work &tile, scales &factors,
-                          const place &at, bool passes_turn) {
-  const int group_row = PINGPONG ? 0 : group(at) * GROUP_ROWS, steps = tile.steps;
-  u32 busy_stage = 0;
-  if (steps == 0) {
-    if (passes_turn) pass_turn(group(at));
-    clear(acc);
-    pin_all(acc);  // keeps this a branch, and not a selection for every sum
-    return;
-  }
-  if constexpr (PROMOTED || LATE_SCALES) clear(acc);
-#pragma unroll 1
-  for (int step = 0; step != steps; step++) {
-    advance_scales(p, at, factors, (tile.first_step + step + 1) * STEP_K);
-    mbarrier_wait(full_barrier(ring.stage), ring.lap);
-    if constexpr (GROUPED_K) trim_stage(ring.stage * STAGE_BYTES, tile, step);
-    multiply_stage(acc, ring.stage * STAGE_BYTES, group_row, factors, at, step == 0);
-    if (!LEAVES_STAGE_BUSY || step > 0) release_stage(LEAVES_STAGE_BUSY ? busy_stage : ring.stage, at.lane);
-    busy_stage = ring.stage;
-    advance(ring);
-  }
-  if (passes_turn) pass_turn(group(at));
-  finish_sums(acc);
-  if constexpr (LEAVES_STAGE_BUSY) release_stage(busy_stage, at.lane);
+INLINE place place_in(const work &tile, int warp) {
+  const int row = tile.row + (PINGPONG ? 0 : warp / GROUP_WARPS * GROUP_ROWS);
+  return {tile.batch, row, tile.col, warp, (int)(threadIdx.x % 32), tile.begin, tile.end};
 }
 
 INLINE void compute_tiles(const params &p, int warp) {
-  const int own_group = warp / GROUP_WARPS, lane = threadIdx.x % 32, steps = step_count(p);
+  // The next tile's first scales arrive during the epilogue. Grouped kernels lack the registers for that.
+  constexpr bool LOOKS_AHEAD = SCALED && SPLIT == 1 && !GROUPED_M && !GROUPED_K;
+  const int own_group = warp / GROUP_WARPS, steps = step_count(p);
   ring_position ring = {0, 0};
   epilogue_state state;
   state.units_stored = 0;
@@ -51,12 +27,17 @@ INLINE void compute_tiles(const params &p, int warp) {
   }
   group_cursor groups = first_group(p);
   work tile;
+  scales factors;
+  const auto find_tile = [&] {
+    if (number >= p.tiles || !find_work(p, groups, number, tile)) return false;
+    if (SCALED && tile.steps > 0)
+      start_scales(p, place_in(tile, warp), tile.batch / RANGES, tile.first_step * STEP_K, factors);
+    return true;
+  };
+  bool found = LOOKS_AHEAD && find_tile();
 #pragma unroll 1
-  for (; number < p.tiles && find_work(p, groups, number, tile); number += (PINGPONG ? 2 : 1) * tile_stride()) {
-    place at = {tile.batch, tile.row + (PINGPONG ? 0 : own_group * GROUP_ROWS), tile.col, warp, lane, tile.begin,
-                tile.end};
-    scales factors;
-    if (SCALED && tile.steps > 0) start_scales(p, at, tile.batch / RANGES, tile.first_step * STEP_K, factors);
+  while (LOOKS_AHEAD ? found : find_tile()) {
+    place at = place_in(tile, warp);
     fetch_inputs(p, at, state);
     if (PINGPONG && number != first_tile()) await_turn(own_group);
     accumulators acc;
@@ -64,6 +45,8 @@ INLINE void compute_tiles(const params &p, int warp) {
     if constexpr (PINGPONG) skip(ring, steps);
     pin(at.lane);  // or the epilogue's addresses would be kept in registers through every main loop
     publish_inputs(p, at, state);
+    number += (PINGPONG ? 2 : 1) * tile_stride();
+    if constexpr (LOOKS_AHEAD) found = find_tile();
     if constexpr (SPLIT > 1) {
       if (sum_splits(acc, at)) finish_tile(p, at, state, acc);
       break;

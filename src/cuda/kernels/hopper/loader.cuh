@@ -82,6 +82,8 @@ INLINE void load_tiles(const params &p) {
 #pragma unroll 1
     for (int step = 0; step < found.steps; step++) {
       mbarrier_wait(empty_barrier(ring.stage), ring.lap);
+      // An arrival can overtake ordinary reads. Where a wgmma takes what was read, the wait for it has covered them.
+      if constexpr (LATE_SCALES) async_proxy_fence();
       mbarrier_arrive_expecting(full_barrier(ring.stage), stage_bytes(tile));
       load_stage<false>(p, tile, step, ring.stage);
       advance(ring);

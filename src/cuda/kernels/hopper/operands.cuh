@@ -6,20 +6,20 @@
 // A slice is four instructions deep. Its lines have the 128-byte swizzle and come in groups of eight, 1024 bytes apart.
 // They run along K, or else along 64 rows, with the next 64 rows 8192 bytes on.
 template <bool K_MAJOR>
-INLINE u64 descriptor(u32 rows, int quarter) {
-  const u32 address = (shared_address(rows) & 0x3FFFF) >> 4, leading = K_MAJOR ? 0 : 8192 >> 4;
-  return (u64)0x40000040 << 32 | (address + quarter * (K_MAJOR ? 2 : 128) + (leading << 16));
+INLINE u64 descriptor(stage_start stage, int line, int quarter) {
+  const u32 leading = K_MAJOR ? 0 : 8192 >> 4;
+  return (u64)0x40000040 << 32 | (stage.sixteenths + line * 8 + quarter * (K_MAJOR ? 2 : 128) + (leading << 16));
 }
 
 // The first of the 64 lines of x that a group multiplies for one slab of its accumulators.
 INLINE int x_row(int group_row, int slab) { return slab / SLABS * TILE_ROWS + group_row + slab % SLABS * 64; }
 
-INLINE u64 x_descriptor(u32 stage, int slice, int row, int quarter) {
-  return descriptor<X_K_MAJOR>(stage + (slice * ROW_PARTS * TILE_ROWS + row) * 128, quarter);
+INLINE u64 x_descriptor(stage_start stage, int slice, int row, int quarter) {
+  return descriptor<X_K_MAJOR>(stage, slice * ROW_PARTS * TILE_ROWS + row, quarter);
 }
 
-INLINE u64 y_descriptor(u32 stage, int slice, int col, int quarter) {
-  return descriptor<Y_K_MAJOR>(stage + x_operand::STAGE_BYTES + (slice * COL_PARTS * TILE_COLS + col) * 128, quarter);
+INLINE u64 y_descriptor(stage_start stage, int slice, int col, int quarter) {
+  return descriptor<Y_K_MAJOR>(stage, x_operand::STAGE_BYTES / 128 + slice * COL_PARTS * TILE_COLS + col, quarter);
 }
 
 #if DEQUANTIZED
@@ -32,14 +32,6 @@ INLINE void dequantize_line(u32 (&fragments)[4][4], int half, const u32 *eights,
     fragments[i / 2][i % 2 * 2 + half] = dequantize<QUICK>(eights + i * EIGHT_WEIGHTS, t, runs[i * 8 / SCALE_K]);
 }
 
-// For mma.sync: two registers for each quarter of eight lines of y, which run along K.
-INLINE void read_y_fragments(u32 *to, u32 stage, int slice, int col, u32 lane) {
-  const u32 lines = stage + x_operand::STAGE_BYTES + (slice * COL_PARTS * TILE_COLS + col) * 128;
-  const u32 own = swizzle<128>(lane % 8 * 128 + lane / 8 * 16);
-  load_matrices<false>(to, lines + own);
-  load_matrices<false>(to + 4, lines + (own ^ 64));
-}
-
 // The scales of a thread's two lines in every slab.
 struct line_scales {
   weight_scale of[ACC_SLABS][2][SCALE_RUNS];
@@ -50,7 +42,7 @@ INLINE line_scales scales_of_lines(const scales &factors, int lane) {
 #pragma unroll
   for (int i = 0; i < SCALE_RUNS * ACC_SLABS * 2; i++) {
     const int run = i / (ACC_SLABS * 2), slab = i / 2 % ACC_SLABS;
-    lines.of[slab][i % 2][run] = weight_scale_of(factors.x, factors, run, slab * 16, lane / 4 + i % 2 * 8);
+    lines.of[slab][i % 2][run] = weight_scale_of(factors.x, factors, run, slab * 16 + i % 2 * 8, lane / 4);
   }
   return lines;
 }

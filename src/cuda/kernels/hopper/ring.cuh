@@ -29,6 +29,21 @@ INLINE void advance(ring_position &ring) {
   if (++ring.stage == STAGES) ring = {0, ring.lap ^ 1};
 }
 
+// Where a stage lies. Descriptors count its address in units of 16 bytes. That is carried from step to step, because
+// working it out would delay the step's first instruction.
+struct stage_start {
+  u32 offset, sixteenths;
+};
+
+INLINE stage_start start_of(u32 stage) {
+  return {stage * STAGE_BYTES, (shared_address(stage * STAGE_BYTES) & 0x3FFFF) >> 4};
+}
+
+INLINE void advance(ring_position &ring, stage_start &start) {
+  advance(ring);
+  start = {ring.stage * STAGE_BYTES, start.sixteenths + (ring.stage ? 1 : 1 - STAGES) * (STAGE_BYTES / 16)};
+}
+
 INLINE void skip(ring_position &ring, u32 steps) {
   ring = {(ring.stage + steps) % STAGES, (ring.lap + (ring.stage + steps) / STAGES) & 1};
 }
@@ -53,5 +68,16 @@ INLINE void release_stage(u32 stage, int lane) {
     if (lane < PEERS) mbarrier_arrive_at_peer(empty_barrier(stage), split_rank() * PEERS + lane);
   } else {
     if (lane == 0) mbarrier_arrive(empty_barrier(stage));
+  }
+}
+
+// Releases the next stages unread.
+INLINE void pass_stages(ring_position &ring, int steps, int lane) {
+#pragma unroll 1
+  for (int step = 0; step < steps; step++) {
+    mbarrier_wait(full_barrier(ring.stage), ring.lap);
+    warp_sync();  // or a slow lane could miss the phase
+    release_stage(ring.stage, lane);
+    advance(ring);
   }
 }

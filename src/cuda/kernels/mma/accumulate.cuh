@@ -18,8 +18,8 @@ static_assert(FRAGMENT_SETS == 1, "the scales are those of the slice that was ju
 INLINE void multiply(sums &s, const fragments &f, const scales &factors, int slice) {
   constexpr bool HAS_ZERO = zero_point::TYPE != 0;
   const int run = slice * 32 / SCALE_K, lane = (int)threadIdx.x % 32;
-  const auto cols = entries_from<EIGHTS * 8>(factors.y, run, 0, lane);
-  const auto zeros = entries_from<EIGHTS * 8>(factors.zero, run, 0, lane);
+  const auto cols = entries_from<EIGHTS * 8>(factors, factors.y, run, 0, lane);
+  const auto zeros = entries_from<EIGHTS * 8>(factors, factors.zero, run, 0, lane);
   terms t;
   transform(f, t);
 #pragma unroll

@@ -31,7 +31,7 @@ INLINE void multiply_tile(const params &p, const work &tile, const place &at, lo
   u32 stage = 0, free_stage = (STAGES - 1) * STAGE_BYTES;
 #pragma unroll 1
   for (coord k = tile.first_k; k < tile.end_k; k += STEP_K) {
-    advance_scales(p, at, factors, k + STEP_K);
+    advance_scales(p, at, factors, k);
     copy_async_wait<STAGES - 2>();
     block_sync();  // this stage has landed for all threads, and all have read the one before
     const bool loads = SPREADS_COPIES || l.k_left > 0;

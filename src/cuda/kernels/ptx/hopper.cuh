@@ -43,6 +43,16 @@ INLINE void mbarrier_wait(u32 barrier, u32 parity) {
                : "memory");
 }
 
+// Does not wait. If it gives true, that serves as a wait.
+INLINE bool mbarrier_is_complete(u32 barrier, u32 parity) {
+  u32 complete;
+  asm volatile("{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+               : "=r"(complete)
+               : "r"(shared_address(barrier)), "r"(parity)
+               : "memory");
+  return complete;
+}
+
 INLINE void mbarrier_arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }

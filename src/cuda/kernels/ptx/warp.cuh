@@ -66,3 +66,10 @@ INLINE void load_matrices(u32 *to, u32 row) {
 
 // Byte i of the result is byte (selector >> 4 * i) & 7 of the eight in high:low.
 INLINE u32 pick_bytes(u32 low, u32 high, u32 selector) { return __byte_perm(low, high, selector); }
+
+// Likewise, but a digit from 8 up gives a byte full of the top bit of the byte that it picks.
+INLINE u32 pick_bytes_or_signs(u32 low, u32 high, u32 selector) {
+  u32 result;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+  return result;
+}

@@ -1,0 +1,96 @@
+// Multiplies one stage of integer weights by a few rows of a. A wgmma takes as long for 8 columns as for 64, so each
+// warp uses mma.sync, whose sums are laid out alike. The weights stay whole numbers, and the sums of each run of K,
+// which are fewer, are scaled.
+//
+// Shared memory is the scarce unit here, so no byte is read twice by a warp. A sum does not depend on which lane holds
+// which k. So of every 16 bytes of weights a lane takes one whole word, and the values of y that go with that word.
+#pragma once
+#include "hopper/operands.cuh"
+#include "ptx/mma.cuh"
+
+#if LATE_SCALES
+
+constexpr int CHUNK_K = 4 * WORD_WEIGHTS;  // of 16 bytes of weights
+constexpr int EIGHTS = ACC_REGISTERS / 4;
+
+// Column i of an instruction is the line of y whose number has i's three bits in reverse. Lanes that read at the same
+// time then meet different banks.
+INLINE u32 reversed(u32 three_bits) { return 0x73516240 >> 4 * three_bits & 7; }
+
+constexpr int WEIGHT_LINE = STEP_K / CHUNK_K < 8 ? STEP_K / CHUNK_K * 16 : 128;  // in bytes
+typedef words<2 * WORD_WEIGHTS> y_values;
+
+// Where a lane starts to read in a stage.
+struct lane_offsets {
+  u32 x, y;
+};
+
+// The shuffles change nothing, but keep ptxas from working these out again in every step.
+INLINE lane_offsets offsets_of(int group_row, const place &at) {
+  const u32 lane = at.lane, line = group_row + member(at) * 16 + lane % 16;
+  const u32 x = swizzle<WEIGHT_LINE>(line * WEIGHT_LINE + lane / 16 * 16);
+  const u32 y = swizzle<128>(reversed(lane / 4) * 128 + lane % 4 * (u32)sizeof(y_values));
+  return {shuffle_xor(x, 0), shuffle_xor(y, 0)};
+}
+
+// A lane's words of two neighbouring chunks: for each, that of line lane / 4 and that of the line 8 further on.
+INLINE void read_weights(u32 *to, u32 start, int first_chunk, int slab) {
+  const int byte = first_chunk * 16, line = byte / WEIGHT_LINE * ROW_PARTS * TILE_ROWS + x_row(0, slab);
+  load_matrices<false>(to, (start ^ byte % WEIGHT_LINE) + line * WEIGHT_LINE);
+}
+
+INLINE y_values read_y(u32 start, int k, int eight) {
+  return shared<y_values>((start ^ k % 64 * 2) + x_operand::STAGE_BYTES +
+                          (k / 64 * COL_PARTS * TILE_COLS + eight * 8) * 128);
+}
+
+// Adds the products of one chunk of one slab, given the words of its two lines.
+INLINE void multiply_chunk(accum_t *sums, const u32 *weights, const weight_scale &upper, const weight_scale &lower,
+                           const y_values (&y)[EIGHTS]) {
+#pragma unroll
+  for (int pair = 0; pair < WORD_WEIGHTS / 2; pair += 2) {
+    const u32 x[4] = {centred_pair(weights[0], pair, upper), centred_pair(weights[1], pair, lower),
+                      centred_pair(weights[0], pair + 1, upper), centred_pair(weights[1], pair + 1, lower)};
+#pragma unroll
+    for (int eight = 0; eight < EIGHTS; eight++) mma<HALF_TYPE, HALF_TYPE>(sums + eight * 4, x, y[eight].word + pair);
+  }
+}
+
+INLINE void multiply_late(accumulators &acc, u32 stage, lane_offsets own, const scales &factors, const place &at) {
+  const line_scales lines = scales_of_lines(factors, at.lane);
+  accumulators partial;
+  u32 weights[ACC_SLABS][4];
+#pragma unroll
+  for (int chunk = 0; chunk < STEP_K / CHUNK_K; chunk++) {
+    const int k = chunk * CHUNK_K, run = k / SCALE_K;
+    y_values y[EIGHTS];
+#pragma unroll
+    for (int eight = 0; eight < EIGHTS; eight++) y[eight] = read_y(stage + own.y, k, eight);
+    if (k % SCALE_K == 0) clear(partial);
+#pragma unroll
+    for (int slab = 0; slab < ACC_SLABS; slab++) {
+      if (chunk % 2 == 0) read_weights(weights[slab], stage + own.x, chunk, slab);
+      multiply_chunk(partial[slab], weights[slab] + chunk % 2 * 2, lines.of[slab][0][run], lines.of[slab][1][run], y);
+    }
+    if ((k + CHUNK_K) % SCALE_K != 0) continue;
+#pragma unroll
+    for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i++) {
+      const int slab = i / ACC_REGISTERS, r = i % ACC_REGISTERS;
+      acc[slab][r] = fmaf(lines.of[slab][r / 2 % 2][run].scale, partial[slab][r], acc[slab][r]);
+    }
+  }
+}
+
+// Undoes the reversal of the columns.
+INLINE void restore_columns(accumulators &acc, u32 lane) {
+  const bool second = lane & 2;
+#pragma unroll
+  for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i += 2) {
+    accum_t *pair = acc[i / ACC_REGISTERS] + i % ACC_REGISTERS;
+    const accum_t other = as_float(shuffle_xor(as_bits(second ? pair[0] : pair[1]), 2));
+    pair[0] = second ? other : pair[0];
+    pair[1] = second ? pair[1] : other;
+  }
+}
+
+#endif

@@ -1,0 +1,57 @@
+// Takes a warpgroup through the steps of one tile's K.
+#pragma once
+#include "hopper/accumulate.cuh"
+#include "hopper/trim.cuh"
+
+// In ping-pong, barrier 1 + g gives group g the tensor cores.
+INLINE void await_turn(int group) { barrier_sync(1 + group, 2 * GROUP_THREADS); }
+INLINE void pass_turn(int group) { barrier_arrive(2 - group, 2 * GROUP_THREADS); }
+
+// Where steps are short, a whole lap of the scales is unrolled, which makes their bookkeeping constant.
+constexpr int UNROLLED_STEPS = SCALED && (PROMOTED || LATE_SCALES) && ACC_SLABS == 1 ? LAP_STEPS : 1;
+
+// Returns the last stage.
+INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &ring, const work &tile, scales &factors,
+                          const place &at) {
+  const auto rows = find_rows(PINGPONG ? 0 : group(at) * GROUP_ROWS, at);
+  stage_start start = start_of(ring.stage);
+  u32 busy_stage = 0;
+  bool is_full = false;
+  advance_scales(p, at, factors, tile.first_step * STEP_K);
+#pragma unroll 1
+  for (int step = 0; step != tile.steps;) {
+    if constexpr (UNROLLED_STEPS > 1) factors.step = 0;  // it is 0 already, but the compiler cannot tell
+#pragma unroll
+    for (int i = 0; i < UNROLLED_STEPS; i++) {
+      const u32 stage = ring.stage;
+      if (!is_full) mbarrier_wait(full_barrier(stage), ring.lap);
+      if constexpr (GROUPED_K) trim_stage(start.offset, tile, step);
+      multiply_stage(acc, start, rows, factors, at, step == 0, [&] {
+        advance(ring, start);
+        if constexpr (PROMOTED) is_full = mbarrier_is_complete(full_barrier(ring.stage), ring.lap);
+        advance_scales(p, at, factors, (tile.first_step + step + 1) * STEP_K);
+      });
+      if (!LEAVES_STAGE_BUSY || step > 0) release_stage(LEAVES_STAGE_BUSY ? busy_stage : stage, at.lane);
+      busy_stage = stage;
+      if (++step == tile.steps) break;
+    }
+  }
+  return busy_stage;
+}
+
+// A warpgroup whose rows all lie past the end of the tile's group leaves the tensor cores to the other.
+INLINE void multiply_tile(const params &p, accumulators &acc, ring_position &ring, const work &tile, scales &factors,
+                          const place &at, bool passes_turn) {
+  if (tile.steps == 0 || (GROUPED_M && !SWAPPED && at.row >= at.end)) {
+    if constexpr (GROUPED_M) pass_stages(ring, tile.steps, at.lane);
+    if (passes_turn) pass_turn(group(at));
+    clear(acc);
+    pin_all(acc);  // keeps this a branch, and not a selection for every sum
+    return;
+  }
+  if constexpr (PROMOTED || LATE_SCALES) clear(acc);
+  const u32 last_stage = multiply_steps(p, acc, ring, tile, factors, at);
+  if (passes_turn) pass_turn(group(at));
+  finish_sums(acc, at.lane);
+  if constexpr (LEAVES_STAGE_BUSY) release_stage(last_stage, at.lane);
+}
