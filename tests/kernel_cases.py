@@ -244,6 +244,7 @@ LARGE_CASES = [
     Case("bf16 i4", "nt", "narrow", 4096, 2048, 2048, b_scale="bf16:1x128"),
     Case("e4m3", "nt", "narrow", 4096, 2048, 2048, a_scale="f32:1x128", b_scale="f32:128x128"),
     Case("bf16", "nt", "halves", 4096, 2048, 1024, groups="m"),
+    Case("i8 i4", "nt", "narrow", 4096, 2048, 2048, b_scale="f16:1x128"),
     Case("i8 i4", "nt", "vectors", 4096, 2048, 2048),
 ]
 

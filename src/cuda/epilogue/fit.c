@@ -7,6 +7,7 @@ static const struct {
 
 enum {
   BOOKKEEPING_REGISTERS = 22,  // addresses, counters and the function's own temporaries
+  NARROW_COPY_REGISTERS = 10,  // a lane that moves less than 16 bytes at a time has more addresses
   MOST_EARLY_REGISTERS = 12,
   UNROLLED_INSTRUCTIONS = 1200,       // take about half a second to compile
   MOST_UNROLLED_INSTRUCTIONS = 5000,  // beyond this the code outgrows its cache
@@ -54,10 +55,15 @@ static int registers_needed(const eg_epilogue *epilogue, const eg_warp_tile *til
   const int *count = epilogue->role_count;
   int words = count[EG_ROLE_ACROSS_ROWS] * 2 +
               (count[EG_ROLE_DIRECT] + count[EG_ROLE_PER_COLUMN] > 0 ? 2 : 0);  // for every eight columns
+  bool narrow = false;
   for (int i = 0; i < epilogue->port_count; i++) {
-    if (epilogue->ports[i].role == EG_ROLE_STAGED) words += eg_type_bits(epilogue->ports[i].access.type) > 16 ? 4 : 2;
+    const eg_port *port = &epilogue->ports[i];
+    if (port->role != EG_ROLE_STAGED) continue;
+    words += eg_type_bits(port->access.type) > 16 ? 4 : 2;
+    narrow |= port->vector_bytes < 16;
   }
-  return BOOKKEEPING_REGISTERS + words * piece_cols / 8 + count[EG_ROLE_PER_ROW] * tile->slabs * 2 +
+  return BOOKKEEPING_REGISTERS + (narrow ? NARROW_COPY_REGISTERS : 0) + words * piece_cols / 8 +
+         count[EG_ROLE_PER_ROW] * tile->slabs * 2 +
          count[EG_ROLE_ACROSS_COLS] * tile->slabs * 2 * col_blocks(epilogue, tile);
 }
 

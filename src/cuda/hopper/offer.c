@@ -13,7 +13,7 @@ enum {
   MAIN_LOOP_REGISTERS = 24,
   MOST_FRAGMENT_REGISTERS = 64,
   LONE_GROUP_REGISTERS = 248,
-  THREE_GROUPS_REGISTERS = 128,  // with the loader, one scheduler has four warps
+  THREE_GROUPS_REGISTERS = 112,  // of 128, since with the loader one scheduler has four warps
 };
 
 static bool suits_tma(const eg_problem *problem, eg_hopper_source *source) {

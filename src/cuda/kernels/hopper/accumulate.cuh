@@ -1,6 +1,6 @@
 // Multiplies one stage into a group's accumulators, in one of four ways. Where a way waits for its own instructions,
 // the other group keeps the tensor cores busy meanwhile. That leaves no time between two steps, so each way calls
-// prepare_next while its last instructions run, once it has no more use for the scales.
+// prepare_next once it has no more use for the scales, and before it waits.
 #pragma once
 #include "hopper/late.cuh"
 #include "hopper/operands.cuh"

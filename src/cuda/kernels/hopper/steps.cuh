@@ -8,7 +8,7 @@ INLINE void await_turn(int group) { barrier_sync(1 + group, 2 * GROUP_THREADS); 
 INLINE void pass_turn(int group) { barrier_arrive(2 - group, 2 * GROUP_THREADS); }
 
 // Where steps are short, a whole lap of the scales is unrolled, which makes their bookkeeping constant.
-constexpr int UNROLLED_STEPS = SCALED && (PROMOTED || LATE_SCALES) && ACC_SLABS == 1 ? LAP_STEPS : 1;
+constexpr int UNROLLED_STEPS = SCALED && (X_IN_REGISTERS ? LATE_SCALES : PROMOTED) && ACC_SLABS == 1 ? LAP_STEPS : 1;
 
 // Returns the last stage.
 INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &ring, const work &tile, scales &factors,
