@@ -110,7 +110,7 @@ def test_decoding_never_refills_a_stage_that_is_still_being_read(device, torch, 
         ],
         1,
     )
-    for allow in ("_late_", r"_late_\d+x256x256_", r"_late_\d+x256x128_"):
+    for allow in ("_late_", "_late_[0-9]+x256x256_", "_late_[0-9]+x256x128_"):
         plan = epigemm.plan(a, w.T, out_dtype="f32", options=device.options(allow=allow))
         assert "_late_" in plan.kernel
         assert all(torch.equal(plan(a, w.T).double(), wanted) for _ in range(30)), plan.kernel

@@ -16,9 +16,9 @@ static const struct {
   double short_piece, tall_inputs, pingpong, input_share, line_16, line_32, line_64;
   double summing_microseconds, summing_bytes_per_microsecond;
   double step_sharpness, total_sharpness;
-  double row_scales, cell_scales, late_unpacking, late_lone_group, late_step;
-  double late_columns, late_split, scaled_step, column_scales, second_reading, tall_stream, short_run, coupled_epilogue,
-      empty_tile;
+  double row_scales, cell_scales, column_scales, scaled_step;
+  double late_unpacking, late_columns, late_lone_group, late_step, late_split;
+  double second_reading, tall_stream, short_run, coupled_epilogue, empty_pair;
 } fitted = {
     .clocks_per_microsecond = 1810,
     .launch_microseconds = 1.4,
@@ -62,19 +62,19 @@ static const struct {
     .step_sharpness = 4.66,
     .total_sharpness = 5.23,
     .row_scales = 17.7,
-    .cell_scales = 15.7,
+    .cell_scales = 14,
+    .column_scales = 7.8,
+    .scaled_step = 20,
     .late_unpacking = 24.6,
+    .late_columns = 0.717,
     .late_lone_group = 1.1,
     .late_step = 131,
-    .late_columns = 0.717,
     .late_split = 1.05,
-    .scaled_step = 12.9,
-    .column_scales = 7.8,
-    .second_reading = 0.192,
+    .second_reading = 0.156,
     .tall_stream = 0.02,
     .short_run = 0.02,
     .coupled_epilogue = 0.152,
-    .empty_tile = 0.3,
+    .empty_pair = 0.25,
 };
 
 // Limits that are close together cost more than the worst of them alone.
@@ -182,17 +182,17 @@ static double block_clocks(const eg_hopper_settings *s, double waves, double mai
   return waves * (main_loop + epilogue + fitted.tile + (s->split > 1 ? summing : 0));
 }
 
-// Groups of uneven sizes leave half a tile empty on average, which costs less where a warpgroup can sit it out. It is
-// not known whether they are even.
-static double tiles_along(const eg_hopper_source *source, double extent, int tile, bool may_sit_out) {
+// Groups of uneven sizes leave half a tile empty on average, which costs less where one block of a pair sits it
+// out. It is not known whether they are even.
+static double tiles_along(const eg_hopper_source *source, double extent, int tile, double empty) {
   const double even = ceil(extent / tile);
-  return source->grouped ? (even + fmax(1, extent / tile + (may_sit_out ? fitted.empty_tile : 0.5))) / 2 : even;
+  return source->grouped ? (even + fmax(1, extent / tile + empty)) / 2 : even;
 }
 
 // How much longer memory takes over b than over a copy of as many bytes. It is fastest when a stage has long runs of
 // few lines, and when one cluster alone asks for them.
 static double b_slowness(const eg_problem *problem, const eg_hopper_settings *s, double waves) {
-  if (eg_grouping_of(problem)) return 1;  // their sizes are not known
+  if (eg_grouping_of(problem) || problem->rows > 256) return 1;  // not known for groups, and hidden by arithmetic
   const double lines = s->swapped ? eg_hopper_x_lines(s) : eg_hopper_y_lines(s);
   const double run_bytes = (s->swapped ? eg_hopper_x_bytes(s) : eg_hopper_y_bytes(s)) / lines;
   const double runs = fitted.short_run * 128 / fmax(run_bytes, 128);
@@ -206,8 +206,9 @@ double eg_hopper_microseconds(const eg_problem *problem, const eg_hopper_setting
   const double batches = fmax(1, (double)problem->batches);
   const int cluster = eg_hopper_peers(s) * s->split;
   const int cluster_rows = eg_hopper_tile_rows(s) * s->peers_down, cluster_cols = s->tile.cols * s->peers_across;
-  const double down = tiles_along(&s->x, rows, cluster_rows, s->tile.groups == 2 && s->peers_down == 1);
-  const double across = tiles_along(&s->y, cols, cluster_cols, false);
+  const double empty = s->peers_down == 2 ? fitted.empty_pair : 0.5;
+  const double down = tiles_along(&s->x, rows, cluster_rows, empty);
+  const double across = tiles_along(&s->y, cols, cluster_cols, 0.5);
   const double blocks = batches * down * across * cluster;
   const double waves = ceil(blocks / usable_processors(problem, cluster)), busy = blocks / waves;
 

@@ -21,7 +21,7 @@ static double other_instructions(const eg_mma_settings *s) {
   const bool four_bits = eg_type_bits(s->y.operand.type) == 4;
   const double per_word = s->widened ? 16 : s->x.operand.type == EG_F32 ? 4.5 : four_bits ? 2.5 : 0.5;
   const bool dequantizes = eg_type_bits(s->x.operand.type) == 16 && s->y.operand.type != s->x.operand.type;
-  const double per_product = !s->promoted ? 1 + (dequantizes ? 16.0 / slabs : 0) : s->scales.cols == 1 ? 12 : 5;
+  const double per_product = !s->promoted ? 1 + (dequantizes ? 16.0 / slabs : 0) : s->scales.cols == 1 ? 24 : 5;
   const int chunks = eg_mma_chunks(s, &s->x) + eg_mma_chunks(s, &s->y);
   const int gathered = eg_mma_gathered_elements(s, &s->x) + eg_mma_gathered_elements(s, &s->y);
   return eg_mma_slices(s) * (words * per_word + slabs * eights * per_product) + chunks * 6 + gathered * 7 + 20;

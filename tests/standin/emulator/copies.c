@@ -45,12 +45,13 @@ static void check_global_parts(const copy *c, const char *what) {
   }
 }
 
-// To nearest, with ties to even.
+// To nearest, with ties to even. A NaN stays one.
 static void round_to_tf32(unsigned char *data) {
   for (int offset = 0; offset < GRANULE_BYTES; offset += 4) {
     uint32_t bits;
     memcpy(&bits, data + offset, 4);
-    if (~bits & 0x7F800000) bits = (bits + 0xFFF + (bits >> 13 & 1)) & ~0x1FFFU;
+    const bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
+    bits = (is_nan ? 0x7FFFFFFF : bits + 0xFFF + (bits >> 13 & 1)) & ~0x1FFFU;
     memcpy(data + offset, &bits, 4);
   }
 }
