@@ -162,8 +162,8 @@ static void commit(warp *w, unsigned lanes) {
 void standin_wgmma_commit(void) { meet_whole_warp("wgmma.commit_group", NULL, commit); }
 
 static void retire_groups(warp *w, unsigned lanes) {
-  (void)lanes;
   const int pending_groups = *(const int *)w->lanes[0].operands;
+  FOR_LANES(lane, pending_groups ? 0 : lanes) w->lanes[lane].awaited_wgmma_at = machine.clock;
   while (w->products && w->products->group < w->committed_products - pending_groups) {
     product *p = w->products;
     w->products = p->next;
@@ -172,7 +172,4 @@ static void retire_groups(warp *w, unsigned lanes) {
   }
 }
 
-void standin_wgmma_wait(int pending_groups) {
-  meet_whole_warp("wgmma.wait_group", &pending_groups, retire_groups);
-  if (pending_groups == 0) machine.current->awaited_wgmma_at = machine.clock;
-}
+void standin_wgmma_wait(int pending_groups) { meet_whole_warp("wgmma.wait_group", &pending_groups, retire_groups); }
