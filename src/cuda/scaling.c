@@ -43,10 +43,11 @@ static int table_count(const eg_operand *operand) {
 }
 
 // A longer span hides more of memory's latency and visits fewer of its lines, but takes registers. Late scales come
-// with few sums, and so can spare them.
+// with few sums, and so can spare them; other kernels that unpack, and grouped ones, cannot.
 static int span_for(const eg_product *product, int cells, bool late) {
   if (late) return cells <= 64 ? 4 : 2;
-  const int lanes = eg_scales_sums(product) && product->offsets.grouping == EG_NO_GROUPS ? 64 : 32;
+  const bool unpacks = eg_type_bits(product->b.type) < eg_type_bits(product->a.type);
+  const int lanes = unpacks || product->offsets.grouping != EG_NO_GROUPS ? 32 : 64;
   return cells * 4 <= lanes ? 4 : cells * 2 <= lanes ? 2 : 1;
 }
 
