@@ -230,7 +230,7 @@ CASES = [
     Case("f16", "tn", "residual", 90, 136, 200, groups="m"),
     Case("e4m3", "nt", "pairs", 400, 512, 300, a_scale="f32:1x128", b_scale="f32:128x128", groups="m"),
     Case("bf16", "tn", "experts", 200, 136, 700, groups="k"),
-    Case("e4m3", "nt", "reductions", 100, 264, 900, m_multiple=4, a_scale="f32:1x128", b_scale="f32:1x128", groups="k"),
+    Case("e4m3", "nt", "reductions", 101, 264, 900, a_scale="f32:1x128", b_scale="f32:1x128", groups="k"),
 ]
 
 # These bring the kernels that a model's layers get.

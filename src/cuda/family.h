@@ -56,7 +56,8 @@ double eg_operand_bytes(const eg_problem *problem, const eg_operand *operand, do
 // Defines accum_t; partial_t, the type of the tensor cores' own sums; and SIXTEENFOLD.
 void eg_define_sums(eg_builder *builder, const eg_product *product);
 
-// "bf16" or "i8i4", then the layout: for a and for b, n if it is row-major, else t. Then "_scaled" and "_grouped".
+// "bf16" or "i8i4", then the layout: for a and for b, n if it is row-major, else t. Then "_scaled", "_grouped"
+// and "_tf32".
 const char *eg_product_name(const eg_problem *problem);
 
 // Defines what kernels/tile_order.cuh and groups.cuh need, with the member `tiles`, which it returns.

@@ -28,7 +28,6 @@ typedef struct eg_hopper_settings {
   int slices;  // 128 bytes of y's K each, in one stage
   int stages;
   int mma_cols;
-
   eg_epilogue_fit fit;
   eg_scale_fit scales;
 } eg_hopper_settings;

@@ -252,6 +252,15 @@ static void offer_ranges(eg_problem *problem, const char *product, eg_hopper_set
   }
 }
 
+static bool team_is_wanted(const eg_problem *problem, const eg_hopper_settings *s) {
+  if (s->pingpong && eg_grouping_of(problem)) return false;  // a group must know its partner's steps
+  // Late scales keep a multiprocessor nearly as busy as memory does, so they need tiles that leave none idle.
+  if (s->scales.late) return true;
+  if (s->tile.groups > 2 || s->tile.slabs > 2) return false;
+  // Two slabs for a lone group serve only blocks of 128 rows.
+  return s->tile.groups >= s->tile.slabs || problem->epilogues[s->swapped]->row_block != EG_PER_TILE;
+}
+
 static void offer_teams(eg_problem *problem, const char *product, eg_hopper_settings s) {
   static const struct {
     int groups, slabs;
@@ -259,15 +268,10 @@ static void offer_teams(eg_problem *problem, const char *product, eg_hopper_sett
   } teams[] = {{2, 1, false}, {2, 2, false}, {2, 1, true},  {2, 2, true},
                {1, 1, false}, {1, 2, false}, {3, 1, false}, {1, 5, false}};
   for (int i = 0; i < EG_COUNT(teams); i++) {
-    // Late scales keep a multiprocessor nearly as busy as memory does, so they need tiles that leave none idle.
-    // Otherwise two slabs for a lone group serve only blocks of 128 rows.
-    if (!s.scales.late && (teams[i].groups > 2 || teams[i].slabs > 2)) continue;
-    if (!s.scales.late && teams[i].groups < teams[i].slabs && problem->epilogues[s.swapped]->row_block == EG_PER_TILE)
-      continue;
-    if (teams[i].pingpong && eg_grouping_of(problem)) continue;  // a group must know its partner's steps
     s.pingpong = teams[i].pingpong;
     s.tile =
         (eg_warp_tile){.groups = teams[i].groups, .group_warps = 4, .slabs = teams[i].slabs, .paired_cols = s.y.paired};
+    if (!team_is_wanted(problem, &s)) continue;
     offer_widths(problem, product, s);
     if (i == 0 && s.swapped == eg_hopper_unpacks(&s)) offer_ranges(problem, product, s);
   }
@@ -287,8 +291,7 @@ void eg_hopper_offer(eg_problem *problem) {
   const eg_product *product = problem->stage->product;
   if (!problem->target->wgmma || problem->wide || (product->a.type == EG_F32 && !problem->options->tf32)) return;
   if (!copy_would_suit_tma(&product->a) || !copy_would_suit_tma(&product->b)) return;
-  const char *name =
-      eg_format(problem->scope, "%s%s", eg_product_name(problem), product->a.type == EG_F32 ? "_tf32" : "");
+  const char *name = eg_product_name(problem);
   const bool unpacks = eg_type_bits(product->b.type) < eg_type_bits(product->a.type);  // only x can be in registers
   if (eg_scales_sums(product) && eg_has_zero_points(product)) return;  // the sums of a's rows would double the work
   if (unpacks && eg_grouping_of(problem) == EG_GROUPS_SPLIT_K) return;
@@ -296,7 +299,6 @@ void eg_hopper_offer(eg_problem *problem) {
        swapped++) {
     eg_hopper_settings s = {source_of(problem, swapped, false), source_of(problem, !swapped, true), swapped};
     s.ranges = 1;
-
     s.promoted = eg_scales_sums(product) || (eg_type_is_fp8(product->a.type) && !problem->options->fast_accum);
     offer_teams(problem, name, s);
     offer_aligned_copies(problem, name, s);

@@ -93,9 +93,9 @@ static const char *assign_epilogue(const eg_problem *problem, eg_mma_settings *s
 static const char *name_of(const eg_problem *problem, const char *product, const eg_mma_settings *s) {
   const bool gathers = !s->x.vector_bytes || !s->y.vector_bytes;
   eg_text name = {problem->scope};
-  eg_text_add(&name, "sm%s_mma_%s%s_%dx%dx%d_%dwarps%s", problem->target->name + sizeof "sm", product,
-              s->x.operand.type == EG_F32 && !s->compensated ? "_tf32" : "", eg_mma_tile_rows(s) * s->x.operand.parts,
-              s->tile.groups * eg_mma_eights(s) * 8, s->step_k, eg_mma_threads(s) / 32, gathers ? "_gather" : "");
+  eg_text_add(&name, "sm%s_mma_%s_%dx%dx%d_%dwarps%s", problem->target->name + sizeof "sm", product,
+              eg_mma_tile_rows(s) * s->x.operand.parts, s->tile.groups * eg_mma_eights(s) * 8, s->step_k,
+              eg_mma_threads(s) / 32, gathers ? "_gather" : "");
   if (s->x.repacked || s->y.repacked) {
     eg_text_add(&name, "_repack%s%s", s->x.repacked ? "a" : "", s->y.repacked ? "b" : "");
   }

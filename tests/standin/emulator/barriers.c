@@ -155,7 +155,6 @@ int standin_mbarrier_test(unsigned barrier, unsigned parity) {
 
 // A waiter looks again only when it next runs, so one that is lapped misses its phase, as it may on the hardware.
 void standin_mbarrier_wait(unsigned barrier, unsigned parity) {
-  CHECK(parity <= 1, "%u is not a parity", parity);
   const place at = find_mbarrier(barrier, false);
-  while (state_of(at)->parity == parity) suspend(WAITS_FOR_MBARRIER, at.offset, parity);
+  while (!standin_mbarrier_test(barrier, parity)) suspend(WAITS_FOR_MBARRIER, at.offset, parity);
 }
