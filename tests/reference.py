@@ -50,6 +50,7 @@ FUNCTIONS = {
     "rsqrt": (lambda x: 1 / np.sqrt(x), []),
     "exp": (np.exp, []),
     "exp2": (np.exp2, []),
+    "expm1": (np.expm1, []),
     "log": (np.log, []),
     "log2": (np.log2, []),
     "log1p": (np.log1p, []),

@@ -61,6 +61,11 @@ def test_16_bit_results_are_within_one_unit_in_the_last_place(device, names):
         assert_close(name, x, result, lambda size: np.maximum(2.0 ** (np.floor(np.log2(size)) - 10), 1e-5))
 
 
+def test_expm1_keeps_its_relative_accuracy_near_zero(device):
+    x = np.outer([-1, 1], np.geomspace(1e-44, 1, 8 * WIDTH)).astype(np.float32).reshape(-1, WIDTH)
+    assert_close("expm1", x, apply_all(device, ["expm1"], x, out_dtype="f32"), lambda size: 1e-5 * size)
+
+
 def test_division_and_powers_over_the_range(device):
     random = np.random.default_rng(0)
     x, y = (np.exp2(random.uniform(-125, 127.9, (64, WIDTH))).astype(np.float32) for _ in range(2))

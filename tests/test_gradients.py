@@ -44,6 +44,7 @@ UNARY = {
         for name in ["abs", "exp", "exp2", "sin", "cos", "erf", "floor", "ceil", "round", "sign", "sigmoid", "tanh"]
     },
     **{name: getattr(F, name) for name in ["relu", "silu", "gelu", "hardswish", "softplus"]},
+    "expm1": torch.expm1,
     "identity": lambda x: x,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
 }

@@ -10,6 +10,7 @@
 #define eg_erf erf
 #define eg_exp exp
 #define eg_exp2 exp2
+#define eg_expm1 expm1
 #define eg_floor floor
 #define eg_fma fma
 #define eg_log log

@@ -5,6 +5,7 @@ EG_INLINE double logistic(double x) { return 1.0 / (1.0 + exp(-x)); }
 
 EG_INLINE float eg_exp(float x) { return expf(x); }
 EG_INLINE float eg_exp2(float x) { return exp2f(x); }
+EG_INLINE float eg_expm1(float x) { return expm1f(x); }
 EG_INLINE float eg_log(float x) { return logf(x); }
 EG_INLINE float eg_log2(float x) { return log2f(x); }
 EG_INLINE float eg_log1p(float x) { return log1pf(x); }

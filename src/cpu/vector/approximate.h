@@ -44,6 +44,12 @@ EG_INLINE float eg_exp2(float x) {
   return x < -126.0f ? 0.0f : result;
 }
 
+EG_INLINE float eg_expm1(float x) {
+  float near_zero = x * HORNER(x, 1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f);
+  float elsewhere = eg_exp(x) - 1.0f;
+  return fabsf(x) < 0.25f ? near_zero : elsewhere;
+}
+
 // With x = m * 2^e and m within a factor of sqrt(2) of 1, gives e * exponent_weight + log(m) * mantissa_weight.
 EG_INLINE float logarithm(float x, float exponent_weight, float mantissa_weight) {
   int tiny = x < 0x1p-126f;

@@ -91,6 +91,12 @@ INLINE float eg_log2(float x) { return PRECISE ? log2f(x) : approximate_log2(x);
 INLINE float eg_log(float x) { return PRECISE ? logf(x) : approximate_log2(x) * LN_2; }
 INLINE float eg_pow(float x, float y) { return powf(x, y); }
 
+INLINE float eg_expm1(float x) {
+  if (PRECISE) return expm1f(x);
+  const float series = x * polynomial(x, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f), direct = eg_exp(x) - 1.0f;
+  return fabsf(x) < 0.25f ? series : direct;
+}
+
 INLINE float eg_log1p(float x) {
   if (PRECISE) return log1pf(x);
   const float series = x * polynomial(x, -0.25f, 0.333333333f, -0.5f, 1.0f), direct = eg_log(1.0f + x);
