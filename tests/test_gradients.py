@@ -104,6 +104,20 @@ def test_a_tied_maximum_sends_its_gradient_to_the_first():
     assert torch.equal(C.grad, F.one_hot(torch.zeros(M, dtype=torch.long), N).float())
 
 
+@pytest.mark.parametrize("name", ["amax", "amin"])
+@pytest.mark.parametrize("dim", [0, 1, (0, 1)])
+def test_ties_share_the_gradient_of_amax_and_amin(place, name, dim):
+    a, b = (torch.randint(-1, 2, shape).float().to(place).requires_grad_() for shape in [(M, K), (K, N)])
+    check(f"{name}(accum, dim={dim})", lambda x: getattr(x, name)(dim), a, b)
+
+
+def test_stop_gradient():
+    check(
+        "accum * stop_gradient(accum + bias) + stop_gradient(round(accum) - accum) + bias, stop_gradient(accum)",
+        lambda x, bias: (x * (x + bias).detach() + (x.round() - x).detach() + bias, x.detach()),
+    )
+
+
 # ---- Programs ----
 
 

@@ -14,6 +14,8 @@ from ._int4 import Int4, int4, uint4
 from ._native import Error
 from ._operations import (
     abs,
+    amax,
+    amin,
     argmax,
     argmin,
     cast,
@@ -61,6 +63,7 @@ from ._operations import (
     softplus,
     sqrt,
     stack,
+    stop_gradient,
     sum,
     tanh,
     where,
@@ -77,6 +80,8 @@ __all__ = [
     "Scaled",
     "Value",
     "abs",
+    "amax",
+    "amin",
     "argmax",
     "argmin",
     "bf16",
@@ -144,6 +149,7 @@ __all__ = [
     "softplus",
     "sqrt",
     "stack",
+    "stop_gradient",
     "sum",
     "tanh",
     "u8",

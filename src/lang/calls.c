@@ -34,10 +34,13 @@ static const function functions[] = {
     {"col_index",  EG_E_COL_INDEX},
     {"per_group",  EG_E_PER_GROUP, 1, 1, .parameters = {{"x"}}},
     {"cast",       EG_E_CAST,      2, 2, .parameters = {{"x"}, {"type", TYPE}}},
+    {"stop_gradient", EG_E_STOP_GRADIENT, 1, 1, .parameters = {{"x"}}},
     {"sum",        EG_E_SUM,       REDUCTION},
     {"mean",       EG_E_MEAN,      REDUCTION},
     {"max",        EG_E_MAX,       REDUCTION},
     {"min",        EG_E_MIN,       REDUCTION},
+    {"amax",       EG_E_AMAX,      REDUCTION},
+    {"amin",       EG_E_AMIN,      REDUCTION},
     {"logsumexp",  EG_E_LOGSUMEXP, REDUCTION},
     {"argmax",     EG_E_ARGMAX,    REDUCTION},
     {"argmin",     EG_E_ARGMIN,    REDUCTION},
@@ -59,7 +62,7 @@ static const function functions[] = {
 // What other libraries call the same things.
 static const struct { const char *theirs, *ours; } synonyms[] = {
     {"clip", "clamp"}, {"cat", "concat"}, {"concatenate", "concat"}, {"transpose", "permute"}, {"view", "reshape"},
-    {"swish", "silu"}, {"amax", "max"}, {"amin", "min"}, {"fma", "multiply_add"}, {"split", "chunk"},
+    {"swish", "silu"}, {"detach", "stop_gradient"}, {"fma", "multiply_add"}, {"split", "chunk"},
     {"pow", "x ** y"}, {"square", "x ** 2"}, {"float", "cast(x, f32), or the constant inf"}, {"int", "cast(x, i32)"},
     {"quantise", "quantize"}, {"axis", "dim"}, {"keepdims", "keepdim"}, {"negative_slope", "slope"},
     {"approximate", "gelu_tanh(x)"}, {"float16", "f16"}, {"half", "f16"}, {"bfloat16", "bf16"}, {"float32", "f32"},

@@ -80,7 +80,7 @@ static void find_dependences(job *self) {
   for (int i = 0; i < self->syntax->expr_count; i++) {
     const eg_expr *expr = self->syntax->exprs[i];
     bool stops = expr->kind == EG_E_QUANTIZE || expr->kind == EG_E_ARGMAX || expr->kind == EG_E_ARGMIN ||
-                 self->graph->values[i].boolean;
+                 expr->kind == EG_E_STOP_GRADIENT || self->graph->values[i].boolean;
     self->from_accum[i] = expr->kind == EG_E_ACCUM;
     for (int j = 0; expr->live && j < expr->count; j++) {
       self->active[i] |= !stops && self->active[expr->args[j]->id];

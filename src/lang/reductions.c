@@ -21,7 +21,9 @@ unsigned eg_axes_of(const eg_typer *typer, const eg_expr *dims, int rank) {
 
 static const eg_node *reduce(eg_graph *graph, eg_expr_kind kind, const eg_node *x, unsigned axes) {
   switch (kind) {
+    case EG_E_AMAX:
     case EG_E_MAX: return eg_node_reduce(graph, EG_R_MAX, x, axes);
+    case EG_E_AMIN:
     case EG_E_MIN: return eg_node_reduce(graph, EG_R_MIN, x, axes);
     case EG_E_ARGMAX: return eg_node_reduce(graph, EG_R_ARGMAX, x, axes);
     case EG_E_ARGMIN: return eg_node_reduce(graph, EG_R_ARGMIN, x, axes);

@@ -121,6 +121,22 @@ static const char *keep_axes(const eg_sweep *sweep, const eg_expr *call, const c
   return FORMAT("%s[%s]", reduced, eg_text_string(&indices));
 }
 
+// Where `extreme`, which is "max" or "min", is first reached. Comparing values alone could find no such place: it rests
+// on two kernels rounding alike, which fusing a product into a sum can upset.
+static const char *first_extreme(eg_sweep *sweep, const eg_expr *call, const char *extreme) {
+  const char *x = contents(sweep, call->args[0]);
+  const char *dim = spell(sweep, call->args[1]);
+  return FORMAT("(_position(%s, %s) == arg%s(%s, dim=%s, keepdim=True))", x, dim, extreme, x, dim);
+}
+
+static const char *share_among_ties(eg_sweep *sweep, const eg_expr *call, const char *extreme, const char *g) {
+  const char *x = contents(sweep, call->args[0]);
+  const char *dim = spell(sweep, call->args[1]);
+  const char *ties = define(sweep, FORMAT("%s | isnan(%s) | (%s == %s(%s, dim=%s, keepdim=True))",
+                                          first_extreme(sweep, call, extreme), x, x, extreme, x, dim));
+  return FORMAT("%s / sum(%s, dim=%s, keepdim=True) * %s", g, ties, dim, ties);
+}
+
 static const char *reverse_reduction(eg_sweep *sweep, const eg_expr *call) {
   const eg_expr *operand = call->args[0];
   if (shape_of(sweep, operand)->rank == 0) return sweep->gradients[call->id];
@@ -132,10 +148,9 @@ static const char *reverse_reduction(eg_sweep *sweep, const eg_expr *call) {
     case EG_E_MEAN: return FORMAT("_expand(%s / _count(%s, %s), %s)", g, x, dim, x);
     case EG_E_LOGSUMEXP:
       return FORMAT("%s * exp(%s - %s)", g, contents(sweep, operand), keep_axes(sweep, call, contents(sweep, call)));
-    default:
-      // Comparing values would rest on two kernels rounding alike, which fusing a product into a sum can upset.
-      return FORMAT("where(_position(%s, %s) == arg%s(%s, dim=%s, keepdim=True), %s, 0)", x, dim,
-                    eg_call_name(call->kind), contents(sweep, operand), dim, g);
+    case EG_E_AMAX: return share_among_ties(sweep, call, "max", g);
+    case EG_E_AMIN: return share_among_ties(sweep, call, "min", g);
+    default: return FORMAT("where(%s, %s, 0)", first_extreme(sweep, call, eg_call_name(call->kind)), g);
   }
 }
 
@@ -199,6 +214,8 @@ static void reverse(eg_sweep *sweep, const eg_expr *expr) {
     case EG_E_MEAN:
     case EG_E_MAX:
     case EG_E_MIN:
+    case EG_E_AMAX:
+    case EG_E_AMIN:
     case EG_E_LOGSUMEXP: add(sweep, operand, reverse_reduction(sweep, expr)); break;
     case EG_E_SOFTMAX: add(sweep, operand, reverse_softmax(sweep, expr)); break;
     case EG_E_CONCAT:

@@ -17,10 +17,13 @@ typedef enum eg_expr_kind {
   EG_E_COL_INDEX,
   EG_E_PER_GROUP,
   EG_E_CAST,
+  EG_E_STOP_GRADIENT,
   EG_E_SUM,
   EG_E_MEAN,
   EG_E_MAX,
   EG_E_MIN,
+  EG_E_AMAX,  // as EG_E_MAX, but ties share the gradient
+  EG_E_AMIN,
   EG_E_LOGSUMEXP,
   EG_E_ARGMAX,
   EG_E_ARGMIN,

@@ -65,10 +65,13 @@ static eg_value type_expression(eg_typer *typer, const eg_expr *expr) {
     case EG_E_COL_INDEX: return type_index(typer->graph, 1);
     case EG_E_PER_GROUP: return eg_type_per_group(typer, expr);
     case EG_E_CAST: return eg_type_cast(typer, eg_operand_of(typer, expr, 0), expr->args[1]->type);
+    case EG_E_STOP_GRADIENT: return eg_operand_of(typer, expr, 0);
     case EG_E_SUM:
     case EG_E_MEAN:
     case EG_E_MAX:
     case EG_E_MIN:
+    case EG_E_AMAX:
+    case EG_E_AMIN:
     case EG_E_LOGSUMEXP:
     case EG_E_ARGMAX:
     case EG_E_ARGMIN: return eg_type_reduction(typer, expr);
