@@ -1,9 +1,11 @@
 """The packed tensors of GPTQ and AWQ checkpoints as scaled operands, for NumPy arrays and PyTorch tensors."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._int4 import uint4
 from ._native import Error
@@ -13,6 +15,11 @@ from ._scaled import Scaled, scaled
 # Where in a 32-bit word each of its consecutive values starts.
 _GPTQ_SHIFTS = {4: range(0, 32, 4), 8: range(0, 32, 8)}
 _AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
+
+_K_BLOCK_MULTIPLE = 32
+_PADDING = -1  # in an order of columns: the column of zeros that is appended to x
+
+_Indices = NDArray[np.int64]
 
 
 def _check_tensors(qweight: Any, qzeros: Any, scales: Any) -> None:
@@ -31,26 +38,75 @@ def _unpacked(words: Any, shifts: Sequence[int]) -> Any:
 
 
 def _group_length(group_size: int, k: int) -> int:
-    if not isinstance(group_size, (int, np.integer)) or (group_size != -1 and (group_size <= 0 or group_size % 32)):
+    is_integer = isinstance(group_size, (int, np.integer))
+    if not is_integer or (group_size != -1 and (group_size <= 0 or group_size % _K_BLOCK_MULTIPLE)):
         raise Error(f"group_size must be a multiple of 32, or -1 for whole rows, not {group_size!r}")
     return max(k, 1) if group_size == -1 else int(group_size)
 
 
-def _assembled(weights: Any, zero: Any, scales: Any, bits: int, group_size: int, dtype: Any) -> Scaled:
-    """From weights [..., N, K], and zero points and scales [..., groups, N]."""
+def _rows_of_columns(g_idx: Any, k: int, table_rows: int, group_size: int) -> _Indices:
+    """For each of k columns, its row in the tables of scales and zero points."""
+    length = _group_length(group_size, k)
+    if g_idx is None:
+        return np.arange(k) // length
+    groups = np.asarray(g_idx if library_of(g_idx) is np else g_idx.cpu())
+    if groups.shape[-1:] != (k,):
+        raise Error(f"g_idx has the shape {groups.shape}, but must name the group of each of {k} columns")
+    if groups.dtype.kind not in "iu":
+        raise Error(f"g_idx must hold integers, not {groups.dtype}")
+    if groups.size == 0:
+        return np.arange(k) // length
+    rows: _Indices = groups.reshape(-1, k)[0].astype(np.int64)
+    if (groups != rows).any():
+        raise Error("g_idx differs along its leading axes, but all the weights of a product share their groups")
+
+    first, last = int(rows.min()), int(rows.max())
+    tables_are_sliced = last - first + 1 == table_rows
+    if first < 0 or (last >= table_rows and not tables_are_sliced):
+        raise Error(
+            f"g_idx names the groups {first} to {last}, but scales has {table_rows}: "
+            "pass the whole layer's scales and qzeros, or those of just these groups"
+        )
+    if (largest := np.bincount(rows - first).max()) > length:
+        raise Error(f"g_idx gives {largest} columns to one group, but group_size is {group_size}")
+    if group_size == -1 and first != last:
+        raise Error(f"g_idx names the groups {first} to {last}, but a group_size of -1 makes one group")
+    return rows - first if tables_are_sliced else rows
+
+
+def _checked_rows(weights: Any, zero: Any, scales: Any, g_idx: Any, bits: int, group_size: int) -> _Indices:
+    """`_rows_of_columns` for weights [..., N, K], and zero points and scales [..., groups, N]."""
     *batch, n, k = weights.shape
-    wanted = (*batch, -(-k // _group_length(group_size, k)), n)
+    groups = -(-k // _group_length(group_size, k)) if g_idx is None else scales.shape[-2]
     for name, x in (("scales", scales), ("qzeros, unpacked,", zero)):
-        if tuple(x.shape) != wanted:
+        if tuple(x.shape) != (wanted := (*batch, groups, n)):
             raise Error(
                 f"{name} has the shape {tuple(x.shape)}, but {n} x {k} weights of {bits} bits "
                 f"with a group_size of {group_size} need {wanted}"
+                + ("; a shard of a layer needs its g_idx" if g_idx is None else "")
             )
+    return _rows_of_columns(g_idx, k, groups, group_size)
+
+
+def _block_length(rows: _Indices, group_size: int) -> int | None:
+    """The longest block, up to a group, that never spans two groups. None is a whole row."""
+    starts = np.flatnonzero(np.diff(rows)) + 1
+    return None if group_size == -1 else math.gcd(group_size, *starts.tolist())
+
+
+def _fits_blocks(rows: _Indices, group_size: int) -> bool:
+    return (_block_length(rows, group_size) or 0) % _K_BLOCK_MULTIPLE == 0
+
+
+def _assembled(weights: Any, zero: Any, scales: Any, rows: _Indices, bits: int, group_size: int, dtype: Any) -> Scaled:
+    """A group of several blocks repeats its scale and zero point."""
+    block = _block_length(rows, group_size)
+    of_blocks = rows[:: block or max(len(rows), 1)].tolist()
     return scaled(
-        uint4(pack_int4(weights), k) if bits == 4 else converted(weights, "u8"),
-        converted(scales.swapaxes(-1, -2), scale_type_name(scales.dtype if dtype is None else dtype)),
-        converted(zero.swapaxes(-1, -2), "u8"),
-        (1, None if group_size == -1 else group_size),
+        uint4(pack_int4(weights), len(rows)) if bits == 4 else converted(weights, "u8"),
+        converted(scales.swapaxes(-1, -2)[..., of_blocks], scale_type_name(scales.dtype if dtype is None else dtype)),
+        converted(zero.swapaxes(-1, -2)[..., of_blocks], "u8"),
+        (1, block),
     )
 
 
@@ -60,22 +116,20 @@ def _unpacked_gptq(qweight: Any, qzeros: Any, scales: Any, bits: int, version: i
         raise Error(f"bits must be 4 or 8, not {bits!r}")
     if version not in (1, 2):
         raise Error(f"version must be 1 (the checkpoint format gptq) or 2 (gptq_v2), not {version!r}")
-    zero = _unpacked(qzeros, _GPTQ_SHIFTS[bits])
+    shifts = _GPTQ_SHIFTS[bits]
     if version == 1:
-        zero = (zero + 1) & ((1 << bits) - 1)
-    return _unpacked(qweight.swapaxes(-1, -2), _GPTQ_SHIFTS[bits]), zero
+        # The writer takes one from every field in a single subtraction, so a zero point of 0 borrows from the next.
+        qzeros = qzeros + sum(1 << shift for shift in shifts)
+    return _unpacked(qweight.swapaxes(-1, -2), shifts), _unpacked(qzeros, shifts)
 
 
-def _groups_of_columns(g_idx: Any, k: int) -> np.ndarray[Any, Any]:
-    groups = np.asarray(g_idx if library_of(g_idx) is np else g_idx.cpu())
-    if groups.shape[-1:] != (k,):
-        raise Error(f"g_idx has the shape {groups.shape}, but must name the group of each of {k} columns")
-    return groups
-
-
-def _in_order(groups: np.ndarray[Any, Any], group_size: int) -> bool:
-    k = groups.shape[-1]
-    return bool((groups == np.arange(k) // _group_length(group_size, k)).all())
+def _sorted_and_padded(rows: _Indices) -> tuple[_Indices, _Indices]:
+    """The columns in the order of their groups, and their rows. Every group but the last fills whole blocks."""
+    order = rows.argsort(kind="stable")
+    groups, sizes = np.unique(rows, return_counts=True)
+    missing = -sizes % _K_BLOCK_MULTIPLE
+    missing[-1:] = 0
+    return np.insert(order, sizes.cumsum().repeat(missing), _PADDING), groups.repeat(sizes + missing)
 
 
 def from_gptq(
@@ -94,18 +148,20 @@ def from_gptq(
     Args:
         qweight, qzeros: int32 [..., K * bits / 32, N] and [..., groups, N * bits / 32].
         scales: [..., groups, N].
-        g_idx: the group of each column, if the checkpoint has it. Groups must be runs of columns.
+        g_idx: the group of each column, if the checkpoint has it. Groups must be runs of columns. A shard of the
+            columns needs it; qzeros and scales may then be the whole layer's, or those of the shard's groups.
         group_size, bits: as in the checkpoint's configuration; a group_size of -1 is a whole row.
         version: 1 for the checkpoint format "gptq", which stores each zero point less one; 2 for "gptq_v2".
         dtype: of the scales; the activations' type is fastest. By default they keep their own.
     """
     weights, zero = _unpacked_gptq(qweight, qzeros, scales, bits, version)
-    if g_idx is not None and not _in_order(_groups_of_columns(g_idx, weights.shape[-1]), group_size):
+    rows = _checked_rows(weights, zero, scales, g_idx, bits, group_size)
+    if not _fits_blocks(rows, group_size):
         raise Error(
-            f"g_idx does not make groups of {group_size} consecutive columns; "
-            "for a checkpoint with act-order (desc_act), use from_gptq_act_order"
+            "g_idx does not make groups of consecutive columns that start at multiples of 32; "
+            "for a checkpoint with act-order (desc_act), or a shard that is cut elsewhere, use from_gptq_act_order"
         )
-    return _assembled(weights, zero, scales, bits, group_size, dtype)
+    return _assembled(weights, zero, scales, rows, bits, group_size, dtype)
 
 
 def from_gptq_act_order(
@@ -119,21 +175,31 @@ def from_gptq_act_order(
     version: int = 1,
     dtype: Any = None,
 ) -> tuple[Scaled, Any]:
-    """Like `from_gptq` for groups of scattered columns. Gives `(w, order)`: the layer is `gemm(x[..., order], w.T)`."""
+    """Like `from_gptq` for groups of scattered columns. Gives `(w, order)`: the layer is `gemm(x[..., order], w.T)`.
+
+    The uneven groups of a shard are padded with weights of zero, for which `order` holds -1. Append a column of zeros
+    to a shard's x, for those to read.
+    """
     weights, zero = _unpacked_gptq(qweight, qzeros, scales, bits, version)
-    groups = _groups_of_columns(g_idx, weights.shape[-1])
-    if groups.ndim != 1:
-        raise Error("g_idx must be an array [K]: all the weights of a product share one order")
-    order = groups.argsort(kind="stable")
-    if not _in_order(groups[order], group_size):
-        raise Error(f"g_idx must give {group_size} columns to each group but the last")
-    if (library := library_of(weights)) is not np:
-        order = library.from_numpy(order).to(weights.device)
-    return _assembled(weights[..., order], zero, scales, bits, group_size, dtype), order
+    order, rows = _sorted_and_padded(_checked_rows(weights, zero, scales, g_idx, bits, group_size))
+    padding = np.flatnonzero(order == _PADDING)
+    library = library_of(weights)
+    columns = order if library is np else library.from_numpy(order).to(weights.device)
+    weights = weights[..., columns]
+    weights[..., padding.tolist()] = zero.swapaxes(-1, -2)[..., rows[padding].tolist()]
+    return _assembled(weights, zero, scales, rows, bits, group_size, dtype), columns
 
 
-def from_awq(qweight: Any, qzeros: Any, scales: Any, *, group_size: int, dtype: Any = None) -> Scaled:
-    """Like `from_gptq` for AWQ's 4-bit GEMM format: qweight is [..., K, N / 8] and qzeros [..., groups, N / 8]."""
+def from_awq(
+    qweight: Any, qzeros: Any, scales: Any, g_idx: Any = None, *, group_size: int, dtype: Any = None
+) -> Scaled:
+    """Like `from_gptq` for AWQ's 4-bit GEMM format: qweight is [..., K, N / 8] and qzeros [..., groups, N / 8].
+
+    The format has no g_idx. For a shard of the columns from `start` to `end`, pass `arange(start, end) // group_size`.
+    """
     _check_tensors(qweight, qzeros, scales)
-    weights = _unpacked(qweight, _AWQ_SHIFTS).swapaxes(-1, -2)
-    return _assembled(weights, _unpacked(qzeros, _AWQ_SHIFTS), scales, 4, group_size, dtype)
+    weights, zero = _unpacked(qweight, _AWQ_SHIFTS).swapaxes(-1, -2), _unpacked(qzeros, _AWQ_SHIFTS)
+    rows = _checked_rows(weights, zero, scales, g_idx, 4, group_size)
+    if not _fits_blocks(rows, group_size):
+        raise Error("the groups of g_idx must start at multiples of 32: cut the layer into shards at such columns")
+    return _assembled(weights, zero, scales, rows, 4, group_size, dtype)
