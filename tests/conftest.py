@@ -4,8 +4,10 @@ import collections
 import os
 import zlib
 
+import numpy as np
 import pytest
 
+import epigemm
 import standin
 from devices import BUILD, GPU_TARGETS, Device, GpuDevice, why_no_gpu
 
@@ -63,6 +65,18 @@ def pytest_collection_modifyitems(config, items):
 def skip_without_gpu(request):
     if request.node.get_closest_marker("gpu") and (reason := why_no_gpu()):
         pytest.skip(f"needs a GPU: {reason}")
+
+
+@pytest.fixture(scope="session")
+def nvrtc():
+    """Skips the test if NVRTC is not installed, unless EPIGEMM_TEST_REQUIRE_NVRTC is set. Other errors fail it."""
+    square = np.zeros((8, 8), np.float16)
+    try:
+        epigemm.plan(square, square, options={"target": "sm_80"})
+    except epigemm.Error as error:
+        if "needs NVRTC" not in str(error) or os.environ.get("EPIGEMM_TEST_REQUIRE_NVRTC"):
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ error that docs/numerics.md grants it, and the intervals carry both through the 
 """
 
 import ast
+import json
 import math
 import textwrap
 from dataclasses import dataclass, replace
@@ -458,23 +459,57 @@ def verify(results, a, b, epilogue=None, *, options=None, on_gpu=False, most_unk
     return values
 
 
-def plan_on_main_family(device, *arguments, options, **settings):
+def why_wgmma_may_decline(plan, a, b, options, offsets):
+    """Every kind of product that Hopper leaves to mma.sync, and whether the plan is of that kind."""
+    a_bytes, weights = dense(a).dtype.itemsize, b.values if isinstance(b, epigemm.Scaled) else b
+    narrow = isinstance(weights, epigemm.Int4) or weights.dtype.itemsize < a_bytes
+    dropped = [
+        str(kernel["dropped"]) for kernel in json.loads(plan.explain("json"))["candidates"] if "wgmma" in kernel["name"]
+    ]
+    return {
+        "f32 without tf32": a_bytes == 4 and not options.get("tf32"),
+        "zero points against an 8-bit a": a_bytes == 1 and isinstance(b, epigemm.Scaled) and b.zero is not None,
+        "narrow weights in groups along K": narrow and offsets is not None and len(b.shape) == 2,
+        "narrow weights, whose tiles are swapped, under a reduction": narrow
+        and any("whole blocks" in why for why in dropped),
+        "more batch axes than TMA has, beside a gate's parts": max(len(a.shape), len(b.shape)) >= 5,
+    }
+
+
+def plan_on_main_family(device, a, b, *epilogue, options, **settings):
     """Products as small as a test's are quickest with mma.sync, which the older targets cover; Hopper's need wgmma."""
-    if device.target == "sm_90a" and not {"allow", "deny"} & set(options or {}):
-        try:
-            return device.plan(*arguments, options={"allow": "wgmma", **(options or {})}, **settings)
-        except epigemm.Error as error:
-            if "allow" not in str(error):
-                raise
-    return device.plan(*arguments, options=options, **settings)
+    options = options or {}
+    if device.target != "sm_90a" or {"allow", "deny"} & set(options):
+        return device.plan(a, b, *epilogue, options=options, **settings)
+    try:
+        return device.plan(a, b, *epilogue, options={"allow": "wgmma", **options}, **settings)
+    except epigemm.Error as error:
+        if "leave no kernel" not in str(error):
+            raise
+    plan = device.plan(a, b, *epilogue, options=options, **settings)
+    reasons = why_wgmma_may_decline(plan, a, b, options, settings.get("offsets"))
+    assert any(reasons.values()), f"no wgmma kernel takes this product, which is none of: {'; '.join(reasons)}"
+    return plan
 
 
 def check(
-    device, a, b, epilogue=None, *, plan=None, out=None, out_dtype=None, options=None, most_unknown=0.01, **inputs
+    device,
+    a,
+    b,
+    epilogue=None,
+    *,
+    plan=None,
+    out=None,
+    out_dtype=None,
+    options=None,
+    most_unknown=0.01,
+    shares=None,
+    **inputs,
 ):
     """Runs a call on the device, checks its outputs' types, shapes and elements, and returns them.
 
-    A `plan` made from the same epilogue and options is run in place of a new one.
+    A `plan` made from the same epilogue and options is run in place of a new one. The list `shares` gets the share of
+    each output's elements that the reference leaves undecided.
     """
     # An output may overwrite an input.
     before = {name: np.array(value) for name, value in inputs.items() if value is not None}
@@ -483,6 +518,8 @@ def check(
     values = verify(
         returned, a, b, epilogue, options=options, on_gpu=device.is_gpu, most_unknown=most_unknown, **before
     )
+    if shares is not None:
+        shares += [np.sum(value.unknown) / value.low.size for value in values if value.low.size]
     results = returned if isinstance(returned, tuple) else (returned,)
     buffers = out if isinstance(out, tuple) else (out,) * len(results)
     for result, value, buffer in zip(results, values, buffers, strict=True):

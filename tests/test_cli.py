@@ -38,8 +38,6 @@ def cli(*words, code=0, env=NO_GPU, **keywords):
     done = subprocess.run(
         [BUILD / "epigemm", *words], capture_output=True, text=True, env=os.environ | env, check=False, **keywords
     )
-    if "needs NVRTC" in done.stderr:
-        pytest.skip(done.stderr)
     assert done.returncode == code, done.stderr
     assert done.stderr.count("epigemm: ") == (code != 0)
     return done.stderr if code else done.stdout
@@ -294,6 +292,7 @@ def test_explain_shows_stages_and_their_reasons():
     assert plan["stages"][1]["reason"] in picture
 
 
+@pytest.mark.usefixtures("nvrtc")
 def test_explain_compiles_for_a_gpu_without_one():
     words = ("explain", *LAYER, "--target", "sm_90a", "--allow=wgmma")
     plan = json.loads(cli(*words, "--json"))
@@ -305,6 +304,7 @@ def test_explain_compiles_for_a_gpu_without_one():
     assert "no CUDA driver" in cli("run", *words[1:], code=1)
 
 
+@pytest.mark.usefixtures("nvrtc")
 @pytest.mark.parametrize(("kind", "file"), [("c", "layer.h"), ("pytorch", "setup.py")])
 def test_emit(folder, kind, file):
     choice = ("--allow=wgmma", "--deny=gather", "--max-candidates=1")  # none of which applies to the general kernel

@@ -112,14 +112,11 @@ def stop_compiling(graph):
     raise InterruptedError
 
 
+@pytest.mark.usefixtures("nvrtc")
 def test_the_cost_model_takes_what_it_can_win(monkeypatch, caplog):
     def block(x, w, bias):
         return F.gelu(F.linear(x, w, bias)), F.linear(x, w, bias), F.linear(x.float(), w.float())
 
-    try:
-        epigemm.plan(random(8, 8), random(8, 8), options={"target": "sm_90a"})
-    except epigemm.Error as error:
-        pytest.skip(f"needs NVRTC: {error}")
     monkeypatch.setattr(estimate, "target_of", lambda device: "sm_90a")
     arguments = torch.empty(8192, 768), torch.empty(3072, 768), torch.empty(3072)
     options = {"post_grad_custom_post_pass": stop_compiling}

@@ -143,6 +143,7 @@ def test_the_race_gives_both_sides_valid_offsets(make, place, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("nvrtc")
 def test_the_cost_model_plans_with_scales_and_offsets(make, place, monkeypatch):
     def both(x, w, ends, routing, a, b, sa, sb):
         return experts(x, w, ends, routing), gated_fp8(a, b, sa, sb)
@@ -151,10 +152,6 @@ def test_the_cost_model_plans_with_scales_and_offsets(make, place, monkeypatch):
         estimates.append(real_estimate(*arguments))
         return estimate.Times(0, 1)
 
-    try:
-        epigemm.plan(make(8, 8), make(8, 8), options={"target": "sm_90a"})
-    except epigemm.Error as error:
-        pytest.skip(f"needs NVRTC: {error}")
     estimates, real_estimate = [], estimate.estimate
     monkeypatch.setattr(estimate, "estimate", estimate_and_take)
     monkeypatch.setattr(estimate, "target_of", lambda device: "sm_90a")

@@ -87,11 +87,8 @@ def test_bad_names_and_files_in_the_way_are_refused(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("nvrtc")
 def test_a_project_builds_and_installs_without_a_gpu(tmp_path):
-    try:
-        epigemm.plan(torch.empty(8, 8), torch.empty(8, 8), options={"target": "sm_80"})
-    except epigemm.Error as error:
-        pytest.skip(f"needs NVRTC: {error}")
     project, site = tmp_path / "project", tmp_path / "site"
     assert cutlass.emit.pytorch(visitor_operation(), "scaled", 80, sourcedir=project) is None
     module = cutlass.emit.pytorch(visitor_operation(), "scaled", 80, sourcedir=project, jit=True)

@@ -11,18 +11,15 @@ import pytest
 import epigemm
 from installing import pip_install
 
+pytestmark = pytest.mark.usefixtures("nvrtc")
+
 EPILOGUE = "unused = accum * spare; D = relu(accum * alpha + bias); return D, sum(D, dim=-1)"
 
 
 def make_plan(epilogue=EPILOGUE, **options):
     a, w = np.zeros((64, 128), np.float16), np.zeros((96, 128), np.float16)
     inputs = {"alpha": 0.5, "bias": np.zeros(96, np.float16)} if epilogue == EPILOGUE else {}
-    try:
-        return epigemm.plan(a, w.T, epilogue, options={"target": "sm_90a", **options}, **inputs)
-    except epigemm.Error as error:
-        if "needs NVRTC" in str(error):
-            pytest.skip(str(error))
-        raise
+    return epigemm.plan(a, w.T, epilogue, options={"target": "sm_90a", **options}, **inputs)
 
 
 @pytest.fixture(scope="module")

@@ -21,15 +21,7 @@ HOPPER = ".*wgmma.*"
 REGISTER_FILE = 65536
 FEW_BYTES = 32  # that the largest tiles may spill for work that follows the main loop
 
-
-@pytest.fixture(scope="module", autouse=True)
-def skip_without_nvrtc():
-    try:
-        plan_for(CASES[0], "sm_90a")
-    except epigemm.Error as error:
-        if "NVRTC" not in str(error) or "failed on" in str(error):
-            raise
-        pytest.skip(str(error))
+pytestmark = pytest.mark.usefixtures("nvrtc")
 
 
 def plan_for(case, target, kernel=None):

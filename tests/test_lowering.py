@@ -191,7 +191,7 @@ def check_case(device, seed):
     print(f"seed {seed}, {shapes}:\n{text}")
     a, b, inputs = random_arguments(rng, shapes, *kinds)
     plan = device.plan(a, b, text, out_dtype="f32", **inputs)
-    check = functools.partial(reference.check, device, epilogue=text, plan=plan, out_dtype="f32", most_unknown=1)
+    check = functools.partial(reference.check, device, epilogue=text, plan=plan, out_dtype="f32")
     outputs = check(a, b, **inputs)
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
 

@@ -8,7 +8,7 @@ import pytest
 import epigemm
 from arrays import ends
 from random_programs import BINARY, INPUT_TYPES, RandomProgram
-from test_random_programs import check_program
+from test_random_programs import check_programs
 
 SEEDS = range(*map(int, os.environ.get("EPIGEMM_TEST_SEEDS", "0:200").split(":")))
 SHARES = 5
@@ -71,9 +71,5 @@ class ScaledGroupedProgram(RandomProgram):
 @pytest.mark.parametrize("share", range(SHARES))
 def test_random_programs(device, share):
     seeds = SEEDS[share::SHARES]
-    for seed in seeds[:1] if device.is_gpu and "EPIGEMM_TEST_SEEDS" not in os.environ else seeds:
-        program = ScaledGroupedProgram(seed)
-        try:
-            check_program(device, program)
-        except Exception as error:
-            raise AssertionError(f"seed {seed}:\n{program.text}") from error
+    few = device.is_gpu and "EPIGEMM_TEST_SEEDS" not in os.environ
+    check_programs(device, ScaledGroupedProgram, seeds[:1] if few else seeds)
