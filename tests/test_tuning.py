@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import random
 import shutil
 import subprocess
 import sys
@@ -295,7 +296,9 @@ def test_clearing_deletes_only_the_caches_own_files(tmp_path):
         (lambda text: text[:-20], "damaged at line 3"),
         (lambda text: text.replace("sm_80", "sm_86"), "damaged at line 3"),
         (lambda text: "".join(line for line in text.splitlines(True) if "sm_80" not in line), "damaged at line 3"),
-        (lambda text: text + "more", "damaged at line 4"),
+        (lambda text: text + "more", "damaged at line 5"),
+        (lambda text: text.replace("sm_80", "sm_86").replace("\n", "\r\n\r\n"), "damaged at line 5"),
+        (lambda text: text.replace("\t", " \t"), "damaged at line 2"),
     ],
 )
 def test_a_bad_import_changes_nothing(store, damage, message):
@@ -304,6 +307,24 @@ def test_a_bad_import_changes_nothing(store, damage, message):
     Path("bad").write_text(damage((FIXTURES / "exported").read_text()))
     assert message in cli("cache", "import", "bad", code=2)
     assert store.read_bytes() == before
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_an_import_survives_editors_and_checkouts(seed):
+    choose = random.Random(seed).choice
+    exported = (FIXTURES / "exported").read_text()
+    text = ["", "\ufeff"][seed % 2] + choose(["", "\n", " \r\n"])
+    for line in exported.splitlines():
+        text += choose(["", "  "]) + line + choose(["", " ", "\t "]) + choose(["\n", "\r\n", "\r", "\r\n \n\n"])
+    Path("edited").write_bytes((text if seed % 3 else text.rstrip()).encode())
+    assert "imported 2 tuning results" in cli("cache", "import", "edited")
+    cli("cache", "export", "again")
+    assert Path("again").read_bytes() == exported.encode()
+
+
+def test_an_import_in_utf16_is_named():
+    Path("wide").write_text((FIXTURES / "exported").read_text(), "utf-16")
+    assert "UTF-16" in cli("cache", "import", "wide", code=2)
 
 
 def test_bad_commands():

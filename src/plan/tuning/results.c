@@ -8,6 +8,7 @@
 #include "base/text.h"
 
 #define TITLE "epigemm tuning "
+#define BOM "\xef\xbb\xbf"
 
 enum { CHECKSUM_BYTES = 17, MOST_DIGITS = 15 };  // a checksum ends with a tab
 enum { DEVICE, TARGET, ARGUMENTS, OPTIONS, EPILOGUE, KERNEL, TIME, DEFAULT_KERNEL, DEFAULT_TIME, CANDIDATES, FIELDS };
@@ -40,12 +41,27 @@ static const char *key_of(eg_scope *scope, const eg_tuning_result *result) {
 
 // ---- Reading ----
 
-// Takes a line off the text. The line is without its newline.
+static bool is_space(char c) { return c == ' ' || c == '\t'; }
+
+// Takes a line off the text, without the spaces around it, which no checksum covers. It ends with LF, CRLF or CR.
 static eg_bytes take_line(eg_bytes *text) {
-  const char *start = text->data, *end = memchr(start, '\n', text->count);
-  const eg_bytes line = {start, end ? (size_t)(end - start) : text->count};
-  const size_t taken = line.count + (end != NULL);
-  *text = (eg_bytes){start + taken, text->count - taken};
+  const char *start = text->data, *limit = start + text->count, *end = start;
+  while (end < limit && *end != '\n' && *end != '\r') end++;
+  const bool is_crlf = limit - end >= 2 && end[0] == '\r' && end[1] == '\n';
+  const char *next = end + (end < limit) + is_crlf;
+  *text = (eg_bytes){next, (size_t)(limit - next)};
+  while (start < end && is_space(*start)) start++;
+  while (start < end && is_space(end[-1])) end--;
+  return (eg_bytes){start, (size_t)(end - start)};
+}
+
+// Passes over blank lines, but counts them. The line is empty at the text's end.
+static eg_bytes take_filled_line(eg_bytes *text, int *number) {
+  eg_bytes line = {text->data, 0};
+  while (text->count && !line.count) {
+    line = take_line(text);
+    ++*number;
+  }
   return line;
 }
 
@@ -102,21 +118,32 @@ void eg_salvage_results(eg_scope *scope, eg_bytes text, eg_result_list *list) {
   }
 }
 
-void eg_read_results(eg_scope *scope, eg_bytes text, const char *name, eg_result_list *list) {
-  const eg_bytes title = take_line(&text);
+static void check_title(eg_scope *scope, eg_bytes title, const char *name) {
+  if (starts_with(title, "\xff\xfe") || starts_with(title, "\xfe\xff")) {
+    eg_raise(scope, EG_INVALID, "%s is in UTF-16: save it as UTF-8 or ASCII", name);
+  }
   if (!starts_with(title, TITLE)) eg_raise(scope, EG_INVALID, "%s is not a file of tuning results", name);
   if (!line_is(title, TITLE EG_RESULTS_FORMAT)) {
     eg_raise(scope, EG_INVALID,
              "%s is not in format " EG_RESULTS_FORMAT ", the newest that epigemm " EG_VERSION " reads", name);
   }
-  for (int count = 0; text.count; count++) {
-    const eg_bytes line = take_line(&text);
-    if (text.count == 0 && line_is(line, eg_format(scope, "end %d", count))) return;
+}
+
+void eg_read_results(eg_scope *scope, eg_bytes text, const char *name, eg_result_list *list) {
+  if (starts_with(text, BOM)) text = (eg_bytes){(const char *)text.data + strlen(BOM), text.count - strlen(BOM)};
+  int number = 0;
+  check_title(scope, take_filled_line(&text, &number), name);
+  for (int count = 0;; count++) {
+    const eg_bytes line = take_filled_line(&text, &number);
+    if (!line.count) eg_raise(scope, EG_INVALID, "%s is cut short after line %d", name, number);
+    if (line_is(line, eg_format(scope, "end %d", count))) break;
     if (!read_result(scope, line, EG_PUSH(scope, list->results, list->count))) {
-      eg_raise(scope, EG_INVALID, "%s is damaged at line %d", name, count + 2);
+      eg_raise(scope, EG_INVALID, "%s is damaged at line %d", name, number);
     }
   }
-  eg_raise(scope, EG_INVALID, "%s is cut short", name);
+  if (take_filled_line(&text, &number).count) {
+    eg_raise(scope, EG_INVALID, "%s is damaged at line %d: it goes on after its end", name, number);
+  }
 }
 
 const eg_tuning_result *eg_find_result(eg_scope *scope, eg_bytes text, const eg_tuning_result *wanted) {
