@@ -52,6 +52,10 @@ typedef enum eg_type {
   EG_I64 = 11,
   EG_F64 = 12,
   EG_BOOL = 13,  // one byte
+  EG_I16 = 14,
+  EG_U16 = 15,
+  EG_U32 = 16,
+  EG_U64 = 17,
 } eg_type;
 
 typedef enum eg_device { EG_CPU = 0, EG_CUDA = 1 } eg_device;

@@ -202,7 +202,7 @@ def test_any_dlpack_producer_is_read_but_not_allocated_for():
         ({"out": np.broadcast_to(np.float32(0), (9, 12))}, "writable"),
         ({"out": (None, None)}, "2"),
         ({"out": np.zeros((9, 11), np.float32)}, "11"),
-        ({"out_dtype": "int16"}, "int16 is not a type"),
+        ({"out_dtype": "complex64"}, "complex64 is not a type"),
         ({"options": {"percise": True}}, "did you mean 'precise'"),
         ({"options": {"max_m": "8"}}, "'max_m' must be an integer"),
         ({"options": {"allow": ["x"]}}, "'allow' must be a string"),

@@ -77,7 +77,7 @@ def test_tensors_that_are_not_their_memory_are_refused(torch):
         (fake, "FakeTensor has no memory"),
         (a.to("meta"), "a cannot be used"),
         (a.to_sparse(), "a cannot be used"),
-        (a.short(), "torch.int16"),
+        (a.cfloat(), "torch.complex64"),
     ]:
         with pytest.raises(epigemm.Error, match=message):
             epigemm.gemm(bad, w.T)

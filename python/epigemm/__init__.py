@@ -102,6 +102,7 @@ __all__ = [
     "expm1",
     "f16",
     "f32",
+    "f64",
     "floor",
     "from_awq",
     "from_gptq",
@@ -111,7 +112,9 @@ __all__ = [
     "gemm",
     "hardswish",
     "i8",
+    "i16",
     "i32",
+    "i64",
     "identity",
     "int4",
     "isinf",
@@ -153,13 +156,17 @@ __all__ = [
     "sum",
     "tanh",
     "u8",
+    "u16",
+    "u32",
+    "u64",
     "uint4",
     "unpack_int4",
     "where",
 ]
 
 # The types, as cast, quantize and out_dtype take them.
-f32, f16, bf16, e4m3, e5m2, i8, u8, i32 = "f32", "f16", "bf16", "e4m3", "e5m2", "i8", "u8", "i32"
+f32, f16, bf16, e4m3, e5m2, f64 = "f32", "f16", "bf16", "e4m3", "e5m2", "f64"
+i8, u8, i16, u16, i32, u32, i64, u64 = "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"
 
 _nvrtc.add_wheel_directories()
 

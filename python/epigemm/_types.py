@@ -15,8 +15,12 @@ NUMPY_TYPES: dict[str, np.dtype[Any]] = {
     "e5m2": np.dtype(ml_dtypes.float8_e5m2),
     "i8": np.dtype(np.int8),
     "u8": np.dtype(np.uint8),
+    "i16": np.dtype(np.int16),
+    "u16": np.dtype(np.uint16),
     "i32": np.dtype(np.int32),
+    "u32": np.dtype(np.uint32),
     "i64": np.dtype(np.int64),
+    "u64": np.dtype(np.uint64),
     "f64": np.dtype(np.float64),
     "bool": np.dtype(np.bool_),
 }

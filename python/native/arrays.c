@@ -83,7 +83,9 @@ static bool set_rank(eg_tensor *tensor, Py_ssize_t rank) {
 static bool refuse_dtype(PyObject *array) {
   PyObject *dtype = PyObject_GetAttrString(array, "dtype");
   if (!dtype) return false;
-  raise_error("its type is %S, not one of f32, f16, bf16, e4m3, e5m2, i8, u8, i32, i64, f64 and bool", dtype);
+  raise_error(
+      "its type is %S, not one of f32, f16, bf16, e4m3, e5m2, f64, i8, u8, i16, u16, i32, u32, i64, u64 and bool",
+      dtype);
   Py_DECREF(dtype);
   return false;
 }
@@ -122,7 +124,8 @@ static eg_type type_from_dlpack(const dl_tensor *view) {
     eg_type type;
   } types[] = {{DL_BFLOAT, 16, EG_BF16}, {DL_FLOAT, 16, EG_F16}, {DL_FLOAT, 32, EG_F32}, {DL_E4M3FN, 8, EG_E4M3},
                {DL_E5M2, 8, EG_E5M2},    {DL_INT, 8, EG_I8},     {DL_UINT, 8, EG_U8},    {DL_INT, 32, EG_I32},
-               {DL_INT, 64, EG_I64},     {DL_FLOAT, 64, EG_F64}, {DL_BOOL, 8, EG_BOOL}};
+               {DL_INT, 64, EG_I64},     {DL_FLOAT, 64, EG_F64}, {DL_BOOL, 8, EG_BOOL},  {DL_INT, 16, EG_I16},
+               {DL_UINT, 16, EG_U16},    {DL_UINT, 32, EG_U32},  {DL_UINT, 64, EG_U64}};
   for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
     if (types[i].code == view->code && types[i].bits == view->bits && view->lanes == 1) return types[i].type;
   }

@@ -1,5 +1,7 @@
 #include "base/convert.h"
 
+#include <stdbool.h>
+
 static uint32_t get_nibble(const uint8_t *bytes, int64_t index) { return bytes[index >> 1] >> (index & 1) * 4 & 15; }
 
 static void set_nibble(uint8_t *bytes, int64_t index, int32_t value) {
@@ -35,6 +37,10 @@ double eg_element_get(eg_type type, const void *array, int64_t index) {
     case EG_I64: return (double)((const int64_t *)array)[index];
     case EG_F64: return ((const double *)array)[index];
     case EG_BOOL: return bytes[index] != 0;
+    case EG_I16: return ((const int16_t *)array)[index];
+    case EG_U16: return ((const uint16_t *)array)[index];
+    case EG_U32: return ((const uint32_t *)array)[index];
+    case EG_U64: return (double)((const uint64_t *)array)[index];
     case EG_NO_TYPE: break;
   }
   return NAN;
@@ -56,7 +62,36 @@ void eg_element_set(eg_type type, void *array, int64_t index, double value) {
     case EG_I64: ((int64_t *)array)[index] = eg_f64_to_i64(value); break;
     case EG_F64: ((double *)array)[index] = value; break;
     case EG_BOOL: bytes[index] = value != 0; break;
+    case EG_I16: ((int16_t *)array)[index] = (int16_t)to_integer(value, INT16_MIN, INT16_MAX); break;
+    case EG_U16: ((uint16_t *)array)[index] = (uint16_t)to_integer(value, 0, UINT16_MAX); break;
+    case EG_U32: ((uint32_t *)array)[index] = eg_u64_to_u32(eg_f64_to_u64(value)); break;
+    case EG_U64: ((uint64_t *)array)[index] = eg_f64_to_u64(value); break;
     case EG_NO_TYPE: break;
+  }
+}
+
+// The same for an integer on its way to a double, which keeps 53 of its bits.
+static double whole_to_odd(uint64_t magnitude) {
+  enum { DROPPED = (1 << 11) - 1 };
+  if (magnitude >> 53 == 0 || (magnitude & DROPPED) == 0) return (double)magnitude;
+  return (double)((magnitude & ~(uint64_t)DROPPED) | (DROPPED + 1));
+}
+
+void eg_element_convert(eg_type to_type, void *to, eg_type from_type, const void *from, int64_t index) {
+  if (from_type != EG_I64 && from_type != EG_U64) {
+    eg_element_set(to_type, to, index, eg_element_get(from_type, from, index));
+    return;
+  }
+  const uint64_t bits = ((const uint64_t *)from)[index];
+  const bool negative = from_type == EG_I64 && (int64_t)bits < 0;
+  if (to_type == EG_I64) {
+    ((uint64_t *)to)[index] = negative || bits <= INT64_MAX ? bits : INT64_MAX;
+  } else if (to_type == EG_U64) {
+    ((uint64_t *)to)[index] = negative ? 0 : bits;
+  } else if (to_type == EG_F64) {
+    ((double *)to)[index] = eg_element_get(from_type, from, index);
+  } else {
+    eg_element_set(to_type, to, index, negative ? -whole_to_odd(-bits) : whole_to_odd(bits));
   }
 }
 

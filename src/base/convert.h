@@ -14,6 +14,9 @@ double eg_element_get(eg_type type, const void *array, int64_t index);
 // Rounds once. NaN becomes integer 0; a bool is true for anything but zero.
 void eg_element_set(eg_type type, void *array, int64_t index, double value);
 
+// Sets an element to that of another array, also where a double cannot hold it.
+void eg_element_convert(eg_type to_type, void *to, eg_type from_type, const void *from, int64_t index);
+
 // The value that eg_element_set would store.
 double eg_round_to_type(eg_type type, double value);
 
@@ -100,6 +103,12 @@ static inline int64_t eg_f64_to_i64(double value) {
   if (fabs(value) < 0x1p63) return (int64_t)rint(value);
   return value > 0 ? INT64_MAX : value < 0 ? INT64_MIN : 0;
 }
+
+static inline uint64_t eg_f64_to_u64(double value) {
+  return value >= 0x1p64 ? UINT64_MAX : value > 0 ? (uint64_t)rint(value) : 0;
+}
+
+static inline uint32_t eg_u64_to_u32(uint64_t value) { return value < UINT32_MAX ? (uint32_t)value : UINT32_MAX; }
 
 static inline int32_t eg_saturate(int32_t value, int32_t lowest, int32_t highest) {
   int32_t raised = value > lowest ? value : lowest;

@@ -24,6 +24,10 @@ static const type_facts types[] = {
     [EG_I64] = {"i64", 64, false, (double)INT64_MAX},
     [EG_F64] = {"f64", 64, true, DBL_MAX},
     [EG_BOOL] = {"bool", 8, false, 1},
+    [EG_I16] = {"i16", 16, false, INT16_MAX},
+    [EG_U16] = {"u16", 16, false, UINT16_MAX},
+    [EG_U32] = {"u32", 32, false, UINT32_MAX},
+    [EG_U64] = {"u64", 64, false, (double)UINT64_MAX},
 };
 enum { TYPE_COUNT = sizeof types / sizeof *types };
 

@@ -29,6 +29,6 @@ eg_status eg_convert(eg_type to_type, void *to, eg_type from_type, const void *f
     memcpy(to, from, (size_t)count * (size_t)(eg_type_bits(to_type) / 8));
     return EG_OK;
   }
-  for (int64_t i = 0; i < count; i++) eg_element_set(to_type, to, i, eg_element_get(from_type, from, i));
+  for (int64_t i = 0; i < count; i++) eg_element_convert(to_type, to, from_type, from, i);
   return EG_OK;
 }

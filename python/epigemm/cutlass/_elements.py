@@ -9,7 +9,7 @@ from .. import Error
 from .._types import NUMPY_TYPES, type_name
 from ._enums import DataType
 
-_RENAMED = {"i8": DataType.s8, "i32": DataType.s32, "i64": DataType.s64, "bool": DataType.b1}
+_RENAMED = {"i8": DataType.s8, "i16": DataType.s16, "i32": DataType.s32, "i64": DataType.s64, "bool": DataType.b1}
 _BY_NAME = {name: _RENAMED.get(name) or DataType[name] for name in NUMPY_TYPES}
 _NUMPY = {element: NUMPY_TYPES[name] for name, element in _BY_NAME.items()} | {DataType.tf32: NUMPY_TYPES["f32"]}
 

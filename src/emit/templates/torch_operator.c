@@ -12,7 +12,7 @@ static struct {
   EG_TORCH_FUNCTIONS(EG_TORCH_MEMBER)
 #undef EG_TORCH_MEMBER
   int32_t cuda;
-  int32_t dtypes[EG_BOOL + 1];  // by eg_type; -1 where PyTorch has none
+  int32_t dtypes[EG_U64 + 1];  // by eg_type; -1 where PyTorch has none
 } torch;
 
 typedef struct torch_call {
@@ -33,7 +33,7 @@ static eg_status read_handle(void *handle, const char *name, eg_tensor *tensor) 
     return eg_fail(EG_INVALID, "'%s' must be a dense tensor", name);
   }
   if (device != torch.cuda) return eg_fail(EG_INVALID, "'%s' must be a CUDA tensor", name);
-  int type = EG_BOOL;
+  int type = EG_U64;
   while (type != EG_NO_TYPE && torch.dtypes[type] != dtype) type--;
   if (type == EG_NO_TYPE) return eg_fail(EG_INVALID, "'%s' has a dtype that epigemm does not support", name);
   *tensor = (eg_tensor){sizeof *tensor, name, data, (eg_type)type, EG_CUDA, index, (int)rank, sizes, strides};

@@ -41,7 +41,11 @@ typedef void eg_torch_kernel(uint64_t *stack, uint64_t argument_count, uint64_t 
   X(EG_I32, int32)          \
   X(EG_I64, int64)          \
   X(EG_F64, float64)        \
-  X(EG_BOOL, bool)
+  X(EG_BOOL, bool)          \
+  X(EG_I16, int16)          \
+  X(EG_U16, uint16)         \
+  X(EG_U32, uint32)         \
+  X(EG_U64, uint64)
 
 // 2.10, whose layout of the stack later releases keep serving.
 #define EG_TORCH_VERSION (UINT64_C(2) << 56 | UINT64_C(10) << 48)
