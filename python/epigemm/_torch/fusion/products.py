@@ -7,12 +7,12 @@ import torch
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
+from ..._expression.terms import Term, term
 from ..shapes import hint
 from .domains import Shape, operand_domain, shape_of
 from .nodes import arguments_of, is_tensor, name_of, value_of, without_expansion
 from .pointwise import FP8, WIDE_FLOATS, Builder, is_readable
 from .steps import Step
-from .terms import Term, term
 
 ACCUM = term("accum")
 _BYTES = (torch.int8, torch.uint8)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from numpy.polynomial import Polynomial
 
-from .terms import ADD, DIVIDE, MULTIPLY, NEGATE, Term, call
+from ..._expression.terms import ADD, DIVIDE, MULTIPLY, NEGATE, Term, call
 
 _DEPTH = 5
 _TANH_SCALE = math.sqrt(2 / math.pi)

@@ -7,10 +7,10 @@ import torch
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
+from ..._expression.terms import Term, cast, term
 from .domains import Shape, collapsed, domain_axes, elements, operand_domain, shape_of
 from .nodes import arguments_of, bundle_of, is_view, name_of, value_of, viewed, without_expansion
 from .pointwise import WIDE_FLOATS, Builder, Pointwise, as_float, is_float, is_readable, pointwise
-from .terms import Term, cast, term
 
 _RESHAPES = {"reshape", "view", "_unsafe_view", "squeeze", "unsqueeze", "alias", "expand"}
 

@@ -7,6 +7,7 @@ import torch
 from torch._inductor import config
 from torch.fx import Node
 
+from ..._expression.terms import Term, as_term, cast, program_text, term
 from ..._types import type_name
 from ..spec import Spec
 from . import nodes
@@ -16,7 +17,6 @@ from .products import Product
 from .region import Members, outputs_of
 from .simplify import simplify
 from .steps import NeedsFinerDomain, Step, is_reshape, pointwise_step
-from .terms import Term, as_term, cast, program_text, term
 
 _DEEPEST_INPUT = 32
 

@@ -33,6 +33,15 @@ class Term:
     def __truediv__(self, other: "Operand") -> "Term":
         return term(DIVIDE, self, other)
 
+    def __neg__(self) -> "Term":
+        return term(NEGATE, self)
+
+    def __and__(self, other: "Operand") -> "Term":
+        return infix(self, "&", other)
+
+    def __or__(self, other: "Operand") -> "Term":
+        return infix(self, "|", other)
+
 
 Operand = Term | float
 
@@ -42,7 +51,8 @@ _known: weakref.WeakValueDictionary[tuple[str, tuple[int, ...]], Term] = weakref
 def as_term(operand: Operand) -> Term:
     if isinstance(operand, Term):
         return operand
-    text = repr(operand)
+    # An input may be named inf or nan.
+    text = "(1e999 - 1e999)" if operand != operand else repr(operand).replace("inf", "1e999")
     form = f"({text})" if text.startswith("-") else text
     return _known.setdefault((form, ()), Term(form, (), operand))
 
@@ -56,13 +66,21 @@ def call(function: str, *operands: Operand) -> Term:
     return term(f"{function}({', '.join('{}' for _ in operands)})", *operands)
 
 
+def infix(x: Operand, symbol: str, y: Operand) -> Term:
+    return term(f"{{}} {symbol} {{}}", x, y)
+
+
+def where(condition: Operand, x: Operand, y: Operand) -> Term:
+    return call("where", condition, x, y)
+
+
 def cast(operand: Operand, type_name: str) -> Term:
     form = f"cast({{}}, {type_name})"
     return operand if isinstance(operand, Term) and operand.form == form else term(form, operand)
 
 
-def program_text(outputs: Sequence[Term]) -> str:
-    """One statement for each operation, in an order that depends on the expressions alone."""
+def statements(outputs: Sequence[Term], prefix: str = "t") -> tuple[list[str], list[str]]:
+    """One statement for each operation, in an order that depends on the expressions alone; and the outputs' names."""
     names: dict[Term, str] = {}
     lines: list[str] = []
     stack = list(reversed(outputs))
@@ -71,9 +89,14 @@ def program_text(outputs: Sequence[Term]) -> str:
         if waiting := [operand for operand in top.operands if operand not in names]:
             stack += reversed(waiting)
         elif stack.pop() not in names:
-            names[top] = f"t{len(lines)}" if top.operands else top.form
+            names[top] = f"{prefix}{len(lines)}" if top.operands else top.form
             if top.operands:
                 lines.append(f"{names[top]} = {top.form.format(*(names[operand] for operand in top.operands))}")
+    return lines, [names[output] for output in outputs]
+
+
+def program_text(outputs: Sequence[Term]) -> str:
+    lines, names = statements(outputs)
     # Two outputs may be one expression, and each needs a name of its own.
-    lines += [f"D{i} = {names[output]}" for i, output in enumerate(outputs)]
+    lines += [f"D{i} = {name}" for i, name in enumerate(names)]
     return "; ".join([*lines, f"return {', '.join(f'D{i}' for i in range(len(outputs)))}"])

@@ -1,0 +1,74 @@
+"""A call of an ATen operator as a row of the elementwise table, and what the installed PyTorch does at the edges."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import _disable_current_modes
+
+from .._types import NUMPY_TYPES
+from .conversions import FP8, Dialect, Kinks
+from .elementwise import NAMES
+
+_SYNONYMS = {
+    "sgn": "sign",
+    "__lshift__": "bitwise_left_shift",
+    "__rshift__": "bitwise_right_shift",
+    "__ilshift__": "bitwise_left_shift",
+    "__irshift__": "bitwise_right_shift",
+    "_prelu_kernel": "leaky_relu",
+    "log_sigmoid_forward": "log_sigmoid",
+}
+_DIVISIONS = {None: "div", "floor": "floor_divide", "trunc": "trunc_divide"}
+
+
+class Elementwise(NamedTuple):
+    name: str
+    operands: list[object]
+    """Tensors, numbers and None."""
+
+
+def torch_type(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, NUMPY_TYPES[name].name)
+    return dtype
+
+
+def named_arguments(operator: OpOverload, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
+    """In the schema's order, with defaults filled in."""
+    return {
+        parameter.name: args[i] if i < len(args) else kwargs.get(parameter.name, parameter.default_value)
+        for i, parameter in enumerate(operator._schema.arguments)
+    }
+
+
+def as_elementwise(
+    name: str, arguments: Mapping[str, object], is_tensor: Callable[[object], bool]
+) -> Elementwise | None:
+    operands = {key: x for key, x in arguments.items() if key != "memory_format"}
+    name = _SYNONYMS.get(name, name)
+    if name == "div":
+        mode = operands.pop("rounding_mode", None)
+        name = _DIVISIONS[None if mode is None else str(mode)]
+    elif name == "gelu":
+        name = "gelu_tanh" if operands.pop("approximate") == "tanh" else name
+    elif name in ("clamp", "clamp_min", "clamp_max"):
+        bounds = [operands.get("min"), operands.get("max")]
+        return Elementwise("clamp_by_tensors" if any(map(is_tensor, bounds)) else "clamp", [operands["self"], *bounds])
+    return Elementwise(name, list(operands.values())) if name in NAMES else None
+
+
+def _share_at(bound: float | torch.Tensor) -> float:
+    x = torch.zeros((), device="cpu", requires_grad=True)
+    return float(torch.autograd.grad(torch.clamp_min(x, bound), x)[0])
+
+
+@functools.cache
+def installed_dialect(gpu: bool, differentiated: bool) -> Dialect:
+    """PyTorch's releases differ in these, so it is asked."""
+    with _disable_current_modes(), torch.inference_mode(False), torch.enable_grad():  # type: ignore[no-untyped-call]
+        huge = torch.full((), 1e6, device="cpu")
+        saturating = tuple(name for name in FP8 if huge.to(torch_type(name)).float().isfinite())
+        kinks = Kinks(_share_at(0.0), _share_at(torch.zeros((), device="cpu"))) if differentiated else None
+    return Dialect(gpu, saturating, kinks)
