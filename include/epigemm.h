@@ -262,7 +262,7 @@ typedef struct eg_device_info {
   size_t size;
   char name[128];
   char target[16];  // what eg_options.target defaults to
-  int processors;   // multiprocessors, or threads on the CPU
+  int processors;   // multiprocessors (in a green context, its own), or threads on the CPU
   int64_t memory_bytes;
 } eg_device_info;
 
@@ -275,6 +275,10 @@ EG_API eg_status eg_gpu_free(int index, void *memory);
 // Either side may be host memory. Both calls block; the copy follows earlier work on the default stream.
 EG_API eg_status eg_gpu_copy(int index, void *to, const void *from, size_t bytes);
 EG_API eg_status eg_gpu_synchronize(int index);
+
+// Makes later work on `stream` wait for the work that is now queued on `other`. Does not block.
+EG_API eg_status eg_gpu_stream_wait(int index, void *stream, void *other);
+EG_API eg_status eg_gpu_stream_is_capturing(int index, void *stream, int *capturing);
 
 // Adds a directory to search for NVRTC, such as a Python wheel's. It comes after EPIGEMM_NVRTC and a copy that the
 // process has loaded, and before the loader's path and the toolkit. The first NVRTC found serves the whole process.

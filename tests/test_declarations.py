@@ -53,6 +53,7 @@ decltype(cuEventElapsedTime_v2) cuEventElapsedTime;
   static_assert(same_call((int(*) parameters) nullptr, (decltype(&name))nullptr)); \
   static_assert(std::string_view(#name) == SPELLING(name), "the header maps " #name " to another symbol");
 EG_DRIVER_FUNCTIONS(CHECK)
+EG_LATER_DRIVER_FUNCTIONS(CHECK)
 EG_NVRTC_FUNCTIONS(CHECK)
 
 #define SAME_PLACE(ours, our_member, theirs, their_member)                    \
@@ -67,6 +68,8 @@ SAME_PLACE(eg_cu_launch_config, attributes, CUlaunchConfig, attrs)
 SAME_PLACE(eg_cu_launch_config, attribute_count, CUlaunchConfig, numAttrs)
 SAME_PLACE(eg_cu_launch_attribute, id, CUlaunchAttribute, id)
 SAME_PLACE(eg_cu_launch_attribute, value.flag, CUlaunchAttribute, value.programmaticStreamSerializationAllowed)
+SAME_PLACE(eg_cu_launch_attribute, value.cluster, CUlaunchAttribute, value.clusterDim)
+SAME_PLACE(eg_cu_resource, processors, CUdevResource, sm.smCount)
 static_assert(sizeof(eg_cu_launch_attribute) == sizeof(CUlaunchAttribute));
 static_assert(sizeof(CUtensorMap) == 128 && alignof(CUtensorMap) <= 128);
 """

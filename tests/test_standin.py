@@ -83,10 +83,10 @@ def kernel(driver):
     getattr(nvrtc, f"nvrtcGet{product}")(program, data)
     nvrtc.nvrtcDestroyProgram(byref(program))
     assert not failed, data.value.decode()
-    assert not driver.cuModuleLoadData(byref(module), data)
-    assert not driver.cuModuleGetFunction(byref(function), module, b"mistakes")
+    assert not driver.cuLibraryLoadData(byref(module), data, None, None, 0, None, None, 0)
+    assert not driver.cuLibraryGetKernel(byref(function), module, b"mistakes")
     yield function
-    driver.cuModuleUnload(module)
+    driver.cuLibraryUnload(module)
 
 
 def encode(driver, to, address, sizes, strides, box, *, element_type=1, swizzle=3):

@@ -13,7 +13,6 @@ enum { OLDEST_DRIVER = 12000 };
 typedef struct gpu_state {
   eg_gpu gpu;
   atomic_bool described;
-  void *_Atomic context;  // the primary one, retained at first use and never released
 } gpu_state;
 
 // The lock guards each first use. What an atomic flag announces is then read without it.
@@ -59,16 +58,19 @@ static const char *find_driver_functions(void *library) {
   static const struct {
     const char *name;
     void *slot;
+    bool optional;
   } functions[] = {
-#define EG_DRIVER_SLOT(name, parameters) {#name, (void *)&the_driver.name},
-      EG_DRIVER_FUNCTIONS(EG_DRIVER_SLOT)
+#define EG_DRIVER_SLOT(name, parameters) {#name, (void *)&the_driver.name, false},
+#define EG_LATER_DRIVER_SLOT(name, parameters) {#name, (void *)&the_driver.name, true},
+      EG_DRIVER_FUNCTIONS(EG_DRIVER_SLOT) EG_LATER_DRIVER_FUNCTIONS(EG_LATER_DRIVER_SLOT)
 #undef EG_DRIVER_SLOT
+#undef EG_LATER_DRIVER_SLOT
   };
   const char *missing = NULL;
   for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
     void *address = dlsym(library, functions[i].name);
     memcpy(functions[i].slot, (const void *)&address, sizeof address);
-    if (!address) missing = functions[i].name;
+    if (!address && !functions[i].optional) missing = functions[i].name;
   }
   return missing;
 }
@@ -168,34 +170,4 @@ eg_status eg_gpu_open(int index, const eg_gpu **gpu) {
   }
   *gpu = &state->gpu;
   return status;
-}
-
-static eg_status retain_context(gpu_state *state) {
-  eg_status status = EG_OK;
-  lock_driver();
-  if (!state->context) {
-    void *context = NULL;
-    status = EG_DRIVER_CALL(&the_driver, cuDevicePrimaryCtxRetain, &context, state->gpu.device);
-    if (!status) state->context = context;
-  }
-  unlock_driver();
-  return status;
-}
-
-eg_status eg_gpu_enter(const eg_gpu *gpu, bool *pushed) {
-  *pushed = false;
-  if (driver_inherited) return refuse_inherited_driver();
-  gpu_state *state = &gpu_states[gpu->index];
-  void *current = NULL;
-  eg_status status = state->context ? EG_OK : retain_context(state);
-  if (!status) status = EG_DRIVER_CALL(gpu->driver, cuCtxGetCurrent, &current);
-  if (status || current == state->context) return status;
-  status = EG_DRIVER_CALL(gpu->driver, cuCtxPushCurrent_v2, state->context);
-  *pushed = !status;
-  return status;
-}
-
-void eg_gpu_leave(const eg_gpu *gpu, bool pushed) {
-  void *popped;
-  if (pushed) gpu->driver->cuCtxPopCurrent_v2(&popped);
 }

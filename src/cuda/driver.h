@@ -13,13 +13,21 @@ enum {
   EG_CUDA_ERROR_OUT_OF_MEMORY = 2,
   EG_CUDA_ERROR_NO_DEVICE = 100,
   EG_CUDA_ERROR_INVALID_IMAGE = 200,
+  EG_CUDA_ERROR_INVALID_CONTEXT = 201,
   EG_CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
   EG_CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222,
+  EG_CUDA_ERROR_CONTEXT_IS_DESTROYED = 709,
+  EG_CUDA_ERROR_NOT_SUPPORTED = 801,
+  EG_CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906,
+  EG_CUDA_ERROR_INVALID_CLUSTER_SIZE = 912,
+  EG_CU_DEV_RESOURCE_TYPE_SM = 1,
   EG_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
   EG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   EG_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
   EG_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+  EG_CU_EVENT_DISABLE_TIMING = 2,
   EG_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+  EG_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4,
   EG_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
   EG_CU_STREAM_CAPTURE_MODE_RELAXED = 2,
   EG_CU_STREAM_NON_BLOCKING = 1,
@@ -43,6 +51,7 @@ typedef struct eg_cu_launch_attribute {
   int id;
   union {
     int flag;
+    unsigned cluster[3];
     int64_t padding[8];
   } value;
 } eg_cu_launch_attribute;
@@ -55,54 +64,73 @@ typedef struct eg_cu_launch_config {
   unsigned attribute_count;
 } eg_cu_launch_config;
 
+// CUdevResource, of the type EG_CU_DEV_RESOURCE_TYPE_SM.
+typedef struct eg_cu_resource {
+  _Alignas(8) unsigned char header[96];
+  unsigned processors;
+  unsigned char rest[44];
+} eg_cu_resource;
+
 // The exported symbols, each with its parameters. A suffix names one prototype for good, whatever the driver's age.
-#define EG_DRIVER_FUNCTIONS(X)                                                                                    \
-  X(cuInit, (unsigned flags))                                                                                     \
-  X(cuDriverGetVersion, (int *version))                                                                           \
-  X(cuGetErrorName, (int result, const char **name))                                                              \
-  X(cuGetErrorString, (int result, const char **text))                                                            \
-  X(cuDeviceGetCount, (int *count))                                                                               \
-  X(cuDeviceGet, (int *device, int index))                                                                        \
-  X(cuDeviceGetAttribute, (int *value, int attribute, int device))                                                \
-  X(cuDeviceGetName, (char *name, int length, int device))                                                        \
-  X(cuDeviceTotalMem_v2, (size_t * bytes, int device))                                                            \
-  X(cuDevicePrimaryCtxRetain, (void **context, int device))                                                       \
-  X(cuCtxGetCurrent, (void **context))                                                                            \
-  X(cuCtxPushCurrent_v2, (void *context))                                                                         \
-  X(cuCtxPopCurrent_v2, (void **context))                                                                         \
-  X(cuCtxSynchronize, (void))                                                                                     \
-  X(cuThreadExchangeStreamCaptureMode, (int *mode))                                                               \
-  X(cuModuleLoadData, (void **module, const void *image))                                                         \
-  X(cuModuleUnload, (void *module))                                                                               \
-  X(cuModuleGetFunction, (void **function, void *module, const char *name))                                       \
-  X(cuFuncSetAttribute, (void *function, int attribute, int value))                                               \
-  X(cuLaunchKernelEx, (const eg_cu_launch_config *config, void *function, void **parameters, void **extra))       \
-  X(cuTensorMapEncodeTiled,                                                                                       \
-    (void *map, int type, uint32_t rank, void *address, const uint64_t *sizes, const uint64_t *stride_bytes,      \
-     const uint32_t *box, const uint32_t *element_strides, int interleave, int swizzle, int promotion, int fill)) \
-  X(cuMemsetD32Async, (uint64_t address, unsigned value, size_t count, void *stream))                             \
-  X(cuMemAlloc_v2, (uint64_t * address, size_t bytes))                                                            \
-  X(cuMemFree_v2, (uint64_t address))                                                                             \
-  X(cuStreamCreate, (void **stream, unsigned flags))                                                              \
-  X(cuStreamDestroy_v2, (void *stream))                                                                           \
-  X(cuStreamSynchronize, (void *stream))                                                                          \
-  X(cuStreamIsCapturing, (void *stream, int *status))                                                             \
-  X(cuStreamBeginCapture_v2, (void *stream, int mode))                                                            \
-  X(cuStreamEndCapture, (void *stream, void **graph))                                                             \
-  X(cuGraphInstantiateWithFlags, (void **executable, void *graph, unsigned long long flags))                      \
-  X(cuGraphDestroy, (void *graph))                                                                                \
-  X(cuGraphLaunch, (void *executable, void *stream))                                                              \
-  X(cuGraphExecDestroy, (void *executable))                                                                       \
-  X(cuEventCreate, (void **event, unsigned flags))                                                                \
-  X(cuEventDestroy_v2, (void *event))                                                                             \
-  X(cuEventRecord, (void *event, void *stream))                                                                   \
-  X(cuEventElapsedTime, (float *milliseconds, void *start, void *stop))                                           \
-  X(cuMemcpyAsync, (uint64_t to, uint64_t from, size_t bytes, void *stream))                                      \
+#define EG_DRIVER_FUNCTIONS(X)                                                                                      \
+  X(cuInit, (unsigned flags))                                                                                       \
+  X(cuDriverGetVersion, (int *version))                                                                             \
+  X(cuGetErrorName, (int result, const char **name))                                                                \
+  X(cuGetErrorString, (int result, const char **text))                                                              \
+  X(cuDeviceGetCount, (int *count))                                                                                 \
+  X(cuDeviceGet, (int *device, int index))                                                                          \
+  X(cuDeviceGetAttribute, (int *value, int attribute, int device))                                                  \
+  X(cuDeviceGetName, (char *name, int length, int device))                                                          \
+  X(cuDeviceTotalMem_v2, (size_t * bytes, int device))                                                              \
+  X(cuDevicePrimaryCtxRetain, (void **context, int device))                                                         \
+  X(cuDevicePrimaryCtxGetState, (int device, unsigned *flags, int *active))                                         \
+  X(cuCtxGetId, (void *context, unsigned long long *id))                                                            \
+  X(cuCtxGetDevice, (int *device))                                                                                  \
+  X(cuCtxGetCurrent, (void **context))                                                                              \
+  X(cuCtxPushCurrent_v2, (void *context))                                                                           \
+  X(cuCtxPopCurrent_v2, (void **context))                                                                           \
+  X(cuCtxSynchronize, (void))                                                                                       \
+  X(cuThreadExchangeStreamCaptureMode, (int *mode))                                                                 \
+  X(cuLibraryLoadData, (void **library, const void *image, int *jit_options, void **jit_values, unsigned jit_count, \
+                        int *options, void **values, unsigned count))                                               \
+  X(cuLibraryUnload, (void *library))                                                                               \
+  X(cuLibraryGetKernel, (void **kernel, void *library, const char *name))                                           \
+  X(cuKernelGetFunction, (void **function, void *kernel))                                                           \
+  X(cuKernelSetAttribute, (int attribute, int value, void *kernel, int device))                                     \
+  X(cuOccupancyMaxActiveClusters, (int *count, void *function, const eg_cu_launch_config *config))                  \
+  X(cuLaunchKernelEx, (const eg_cu_launch_config *config, void *function, void **parameters, void **extra))         \
+  X(cuTensorMapEncodeTiled,                                                                                         \
+    (void *map, int type, uint32_t rank, void *address, const uint64_t *sizes, const uint64_t *stride_bytes,        \
+     const uint32_t *box, const uint32_t *element_strides, int interleave, int swizzle, int promotion, int fill))   \
+  X(cuMemsetD32Async, (uint64_t address, unsigned value, size_t count, void *stream))                               \
+  X(cuMemAlloc_v2, (uint64_t * address, size_t bytes))                                                              \
+  X(cuMemFree_v2, (uint64_t address))                                                                               \
+  X(cuStreamCreate, (void **stream, unsigned flags))                                                                \
+  X(cuStreamDestroy_v2, (void *stream))                                                                             \
+  X(cuStreamGetCtx, (void *stream, void **context))                                                                 \
+  X(cuStreamWaitEvent, (void *stream, void *event, unsigned flags))                                                 \
+  X(cuStreamSynchronize, (void *stream))                                                                            \
+  X(cuStreamIsCapturing, (void *stream, int *status))                                                               \
+  X(cuStreamBeginCapture_v2, (void *stream, int mode))                                                              \
+  X(cuStreamEndCapture, (void *stream, void **graph))                                                               \
+  X(cuGraphInstantiateWithFlags, (void **executable, void *graph, unsigned long long flags))                        \
+  X(cuGraphDestroy, (void *graph))                                                                                  \
+  X(cuGraphLaunch, (void *executable, void *stream))                                                                \
+  X(cuGraphExecDestroy, (void *executable))                                                                         \
+  X(cuEventCreate, (void **event, unsigned flags))                                                                  \
+  X(cuEventDestroy_v2, (void *event))                                                                               \
+  X(cuEventRecord, (void *event, void *stream))                                                                     \
+  X(cuEventElapsedTime, (float *milliseconds, void *start, void *stop))                                             \
+  X(cuMemcpyAsync, (uint64_t to, uint64_t from, size_t bytes, void *stream))                                        \
   X(cuMemcpy, (uint64_t to, uint64_t from, size_t bytes))
+
+// NULL before CUDA 12.4, which brought green contexts.
+#define EG_LATER_DRIVER_FUNCTIONS(X) X(cuCtxGetDevResource, (void *context, eg_cu_resource *resource, int type))
 
 typedef struct eg_driver {
 #define EG_DRIVER_MEMBER(name, parameters) int(*name) parameters;  // NOLINT(bugprone-macro-parentheses)
   EG_DRIVER_FUNCTIONS(EG_DRIVER_MEMBER)
+  EG_LATER_DRIVER_FUNCTIONS(EG_DRIVER_MEMBER)
 #undef EG_DRIVER_MEMBER
   int version;  // 12040 for CUDA 12.4
   int gpu_count;
@@ -128,9 +156,5 @@ int eg_driver_version(void);
 // Turns the result of the named driver call into a status and a message.
 eg_status eg_driver_check(const eg_driver *driver, int result, const char *call);
 #define EG_DRIVER_CALL(driver, name, ...) eg_driver_check(driver, (driver)->name(__VA_ARGS__), #name)
-
-// Makes the GPU's primary context current, if it is not already. After success, pass `pushed` to eg_gpu_leave.
-eg_status eg_gpu_enter(const eg_gpu *gpu, bool *pushed);
-void eg_gpu_leave(const eg_gpu *gpu, bool pushed);
 
 #endif

@@ -23,53 +23,58 @@ static eg_status check_binary_fits(const eg_binary *binary, const eg_gpu *gpu) {
   return EG_OK;
 }
 
-// A cubin serves later GPUs of its own generation. For the others the driver compiles the PTX.
-static eg_status load_image(const eg_binary *binary, const eg_gpu *gpu, void **module) {
+// The driver's last call, and its result.
+typedef struct outcome {
+  const char *call;
+  int result;
+} outcome;
+#define EG_OUTCOME(driver, name, ...) ((outcome){#name, (driver)->name(__VA_ARGS__)})
+
+// Asking for the function ends lazy loading in the current context, so a wrong image is refused here, and the first
+// launch has nothing left to do.
+static outcome load_image(const eg_binary *binary, const void *image, const eg_gpu *gpu, void **kernel) {
   const eg_driver *driver = gpu->driver;
-  int result = EG_CUDA_ERROR_NO_BINARY_FOR_GPU;
-  if (gpu->capability / 10 == binary->capability / 10) result = driver->cuModuleLoadData(module, binary->cubin);
-  if (result == EG_CUDA_ERROR_NO_BINARY_FOR_GPU) result = driver->cuModuleLoadData(module, binary->ptx);
-  if (result == EG_CUDA_ERROR_UNSUPPORTED_PTX_VERSION || result == EG_CUDA_ERROR_INVALID_IMAGE) {
+  void *library = NULL, *found = NULL, *function = NULL;
+  outcome last = EG_OUTCOME(driver, cuLibraryLoadData, &library, image, NULL, NULL, 0, NULL, NULL, 0);
+  if (last.result) return last;
+  last = EG_OUTCOME(driver, cuLibraryGetKernel, &found, library, binary->name);
+  if (!last.result && binary->shared_bytes > 0) {
+    last = EG_OUTCOME(driver, cuKernelSetAttribute, EG_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                      binary->shared_bytes, found, gpu->device);
+  }
+  if (!last.result) last = EG_OUTCOME(driver, cuKernelGetFunction, &function, found);
+  if (last.result) driver->cuLibraryUnload(library);
+  *kernel = last.result ? NULL : found;
+  return last;
+}
+
+// A cubin serves later GPUs of its own generation. For the others the driver compiles the PTX.
+static eg_status load_kernel(const eg_binary *binary, const eg_gpu *gpu, void **kernel) {
+  const eg_driver *driver = gpu->driver;
+  outcome last = {.result = EG_CUDA_ERROR_NO_BINARY_FOR_GPU};
+  if (gpu->capability / 10 == binary->capability / 10) last = load_image(binary, binary->cubin, gpu, kernel);
+  if (last.result == EG_CUDA_ERROR_NO_BINARY_FOR_GPU) last = load_image(binary, binary->ptx, gpu, kernel);
+  if (last.result == EG_CUDA_ERROR_UNSUPPORTED_PTX_VERSION || last.result == EG_CUDA_ERROR_INVALID_IMAGE) {
     return eg_fail(EG_UNAVAILABLE,
                    "the driver, which supports CUDA %d.%d, cannot read %s (error %d); update the driver, or compile "
                    "with an NVRTC that is no newer than it",
-                   driver->version / 1000, driver->version % 1000 / 10, binary->name, result);
+                   driver->version / 1000, driver->version % 1000 / 10, binary->name, last.result);
   }
-  return eg_driver_check(driver, result, "cuModuleLoadData");
+  return eg_driver_check(driver, last.result, last.call);
 }
 
-// Asking for the function also ends lazy loading, so the first launch has nothing left to do.
-static eg_status load_function(const eg_binary *binary, const eg_gpu *gpu, void **function) {
-  const eg_driver *driver = gpu->driver;
-  void *module = NULL, *found = NULL;
-  eg_status status = load_image(binary, gpu, &module);
-  if (status) return status;
-  status = EG_DRIVER_CALL(driver, cuModuleGetFunction, &found, module, binary->name);
-  if (!status && binary->shared_bytes > 0) {
-    status = EG_DRIVER_CALL(driver, cuFuncSetAttribute, found, EG_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                            binary->shared_bytes);
-  }
-  if (status) {
-    driver->cuModuleUnload(module);
-    return status;
-  }
-  *function = found;
-  return EG_OK;
-}
-
-eg_status eg_binary_load(const eg_binary *binary, const eg_gpu *gpu, void **function) {
-  bool pushed = false;
-  eg_status status = check_binary_fits(binary, gpu);
-  if (!status) status = eg_gpu_enter(gpu, &pushed);
-  if (status) return status;
+eg_status eg_binary_load(const eg_binary *binary, const eg_gpu *gpu, void **kernel) {
+  eg_context context;
+  EG_TRY(check_binary_fits(binary, gpu));
+  EG_TRY(eg_context_enter(gpu, NULL, &context));
   // A graph capture, on this thread or another, forbids loading unless this thread's mode is relaxed.
   int mode = EG_CU_STREAM_CAPTURE_MODE_RELAXED;
-  status = EG_DRIVER_CALL(gpu->driver, cuThreadExchangeStreamCaptureMode, &mode);
+  eg_status status = EG_DRIVER_CALL(gpu->driver, cuThreadExchangeStreamCaptureMode, &mode);
   if (!status) {
-    status = load_function(binary, gpu, function);
+    status = load_kernel(binary, gpu, kernel);
     gpu->driver->cuThreadExchangeStreamCaptureMode(&mode);
   }
-  eg_gpu_leave(gpu, pushed);
+  eg_context_leave(&context);
   return status;
 }
 
@@ -113,9 +118,43 @@ static eg_status encode_tensor_map(const eg_driver *driver, const eg_tensor_map 
                         EG_CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
+static eg_cu_launch_config configure_launch(const eg_step *step, const int64_t *values, void *stream) {
+  return (eg_cu_launch_config){
+      .grid = {(unsigned)values[step->blocks], 1, 1},
+      .block = {(unsigned)step->threads, 1, 1},
+      .shared_bytes = (unsigned)step->shared_bytes,
+      .stream = stream,
+  };
+}
+
+static eg_status refuse_clusters(const eg_step *step) {
+  return eg_fail(EG_UNSUPPORTED,
+                 "the kernel runs in clusters of %d blocks, which this context's part of the GPU cannot hold; plan "
+                 "with the option deny='_split|_pair', or split the GPU into co-scheduled multiprocessors",
+                 step->cluster);
+}
+
+// A cluster's blocks run at once, on multiprocessors that lie together. A green context may have too few of those.
+static eg_status check_clusters_fit(const eg_launch *launch, const eg_step *step, const int64_t *values, void *stream) {
+  const eg_driver *driver = launch->context->gpu->driver;
+  eg_cu_launch_attribute size = {EG_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                 {.cluster = {(unsigned)step->cluster, 1, 1}}};
+  eg_cu_launch_config config = configure_launch(step, values, stream);
+  config.attributes = &size;
+  config.attribute_count = 1;
+  void *function = NULL;
+  int count = 0;
+  EG_TRY(EG_DRIVER_CALL(driver, cuKernelGetFunction, &function, launch->functions[step->kernel]));
+  const int result = driver->cuOccupancyMaxActiveClusters(&count, function, &config);
+  if (result != EG_CUDA_ERROR_INVALID_CLUSTER_SIZE) {
+    EG_TRY(eg_driver_check(driver, result, "cuOccupancyMaxActiveClusters"));
+  }
+  return count > 0 ? EG_OK : refuse_clusters(step);
+}
+
 static eg_status launch_kernel(const eg_launch *launch, const eg_step *step, const int64_t *values, bool overlap,
                                void *stream) {
-  const eg_driver *driver = launch->gpu->driver;
+  const eg_driver *driver = launch->context->gpu->driver;
   _Alignas(128) unsigned char parameters[EG_MAX_PARAMETER_BYTES];
   memset(parameters, 0, (size_t)step->parameter_bytes);
   for (int i = 0; i < step->field_count; i++) {
@@ -133,22 +172,19 @@ static eg_status launch_kernel(const eg_launch *launch, const eg_step *step, con
     if (status) return status;
   }
   eg_cu_launch_attribute attribute = {EG_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {.flag = 1}};
-  eg_cu_launch_config config = {
-      .grid = {(unsigned)values[step->blocks], 1, 1},
-      .block = {(unsigned)step->threads, 1, 1},
-      .shared_bytes = (unsigned)step->shared_bytes,
-      .stream = stream,
-      .attributes = &attribute,
-      .attribute_count = overlap,
-  };
+  eg_cu_launch_config config = configure_launch(step, values, stream);
+  config.attributes = &attribute;
+  config.attribute_count = overlap;
   void *arguments[] = {parameters};
-  return EG_DRIVER_CALL(driver, cuLaunchKernelEx, &config, launch->functions[step->kernel], arguments, NULL);
+  const int result = driver->cuLaunchKernelEx(&config, launch->functions[step->kernel], arguments, NULL);
+  if (result == EG_CUDA_ERROR_INVALID_CLUSTER_SIZE) return refuse_clusters(step);
+  return eg_driver_check(driver, result, "cuLaunchKernelEx");
 }
 
 static eg_status queue_steps(const eg_launch *launch, const int64_t *values, void *stream) {
-  const eg_driver *driver = launch->gpu->driver;
+  const eg_driver *driver = launch->context->gpu->driver;
   // Overlap needs Hopper, and to be captured in a graph it needs CUDA 12.3.
-  bool can_overlap = launch->gpu->capability >= 90 && driver->version >= 12030;
+  bool can_overlap = launch->context->gpu->capability >= 90 && driver->version >= 12030;
   bool after_clear = false;
   eg_status status = EG_OK;
   for (int i = 0; i < launch->step_count && !status; i++) {
@@ -167,17 +203,15 @@ static eg_status queue_steps(const eg_launch *launch, const int64_t *values, voi
 }
 
 eg_status eg_launch_steps(const eg_launch *launch, const int64_t *values, void *stream) {
+  const bool in_partition = launch->context->processors < launch->context->gpu->processors;
   for (int i = 0; i < launch->step_count; i++) {
     const eg_step *step = &launch->steps[i];
-    if (step->kind == EG_STEP_KERNEL && values[step->blocks] > INT32_MAX) {
+    if (step->kind != EG_STEP_KERNEL || values[step->blocks] <= 0) continue;
+    if (values[step->blocks] > INT32_MAX) {
       return eg_fail(EG_UNSUPPORTED, "these sizes need %" PRId64 " blocks, more than one launch can have",
                      values[step->blocks]);
     }
+    if (in_partition && step->cluster > 1) EG_TRY(check_clusters_fit(launch, step, values, stream));
   }
-  bool pushed;
-  eg_status status = eg_gpu_enter(launch->gpu, &pushed);
-  if (status) return status;
-  status = queue_steps(launch, values, stream);
-  eg_gpu_leave(launch->gpu, pushed);
-  return status;
+  return queue_steps(launch, values, stream);
 }

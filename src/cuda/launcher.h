@@ -2,7 +2,7 @@
 #ifndef EG_CUDA_LAUNCHER_H
 #define EG_CUDA_LAUNCHER_H
 
-#include "cuda/driver.h"
+#include "cuda/context.h"
 #include "cuda/launch.h"
 
 // One kernel, compiled for one target.
@@ -17,17 +17,18 @@ typedef struct eg_binary {
   const char *ptx;
 } eg_binary;
 
-// Gives a CUfunction that stays loaded for the life of the process. Each call loads another copy.
-eg_status eg_binary_load(const eg_binary *binary, const eg_gpu *gpu, void **function);
+// Gives a CUkernel, which serves every context of the GPU, outlives a reset, and stays loaded for the life of the
+// process. Each call loads another copy.
+eg_status eg_binary_load(const eg_binary *binary, const eg_gpu *gpu, void **kernel);
 
 typedef void eg_tracer(const eg_step *step, int number, const int64_t *values);
 
 typedef struct eg_launch {
   const eg_step *steps;
   int step_count;
-  const eg_gpu *gpu;
-  void *const *functions;  // loaded on that GPU, indexed by eg_step.kernel
-  eg_tracer *trace;        // sees each step before it is queued; may be NULL
+  const eg_context *context;  // the stream's, entered
+  void *const *functions;     // loaded on its GPU, indexed by eg_step.kernel
+  eg_tracer *trace;           // sees each step before it is queued; may be NULL
 } eg_launch;
 
 // `values` holds every formula's value. Never allocates or synchronises.

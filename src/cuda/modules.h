@@ -16,7 +16,7 @@ typedef struct eg_module {
 eg_status eg_module_compile(const eg_kernel_source *source, const eg_target *target, const eg_options *options,
                             const eg_module **module);
 
-// Gives the CUfunction. EG_UNSUPPORTED if this GPU cannot run the module's target.
+// Gives the CUkernel. EG_UNSUPPORTED if this GPU cannot run the module's target.
 eg_status eg_module_load(const eg_module *module, const eg_gpu *gpu, void **function);
 
 #endif

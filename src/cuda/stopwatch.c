@@ -4,7 +4,7 @@
 
 eg_status eg_stopwatch_open(eg_stopwatch *watch, const eg_gpu *gpu, void *callers_stream) {
   const eg_driver *driver = gpu->driver;
-  EG_TRY(eg_gpu_enter(gpu, &watch->pushed));
+  EG_TRY(eg_context_enter(gpu, NULL, &watch->context));
   watch->gpu = gpu;
   watch->capture_mode = EG_CU_STREAM_CAPTURE_MODE_RELAXED;
   EG_TRY(EG_DRIVER_CALL(driver, cuThreadExchangeStreamCaptureMode, &watch->capture_mode));
@@ -28,7 +28,7 @@ void eg_stopwatch_close(eg_stopwatch *watch) {
   if (watch->start) driver->cuEventDestroy_v2(watch->start);
   if (watch->stream) driver->cuStreamDestroy_v2(watch->stream);
   if (watch->relaxed) driver->cuThreadExchangeStreamCaptureMode(&watch->capture_mode);
-  eg_gpu_leave(watch->gpu, watch->pushed);
+  eg_context_leave(&watch->context);
 }
 
 eg_status eg_stopwatch_capture(const eg_stopwatch *watch, eg_status (*queue)(void *), void *context, void **graph) {

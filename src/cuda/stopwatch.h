@@ -3,11 +3,12 @@
 #ifndef EG_CUDA_STOPWATCH_H
 #define EG_CUDA_STOPWATCH_H
 
-#include "cuda/driver.h"
+#include "cuda/context.h"
 
 typedef struct eg_stopwatch {
   const eg_gpu *gpu;  // its context is current from opening to closing
-  bool pushed, relaxed;
+  eg_context context;
+  bool relaxed;
   int capture_mode;  // the thread's, to restore
   void *stream, *start, *stop;
 } eg_stopwatch;

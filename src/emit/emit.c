@@ -70,8 +70,17 @@ static void add_kernel_files(emitter *self) {
 // Returns a digest of the code.
 static uint64_t add_c_files(emitter *self) {
   static const char *const runtime[] = {
-      "base/error.c",   "base/types.c",    "base/sized.c",  "base/formula.c",  "base/binding.c",
-      "base/overlap.c", "base/dispatch.c", "cuda/driver.c", "cuda/launcher.c", "emit/templates/project.c",
+      "base/error.c",
+      "base/types.c",
+      "base/sized.c",
+      "base/formula.c",
+      "base/binding.c",
+      "base/overlap.c",
+      "base/dispatch.c",
+      "cuda/driver.c",
+      "cuda/context.c",
+      "cuda/launcher.c",
+      "emit/templates/project.c",
   };
   const eg_export *export = &self->export;
   eg_scope *scope = export->scope;

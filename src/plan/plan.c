@@ -96,27 +96,44 @@ eg_status eg_plan_workspace_size(const eg_plan *plan, const eg_arguments *argume
   return EG_OK;
 }
 
+static eg_status run_on_cpu(const eg_plan *plan, eg_binding *binding, void *workspace, size_t workspace_bytes) {
+  if (plan->request.target) {
+    return eg_fail(EG_INVALID, "the plan is for %s, but the tensors are on the CPU", plan->request.target->name);
+  }
+  int64_t values[plan->dispatcher.value_count];
+  eg_choice choice;
+  EG_TRY(eg_dispatch_run(&plan->dispatcher, binding, plan->request.processors, workspace, workspace_bytes, values,
+                         &choice));
+  return eg_cpu_run(plan->builds[choice.variant]->cpu, values);
+}
+
+// Grids are cut to the context's multiprocessors. The kernels are the whole GPU's, so that the bits are too.
+static eg_status run_in(const eg_context *context, const eg_plan *plan, const eg_residence *residence,
+                        eg_binding *binding, void *workspace, size_t workspace_bytes, void *stream) {
+  int64_t values[plan->dispatcher.value_count];
+  eg_choice choice;
+  EG_TRY(eg_dispatch_run(&plan->dispatcher, binding, context->processors, workspace, workspace_bytes, values, &choice));
+  const eg_build *build = plan->builds[choice.variant];
+  const eg_launch launch = {.steps = build->cuda->steps,
+                            .step_count = build->cuda->step_count,
+                            .context = context,
+                            .functions = residence->functions[choice.variant],
+                            .trace = plan->request.options.debug ? eg_print_step : NULL};
+  return eg_launch_steps(&launch, values, stream);
+}
+
 eg_status eg_plan_run(const eg_plan *plan, const eg_arguments *arguments, void *workspace, size_t workspace_bytes,
                       void *stream) {
   if (!plan) return fail_null("the plan");
   eg_binding binding;
   const eg_residence *residence = NULL;
   EG_TRY(bind(plan, arguments, &binding, &residence));
-  if (plan->request.target && !residence) {
-    return eg_fail(EG_INVALID, "the plan is for %s, but the tensors are on the CPU", plan->request.target->name);
-  }
-  int64_t values[plan->dispatcher.value_count];
-  eg_choice choice;
-  EG_TRY(eg_dispatch_run(&plan->dispatcher, &binding, processors(plan, residence), workspace, workspace_bytes, values,
-                         &choice));
-  const eg_build *build = plan->builds[choice.variant];
-  if (!residence) return eg_cpu_run(build->cpu, values);
-  const eg_launch launch = {.steps = build->cuda->steps,
-                            .step_count = build->cuda->step_count,
-                            .gpu = residence->gpu,
-                            .functions = residence->functions[choice.variant],
-                            .trace = plan->request.options.debug ? eg_print_step : NULL};
-  return eg_launch_steps(&launch, values, stream);
+  if (!residence) return run_on_cpu(plan, &binding, workspace, workspace_bytes);
+  eg_context context;
+  EG_TRY(eg_context_enter(residence->gpu, stream, &context));
+  const eg_status status = run_in(&context, plan, residence, &binding, workspace, workspace_bytes, stream);
+  eg_context_leave(&context);
+  return status;
 }
 
 eg_status eg_plan_describe(const eg_plan *plan, eg_description what, const char **text) {

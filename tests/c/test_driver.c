@@ -75,10 +75,10 @@ static int test_a_card_gets_its_own_kernels(int capability) {
   return 0;
 }
 
-// These only put the thread's state back, after the work is done.
+// These only put the thread's state back, after the work is done, or tell how many blocks are worth launching.
 static bool may_go_unreported(const char *call) {
   return strcmp(call, "cuCtxPopCurrent_v2") == 0 || strcmp(call, "cuThreadExchangeStreamCaptureMode") == 0 ||
-         strcmp(call, "nvrtcDestroyProgram") == 0;
+         strcmp(call, "nvrtcDestroyProgram") == 0 || strcmp(call, "cuCtxGetDevResource") == 0;
 }
 
 // Leaks are for LeakSanitizer to find, at exit.

@@ -67,7 +67,7 @@ static void test_a_wrong_driver(const void *path) {
 
 static void expect_refusal(const void *gpu) {
   assert(eg_gpu_synchronize(0) == EG_UNAVAILABLE && strstr(eg_last_error(), "forked"));
-  assert(eg_launch_steps(&(eg_launch){.gpu = gpu}, NULL, NULL) == EG_UNAVAILABLE);
+  assert(eg_context_enter(gpu, NULL, &(eg_context){0}) == EG_UNAVAILABLE);
 }
 
 static void test_a_forked_child_is_refused(void) {

@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "../standin/standin.h"
-#include "cuda/driver.h"
+#include "cuda/context.h"
 #include "tensors.h"
 
 #define STANDIN_FILE(name) EG_BINARY_DIR "/tests/standin/libstandin_" name ".so"
@@ -66,16 +66,16 @@ static void test_progress_and_reuse(void) {
 
 static void test_capture_needs_a_stored_result(void) {
   const eg_gpu *gpu = NULL;
-  bool pushed = false;
+  eg_context context;
   void *stream = NULL;
   SUCCEEDS(eg_gpu_open(DEVICE, &gpu));
-  SUCCEEDS(eg_gpu_enter(gpu, &pushed));
+  SUCCEEDS(eg_context_enter(gpu, NULL, &context));
   assert(!gpu->driver->cuStreamCreate(&stream, 0) && !gpu->driver->cuStreamBeginCapture_v2(stream, 0));
   SUCCEEDS(tune((eg_options){.stream = stream}));
   SUCCEEDS(eg_cache_clear(EG_CACHE_TUNING));
   FAILS(tune((eg_options){.stream = stream}), EG_INVALID, "before the capture");
   assert(!gpu->driver->cuStreamDestroy_v2(stream));
-  eg_gpu_leave(gpu, pushed);
+  eg_context_leave(&context);
   assert_tidy();
 }
 

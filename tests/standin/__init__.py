@@ -24,7 +24,7 @@ def needs_build(build_dir: Path) -> pytest.MarkDecorator:
 class Launch(ctypes.Structure):
     """The first members of standin_launch."""
 
-    _fields_ = (("kernel", ctypes.c_char * 256), ("stream", c_void_p))
+    _fields_ = (("kernel", ctypes.c_char * 256), ("stream", c_void_p), ("context", c_void_p))
 
 
 def load(path: str) -> ctypes.CDLL:
@@ -34,6 +34,9 @@ def load(path: str) -> ctypes.CDLL:
         ("seed", None, [c_uint64]),
         ("adopt", None, [c_void_p, c_size_t, c_int]),
         ("release", None, [c_void_p]),
+        ("queue_work", None, [c_void_p]),
+        ("follows", c_int, [c_void_p, c_void_p]),
+        ("call_count", c_int64, []),
         ("last_fault", c_char_p, []),
         ("launch_count", c_int64, []),
         ("launch_at", ctypes.POINTER(Launch), [c_int64]),

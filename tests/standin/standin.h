@@ -17,6 +17,16 @@ void standin_seed(uint64_t seed);
 void standin_adopt(void *address, size_t bytes, int device);
 void standin_release(void *address);
 
+// A context with this many of the device's multiprocessors, which can hold clusters of up to that many blocks.
+void *standin_create_context(int device, int processors, int most_cluster);
+
+// As cuDevicePrimaryCtxReset: the context stays current, but is inactive until it is retained, and then has a new id.
+void standin_reset(int device);
+
+// Whether the last work on `stream` is ordered after the last on `earlier`. Work is a launch, or standin_queue_work.
+int standin_follows(void *stream, void *earlier);
+void standin_queue_work(void *stream);
+
 // Why the last call that failed was refused, or what its kernel did wrong.
 const char *standin_last_fault(void);
 
@@ -48,7 +58,7 @@ typedef struct standin_tensor_map {
 
 typedef struct standin_launch {
   char kernel[256];
-  void *stream;
+  void *stream, *context;
   int device, blocks, threads, cluster, shared_bytes, overlaps, parameter_bytes;
   unsigned char parameters[STANDIN_PARAMETER_BYTES];
 } standin_launch;

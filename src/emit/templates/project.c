@@ -65,16 +65,26 @@ eg_status eg_project_workspace_size(const eg_arguments *arguments, size_t *bytes
   return eg_project_prepare(arguments, &binding, bytes);
 }
 
-eg_status eg_project_run(const eg_arguments *arguments, void *workspace, size_t workspace_bytes, void *stream) {
+static eg_status run_in(const eg_context *context, eg_binding *binding, void *workspace, size_t workspace_bytes,
+                        void *stream) {
   const eg_project *project = eg_this_project();
-  const eg_gpu *gpu = NULL;
   int64_t values[project->dispatcher.value_count];
-  eg_binding binding;
   eg_choice choice;
-  EG_TRY(bind_on_gpu(arguments, &binding, &gpu));
-  EG_TRY(eg_dispatch_run(&project->dispatcher, &binding, gpu->processors, workspace, workspace_bytes, values, &choice));
-  EG_TRY(load_kernels(gpu));
+  EG_TRY(
+      eg_dispatch_run(&project->dispatcher, binding, context->processors, workspace, workspace_bytes, values, &choice));
+  EG_TRY(load_kernels(context->gpu));
   const eg_step_list *list = &project->step_lists[choice.variant];
-  return eg_launch_steps(&(eg_launch){list->steps, list->count, gpu, functions_on(gpu), project->trace}, values,
-                         stream);
+  const eg_launch launch = {list->steps, list->count, context, functions_on(context->gpu), project->trace};
+  return eg_launch_steps(&launch, values, stream);
+}
+
+eg_status eg_project_run(const eg_arguments *arguments, void *workspace, size_t workspace_bytes, void *stream) {
+  const eg_gpu *gpu = NULL;
+  eg_binding binding;
+  eg_context context;
+  EG_TRY(bind_on_gpu(arguments, &binding, &gpu));
+  EG_TRY(eg_context_enter(gpu, stream, &context));
+  const eg_status status = run_in(&context, &binding, workspace, workspace_bytes, stream);
+  eg_context_leave(&context);
+  return status;
 }

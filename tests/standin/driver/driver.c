@@ -1,4 +1,4 @@
-// Devices, contexts, errors, and the counting and failing of calls.
+// Devices, errors, and the counting and failing of calls.
 #include "driver/driver.h"
 
 #include <pthread.h>
@@ -7,24 +7,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CONTEXT_DEPTH = 16 };
-
-typedef struct context_state {
-  int retains;
-} context_state;
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int capability_now, processors_now;
 static uint64_t seed_now;
 static bool initialised;
 static int64_t calls, failing_call;
 static const char *failed_call = "";
-static context_state contexts[STANDIN_DEVICES];
 
 static _Thread_local char fault[FAULT_BYTES];
 static _Thread_local int fault_result;
-static _Thread_local context_state *stack[CONTEXT_DEPTH];
-static _Thread_local int depth, capture_mode;
+static _Thread_local int capture_mode;
 
 static long setting(const char *name, long otherwise) {
   const char *text = getenv(name);
@@ -59,7 +51,9 @@ int standin_admit(const char *call, call_needs needs) {
     return refuse(OUT_OF_MEMORY, "%s was made to fail", call);
   }
   REQUIRE(needs == NEEDS_NOTHING || initialised, NOT_INITIALIZED, "%s came before cuInit", call);
-  REQUIRE(needs != NEEDS_CONTEXT || depth > 0, INVALID_CONTEXT, "%s needs a current context", call);
+  if (needs != NEEDS_CONTEXT) return SUCCESS;
+  REQUIRE(current_context(), INVALID_CONTEXT, "%s needs a current context", call);
+  REQUIRE(current_context()->id, CONTEXT_IS_DESTROYED, "%s came in a context that was reset", call);
   return SUCCESS;
 }
 
@@ -71,7 +65,7 @@ int most_shared_bytes(int capability) {
   return (capability < 80 ? 64 : 99) * 1024;
 }
 
-int current_device(void) { return depth ? (int)(stack[depth - 1] - contexts) : -1; }
+int card_processors(void) { return processors_now; }
 uint64_t next_seed(void) { return seed_now++; }
 
 void standin_configure(int capability, int processors) { capability_now = capability, processors_now = processors; }
@@ -84,7 +78,8 @@ const char *standin_failed_call(void) { return failed_call; }
 int standin_live(standin_resource resource) {
   HOLD_LOCK();
   if (resource == STANDIN_HANDLES) return handle_count();
-  return resource == STANDIN_ALLOCATIONS ? allocation_count() : resource == STANDIN_MODULES ? module_count() : depth;
+  if (resource == STANDIN_PUSHED_CONTEXTS) return pushed_count();
+  return resource == STANDIN_ALLOCATIONS ? allocation_count() : module_count();
 }
 
 int cuGetErrorName(int result, const char **name) {
@@ -101,8 +96,10 @@ int cuGetErrorName(int result, const char **name) {
     NAME(INVALID_HANDLE);
     NAME(NOT_FOUND);
     NAME(ILLEGAL_ADDRESS);
+    NAME(CONTEXT_IS_DESTROYED);
     NAME(LAUNCH_FAILED);
     NAME(NOT_SUPPORTED);
+    NAME(STREAM_CAPTURE_ISOLATION);
     NAME(INVALID_CLUSTER_SIZE);
     default: *name = NULL; return INVALID_VALUE;
   }
@@ -127,9 +124,6 @@ int cuDriverGetVersion(int *version) {
   *version = (int)setting("STANDIN_VERSION", 13000);
   return SUCCESS;
 }
-
-#define REQUIRE_DEVICE(device) \
-  REQUIRE((device) >= 0 && (device) < STANDIN_DEVICES, INVALID_DEVICE, "there is no device %d", device)
 
 int cuDeviceGetCount(int *count) {
   ENTER(NEEDS_INIT);
@@ -168,46 +162,6 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device) {
   ENTER(NEEDS_INIT);
   REQUIRE_DEVICE(device);
   *bytes = MEMORY_BYTES;
-  return SUCCESS;
-}
-
-int cuDevicePrimaryCtxRetain(void **context, int device) {
-  ENTER(NEEDS_INIT);
-  REQUIRE_DEVICE(device);
-  contexts[device].retains++;
-  *context = &contexts[device];
-  return SUCCESS;
-}
-
-int cuCtxGetCurrent(void **context) {
-  ENTER(NEEDS_INIT);
-  *context = depth ? stack[depth - 1] : NULL;
-  return SUCCESS;
-}
-
-int cuCtxPushCurrent_v2(void *context) {
-  ENTER(NEEDS_INIT);
-  REQUIRE(depth < CONTEXT_DEPTH, INVALID_VALUE, "%d contexts were pushed and not popped", depth);
-  for (int device = 0; device < STANDIN_DEVICES; device++) {
-    if (context != &contexts[device] || !contexts[device].retains) continue;
-    stack[depth++] = context;
-    return SUCCESS;
-  }
-  return refuse(INVALID_CONTEXT, "%p is not a retained context", context);
-}
-
-// A pop that is made to fail still pops: its caller has no other way to restore the stack.
-int cuCtxPopCurrent_v2(void **context) {
-  HOLD_LOCK();
-  const int result = standin_admit(__func__, NEEDS_CONTEXT);
-  if (depth == 0) return result;
-  depth--;
-  if (context) *context = stack[depth];
-  return result;
-}
-
-int cuCtxSynchronize(void) {
-  ENTER(NEEDS_CONTEXT);
   return SUCCESS;
 }
 

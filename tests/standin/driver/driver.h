@@ -10,6 +10,7 @@
 
 #define DECLARE_CALL(name, parameters) int name parameters;
 EG_DRIVER_FUNCTIONS(DECLARE_CALL)
+EG_LATER_DRIVER_FUNCTIONS(DECLARE_CALL)
 #undef DECLARE_CALL
 
 // The values of CUresult.
@@ -25,8 +26,10 @@ enum {
   INVALID_HANDLE = 400,
   NOT_FOUND = 500,
   ILLEGAL_ADDRESS = 700,
+  CONTEXT_IS_DESTROYED = 709,
   LAUNCH_FAILED = 719,
   NOT_SUPPORTED = 801,
+  STREAM_CAPTURE_ISOLATION = 905,
   INVALID_CLUSTER_SIZE = 912,
 };
 
@@ -55,8 +58,22 @@ enum { POISON = 0xFF };  // a NaN in every floating type
 
 int card_capability(void);
 int most_shared_bytes(int capability);  // for one block
-int current_device(void);               // -1 without a context
+int card_processors(void);
 uint64_t next_seed(void);
+
+#define REQUIRE_DEVICE(device) \
+  REQUIRE((device) >= 0 && (device) < STANDIN_DEVICES, INVALID_DEVICE, "there is no device %d", device)
+
+typedef struct context_state {
+  unsigned long long id;  // 0 while it is inactive
+  int device;
+  int processors, most_cluster;  // 0 for the whole card's
+} context_state;
+
+context_state *current_context(void);  // NULL without one
+int current_device(void);              // -1 without a context
+int pushed_count(void);
+bool holds_cluster(const context_state *context, int blocks);
 
 // The device that has all of these bytes in one allocation, or -1.
 int memory_owner(uintptr_t address, size_t bytes);
@@ -64,6 +81,8 @@ int allocation_count(void);
 
 // Streams, events and graphs.
 int handle_count(void);
+context_state *context_of(const void *stream);
+void queue_work(const void *stream);
 bool is_capturing(const void *stream);
 void capture_launch(void *stream, const char *kernel);
 
@@ -72,9 +91,8 @@ bool named_by(const char *variable, const char *kernel);
 
 typedef struct function {
   char name[256];
-  int device;
   int parameter_bytes, max_threads, cluster;
-  int static_shared_bytes, dynamic_shared_limit;
+  int static_shared_bytes, dynamic_shared_limit[STANDIN_DEVICES];
   const standin_kernel *emulated;  // NULL for real GPU code, which is not run
   const unsigned char *image;
   size_t image_bytes;

@@ -1,4 +1,4 @@
-// Modules of one kernel each: real GPU code, or a shared object from the stand-in NVRTC.
+// Libraries of one kernel each, which serve every context: real GPU code, or a shared object from the stand-in NVRTC.
 #include <dlfcn.h>
 #include <elf.h>
 #include <stdio.h>
@@ -84,29 +84,32 @@ static void destroy(loaded_module *m) {
   free(m);
 }
 
-int cuModuleLoadData(void **module, const void *image) {
-  ENTER(NEEDS_CONTEXT);
+// NOLINTNEXTLINE(readability-non-const-parameter)
+int cuLibraryLoadData(void **library, const void *image, int *jit_options, void **jit_values, unsigned jit_count,
+                      int *options, void **values, unsigned count) {
+  ENTER(NEEDS_INIT);
+  REQUIRE(!jit_options && !jit_values && !jit_count && !options && !values && !count, NOT_SUPPORTED,
+          "the stand-in's libraries take no options");
   REQUIRE(image, INVALID_VALUE, "there is no image");
   const size_t bytes = is_elf(image) ? elf_bytes(image) : strlen(image) + 1;
   loaded_module *m = calloc(1, sizeof *m + bytes);
   REQUIRE(m, OUT_OF_MEMORY, "no room for a module of %zu bytes", bytes);
   memcpy(m->image, image, bytes);
-  m->kernel = (function){
-      .device = current_device(), .max_threads = 1024, .cluster = 1, .image = m->image, .image_bytes = bytes};
+  m->kernel = (function){.max_threads = 1024, .cluster = 1, .image = m->image, .image_bytes = bytes};
   const int result = prepare(m);
   if (result) {
     destroy(m);
     return result;
   }
   m->next = modules;
-  *module = modules = m;
+  *library = modules = m;
   return SUCCESS;
 }
 
-int cuModuleUnload(void *module) {
-  ENTER(NEEDS_CONTEXT);
-  loaded_module **link = link_to(module), *m = *link;
-  REQUIRE(m, INVALID_HANDLE, "%p is not a loaded module", module);
+int cuLibraryUnload(void *library) {
+  ENTER(NEEDS_INIT);
+  loaded_module **link = link_to(library), *m = *link;
+  REQUIRE(m, INVALID_HANDLE, "%p is not a loaded library", library);
   *link = m->next;
   destroy(m);
   return SUCCESS;
@@ -120,28 +123,37 @@ static bool describe(function *f) {
   return strcmp(f->name, f->emulated->name) == 0;
 }
 
-int cuModuleGetFunction(void **handle, void *module, const char *name) {  // NOLINT(readability-inconsistent-*)
-  ENTER(NEEDS_CONTEXT);
-  loaded_module *m = *link_to(module);
-  REQUIRE(m, INVALID_HANDLE, "%p is not a loaded module", module);
+int cuLibraryGetKernel(void **kernel, void *library, const char *name) {
+  ENTER(NEEDS_INIT);
+  loaded_module *m = *link_to(library);
+  REQUIRE(m, INVALID_HANDLE, "%p is not a loaded library", library);
   function found = m->kernel;
   (void)snprintf(found.name, sizeof found.name, "%s", name);
   REQUIRE(describe(&found), NOT_FOUND, "the module has no kernel named %s", name);
-  if (!m->kernel.name[0]) found.dynamic_shared_limit = DEFAULT_SHARED_BYTES - found.static_shared_bytes;
+  for (int device = 0; device < STANDIN_DEVICES && !m->kernel.name[0]; device++)
+    found.dynamic_shared_limit[device] = DEFAULT_SHARED_BYTES - found.static_shared_bytes;
   m->kernel = found;
-  *handle = &m->kernel;
+  *kernel = &m->kernel;
   return SUCCESS;
 }
 
-int cuFuncSetAttribute(void *handle, int attribute, int value) {  // NOLINT(readability-inconsistent-*)
+int cuKernelGetFunction(void **handle, void *kernel) {  // NOLINT(readability-inconsistent-*)
   ENTER(NEEDS_CONTEXT);
-  function *f = handle;
-  REQUIRE(function_is_loaded(f), INVALID_HANDLE, "%p is not a loaded kernel", handle);
+  REQUIRE(function_is_loaded(kernel), INVALID_HANDLE, "%p is not a loaded kernel", kernel);
+  *handle = kernel;
+  return SUCCESS;
+}
+
+int cuKernelSetAttribute(int attribute, int value, void *kernel, int device) {
+  ENTER(NEEDS_INIT);
+  REQUIRE_DEVICE(device);
+  function *f = kernel;
+  REQUIRE(function_is_loaded(f), INVALID_HANDLE, "%p is not a loaded kernel", kernel);
   REQUIRE(attribute == EG_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, INVALID_VALUE,
           "the stand-in lacks function attribute %d", attribute);
   REQUIRE(value >= 0 && value + f->static_shared_bytes <= most_shared_bytes(card_capability()), INVALID_VALUE,
           "%s asks for %d + %d bytes of shared memory, and a block may have %d", f->name, value, f->static_shared_bytes,
           most_shared_bytes(card_capability()));
-  f->dynamic_shared_limit = value;
+  f->dynamic_shared_limit[device] = value;
   return SUCCESS;
 }

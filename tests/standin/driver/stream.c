@@ -6,9 +6,17 @@
 
 typedef enum handle_kind { STREAM, EVENT, GRAPH, GRAPH_EXEC } handle_kind;
 
+// For each stream, in the order in which they were first named, how much of its work is known to come before.
+enum { ORDERED_STREAMS = 16 };
+typedef struct history {
+  int64_t work[ORDERED_STREAMS];
+} history;
+
 typedef struct handle {
   struct handle *next;
   handle_kind kind;
+  context_state *context;
+  history before;  // an event's
   bool capturing, recorded;
   double microseconds;  // the length of a graph or of a capture so far, or an event's time
 } handle;
@@ -19,7 +27,7 @@ static double clock_now;
 static int make(handle_kind kind, double microseconds, void **made) {
   handle *added = malloc(sizeof *added);
   if (!added) abort();
-  *added = (handle){handles, kind, .microseconds = microseconds};
+  *added = (handle){handles, kind, current_context(), .microseconds = microseconds};
   *made = handles = added;
   return SUCCESS;
 }
@@ -37,7 +45,7 @@ static handle **link_to(const void *wanted, handle_kind kind) {
 // One that is made to fail still destroys: its caller has no other way.
 static int destroy(const char *call, void *wanted, handle_kind kind) {
   HOLD_LOCK();
-  const int result = standin_admit(call, NEEDS_CONTEXT);
+  const int result = standin_admit(call, NEEDS_INIT);
   handle **link = link_to(wanted, kind), *found = *link;
   REQUIRE(found, INVALID_HANDLE, "%s: %p is not alive", call, wanted);
   *link = found->next;
@@ -57,6 +65,41 @@ bool is_capturing(const void *stream) {
   return found && found->capturing;
 }
 
+context_state *context_of(const void *stream) {
+  const handle *found = *link_to(stream, STREAM);
+  return found ? found->context : current_context();
+}
+
+// The streams past the last share its place.
+static int place_of(const void *stream) {
+  static const void *named[ORDERED_STREAMS];
+  static int count;
+  for (int i = 0; i < count; i++)
+    if (named[i] == stream) return i;
+  if (count < ORDERED_STREAMS) named[count++] = stream;
+  return count - 1;
+}
+
+// What comes before each stream's next work, and what came before its last.
+static history before_next[ORDERED_STREAMS], before_last[ORDERED_STREAMS];
+
+void queue_work(const void *stream) {
+  const int place = place_of(stream);
+  before_next[place].work[place]++;
+  before_last[place] = before_next[place];
+}
+
+void standin_queue_work(void *stream) {
+  HOLD_LOCK();
+  queue_work(stream);
+}
+
+int standin_follows(void *stream, void *earlier) {
+  HOLD_LOCK();
+  const int place = place_of(earlier);
+  return before_last[place_of(stream)].work[place] == before_last[place].work[place];
+}
+
 bool named_by(const char *variable, const char *kernel) {
   const char *end = getenv(variable);
   return end && *end && strlen(end) <= strlen(kernel) && strcmp(kernel + strlen(kernel) - strlen(end), end) == 0;
@@ -70,6 +113,26 @@ int cuStreamCreate(void **stream, unsigned flags) {
   ENTER(NEEDS_CONTEXT);
   REQUIRE(flags <= EG_CU_STREAM_NON_BLOCKING, INVALID_VALUE, "no stream has flags %u", flags);
   return make(STREAM, 0, stream);
+}
+
+// For a stream that was never made it answers as some drivers do for a green context's.
+int cuStreamGetCtx(void *stream, void **context) {
+  ENTER(NEEDS_INIT);
+  const handle *found = *link_to(stream, STREAM);
+  if (!found) return NOT_SUPPORTED;
+  *context = found->context;
+  return SUCCESS;
+}
+
+int cuStreamWaitEvent(void *stream, void *event, unsigned flags) {
+  ENTER(NEEDS_CONTEXT);
+  FIND(found, event, EVENT);
+  REQUIRE(flags == 0, NOT_SUPPORTED, "the stand-in's waits take no flags");
+  REQUIRE(is_capturing(stream) == found->capturing, STREAM_CAPTURE_ISOLATION, "the wait crosses the edge of a capture");
+  int64_t *known = before_next[place_of(stream)].work;
+  for (int i = 0; i < ORDERED_STREAMS; i++)
+    if (found->before.work[i] > known[i]) known[i] = found->before.work[i];
+  return SUCCESS;
 }
 
 int cuStreamSynchronize(void *stream) {
@@ -118,14 +181,17 @@ int cuGraphLaunch(void *executable, void *stream) {
 
 int cuEventCreate(void **event, unsigned flags) {
   ENTER(NEEDS_CONTEXT);
-  REQUIRE(flags == 0, NOT_SUPPORTED, "the stand-in's events take no flags");
+  REQUIRE(flags == 0 || flags == EG_CU_EVENT_DISABLE_TIMING, NOT_SUPPORTED, "the stand-in lacks event flags %u", flags);
   return make(EVENT, 0, event);
 }
 
 int cuEventRecord(void *event, void *stream) {
   ENTER(NEEDS_CONTEXT);
   FIND(found, event, EVENT);
-  found->recorded = !is_capturing(stream);
+  REQUIRE(found->context == context_of(stream), INVALID_HANDLE, "the event and the stream are of different contexts");
+  found->before = before_next[place_of(stream)];
+  found->capturing = is_capturing(stream);
+  found->recorded = !found->capturing;
   found->microseconds = clock_now;
   return SUCCESS;
 }
