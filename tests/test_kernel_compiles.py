@@ -16,6 +16,7 @@ CHOSEN = [
     *((case, "sm_90a") for case in LARGE_CASES),
     *zip(LARGE_CASES + CASES[1::2] + CASES[-1:], itertools.cycle(OTHER_TARGETS)),
     (dataclasses.replace(LARGE_CASES[-1], epilogue="narrow"), "sm_80"),
+    (LARGE_CASES[0], "sm_110"),
 ]
 HOPPER = ".*wgmma.*"
 REGISTER_FILE = 65536

@@ -4,9 +4,19 @@
 
 #include "base/error.h"
 #include "cuda/context.h"
+#include "cuda/nvrtc_search.h"
+
+// NVRTC 12 has no sm_110, but such a card also runs the PTX of sm_100.
+static const eg_target *best_target(const eg_gpu *gpu) {
+  enum { FIRST_NVRTC_WITH_SM_110 = 1300 };
+  const eg_target *target = eg_target_for(gpu->capability);
+  const eg_nvrtc_file *nvrtc = NULL;
+  if (target != eg_target_named("sm_110") || eg_nvrtc_find(&nvrtc)) return target;
+  return nvrtc->version && nvrtc->version < FIRST_NVRTC_WITH_SM_110 ? eg_target_named("sm_100") : target;
+}
 
 eg_status eg_gpu_target(const eg_gpu *gpu, const eg_target **target) {
-  *target = eg_target_for(gpu->capability);
+  *target = best_target(gpu);
   if (*target) return EG_OK;
   return eg_fail(EG_UNSUPPORTED, "GPU %d has compute capability %d.%d; epigemm needs 8.0 (Ampere) or later", gpu->index,
                  gpu->capability / 10, gpu->capability % 10);
@@ -20,7 +30,7 @@ eg_status eg_gpu_describe(int index, eg_device_info *info) {
   if (!status) status = EG_DRIVER_CALL(gpu->driver, cuDeviceTotalMem_v2, &bytes, gpu->device);
   if (!status) status = eg_context_processors(gpu, &info->processors);
   if (status) return status;
-  const eg_target *target = eg_target_for(gpu->capability);
+  const eg_target *target = best_target(gpu);
   snprintf(info->target, sizeof info->target, "%s", target ? target->name : "");
   info->memory_bytes = (int64_t)bytes;
   return EG_OK;

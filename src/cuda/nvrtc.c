@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "cuda/nvrtc_signals.h"
 
 // No option here loosens arithmetic. The second asks for the report on registers and spills.
 #define STANDARD_OPTION "--std=c++17"
@@ -44,14 +45,15 @@ static eg_status load_library(const char *path) {
   for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
     void *address = dlsym(library, functions[i].name);
     if (!address) {
-      return eg_fail(EG_UNAVAILABLE, "%s lacks %s; install the NVRTC of CUDA 12 or 13", path, functions[i].name);
+      return eg_fail(EG_UNAVAILABLE, "%s lacks %s; install NVRTC 12.4 or later", path, functions[i].name);
     }
     memcpy(functions[i].slot, (const void *)&address, sizeof address);
   }
   int major = 0, minor = 0;
-  if (nvrtc.nvrtcVersion(&major, &minor) != EG_NVRTC_SUCCESS || major < 12) {
-    return eg_fail(EG_UNAVAILABLE, "%s is NVRTC %d.%d; install the NVRTC of CUDA 12 or 13", path, major, minor);
+  if (nvrtc.nvrtcVersion(&major, &minor) != EG_NVRTC_SUCCESS || 100 * major + minor < EG_OLDEST_NVRTC) {
+    return eg_fail(EG_UNAVAILABLE, "%s is NVRTC %d.%d; install NVRTC 12.4 or later", path, major, minor);
   }
+  EG_TRY(eg_nvrtc_disarm_signals(library));
   load_builtins(path, major, minor);
   nvrtc.version = 100 * major + minor;
   return EG_OK;
@@ -65,7 +67,7 @@ static int run_compiler(void *program, const eg_compile_job *job) {
   if (job->debug) options[count++] = DEBUG_OPTION;
   if (!job->contract) options[count++] = SEPARATE_OPTION;
   // Otherwise NVRTC changes the whole process's stack limit.
-  if (nvrtc.version >= 1201) options[count++] = "--modify-stack-limit=false";
+  options[count++] = "--modify-stack-limit=false";
   // Its own cache would swallow the report, and open the driver.
   if (nvrtc.version >= 1209) options[count++] = "--no-cache";
   return nvrtc.nvrtcCompileProgram(program, count, options);

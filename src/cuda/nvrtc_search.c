@@ -1,5 +1,6 @@
 #include "cuda/nvrtc_search.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
@@ -35,11 +36,40 @@ eg_status eg_nvrtc_add_directory(const char *path) {
   return status;
 }
 
-static bool try_file(const char *path) {
+// The MAJOR.MINOR that follows the prefix in a file's name, or 0.
+static int version_after(const char *prefix, const char *name) {
+  if (strncmp(name, prefix, strlen(prefix)) != 0) return 0;
+  char *end = NULL;
+  const unsigned long major = strtoul(name + strlen(prefix), &end, 10);
+  const unsigned long minor = *end == '.' ? strtoul(end + 1, NULL, 10) : 100;
+  return major < 100 && minor < 100 ? (int)(100 * major + minor) : 0;
+}
+
+// A toolkit's file has the whole version in its name. A wheel's has the major, and the rest is in its builtins' name.
+static int version_of(const char *path) {
+  static const char prefix[] = "libnvrtc.so.";
+  const char *name = strrchr(path, '/') + 1;
+  int version = version_after(prefix, name);
+  if (version || strncmp(name, prefix, strlen(prefix)) != 0) return version;
+  const long major = strtol(name + strlen(prefix), NULL, 10);
+  char folder[PATH_MAX];
+  snprintf(folder, sizeof folder, "%.*s", (int)(name - path), path);
+  DIR *listing = opendir(folder);
+  if (!listing) return 0;
+  for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
+    const int builtins = version_after("libnvrtc-builtins.so.", entry->d_name);
+    if (builtins / 100 == major && builtins > version) version = builtins;
+  }
+  closedir(listing);
+  return version;
+}
+
+static bool describe_file(const char *path, eg_nvrtc_file *file) {
   struct stat facts;
-  if (stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) || !realpath(path, found.path)) return false;
-  snprintf(found.identity, sizeof found.identity, "%s %lld %lld.%ld", found.path, (long long)facts.st_size,
+  if (stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) || !realpath(path, file->path)) return false;
+  snprintf(file->identity, sizeof file->identity, "%s %lld %lld.%ld", file->path, (long long)facts.st_size,
            (long long)facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec);
+  file->version = version_of(file->path);
   return true;
 }
 
@@ -47,14 +77,27 @@ static bool try_file(const char *path) {
 typedef struct search {
   int newest;
   char tried[1024];
+  char passed_over[512];  // a sentence on a copy that is too old
 } search;
+
+static bool try_file(search *state, const char *path) {
+  eg_nvrtc_file file;
+  if (!describe_file(path, &file)) return false;
+  if (file.version && file.version < EG_OLDEST_NVRTC) {
+    snprintf(state->passed_over, sizeof state->passed_over, "%.400s is NVRTC %d.%d, which is too old; upgrade it. ",
+             file.path, file.version / 100, file.version % 100);
+    return false;
+  }
+  found = file;
+  return true;
+}
 
 static bool try_directory(search *state, const char *root, size_t length, const char *below) {
   if (length == 0 || length >= PATH_MAX) return false;
   for (int major = state->newest; major >= OLDEST_MAJOR; major--) {
     char path[PATH_MAX];
     int written = snprintf(path, sizeof path, "%.*s%s/libnvrtc.so.%d", (int)length, root, below, major);
-    if (written < PATH_MAX && try_file(path)) return true;
+    if (written < PATH_MAX && try_file(state, path)) return true;
   }
   size_t used = strlen(state->tried);
   snprintf(state->tried + used, sizeof state->tried - used, "%.*s%s, ", (int)length, root, below);
@@ -71,13 +114,13 @@ static bool try_list(search *state, const char *list, const char *below) {
 }
 
 // A library that this finds stays loaded.
-static bool try_loader(const search *state, int flags) {
+static bool try_loader(search *state, int flags) {
   for (int major = state->newest; major >= OLDEST_MAJOR; major--) {
     char name[32];
     snprintf(name, sizeof name, "libnvrtc.so.%d", major);
     void *library = dlopen(name, RTLD_LAZY | RTLD_LOCAL | flags);
     struct link_map *map = NULL;
-    if (library && dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0 && try_file(map->l_name)) return true;
+    if (library && dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) == 0 && try_file(state, map->l_name)) return true;
   }
   return false;
 }
@@ -96,7 +139,7 @@ static bool try_everywhere(search *state) {
 static eg_status find_file(void) {
   const char *chosen = getenv("EPIGEMM_NVRTC");
   if (chosen && *chosen) {
-    if (try_file(chosen)) return EG_OK;
+    if (describe_file(chosen, &found)) return EG_OK;
     return eg_fail(EG_UNAVAILABLE, "EPIGEMM_NVRTC must be the path of libnvrtc, but there is no file '%s'", chosen);
   }
   // A driver runs no code from a later major release. Such an NVRTC is the last resort, as it can still export.
@@ -105,11 +148,12 @@ static eg_status find_file(void) {
   if (older_driver && try_everywhere(&(search){supported})) return EG_OK;
   search state = {NEWEST_MAJOR};
   if (try_everywhere(&state)) return EG_OK;
-  return eg_fail(EG_UNAVAILABLE,
-                 "compiling for a GPU needs NVRTC: run 'pip install %s', install the CUDA toolkit, or set "
-                 "EPIGEMM_NVRTC to the library's path. Neither libnvrtc.so.13 nor libnvrtc.so.12 is in %sor the "
-                 "system's library directories",
-                 older_driver ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc", state.tried);
+  return eg_fail(
+      EG_UNAVAILABLE,
+      "compiling for a GPU needs NVRTC 12.4 or later: run 'pip install %s', install the CUDA toolkit, or set "
+      "EPIGEMM_NVRTC to the library's path. %sNo such libnvrtc.so.13 or libnvrtc.so.12 is in %sor the "
+      "system's library directories",
+      older_driver ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc", state.passed_over, state.tried);
 }
 
 eg_status eg_nvrtc_find(const eg_nvrtc_file **file) {

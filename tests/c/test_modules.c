@@ -84,8 +84,8 @@ static void test_targets(void) {
   static const struct {
     int capability;
     const char *name;
-  } cases[] = {{80, "sm_80"}, {87, "sm_86"},   {89, "sm_89"},  {90, "sm_90a"},
-               {91, "sm_89"}, {103, "sm_100"}, {121, "sm_120"}};
+  } cases[] = {{80, "sm_80"}, {87, "sm_86"},   {89, "sm_89"},   {90, "sm_90a"},
+               {91, "sm_89"}, {103, "sm_100"}, {110, "sm_110"}, {121, "sm_120"}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     assert(eg_target_for(cases[i].capability) == eg_target_named(cases[i].name));
     assert(strstr(eg_target_names(), cases[i].name));

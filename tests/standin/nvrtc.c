@@ -3,6 +3,7 @@
 #include "cuda/nvrtc.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -42,7 +43,8 @@ static int admit(const char *call) {
 
 int nvrtcVersion(int *major, int *minor) {
   if (admit(__func__)) return NO_MEMORY;
-  *major = 13, *minor = 0;
+  const int version = (int)standin_setting("STANDIN_NVRTC_VERSION", 1300);
+  *major = version / 100, *minor = version % 100;
   return SUCCESS;
 }
 
@@ -134,8 +136,23 @@ static bool run_compiler(const kernel_program *p, char *source, char *object, co
   return status == 0;
 }
 
+static void end_process(int number) {
+  (void)number;
+  _exit(4);
+}
+
+// As NVRTC's front end, takes the signal over for a while. STANDIN_SIGNAL arrives just then.
+static void meet_signal(void) {
+  const int number = (int)standin_setting("STANDIN_SIGNAL", 0);
+  if (!number) return;
+  const sighandler_t old = signal(number, end_process);
+  (void)raise(number);
+  (void)signal(number, old);
+}
+
 int nvrtcCompileProgram(void *program, int option_count, const char *const *options) {
   ENTER_WITH(program);
+  meet_signal();
   kernel_program *p = program;
   for (int i = 0; i < option_count; i++)
     if (!read_option(p, options[i])) return INVALID_OPTION;

@@ -18,16 +18,16 @@ static _Thread_local char fault[FAULT_BYTES];
 static _Thread_local int fault_result;
 static _Thread_local int capture_mode;
 
-static long setting(const char *name, long otherwise) {
+long standin_setting(const char *name, long otherwise) {
   const char *text = getenv(name);
   return text && *text ? strtol(text, NULL, 10) : otherwise;
 }
 
 __attribute__((constructor)) static void read_settings(void) {
-  capability_now = (int)setting("STANDIN_CAPABILITY", 90);
-  processors_now = (int)setting("STANDIN_PROCESSORS", 6);
-  seed_now = (uint64_t)setting("STANDIN_SEED", 1);
-  failing_call = setting("STANDIN_FAIL_CALL", 0);
+  capability_now = (int)standin_setting("STANDIN_CAPABILITY", 90);
+  processors_now = (int)standin_setting("STANDIN_PROCESSORS", 6);
+  seed_now = (uint64_t)standin_setting("STANDIN_SEED", 1);
+  failing_call = standin_setting("STANDIN_FAIL_CALL", 0);
 }
 
 int standin_lock(void) { return pthread_mutex_lock(&lock); }
@@ -121,7 +121,7 @@ int cuInit(unsigned flags) {
 
 int cuDriverGetVersion(int *version) {
   ENTER(NEEDS_NOTHING);
-  *version = (int)setting("STANDIN_VERSION", 13000);
+  *version = (int)standin_setting("STANDIN_VERSION", 13000);
   return SUCCESS;
 }
 

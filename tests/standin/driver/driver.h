@@ -35,6 +35,9 @@ enum {
 
 typedef enum call_needs { NEEDS_NOTHING, NEEDS_INIT, NEEDS_CONTEXT } call_needs;
 
+// The number in an environment variable.
+long standin_setting(const char *name, long otherwise);
+
 // One lock covers the whole driver. These hold it until the enclosing function returns.
 int standin_lock(void);
 void standin_unlock(const int *held);
