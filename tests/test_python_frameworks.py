@@ -166,6 +166,16 @@ def test_jax(where):
         jax.jit(epigemm.gemm)(a, b)
 
 
+def test_jax_gets_a_wide_output_only_if_it_has_that_type():
+    jax = pytest.importorskip("jax")
+    a, b = (jax.device_put(x, jax.devices("cpu")[0]) for x in (A, W.T.copy()))
+    with jax.enable_x64(True):
+        d = epigemm.gemm(a, b, "cast(accum, i64)")
+        np.testing.assert_array_equal(np.asarray(d), (A @ W.T).astype(np.int64), strict=True)
+    with pytest.raises(epigemm.Error, match="i64, which JAX has only with jax_enable_x64"):
+        epigemm.gemm(a, b, "cast(accum, i64)")
+
+
 @pytest.mark.devices("sm_90a")
 @pytest.mark.parametrize("explicit", [None, 0, 0x5000])
 def test_the_stream_reaches_the_driver(device, monkeypatch, explicit):

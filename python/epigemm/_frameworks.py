@@ -108,6 +108,15 @@ class Torch(Framework):
         self.torch.autograd.graph.increment_version(array)
 
 
+class _ForeignStream(NamedTuple):
+    """A stream's handle, under the CUDA stream protocol."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
 class CuPy(Framework):
     def __init__(self) -> None:
         self.cupy = sys.modules["cupy"]
@@ -123,7 +132,9 @@ class CuPy(Framework):
         return allocate
 
     def allocate_on(self, allocator: Allocator, stream: int, gpu: int) -> Any:
-        with self.cupy.cuda.Device(gpu), self.cupy.cuda.ExternalStream(stream, gpu):
+        cuda = self.cupy.cuda
+        wrap = getattr(cuda.Stream, "from_external", None)  # from CuPy 14, which deprecates ExternalStream
+        with cuda.Device(gpu), wrap(_ForeignStream(stream)) if wrap else cuda.ExternalStream(stream, gpu):
             return allocator()
 
     def current_stream(self, gpu: int) -> int:
@@ -144,7 +155,16 @@ class Jax(Framework):
     def allocator(self, shape: tuple[int, ...], dtype: str, gpu: int | None) -> Allocator:
         devices = self.jax.local_devices(backend="cpu" if gpu is None else "gpu")
         device = next(device for device in devices if gpu is None or device.local_hardware_id == gpu)
-        return functools.partial(self.jax.numpy.zeros, shape, NUMPY_TYPES[dtype], device=device)
+        element = NUMPY_TYPES[dtype]
+
+        def allocate() -> object:
+            if self.jax.dtypes.canonicalize_dtype(element) != element:
+                raise Error(
+                    f"an output is {dtype}, which JAX has only with jax_enable_x64; set that, or cast to 32 bits"
+                )
+            return self.jax.numpy.zeros(shape, element, device=device)
+
+        return allocate
 
 
 # Frameworks by array type, for types that the rules below do not cover.

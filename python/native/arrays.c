@@ -136,6 +136,7 @@ static bool read_view(PyObject *array, const dl_tensor *view, eg_tensor *tensor,
   if (view->device_type == DL_CUDA || view->device_type == DL_CUDA_MANAGED) {
     tensor->device = EG_CUDA;
     tensor->device_index = view->device_index;
+    store->managed = view->device_type == DL_CUDA_MANAGED;
   } else if (view->device_type != DL_CPU && view->device_type != DL_CUDA_HOST) {
     return REFUSE("it is on neither the CPU nor a CUDA device");
   }
@@ -239,6 +240,7 @@ static bool set_kind(PyObject *array, backing *store) {
   store->kind = kind_of(array);
   if (!store->kind) return false;
   store->framework = store->kind->framework;
+  store->exchange = store->kind->exchange;
   store->synchronous = store->kind->synchronous;
   return true;
 }
@@ -266,6 +268,7 @@ bool read_array(PyObject *array, const char *name, void *stream, eg_tensor *tens
   *tensor = (eg_tensor){.size = sizeof *tensor, .shape = store->shape, .strides = store->strides};
   store->owner = NULL;
   store->writable = true;
+  store->managed = false;
   bool ok =
       set_kind(array, store) && (store->kind->reader == NIBBLES ? read_nibbles(array, stream, tensor, store)
                                                                 : read_whole_elements(array, stream, tensor, store));
@@ -292,7 +295,7 @@ bool check_plain(PyObject *array, const char *name, const backing *store) {
 }
 
 bool current_stream(const eg_tensor *tensor, const backing *store, void **stream) {
-  if (store->kind->exchange) return store->kind->exchange->current_stream(DL_CUDA, tensor->device_index, stream) == 0;
+  if (store->exchange) return store->exchange->current_stream(DL_CUDA, tensor->device_index, stream) == 0;
   PyObject *handle = PyObject_CallMethod(store->framework, "current_stream", "i", tensor->device_index);
   if (!handle) return false;
   *stream = PyLong_AsVoidPtr(handle);

@@ -13,9 +13,11 @@ typedef struct backing {
     uint8_t truth;
   } scalar;
   const struct kind *kind;
-  PyObject *framework;  // borrowed; lives as long as the process
-  PyObject *owner;      // NULL, or a reference that keeps the memory alive
+  PyObject *framework;                 // borrowed; lives as long as the process
+  const struct dl_exchange *exchange;  // the framework's, or NULL
+  PyObject *owner;                     // NULL, or a reference that keeps the memory alive
   bool writable;
+  bool managed;      // memory that every GPU can use, so DLPack names none
   bool synchronous;  // an immutable value whose framework cannot wait for a stream, so the call must
 } backing;
 

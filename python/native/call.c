@@ -94,6 +94,21 @@ static bool add_outputs(call *self, PyObject *out, bool running) {
   return true;
 }
 
+static bool is_managed(argument array) { return array.tensor->device == EG_CUDA && array.store->managed; }
+
+// Managed memory goes with the GPU of the first array that has one of its own.
+static void place_managed_memory(call *self) {
+  const eg_tensor *placed = NULL;
+  for (int i = 0; i < array_count(self) && !placed; i++) {
+    const argument array = array_at(self, i);
+    if (array.tensor->device == EG_CUDA && !is_managed(array)) placed = array.tensor;
+  }
+  if (!placed || placed->device_index == 0) return;
+  for (int i = 0; i < array_count(self); i++) {
+    if (is_managed(array_at(self, i))) array_at(self, i).tensor->device_index = placed->device_index;
+  }
+}
+
 bool read_call(call *self, PyObject *const *operands, PyObject *stream) {
   PyObject *inputs = operands[2], *name, *array;
   bool running = stream != NULL;
@@ -107,7 +122,9 @@ bool read_call(call *self, PyObject *const *operands, PyObject *stream) {
     const char *text = c_string(name, "an input's name");
     if (!text || !add_input(self, array, text, running)) return false;
   }
-  return add_outputs(self, operands[3], running);
+  if (!add_outputs(self, operands[3], running)) return false;
+  place_managed_memory(self);
+  return true;
 }
 
 void release_call(call *self) {

@@ -25,6 +25,22 @@ void set_up_calls(PyObject *scaled);
 // are wanted, and the arrays' values need not be usable. Whether or not this succeeds, release_call must follow.
 bool read_call(call *self, PyObject *const *operands, PyObject *stream);
 
+// The call's arrays are its inputs, its outputs, and then its companions. An absent output is on the CPU.
+static inline int array_count(const call *self) {
+  return self->arguments.input_count + self->arguments.output_count + self->companion_count;
+}
+
+typedef struct argument {
+  eg_tensor *tensor;
+  const backing *store;
+} argument;
+
+static inline argument array_at(call *self, int index) {
+  const int companion = index - self->arguments.input_count - self->arguments.output_count;
+  if (companion < 0) return (argument){&self->tensors[index], &self->stores[index]};
+  return (argument){&self->companions[companion], &self->companion_stores[companion]};
+}
+
 // Adds absent outputs until there are `count`.
 bool extend_outputs(call *self, Py_ssize_t count);
 

@@ -5,6 +5,7 @@
 
 #include "call.h"
 #include "plans.h"
+#include "streams.h"
 
 enum { A, B, INPUTS, OUT, STREAM, SETTINGS, BINDINGS, BIND, PARAMETER_COUNT };
 
@@ -170,7 +171,9 @@ PyObject *run(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t cou
   if (count != PARAMETER_COUNT) return PyErr_Format(PyExc_TypeError, "run takes %d arguments", PARAMETER_COUNT);
   call self;
   PyObject *key = read_call(&self, args, args[STREAM]) ? key_of(&self, args) : NULL;
-  PyObject *result = key ? run_call(&self, args, key) : NULL;
+  other_streams others;
+  PyObject *result = key && follow_other_streams(&self, &others) ? run_call(&self, args, key) : NULL;
+  if (result && !precede_other_streams(&self, &others)) Py_CLEAR(result);
   Py_XDECREF(key);
   release_call(&self);
   return result;

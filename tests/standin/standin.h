@@ -26,6 +26,7 @@ void standin_reset(int device);
 // Whether the last work on `stream` is ordered after the last on `earlier`. Work is a launch, or standin_queue_work.
 int standin_follows(void *stream, void *earlier);
 void standin_queue_work(void *stream);
+void standin_forget_work(void);  // makes room: only 16 streams are told apart
 
 // Why the last call that failed was refused, or what its kernel did wrong.
 const char *standin_last_fault(void);

@@ -70,14 +70,15 @@ context_state *context_of(const void *stream) {
   return found ? found->context : current_context();
 }
 
+static const void *named[ORDERED_STREAMS];
+static int named_count;
+
 // The streams past the last share its place.
 static int place_of(const void *stream) {
-  static const void *named[ORDERED_STREAMS];
-  static int count;
-  for (int i = 0; i < count; i++)
+  for (int i = 0; i < named_count; i++)
     if (named[i] == stream) return i;
-  if (count < ORDERED_STREAMS) named[count++] = stream;
-  return count - 1;
+  if (named_count < ORDERED_STREAMS) named[named_count++] = stream;
+  return named_count - 1;
 }
 
 // What comes before each stream's next work, and what came before its last.
@@ -92,6 +93,13 @@ void queue_work(const void *stream) {
 void standin_queue_work(void *stream) {
   HOLD_LOCK();
   queue_work(stream);
+}
+
+void standin_forget_work(void) {
+  HOLD_LOCK();
+  named_count = 0;
+  memset(before_next, 0, sizeof before_next);
+  memset(before_last, 0, sizeof before_last);
 }
 
 int standin_follows(void *stream, void *earlier) {
