@@ -1,5 +1,6 @@
 """Emitted projects give the plan's bits. On the emulator the operator is made to take CPU tensors for CUDA ones."""
 
+import ctypes
 import gc
 import os
 import shlex
@@ -139,6 +140,23 @@ def test_several_launches_and_outputs_at_other_sizes(layer):
     for m, k in ((70, 128), (3, 64), (300, 200)):
         a, b, inputs = layer_arguments(m, k)
         layer.check(a, b, **inputs)
+
+
+@hopper
+def test_a_project_runs_in_the_callers_context_and_after_a_reset(device, layer):
+    if not device.emulated:
+        pytest.skip("only the stand-in driver records launches")
+    driver = standin.load(os.environ["EPIGEMM_DRIVER"])
+    a, b, inputs = layer_arguments(70, make=small_integers)
+    green = driver.standin_create_context(0, 2, 8)
+    assert not driver.cuCtxPushCurrent_v2(ctypes.c_void_p(green))
+    try:
+        assert_equal(layer.run(a, b, **inputs), layer_reference(a, b, **inputs))
+    finally:
+        assert not driver.cuCtxPopCurrent_v2(None)
+    assert driver.standin_launch_at(driver.standin_launch_count() - 1).contents.context == green
+    driver.standin_reset(0)
+    assert_equal(layer.run(a, b, **inputs), layer_reference(a, b, **inputs))
 
 
 @hopper
