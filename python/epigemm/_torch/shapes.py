@@ -64,12 +64,12 @@ def _value_at(size: Any, point: Point) -> int:
 
 
 def _example_point(sizes: Sequence[torch.SymInt]) -> Point:
-    known = {}
+    known: dict[object, int] = {}
     for size in sizes:
         shape_env = size.node.shape_env
-        for symbol in size.node.expr.free_symbols:
-            value = shape_env.size_hint(symbol, allow_none=True)
-            known[symbol] = _UNKNOWN_SIZE if value is None else int(value)
+        # PyTorch 2.10 has only the second name, which later releases deprecate.
+        values = shape_env.backed_var_to_val if hasattr(shape_env, "backed_var_to_val") else shape_env.var_to_val
+        known |= {symbol: int(values.get(symbol, _UNKNOWN_SIZE)) for symbol in size.node.expr.free_symbols}
     return known
 
 
