@@ -1,6 +1,6 @@
 """One node of the graph as one step of an epilogue: elementwise, a reshape, a slice, a join or a reduction."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -130,14 +130,23 @@ def _reducer(kind: str, node: Node, source: Node, axes: list[int], count: Any) -
     return variance if known or correction == 0 else None
 
 
+def _reduced_dims(node: Node, rank: int) -> Sequence[int]:
+    """An empty list means no axis to `any`, and every axis to the other reductions."""
+    dims: int | list[int] | None = arguments_of(node).get("dim")
+    if dims is None or (dims == [] and name_of(node) != "any"):
+        return range(rank)
+    return [dims] if isinstance(dims, int) else dims
+
+
 def _reduction(node: Node, source: Node, domain: Shape) -> Step | None:
     bundle = bundle_of(node)
     arguments = arguments_of(bundle or node)
     if "other" in arguments or not is_readable(source, value_of(node).device):
         return None
-    dims = arguments.get("dim")
-    dims = [dims] if isinstance(dims, int) else dims or range(len(shape_of(source)))
-    axes = domain_axes(dims, shape_of(source), domain)
+    # With `dtype`, each element is converted before it is added.
+    if arguments.get("dtype") not in (None, torch.float32, torch.int32, value_of(source).dtype):
+        return None
+    axes = domain_axes(_reduced_dims(bundle or node, len(shape_of(source))), shape_of(source), domain)
     if axes is None:
         raise NeedsFinerDomain
     index: Any = node.args[1] if bundle else 0
