@@ -8,10 +8,12 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from torch._inductor.compile_fx import compile_fx  # noqa: E402
+from torch._inductor.fx_passes.post_grad import view_to_reshape  # noqa: E402
 from torch._inductor.utils import run_and_get_code  # noqa: E402
 from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
 
-import epigemm._torch.backend  # noqa: E402, F401  (a build folder has no entry point)
+import epigemm._torch.backend  # noqa: E402  (a build folder has no entry point)
 
 FORCE = {"epigemm.force": True}
 PLACES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.slow])]
@@ -89,3 +91,39 @@ def check_training(model, loss, *arguments, tolerance, options=FORCE):
     got, code = run(training_step, compiled, loss, *arguments)
     assert_close(got, exact, tolerance)
     return code
+
+
+class WithoutCodegen:
+    """A back end with Inductor's decompositions and partitioner and our passes, which then runs the graphs in eager.
+
+    That spares Inductor's slow C++ compiler. While `fused` is false, the same graphs run as they were before our pass.
+    """
+
+    def __init__(self):
+        self.fused = True
+        self.epilogues = []
+        self.other_products = []
+
+    def __call__(self, module, inputs):
+        settings = epigemm._torch.backend._settings({"force": True}, {})
+        with torch._functorch.config.patch(enable_autograd_cache=False):
+            return compile_fx(module, inputs, inner_compile=self._fuse, config_patches=settings)
+
+    def _fuse(self, module, inputs, **_):
+        view_to_reshape(module)
+        unfused = torch.fx.GraphModule(module, copy.deepcopy(module.graph))
+        torch._inductor.config.post_grad_custom_pre_pass(module.graph)
+        module.recompile()
+        calls = module.graph.find_nodes(op="call_function", target=torch.ops.epigemm.gemm.default)
+        self.epilogues += [json.loads(call.args[-1])["epilogue"] for call in calls]
+        self.other_products += [node for node in module.graph.nodes if re.match(r"aten\.\w*mm", str(node.target))]
+
+        def call(arguments):
+            with torch.no_grad():
+                return (module if self.fused else unfused)(*arguments)
+
+        call._boxed_call = True
+        return call
+
+    def compile(self, function, **settings):
+        return torch.compile(function, backend=self, fullgraph=True, **settings)

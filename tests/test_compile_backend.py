@@ -1,5 +1,6 @@
 """The back end's options, its decisions, dynamic shapes, CUDA graphs and Inductor's cache."""
 
+import inspect
 import json
 import logging
 import os
@@ -66,11 +67,21 @@ def test_a_bad_option_is_named(options, message):
 
 def test_options_reach_the_kernel_and_an_earlier_pass_still_runs():
     seen = []
-    options = {**FORCE, "epigemm.precise": True, "post_grad_custom_pre_pass": seen.append}
+    options = {
+        **FORCE,
+        "epigemm.precise": True,
+        "post_grad_custom_pre_pass": seen.append,
+        "joint_custom_post_pass": seen.append,
+    }
     assert check(layer, *layer_arguments(), options=options).specs[0]["options"] == {"precise": True}
-    assert len(seen) == 1
+    assert len(seen) == 2
     with pytest.raises(epigemm.Error, match="leave no kernel"):
         check(layer, *layer_arguments(), options={**FORCE, "epigemm.allow": "no_such_kernel"})
+
+
+def test_whatever_torch_compile_forwards_is_accepted():
+    named = {"name": "layer"} if "name" in inspect.signature(torch.compile).parameters else {}
+    check(product, random(8, 16), random(16, 8), **named).assert_ours(1)
 
 
 def test_the_cpu_takes_nothing_unless_forced():
@@ -80,8 +91,7 @@ def test_the_cpu_takes_nothing_unless_forced():
 
 @pytest.mark.parametrize(("options", "alone"), [({"force": True}, False), (None, True)])
 def test_plain_inductor_runs_the_pass_after_one_call(options, alone):
-    changed = "post_grad_custom_pre_pass", "max_autotune_gemm_backends", "shape_padding", "coordinate_descent_tuning"
-    with config.patch({name: getattr(config, name) for name in changed}):
+    with config.patch(config.get_config_copy()):
         epigemm.enable_in_inductor(options)
         assert config.max_autotune_gemm_backends.endswith(",EPIGEMM")
         settings = {"max_autotune": True, "max_autotune_gemm_backends": "EPIGEMM"} if alone else None

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from compiling import FORCE, PLACES, assert_close, check, check_training, random, run, torch
+from compiling import FORCE, PLACES, WithoutCodegen, assert_close, check, check_training, random, run, torch
 
 F = torch.nn.functional
 pytestmark = [pytest.mark.parametrize("place", PLACES), pytest.mark.usefixtures("fresh_compiler")]
@@ -104,6 +104,24 @@ def test_reductions(make):
 
     f32 = functools.partial(make, dtype=torch.float32)
     check(reduced, f32(3, 8, 16), f32(24, 16), f32(24), tolerance=1e-4).assert_ours(4)
+
+
+def test_edge_arguments_of_reductions_slices_and_joins(make):
+    def edges(x, w):
+        y = x @ w
+        positive, one = y > 0, y[..., :1]
+        anys = torch.any(y, dim=[]), positive.any(()), positive.any(), positive.any((-1, 0), True), one.any(-1)
+        sums = y.sum([]), y.sum((), True), y.mean([]), y.amax([]), y.amin((2, -3)), y.var([]), y.sum().sum(-1)
+        typed = y.sum(-1, dtype=torch.float16), positive.sum(-1, dtype=torch.int32), positive.sum(1), positive.amax(-1)
+        positions = y.argmax(), y.argmin(None, True), one.argmax(-1), *one.max(-1), y.var(-1, correction=2.5)
+        slices = y[..., 5:5], y[..., 9:3], y[..., -99:99:7] * 2, y[:, -1:] * 2, y.split([0, 24], -1)[1] * 2
+        joins = torch.cat([y, y.new_empty(0)], -1), torch.cat([one, one], -1), torch.cat([y, positive], -3)
+        return anys, sums, typed, positions, slices, joins
+
+    x, w = ((make(*shape, dtype=torch.float32) * 4).round() / 8 for shape in [(3, 4, 16), (16, 24)])
+    backend = WithoutCodegen()
+    torch.testing.assert_close(backend.compile(edges)(x, w), edges(x, w))
+    assert len(backend.epilogues) == 1
 
 
 def test_a_row_sum_that_is_broadcast_along_rows_is_not_confused(make):

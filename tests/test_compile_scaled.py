@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 import epigemm
-from compiling import FORCE, PLACES, assert_close, check, random, run, torch, widened
+from compiling import FORCE, PLACES, WithoutCodegen, assert_close, check, random, run, torch, widened
 from epigemm._torch.fusion import estimate, graph_pass
 
 F = torch.nn.functional
@@ -111,6 +111,57 @@ def test_block_scaled_fp8_with_a_gate(make, place, a_rows, b_columns):
     code = check(gated_fp8, *block_fp8(make, 132, 256, 512, a_rows, b_columns), reference=exact, tolerance=2**-6)
     code.assert_ours(1)
     assert code.specs[0]["blocks"] == {"a": [a_rows, 128], "b": [128, b_columns]}
+
+
+def scaled_mm(a, b, sa, sb, bias, recipes):
+    """What F.scaled_mm calls. Dynamo traces that function itself only in later releases."""
+    return torch.ops.aten._scaled_mm_v2(a, b, [sa], recipes[:1], [0], [sb], recipes[1:], [0], bias, torch.bfloat16)
+
+
+@pytest.mark.parametrize(
+    "recipes",
+    [
+        ("TensorWise", "TensorWise"),
+        ("RowWise", "RowWise"),
+        ("BlockWise1x128", "BlockWise1x128"),
+        ("BlockWise1x128", "BlockWise128x128"),
+        ("BlockWise128x128", "BlockWise1x128"),
+    ],
+    ids="-".join,
+)
+def test_each_recipe_of_scaled_mm(make, place, recipes):
+    def scale(recipe, is_b):
+        """As PyTorch lays it out, and for each element of [lines, K]."""
+        lines = {"TensorWise": 1, "BlockWise128x128": size // 128}.get(recipe, size)
+        values = make(lines, k // 128 if "Block" in recipe else 1, dtype=torch.float32, scale=0.1).abs()
+        each = values.repeat_interleave(size // lines, 0).repeat_interleave(k // values.shape[1], 1)
+        if recipe == "BlockWise128x128":
+            return F.pad(values, (0, 1), value=1e3).T, each
+        return values.T.contiguous().T if "Block" in recipe else values.T if is_b else values, each
+
+    # Every size of a scale is 3 or 384, so that only the recipe tells its layout.
+    size = k = 384
+    a, b = (make(size, k, dtype=torch.float8_e4m3fn) for _ in "ab")
+    (sa, each_a), (sb, each_b) = map(scale, recipes, (False, True))
+    bias = None if "Block" in recipes[0] else make(size)
+    arguments = a, b.T, sa, sb, bias, [getattr(F.ScalingType, recipe).value for recipe in recipes]
+    exact = (a.double() * each_a) @ (b.double() * each_b).T + (0 if bias is None else bias)
+    compiled = torch.compile(lambda *x: scaled_mm(*x).relu(), backend="epigemm", options=FORCE, fullgraph=True)
+    got, code = run(compiled, *arguments)
+    code.assert_ours(1)
+    assert_close(got, exact.relu().cpu(), 2**-6)
+    if place == "cuda" and torch.cuda.get_device_capability() == (9, 0):
+        assert_close(scaled_mm(*arguments), exact.cpu(), 2**-6)
+
+
+def test_an_fp8_product_is_rounded_before_it_is_read(make):
+    def widened_product(a, b, scale):
+        return torch._scaled_mm(a, b.T, scale, scale, out_dtype=torch.float8_e4m3fn).float()
+
+    a, b = ((make(32, 32) * 4).round().to(torch.float8_e4m3fn) for _ in "ab")
+    backend, scale = WithoutCodegen(), torch.full((), 0.25, device=a.device)
+    assert torch.equal(backend.compile(widened_product)(a, b, scale), widened_product(a, b, scale))
+    assert len(backend.epilogues) == 1
 
 
 def test_block_scales_follow_a_dynamic_number_of_rows(make, place):

@@ -134,6 +134,6 @@ def estimate(region: Region, core: Fusion, call: Node, target: str) -> Times | N
     cast = f"cast(accum, {type_name(value_of(region.product.node).dtype)})"
     bare = Spec(cast, list(companions), options=kept, blocks=spec.blocks).encode()
     with ThreadPoolExecutor(1) as pool:
-        alone = pool.submit(_planned_microseconds, bare, (a, b, *map(_layout, companions.values())), target)
+        alone = pool.submit(_planned_microseconds, bare, (a, b, *tensors[len(tensors) - len(companions) :]), target)
         ours = _planned_microseconds(text, (a, b, *tensors, *scalars), target)
         return Times(ours, alone.result() * speed + spared)

@@ -10,12 +10,14 @@ from torch.fx import Node
 
 from ..shapes import hint
 
+PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "_scaled_mm", "_scaled_mm_v2", "_int_mm", "_grouped_mm"}
 # Operators with several results, each of which is treated as an operation on the operator's first argument.
 _BUNDLES = {"split", "split_with_sizes", "var_mean", "max", "min"}
 _FUSED_BY_INDUCTOR = {
     *("convert_element_type", "cat", "copy", "constant_pad_nd", "flip", "rev", "gather", "index"),
     *("sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "any", "var", "var_mean"),
 }
+_RESERVED = "epigemm_reserved_for_inductor"
 
 
 class Unsupported(Exception):
@@ -45,6 +47,11 @@ def value_of(node: Any) -> Any:
 
 def is_tensor(node: Any) -> bool:
     return isinstance(value_of(node), torch.Tensor)
+
+
+def dtype_of(node: object) -> torch.dtype | None:
+    value = value_of(node)
+    return value.dtype if isinstance(value, torch.Tensor) else None
 
 
 def bytes_of(node: Node) -> int:
@@ -103,6 +110,15 @@ def must_be_stored(node: Node) -> bool:
 def is_in_memory(node: Node) -> bool:
     """Whether the value exists before the kernel that reads it starts, rather than being computed in that kernel."""
     return not is_fusible(node) or any(not is_fusible(reader) and reader.op != "output" for reader in readers_of(node))
+
+
+def reserve_for_inductor(node: Node) -> None:
+    """No epilogue will compute the node, or the copies of it in the forward and the backward graph."""
+    node.meta[_RESERVED] = True
+
+
+def is_reserved(node: Node) -> bool:
+    return _RESERVED in node.meta
 
 
 def mutates(node: Node) -> bool:

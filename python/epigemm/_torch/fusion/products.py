@@ -1,22 +1,31 @@
 """PyTorch's matrix products, each as operands and the first step of an epilogue."""
 
+import functools
+import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
+from torch.nn.functional import ScalingType, SwizzleType
 
-from ..._expression.terms import Term, term
+from ..._expression.terms import Term, cast, term
+from ..._types import type_name
 from ..shapes import hint
 from .domains import Shape, operand_domain, shape_of
-from .nodes import arguments_of, is_tensor, name_of, value_of, without_expansion
+from .nodes import PRODUCTS, arguments_of, is_tensor, name_of, value_of, without_expansion
 from .pointwise import FP8, WIDE_FLOATS, Builder, is_readable
 from .steps import Step
 
 ACCUM = term("accum")
 _BYTES = (torch.int8, torch.uint8)
 _BLOCK = 128
+_LINES_OF_RECIPES = {ScalingType.BlockWise1x128.value: 1, ScalingType.BlockWise128x128.value: _BLOCK}
+_STEP_PADDING = 4
+
+View = tuple[torch._ops.OpOverload, tuple[object, ...]]
+"""An operator, and its arguments after the tensor."""
 
 
 class Product(NamedTuple):
@@ -30,6 +39,8 @@ class Product(NamedTuple):
     companions: Mapping[str, Node] = {}
     """The offsets, or the scales that vary along K, by the generic operator's names. They keep their shapes."""
     blocks: Mapping[str, tuple[int, int]] = {}
+    views: Mapping[str, tuple[View, ...]] = {}
+    """For a companion whose layout is not the generic operator's."""
 
     def step(self, domain: Shape) -> Step | None:
         if self.companions and domain != shape_of(self.node):
@@ -74,27 +85,88 @@ def _lines_in_a_block(operand: Node, scale: Node, axis: int) -> int | None:
     return next((lines for lines in (1, _BLOCK) if hint(counts[axis]) == -(-hint(sizes[axis]) // lines)), None)
 
 
-def _scaled(node: Node) -> Product | None:
+def _fp8_product(node: Node, factors: list[Node]) -> Product | None:
+    """Of either form of `_scaled_mm`, with the scales that do not vary along K."""
     arguments = arguments_of(node)
-    a, b, scale_a, scale_b, bias = list(arguments.values())[:5]
-    if {value_of(a).dtype, value_of(b).dtype} - set(FP8) or arguments["scale_result"] is not None:
+    a, b, bias, cols = arguments["self"], arguments["mat2"], arguments["bias"], shape_of(node)[1]
+    if {value_of(a).dtype, value_of(b).dtype} - set(FP8) or shape_of(bias) not in [(), (cols,), (1, cols)]:
         return None
+    if any(value_of(factor).dtype != torch.float32 for factor in factors):
+        return None
+    dtype = value_of(node).dtype
 
-    def biased(x: Term, bias: Term | None) -> Term:
-        return x if bias is None else x + bias
+    def build(bias: Term | None, *scales: Term) -> Term:
+        scaled = functools.reduce(operator.mul, scales, ACCUM)
+        result = scaled if bias is None else scaled + bias
+        return cast(result, type_name(dtype)) if dtype in FP8 else result
 
+    return Product(node, a, b, [bias, *factors], build, {"fast_accum": True} if arguments["use_fast_accum"] else {})
+
+
+def _scaled_outside(node: Node, scale_a: Node, scale_b: Node) -> Product | None:
     rows, cols = shape_of(node)
     whole = [(), (1,), (1, 1)]
-    options = {"fast_accum": True} if arguments["use_fast_accum"] else {}
-    if shape_of(scale_a) in [*whole, (rows, 1)] and shape_of(scale_b) in [*whole, (1, cols)]:
-        return Product(node, a, b, [scale_a, scale_b, bias], lambda sa, sb, c: biased(ACCUM * sa * sb, c), options)
+    fits = shape_of(scale_a) in [*whole, (rows, 1)] and shape_of(scale_b) in [*whole, (cols,), (1, cols)]
+    return _fp8_product(node, [scale_a, scale_b]) if fits else None
 
-    # Scales for blocks vary along K, so they go with the operands.
-    a_lines, b_lines = _lines_in_a_block(a, scale_a, 0), _lines_in_a_block(b, scale_b, 1)
-    if a_lines is None or b_lines is None:
-        return None
+
+def _scaled_in_blocks(node: Node, scale_a: Node, scale_b: Node, a_lines: int, b_lines: int) -> Product | None:
+    """Scales for blocks vary along K, so they go with the operands."""
+    product = _fp8_product(node, [])
     scales, blocks = {"a.scale": scale_a, "b.scale": scale_b}, {"a": (a_lines, _BLOCK), "b": (_BLOCK, b_lines)}
-    return Product(node, a, b, [bias], lambda c: biased(ACCUM, c), options, scales, blocks)
+    return product and product._replace(companions=scales, blocks=blocks)
+
+
+def _scaled(node: Node) -> Product | None:
+    """`_scaled_mm` tells its recipe by the shapes of the scales."""
+    arguments = arguments_of(node)
+    a, b, scale_a, scale_b = list(arguments.values())[:4]
+    if arguments["scale_result"] is not None:
+        return None
+    if product := _scaled_outside(node, scale_a, scale_b):
+        return product
+    a_lines, b_lines = _lines_in_a_block(a, scale_a, 0), _lines_in_a_block(b, scale_b, 1)
+    return _scaled_in_blocks(node, scale_a, scale_b, a_lines, b_lines) if a_lines and b_lines else None
+
+
+def _block_scale_views(operand: Node, scale: Node, lines: int, axis: int) -> tuple[View, ...] | None:
+    """What gives a scale of `F.scaled_mm` its operand's order of axes: `axis` is 0 for a's rows, 1 for b's columns.
+
+    Scales of 1x128 are [lines, steps of K]. Those of 128x128 are [steps and padding, blocks of lines].
+    """
+    value, sizes = value_of(scale), value_of(operand).shape
+    if value.ndim != 2 or value.dtype != torch.float32 or value.device != value_of(operand).device:
+        return None
+    count, steps = (sizes[axis] + lines - 1) // lines, (sizes[1 - axis] + _BLOCK - 1) // _BLOCK
+    transposed: View = torch.ops.aten.permute.default, ([1, 0],)
+    if lines == 1:
+        return None if value.shape != (count, steps) else (transposed,) if axis == 1 else ()
+    if value.shape != ((steps + _STEP_PADDING - 1) // _STEP_PADDING * _STEP_PADDING, count):
+        return None
+    unpadded: View = torch.ops.aten.slice.Tensor, (0, 0, int(steps))
+    return (unpadded, transposed) if axis == 0 else (unpadded,)
+
+
+def _scaled_by_recipe(node: Node) -> Product | None:
+    """`_scaled_mm_v2`, which `F.scaled_mm` calls."""
+    arguments = arguments_of(node)
+    swizzled = any(swizzle != SwizzleType.NO_SWIZZLE.value for side in "ab" for swizzle in arguments[f"swizzle_{side}"])
+    scales, recipes = ([*arguments[f"{kind}_a"], *arguments[f"{kind}_b"]] for kind in ("scale", "recipe"))
+    if swizzled or list(arguments["contraction_dim"]) not in ([], [1, 0], [-1, -2]):
+        return None
+    if any(len(arguments[f"{kind}_{side}"]) != 1 for kind in ("scale", "recipe") for side in "ab"):
+        return None
+    if set(recipes) <= {ScalingType.TensorWise.value, ScalingType.RowWise.value}:
+        return _scaled_outside(node, *scales)
+    if not set(recipes) <= _LINES_OF_RECIPES.keys():
+        return None
+    (scale_a, scale_b), (a_lines, b_lines) = scales, (_LINES_OF_RECIPES[recipe] for recipe in recipes)
+    a_views = _block_scale_views(arguments["self"], scale_a, a_lines, 0)
+    b_views = _block_scale_views(arguments["mat2"], scale_b, b_lines, 1)
+    product = _scaled_in_blocks(node, scale_a, scale_b, a_lines, b_lines)
+    if product is None or a_views is None or b_views is None:
+        return None
+    return product._replace(views={"a.scale": a_views, "b.scale": b_views})
 
 
 def _grouped(node: Node) -> Product | None:
@@ -108,7 +180,7 @@ def _grouped(node: Node) -> Product | None:
 
 def product_of(node: Node) -> Product | None:
     name = name_of(node)
-    if name not in ("mm", "bmm", "addmm", "baddbmm", "_scaled_mm", "_int_mm", "_grouped_mm"):
+    if name not in PRODUCTS:
         return None
     for value in (value_of(x) for x in (node, *node.all_input_nodes) if is_tensor(x)):
         sizes = [size.node.hint if isinstance(size, torch.SymInt) else size for size in value.shape]
@@ -118,6 +190,8 @@ def product_of(node: Node) -> Product | None:
         return _with_bias(node)
     if name == "_scaled_mm":
         return _scaled(node)
+    if name == "_scaled_mm_v2":
+        return _scaled_by_recipe(node)
     if name == "_grouped_mm":
         return _grouped(node)
     a, b = list(arguments_of(node).values())[:2]

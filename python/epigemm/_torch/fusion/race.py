@@ -94,7 +94,8 @@ def _time_ours(arguments: Sequence[Any], device: torch.device) -> float:
 
 
 def _time_inductor(module: GraphModule, real: list[Any], device: torch.device) -> float:
-    with config.patch({"post_grad_custom_pre_pass": None, "triton.cudagraphs": False, "freezing": False}):
+    without_our_passes = {"joint_custom_post_pass": None, "post_grad_custom_pre_pass": None}
+    with config.patch({**without_our_passes, "triton.cudagraphs": False, "freezing": False}):
         compiled = torch._inductor.compile(module, real)
     return _microseconds(functools.partial(compiled, *real), device)
 

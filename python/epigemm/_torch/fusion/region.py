@@ -1,6 +1,6 @@
 """Which nodes join a product: all that can, less a tail that Inductor does better in a kernel it runs anyway."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,6 +38,8 @@ class _Growth:
     """Reductions across tiles whose results return to larger values, as in a norm. They cost a second kernel."""
 
     def join(self, node: Node) -> bool:
+        if nodes.is_reserved(node):
+            return False
         try:
             step = joining_step(node, self.members)
         except NeedsFinerDomain:
@@ -151,14 +153,15 @@ def bare_region(product: Product) -> Region | None:
     return Region(product, {product.node: first}, {product.node: first}, 0) if first else None
 
 
-def find_region(product: Product) -> Region | None:
+def find_region(product: Product, wanted: Collection[Node]) -> Region | None:
+    """Those of `wanted` that can join do, even if Inductor could compute them for less."""
     growth = _largest_growth(product)
     if growth is None:
         return None
     members = growth.members
     computed = [node for node in members if not nodes.is_view(node)]
-    needed = [node for node in computed if node is product.node or members[node].reduced or nodes.must_be_stored(node)]
-    core = _with_ancestors(needed, members)
+    needed = [node for node in computed if node in wanted or members[node].reduced or nodes.must_be_stored(node)]
+    core = _with_ancestors([product.node, *needed], members)
     tail = [node for node in computed if node not in core]
     best = min((_with_ancestors([*core, *tail[:count]], members) for count in range(len(tail) + 1)), key=_traffic)
     return Region(product, best, core, _traffic(core) - _traffic(best))

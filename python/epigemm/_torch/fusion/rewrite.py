@@ -64,6 +64,9 @@ class Insertion:
 
     def _insert(self, fusion: Fusion) -> Node:
         a, b, *tensors = (self._reshaped(*shaped) for shaped in (fusion.a, fusion.b, *fusion.tensors))
+        for index, name in enumerate(fusion.spec.tensors):
+            for view, arguments in fusion.views.get(name, ()):
+                tensors[index] = self._add(view, tensors[index], *arguments)
         call = self._add(gemm, a, b, tensors, fusion.scalars, fusion.spec.encode())
         for index, (node, domain) in enumerate(fusion.outputs):
             result = self._add(operator.getitem, call, index)

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import torch
-from torch._inductor import config
 from torch.fx import Node
 
 from ..._expression.terms import Term, as_term, cast, program_text, term
@@ -13,8 +11,9 @@ from ..spec import Spec
 from . import nodes
 from .domains import Shape, elements, shape_of
 from .pointwise import pointwise
-from .products import Product
+from .products import Product, View
 from .region import Members, outputs_of
+from .rounding import Precision, has_16_bits, needs_no_rounding, rounded_because_stored
 from .simplify import simplify
 from .steps import NeedsFinerDomain, Step, is_reshape, pointwise_step
 
@@ -32,6 +31,8 @@ class Fusion(NamedTuple):
     scalars: list[Node]
     outputs: list[Shaped]
     spec: Spec
+    views: Mapping[str, tuple[View, ...]] = {}
+    """What is applied to a tensor first, by its name in `spec`."""
 
 
 def _is_conversion(node: Node) -> bool:
@@ -42,6 +43,14 @@ def _is_cheap(node: Node) -> bool:
     return nodes.name_of(node) in ("add", "sub", "mul", "neg", "bitwise_not", "logical_not", "eq", "ne", "lt", "gt")
 
 
+def _has_one_result(node: Node) -> bool:
+    """Whether any kernel gets the same bits for it: a constant, or a widened tensor from memory."""
+    sources = node.all_input_nodes
+    if nodes.name_of(node) != "convert_element_type":
+        return not sources
+    return has_16_bits(sources[0]) and not has_16_bits(node) and not nodes.is_fusible(sources[0])
+
+
 def _leaves(node: Node, depth: int = 8) -> set[Node]:
     """The tensors in memory that an elementwise value is computed from."""
     if depth == 0 or not (is_reshape(node) or (pointwise(node) and not nodes.must_be_stored(node))):
@@ -50,8 +59,10 @@ def _leaves(node: Node, depth: int = 8) -> set[Node]:
 
 
 class _Translator:
-    def __init__(self, members: Members) -> None:
+    def __init__(self, members: Members, precision: Precision) -> None:
         self.members = members
+        self.decisive = precision.decisive
+        self.rounded = precision.rounded | rounded_because_stored(members, outputs_of(members))
         self.terms: dict[Shaped, Term] = {}
         self.tensors: list[Shaped] = []
         self.scalars: list[Node] = []
@@ -62,9 +73,9 @@ class _Translator:
 
     def _apply(self, node: Node, step: Step, depth: int) -> Term:
         result = simplify(step.build(*(self._read(operand, domain, depth) for operand, domain in step.operands)))
-        dtype = nodes.value_of(node).dtype
-        rounds = config.emulate_precision_casts and dtype in (torch.float16, torch.bfloat16)
-        return cast(result, type_name(dtype)) if rounds else result
+        if has_16_bits(node) and node in self.rounded and not needs_no_rounding(node, (x for x, _ in step.operands)):
+            return cast(result, type_name(nodes.value_of(node).dtype))
+        return result
 
     def _read(self, operand: Any, domain: Shape, depth: int) -> Term | None:
         if not isinstance(operand, Node):
@@ -87,12 +98,14 @@ class _Translator:
 
     def _input_step(self, node: Node, domain: Shape) -> Step | None:
         """A value that does not depend on the product is computed in the epilogue too, if that saves storing it."""
-        if not nodes.is_tensor(node):
+        if not nodes.is_tensor(node) or nodes.is_reserved(node):
             return None
         if is_reshape(node) and nodes.value_of(node).dtype == nodes.value_of(node.args[0]).dtype:
             return Step(domain, [(node.args[0], domain)], lambda x: x)
         operation = pointwise(node)
         if operation is None or (node.all_input_nodes and nodes.must_be_stored(node)):
+            return None
+        if node in self.decisive and not _has_one_result(node) and not self._is_private(node, 0):
             return None
         if not _is_conversion(node):
             # A broadcast value is computed again for every element.
@@ -116,8 +129,8 @@ class _Translator:
         return self.private[node]
 
 
-def translate(product: Product, members: Members, options: Mapping[str, Any]) -> Fusion:
-    translator = _Translator(members)
+def translate(product: Product, members: Members, precision: Precision, options: Mapping[str, Any]) -> Fusion:
+    translator = _Translator(members, precision)
     outputs = [(node, members[node].domain) for node in outputs_of(members)]
     if not outputs:
         raise nodes.Unsupported("nothing reads the product")
@@ -131,7 +144,7 @@ def translate(product: Product, members: Members, options: Mapping[str, Any]) ->
     )
     if product.companions:
         a, b, *companions = ((node, shape_of(node)) for node in (product.a, product.b, *product.companions.values()))
-        return Fusion(a, b, [*translator.tensors, *companions], translator.scalars, outputs, spec)
+        return Fusion(a, b, [*translator.tensors, *companions], translator.scalars, outputs, spec, product.views)
     domain, b_shape = members[product.node].domain, shape_of(product.b)
     a = product.a, (*domain[:-1], shape_of(product.a)[-1])
     b = product.b, b_shape if len(b_shape) == 2 else (*domain[:-2], *b_shape[-2:])

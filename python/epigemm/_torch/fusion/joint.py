@@ -1,0 +1,91 @@
+"""Before the forward and the backward graph part: a value that is compared with itself is computed once.
+
+The gradient of a maximum goes to the elements that equal it. If one kernel computed the maximum, and another computed
+the elements again, none might.
+"""
+
+from collections.abc import Hashable
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_arg
+from torch.utils.checkpoint import CheckpointPolicy
+
+from . import dependence, nodes
+from .rounding import has_16_bits, precision_of
+
+
+def _is_repeatable(node: Node) -> bool:
+    known = nodes.is_fusible(node) or nodes.is_view(node) or nodes.name_of(node) in nodes.PRODUCTS
+    return known and not nodes.keeps_its_order(node)
+
+
+def merge_compared_duplicates(graph: Graph) -> None:
+    """`f(x) == f(x).amax()` has f twice, and a region might take just one."""
+    compared = dependence.ancestors(dependence.comparisons(graph))
+    firsts: dict[Hashable, Node] = {}
+    equals: dict[Node, Node] = {}
+    for node in list(graph.nodes):
+        if nodes.mutates(node):
+            firsts.clear()
+        if node not in compared or not _is_repeatable(node):
+            continue
+        # As text, because 1, 1.0 and True are equal, and so are the two zeros.
+        arguments = repr(map_arg((node.args, node.kwargs), lambda operand: equals.get(operand, operand)))
+        first = equals[node] = firsts.setdefault((node.target, arguments, node.meta.get("recompute")), node)
+        if first is node or nodes.is_view(node) or not nodes.is_tensor(node):
+            continue
+        if any(reader.op == "output" or nodes.mutates(reader) for reader in nodes.readers_of(node)):
+            node.target, node.args, node.kwargs = torch.ops.aten.clone.default, (first,), {}  # it needs its own memory
+        else:
+            node.replace_all_uses_with(first)
+            graph.erase_node(node)
+
+
+def _is_checkpointed(node: Node) -> bool:
+    return node.meta.get("recompute") in (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
+
+
+def _is_recomputed_whole(value: Node, reader: Node) -> bool:
+    """Whether the backward graph computes both the value and the maximum of it that `reader` reads."""
+    between = {value}
+    earlier = dependence.ancestors(reader.all_input_nodes)
+    for node in value.graph.nodes:
+        if node in earlier and not between.isdisjoint(node.all_input_nodes):
+            between.add(node)
+    summaries = (node for node in between if not dependence.is_elementwise(node) and not nodes.is_view(node))
+    return _is_checkpointed(value) and all(map(_is_checkpointed, summaries))
+
+
+def _save(value: Node) -> None:
+    if value.op == "call_function":
+        value.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+
+
+def keep_compared_values(graph: Graph) -> None:
+    """Makes the partitioner save them, as eager does."""
+    for comparison, value in dependence.compared_with_themselves(graph):
+        # Inductor would compare a recomputed 16-bit value unrounded, even with a maximum of the same graph.
+        if has_16_bits(value) or not _is_recomputed_whole(value, comparison):
+            _save(value)
+
+    # The backward of a softmax subtracts the saved maximum from recomputed values, and exp magnifies any difference.
+    rounded = precision_of(graph).rounded
+    for difference, value in dependence.offset_by_themselves(graph):
+        computed = [node for node in dependence.cone([value]) if nodes.is_fusible(node)]
+        narrow = list(filter(has_16_bits, computed))
+        if not rounded.isdisjoint(narrow):
+            # Saving is no cure here: Inductor takes the maximum of a 16-bit value that it stores before rounding it.
+            for node in narrow:
+                nodes.reserve_for_inductor(node)
+        elif computed and _is_all_f32(value) and not _is_recomputed_whole(value, difference):
+            _save(value)
+
+
+def _is_all_f32(value: Node) -> bool:
+    """Then saving the value takes no more memory than saving what it is computed from."""
+    return not any(map(has_16_bits, dependence.cone([value])))
+
+
+def has_a_backward(graph: Graph) -> bool:
+    return any("tangents" in str(node.target) for node in graph.find_nodes(op="placeholder"))
