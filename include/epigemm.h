@@ -200,6 +200,7 @@ typedef struct eg_derivative {
 
 // `wanted` names "accum" and floating inputs. Bit i of `ignored` says that output i gets no gradient this time, which
 // changes only `backward` and `results`. Of the examples only types and shapes are read. Nothing is compiled.
+// With "accum.scale" wanted too, an f16 gradient of accum is kept in range by dividing it by that f32 result.
 EG_API eg_status eg_derivative_create(const char *epilogue, const eg_arguments *examples, const eg_options *options,
                                       const char *const *wanted, int wanted_count, uint64_t ignored,
                                       eg_derivative **derivative);

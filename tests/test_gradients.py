@@ -276,9 +276,9 @@ def test_inputs_of_any_floating_type_and_numbers(place):
     )
 
 
-def test_fp8_operands():
-    a, b = leaf(M, K, dtype=torch.float8_e4m3fn), leaf(K, N, dtype=torch.float8_e4m3fn)
-    check("accum * row * bias", lambda x, row, bias: x * row * bias, a, b, tolerance=0.07)
+def test_the_scales_of_an_fp8_product():
+    a, b = (leaf(*shape, dtype=torch.float8_e4m3fn).detach() for shape in [(M, K), (K, N)])
+    check("accum * row * bias", lambda x, row, bias: x * row * bias, a, b, tolerance=1e-2)
 
 
 def test_the_scales_of_an_integer_product():
@@ -302,9 +302,10 @@ def test_cast_passes_gradients_through(dtype):
     assert torch.equal(C.grad, torch.full((M, N), 3.0))
 
 
-def test_quantize_has_no_gradient():
+def test_stop_gradient_lets_a_backward_pass_quantize():
     a, b = leaf(M, K), leaf(K, N)
-    q, scale, plain = epigemm.gemm(a, b, "q, scale = quantize(accum, e4m3); return q, scale, accum + q * scale")
+    text = "q, scale = quantize(stop_gradient(accum), e4m3); return q, scale, accum + q * scale"
+    q, scale, plain = epigemm.gemm(a, b, text)
     assert [x.requires_grad for x in (q, scale, plain)] == [False, False, True]
     plain.sum().backward()
     torch.testing.assert_close(a.grad, b.detach().sum(1).expand(M, K))

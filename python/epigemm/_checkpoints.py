@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ._int4 import uint4
 from ._native import Error
-from ._quantize import converted, library_of, pack_int4, scale_type_name
+from ._quantize import converted, library_of, pack_int4, scale_type_name, without_gradient
 from ._scaled import Scaled, scaled
 
 # Where in a 32-bit word each of its consecutive values starts.
@@ -102,9 +102,12 @@ def _assembled(weights: Any, zero: Any, scales: Any, rows: _Indices, bits: int, 
     """A group of several blocks repeats its scale and zero point."""
     block = _block_length(rows, group_size)
     of_blocks = rows[:: block or max(len(rows), 1)].tolist()
+    scale = converted(
+        scales.swapaxes(-1, -2)[..., of_blocks], scale_type_name(scales.dtype if dtype is None else dtype)
+    )
     return scaled(
         uint4(pack_int4(weights), len(rows)) if bits == 4 else converted(weights, "u8"),
-        converted(scales.swapaxes(-1, -2)[..., of_blocks], scale_type_name(scales.dtype if dtype is None else dtype)),
+        without_gradient("converting a checkpoint", scale, scales),
         converted(zero.swapaxes(-1, -2)[..., of_blocks], "u8"),
         (1, block),
     )

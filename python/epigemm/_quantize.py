@@ -1,7 +1,7 @@
 """Packing and quantising ahead of a GEMM, for NumPy arrays and PyTorch tensors."""
 
 import sys
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from ._int4 import Int4, int4, uint4
 from ._native import Error
 from ._scaled import Block, Scaled, checked_block, scaled
 from ._types import NUMPY_TYPES, type_name
+
+_Array = TypeVar("_Array")
 
 _LARGEST = {"i4": 7.0, "i8": 127.0, "e4m3": 448.0, "e5m2": 57344.0}
 _LARGEST_UNSIGNED = {"u4": 15.0, "u8": 255.0}
@@ -30,6 +32,18 @@ def converted(x: Any, dtype: str) -> Any:
         return x.astype(NUMPY_TYPES[dtype], order="C")
     element = getattr(library, NUMPY_TYPES[dtype].name)
     return x.detach().to(element, copy=True, memory_format=library.contiguous_format)
+
+
+def without_gradient(function: str, result: _Array, *sources: object) -> _Array:
+    """The result of a function that has no gradient. A backward that would pass through it raises an error."""
+    tracked = [x for x in sources if getattr(x, "requires_grad", False)]
+    if not tracked or not isinstance(result, (torch := library_of(tracked[0])).Tensor):
+        return result
+    from ._torch import refusal  # noqa: F401  (it defines the operator)
+
+    reason = f"{function} has no gradient, but a backward would pass through it; to go on without one, detach its input"
+    tied: _Array = torch.ops.epigemm.tie.default([result], tracked, reason)[0]
+    return tied
 
 
 def scale_type_name(dtype: Any) -> str:
@@ -65,11 +79,11 @@ def unpack_int4(weights: Int4) -> Any:
     return values.swapaxes(-1, -2) if transposed else values
 
 
-def _quantize_rows(x: Any, dtype: str, allowed: list[str]) -> tuple[Any, Any]:
+def _quantize_rows(x: Any, dtype: str, allowed: list[str], least_rank: int) -> tuple[Any, Any]:
     if dtype not in allowed:
         raise Error(f"the type to quantise to must be one of {', '.join(allowed)}, not {dtype}")
     library, largest = library_of(x), _LARGEST[dtype]
-    if x.ndim < 2 or x.shape[-1] == 0:
+    if x.ndim < least_rank or x.shape[-1] == 0:
         raise Error(f"quantising takes rows of at least one element, [..., rows, K], not the shape {tuple(x.shape)}")
     x = converted(x, "f32")
     scale = library.amax(abs(x), -1)[..., None] / largest
@@ -81,8 +95,9 @@ def _quantize_rows(x: Any, dtype: str, allowed: list[str]) -> tuple[Any, Any]:
 
 
 def quantize_activations(x: Any, dtype: Any) -> tuple[Any, Any]:
-    """Gives `(q, sa)` with x ≈ q * sa, for x [..., M, K]. q is i8, e4m3 or e5m2, and sa is f32 [..., M, 1]."""
-    return _quantize_rows(x, type_name(dtype), ["i8", "e4m3", "e5m2"])
+    """Gives `(q, sa)` with x ≈ q * sa, for x [..., K]. q is i8, e4m3 or e5m2, and sa is f32 [..., 1]."""
+    q, scale = _quantize_rows(x, type_name(dtype), ["i8", "e4m3", "e5m2"], least_rank=1)
+    return without_gradient("quantize_activations", q, x), without_gradient("quantize_activations", scale, x)
 
 
 def quantize_weights(w: Any, dtype: Any) -> tuple[Any, Any]:
@@ -91,8 +106,9 @@ def quantize_weights(w: Any, dtype: Any) -> tuple[Any, Any]:
     q is i8, e4m3 or e5m2, or for "i4" a view made by `int4`.
     """
     name = dtype if isinstance(dtype, str) and dtype == "i4" else type_name(dtype)
-    q, scale = _quantize_rows(w, name, list(_LARGEST))
-    return int4(pack_int4(q), w.shape[-1]) if name == "i4" else q, scale.swapaxes(-1, -2)
+    q, scale = _quantize_rows(w, name, list(_LARGEST), least_rank=2)
+    q = int4(pack_int4(q), w.shape[-1]) if name == "i4" else without_gradient("quantize_weights", q, w)
+    return q, without_gradient("quantize_weights", scale.swapaxes(-1, -2), w)
 
 
 def _as_blocks(x: Any, rows: int, columns: int) -> Any:
@@ -143,7 +159,8 @@ def quantize_blocks(x: Any, dtype: Any, block: Block = (1, 128), scale_dtype: An
     values = converted(q, name) if name[0] == "e" else converted(library.nan_to_num(q).round(), name[0] + "8")
     if name in ("i4", "u4"):
         values = (uint4 if unsigned else int4)(pack_int4(values), width)
-    return scaled(values, converted(scale[..., 0, :, 0], scale_type), zero, block)
+    scale = without_gradient("quantize_blocks", converted(scale[..., 0, :, 0], scale_type), x)
+    return scaled(without_gradient("quantize_blocks", values, x), scale, zero, block)
 
 
 def dequantize(operand: Scaled) -> Any:
@@ -165,4 +182,5 @@ def dequantize(operand: Scaled) -> Any:
         whole = library_of(table).broadcast_to(table, (1,) * (2 - len(scale.shape)) + tuple(scale.shape))
         return whole[..., rows, :][..., columns]
 
-    return (values if zero is None else values - spread(zero)) * spread(scale)
+    result = (values if zero is None else values - spread(zero)) * spread(scale)
+    return without_gradient("dequantize", result, stored, scale, zero)

@@ -14,6 +14,7 @@ typedef struct target {
   const char *name;
   const eg_expr *expr;  // NULL if no output needs it
   eg_type type;         // of its gradient
+  bool is_scale;        // it asks for the factor that is taken out of accum's gradient
 } target;
 
 typedef struct job {
@@ -25,10 +26,12 @@ typedef struct job {
   target *targets;
   int target_count;
   const char **gradients, **saved;  // as in eg_derivative
+  uint64_t refused;                 // the outputs whose gradients cannot be passed on
   const eg_expr *extra;             // the forward's further output, or NULL
 
   // By expression.
   bool *active, *from_accum;
+  bool *quantized;         // its gradient would have to pass through quantize
   const char **stand_ins;  // the backward's input that holds its contents, or NULL
   bool *needed;            // the backward needs its contents
 } job;
@@ -64,12 +67,18 @@ static target find_target(const job *self, const eg_type *input_types, const cha
     found = (target){name, find_leaf(self, EG_E_INPUT, 2 + input), input_types[input]};
   } else if (strcmp(name, "accum") == 0) {
     found = (target){name, find_leaf(self, EG_E_ACCUM, 0), accum_gradient_type(self->graph)};
+  } else if (strcmp(name, "accum.scale") == 0) {
+    return (target){name, .is_scale = true};
   } else if (index_of(name, program->unused_inputs, program->unused_input_count) >= 0) {
     return found;
   } else {
     eg_raise(self->scope, EG_INVALID, "the gradient of '%.60s' is wanted, which is neither accum nor an input", name);
   }
   if (!eg_type_is_float(found.type)) eg_raise(self->scope, EG_INVALID, "%s holds integers and has no gradient", name);
+  if (eg_type_is_fp8(found.type)) {
+    eg_raise(self->scope, EG_UNSUPPORTED, "%s is %s and has no gradient, since one in FP8 would underflow", name,
+             eg_type_name(found.type));
+  }
   return found;
 }
 
@@ -79,18 +88,36 @@ static void find_dependences(job *self) {
   }
   for (int i = 0; i < self->syntax->expr_count; i++) {
     const eg_expr *expr = self->syntax->exprs[i];
-    bool stops = expr->kind == EG_E_QUANTIZE || expr->kind == EG_E_ARGMAX || expr->kind == EG_E_ARGMIN ||
-                 expr->kind == EG_E_STOP_GRADIENT || self->graph->values[i].boolean;
+    bool stops = expr->kind == EG_E_ARGMAX || expr->kind == EG_E_ARGMIN || expr->kind == EG_E_STOP_GRADIENT ||
+                 self->graph->values[i].boolean;
     self->from_accum[i] = expr->kind == EG_E_ACCUM;
     for (int j = 0; expr->live && j < expr->count; j++) {
       self->active[i] |= !stops && self->active[expr->args[j]->id];
+      self->quantized[i] |= !stops && self->quantized[expr->args[j]->id];
       self->from_accum[i] |= self->from_accum[expr->args[j]->id];
     }
+    self->quantized[i] |= expr->kind == EG_E_QUANTIZE && self->active[i];
   }
   for (int i = 0; i < self->program->output_count; i++) {
     if (!self->active[self->syntax->outputs[i]->id] || !eg_type_is_float(self->graph->outputs[i].type)) continue;
     self->gradients[i] = eg_format(self->scope, "%sgrad_%s", self->speller.prefix, self->program->outputs[i]);
+    if (self->quantized[self->syntax->outputs[i]->id] || eg_type_is_fp8(self->graph->outputs[i].type)) {
+      self->refused |= UINT64_C(1) << i;
+    }
   }
+}
+
+static _Noreturn void refuse_output(const job *self, int index) {
+  const char *name = self->program->outputs[index];
+  if (self->quantized[self->syntax->outputs[index]->id]) {
+    eg_raise(self->scope, EG_UNSUPPORTED,
+             "the gradient of output %s would pass through quantize, which has none; to go on without it, write "
+             "quantize(stop_gradient(x), ...)",
+             name);
+  }
+  eg_raise(self->scope, EG_UNSUPPORTED,
+           "output %s is %s, and a gradient in FP8 would underflow; return a wider type, or stop_gradient of the value",
+           name, eg_type_name(self->graph->outputs[index].type));
 }
 
 // Sets `seeds`, by output, to the variables that stand for their gradients.
@@ -211,7 +238,26 @@ static const char *passed_through(const job *self, const eg_sweep *sweep, const 
   return NULL;
 }
 
+static int find_scale(const job *self) {
+  for (int i = 0; i < self->target_count; i++) {
+    if (self->targets[i].is_scale) return i;
+  }
+  return -1;
+}
+
+// The gradient of an f16 accum may lie outside f16's range where those of a and b do not, as under a small scale of
+// integer weights. So a power of two, which is returned, is taken out to bring its largest finite element near 2^14.
+static const char *take_out_scale(const job *self, eg_sweep *sweep, const char **gradient) {
+  const char *g = *gradient, *scale = eg_format(self->scope, "%sscale", self->speller.prefix);
+  const char *largest = eg_format(self->scope, "max(where(abs(%s) < 1e999, abs(%s), 0))", g, g);
+  eg_text_add(&sweep->statements, "  %s = cast(exp2(ceil(log2(maximum(%s, 1e-30))) - 14), 'f32')\n", scale, largest);
+  *gradient = eg_format(self->scope, "%s / %s", g, scale);
+  return scale;
+}
+
 static const char *backward_text(const job *self, eg_sweep *sweep, const char *const *seeds, const char **results) {
+  const int scale = find_scale(self);
+  bool *computed = EG_NEW(self->scope, bool, (size_t)self->target_count);
   eg_text returned = {self->scope};
   for (int i = 0; i < self->target_count; i++) {
     target wanted = self->targets[i];
@@ -221,8 +267,15 @@ static const char *backward_text(const job *self, eg_sweep *sweep, const char *c
     results[i] = eg_format(self->scope, "%sd_%s", self->speller.prefix, wanted.name);
     const char *gradient = sweep->gradients[wanted.expr->id];
     if (!gradient) gradient = eg_format(self->scope, "_expand(0.0, %s)", wanted.name);
+    if (scale >= 0 && wanted.expr->kind == EG_E_ACCUM && wanted.type == EG_F16) {
+      results[scale] = take_out_scale(self, sweep, &gradient);
+      computed[scale] = true;
+    }
     eg_text_add(&sweep->statements, "  %s = cast(%s, '%s')\n", results[i], gradient, eg_type_name(wanted.type));
-    eg_text_add(&returned, "%s%s", returned.length ? ", " : "", results[i]);
+    computed[i] = true;
+  }
+  for (int i = 0; i < self->target_count; i++) {
+    if (computed[i]) eg_text_add(&returned, "%s%s", returned.length ? ", " : "", results[i]);
   }
   if (returned.length == 0) return NULL;
 
@@ -259,6 +312,7 @@ eg_derivative eg_differentiate(const eg_program *program, const eg_graph *graph,
   self.saved = EG_NEW(scope, const char *, (size_t)program->output_count + 1);
   self.active = BY_EXPRESSION(&self, bool);
   self.from_accum = BY_EXPRESSION(&self, bool);
+  self.quantized = BY_EXPRESSION(&self, bool);
   self.needed = BY_EXPRESSION(&self, bool);
   self.stand_ins = BY_EXPRESSION(&self, const char *);
   for (int i = 0; i < wanted_count; i++) {
@@ -266,9 +320,10 @@ eg_derivative eg_differentiate(const eg_program *program, const eg_graph *graph,
     *EG_PUSH(scope, self.targets, self.target_count) = find_target(&self, input_types, wanted[i]);
   }
   find_dependences(&self);
+  if (self.refused & ~ignored) refuse_output(&self, __builtin_ctzll(self.refused & ~ignored));
 
   const char *seeds[EG_MAX_OUTPUTS] = {0};
-  eg_sweep sweep = sweep_from_outputs(&self, 0, seeds);
+  eg_sweep sweep = sweep_from_outputs(&self, self.refused, seeds);
   choose_what_to_save(&self, sweep.read);
   drop_needless_stand_ins(&self);
   if (ignored) sweep = sweep_from_outputs(&self, ignored, seeds);

@@ -70,6 +70,16 @@ static void test_gradients_that_need_no_work(void) {
   eg_derivative_destroy(derivative);
 }
 
+static void test_gradients_that_do_not_exist(void) {
+  static const char *const epilogue = "q, s = quantize(accum, i8); return accum + bias, q * s, cast(accum, e4m3)";
+  eg_derivative *derivative = NULL;
+  FAILS(derive(epilogue, wanted, 2, 1 << 2, &derivative), EG_UNSUPPORTED, "would pass through quantize");
+  FAILS(derive(epilogue, wanted, 2, 1 << 1, &derivative), EG_UNSUPPORTED, "a gradient in FP8 would underflow");
+  SUCCEEDS(derive(epilogue, wanted, 2, 1 << 1 | 1 << 2, &derivative));
+  assert(derivative->results[0] && derivative->results[1]);
+  eg_derivative_destroy(derivative);
+}
+
 static void *failing_calloc(size_t count, size_t bytes) { return count * bytes > 1024 ? NULL : calloc(count, bytes); }
 
 static void test_failures(void) {
@@ -92,6 +102,7 @@ static void test_failures(void) {
 int main(void) {
   test_an_example_of_one_row_serves_more();
   test_gradients_that_need_no_work();
+  test_gradients_that_do_not_exist();
   test_failures();
   return 0;
 }

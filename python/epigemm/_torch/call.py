@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import numbers
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 
 from .._binding import Inputs
@@ -17,10 +18,11 @@ from .._options import parse_options
 from .._scaled import Scaled, stored
 from .._trace import run_traced
 from .._value import Trace
-from . import autograd, op
+from . import autograd, op, refusal
 from .spec import Spec
 
 _Items = Iterable[tuple[str, Any]]
+_Output = TypeVar("_Output")
 
 
 def _encode(
@@ -64,26 +66,44 @@ def _arguments(a: Any, b: Any, text: str, inputs: Inputs, out_dtype: Any, items:
     a, b, b_type = stored(a), stored(b), None
     if isinstance(b, Int4):
         b, signed, k, transposed = b._parts
-        if not transposed or k != a.shape[-1]:
+        if not transposed or (k,) != _tensor(a, "a").shape[-1:]:
             raise Error("4-bit weights must be [..., K, N], the .T of what int4 gives, with the K of a")
         b_type = "i4" if signed else "u4"
     spec = encode(text, tuple(tensors), tuple(scalars), out_dtype, items, b_type, tuple(blocks))
     return _tensor(a, "a"), _tensor(b, "b"), list(tensors.values()), list(scalars.values()), spec
 
 
+def _listed(out: _Output | Sequence[_Output]) -> list[_Output]:
+    return list(out) if isinstance(out, (tuple, list)) else [cast(_Output, out)]
+
+
 def _result(outputs: list[Any]) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _refuse_out() -> None:
-    raise Error("out cannot be used where an argument requires a gradient; leave it out, or use torch.no_grad()")
+_NO_OUT = "out cannot be used where an argument requires a gradient; leave it out, or use torch.no_grad()"
+
+
+def _run_into(
+    out: Sequence[Tensor | None], a: Tensor, b: Tensor, tensors: list[Tensor], scalars: list[float], spec: str
+) -> list[Tensor]:
+    """For inference with grad mode on, where arguments require gradients only because a parameter was quantised."""
+    given = [_tensor(x, "out") for x in out if x is not None]
+    if refusal.could_train([a, b, *tensors, *given]):
+        raise Error(_NO_OUT)
+    with torch.no_grad():
+        written = op.run(a, b, tensors, scalars, spec, out)
+    for x in given:
+        if x._base is None:
+            x.detach_()  # or the history of a buffer would grow with every call
+    tied = refusal.tie([x.detach() for x in written], [a, b, *tensors], _NO_OUT)
+    # A copy onto itself moves nothing, but gives the caller's own tensor the history.
+    return [x.copy_(source) for x, source in zip(written, tied, strict=True)]
 
 
 def with_gradients(
     a: Any, b: Any, text: str, inputs: Inputs, out: Any, out_dtype: Any, stream: int | None, items: _Items
 ) -> Any:
-    if out is not None and not (isinstance(out, (tuple, list)) and all(x is None for x in out)):
-        _refuse_out()
     items = tuple(items)
     try:
         hash((out_dtype, items))
@@ -96,7 +116,12 @@ def with_gradients(
         cuda: Any = torch.cuda
         place = cuda.stream(cuda.ExternalStream(stream, a.device) if stream else cuda.default_stream(a.device))
     with place:
+        if out is not None and any(x is not None for x in _listed(out)):
+            return _result(_run_into(_listed(out), *arguments))
         return _result(autograd.run(*arguments))
+
+
+_outside_the_graph = torch.compiler.disable(with_gradients, reason=_NO_OUT)  # type: ignore[no-untyped-call]
 
 
 class _CompiledTrace(Trace):
@@ -138,8 +163,8 @@ def compiled(
     arguments = _arguments(a, b, text, inputs, out_dtype, items, _encode_while_compiling)
     if out is None:
         return _result(torch.ops.epigemm.differentiable_gemm.default(*arguments))
-    outputs = list(out) if isinstance(out, (tuple, list)) else [out]
+    outputs = _listed(out)
     if torch.is_grad_enabled() and any(x.requires_grad for x in (*arguments[:2], *arguments[2], *outputs)):
-        _refuse_out()
+        return _outside_the_graph(a, b, text, inputs, out, out_dtype, None, items)
     torch.ops.epigemm.gemm_into.default(*arguments, outputs)
     return _result(outputs)

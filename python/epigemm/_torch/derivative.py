@@ -16,6 +16,8 @@ from .spec import decode
 # These choose among the forward's kernels, and could leave the backward none.
 _FORWARD_OPTIONS = ("allow", "deny", "max_candidates", "max_m")
 
+EVERY_OUTPUT = (1 << 64) - 1
+
 
 class Derivative(NamedTuple):
     """As eg_derivative. The backward's tensors are the forward's, then what is saved, then the outputs' gradients."""
@@ -27,7 +29,7 @@ class Derivative(NamedTuple):
     reads: tuple[bool, ...]
     """For each of the forward's tensors."""
     results: tuple[str | None, ...]
-    """For accum and each of the forward's tensors."""
+    """For accum, each of the forward's tensors, and the factor that is taken out of accum's gradient."""
     options: tuple[tuple[str, Any], ...]
     """For all of the backward's kernels."""
 
@@ -52,8 +54,8 @@ def derive(text: str, arguments: tuple[Layout, ...], wanted: tuple[bool, ...], i
     spec = decode(text)
     a, b, *rest = (np.broadcast_to(np.zeros((), NUMPY_TYPES[dtype]), shape) for dtype, shape in arguments)
     inputs = dict(zip((*spec.tensors, *spec.scalars), rest, strict=True))
-    candidates = ("accum", *spec.tensors)
-    names = tuple(name for name, is_wanted in zip(candidates, wanted, strict=True) if is_wanted)
+    candidates = ("accum", *spec.tensors, "accum.scale")
+    names = tuple(name for name, is_wanted in zip(candidates, (*wanted, wanted[0]), strict=True) if is_wanted)
     forward, saved, backward, gradients, reads, results = _native.differentiate(
         spec.epilogue, parse_options((), spec.out_dtype), a, b, inputs, names, ignored
     )

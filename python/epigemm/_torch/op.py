@@ -1,6 +1,6 @@
 """torch.ops.epigemm.gemm: any product and epilogue as one operator, without gradients. Its outputs are packed."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sized
 from typing import Any
 
 import torch
@@ -13,24 +13,29 @@ from .._scaled import Scaled, checked_block
 from .shapes import output_layouts, torch_type
 from .spec import decode
 
-# For each specification: the inputs' names, the settings as `gemm` forms them, the type of a packed b, the blocks.
-_Decoded = tuple[tuple[str, ...], Hashable, str | None, dict[str, Any]]
+# For each specification: the inputs' names, how many are tensors and scalars, the settings as `gemm` forms them, the
+# type of a packed b, and the blocks.
+_Decoded = tuple[tuple[str, ...], tuple[int, int], Hashable, str | None, dict[str, Any]]
 _decoded: dict[str, _Decoded] = {}
 
 
-def _remember(text: str, tensors: Sequence[Any], scalars: Sequence[Any]) -> _Decoded:
+def _miscount(text: str, tensors: Sized, scalars: Sized) -> Error:
     spec = decode(text)
-    if (len(tensors), len(scalars)) != (len(spec.tensors), len(spec.scalars)):
-        raise Error(
-            f"the specification names {len(spec.tensors)} tensors and {len(spec.scalars)} scalars, "
-            f"but the call has {len(tensors)} and {len(scalars)}"
-        )
+    return Error(
+        f"the specification names {len(spec.tensors)} tensors and {len(spec.scalars)} scalars, "
+        f"but the call has {len(tensors)} and {len(scalars)}"
+    )
+
+
+def _remember(text: str) -> _Decoded:
+    spec = decode(text)
     make_room(_decoded)
     settings = (spec.epilogue, spec.out_dtype, *(spec.options or {}).items())
     blocks = {name: checked_block(block) for name, block in (spec.blocks or {}).items()}
     if any(f"{name}.scale" not in spec.tensors for name in blocks):
         raise Error("the specification gives an operand a block, but names no scale for it")
-    entry = _decoded[text] = (*spec.tensors, *spec.scalars), settings, spec.b_type, blocks
+    counts = len(spec.tensors), len(spec.scalars)
+    entry = _decoded[text] = (*spec.tensors, *spec.scalars), counts, settings, spec.b_type, blocks
     return entry
 
 
@@ -42,8 +47,10 @@ def with_scales(a: Any, b: Any, inputs: dict[str, Any], blocks: Mapping[str, Any
     ]
 
 
-def _run(a: Any, b: Any, tensors: list[Any], scalars: list[Any], spec: str, out: Any = None) -> Any:
-    names, settings, b_type, blocks = _decoded.get(spec) or _remember(spec, tensors, scalars)
+def run(a: Any, b: Any, tensors: list[Any], scalars: list[Any], spec: str, out: Any = None) -> Any:
+    names, counts, settings, b_type, blocks = _decoded.get(spec) or _remember(spec)
+    if counts != (len(tensors), len(scalars)):
+        raise _miscount(spec, tensors, scalars)
     if b_type:
         b = Int4(b, b_type == "i4", a.shape[-1], True)
     inputs = dict(zip(names, tensors + scalars, strict=True))
@@ -54,7 +61,7 @@ def _run(a: Any, b: Any, tensors: list[Any], scalars: list[Any], spec: str, out:
 
 
 def _run_into(*arguments: Any) -> None:
-    _run(*arguments)
+    run(*arguments)
 
 
 def outline_of_b(a: Any, b: Any, b_type: str | None) -> Any:
@@ -66,7 +73,9 @@ def outline_of_b(a: Any, b: Any, b_type: str | None) -> Any:
 
 
 def fake(a: Any, b: Any, tensors: list[Any], scalars: list[Any], spec: str) -> list[torch.Tensor]:
-    names, _, b_type, blocks = _remember(spec, tensors, scalars)
+    names, counts, _, b_type, blocks = _remember(spec)
+    if counts != (len(tensors), len(scalars)):
+        raise _miscount(spec, tensors, scalars)
     decoded = decode(spec)
     inputs = dict(zip(names, [*tensors, *scalars], strict=True))
     inputs = {name: x for name, x in inputs.items() if "." not in name}
@@ -78,7 +87,7 @@ SCHEMA = "(Tensor a, Tensor b, Tensor[] tensors, Scalar[] scalars, str spec) -> 
 
 library: Any = torch.library.Library("epigemm", "FRAGMENT")  # type: ignore[no-untyped-call]
 library.define("gemm" + SCHEMA, tags=(torch.Tag.flexible_layout, torch.Tag.pt2_compliant_tag))
-library.impl("gemm", _run, "CompositeExplicitAutograd")
+library.impl("gemm", run, "CompositeExplicitAutograd")
 # The call itself refuses a tensor that needs a gradient, so autograd's boxed fallback would only cost time.
 library.impl("gemm", torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake("epigemm::gemm", fake, lib=library)
