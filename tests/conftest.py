@@ -1,7 +1,9 @@
 """The `device` fixture, which runs a test on the CPU and on each GPU target, and the process's environment."""
 
 import collections
+import functools
 import os
+import re
 import zlib
 
 import numpy as np
@@ -51,6 +53,16 @@ def one_target_each(items):
         target = str(item.callspec.params["device"])  # a test for the CPU alone has a placeholder here
         cases[item.nodeid.replace(target, "")] += [item] * (2 if target == "sm_90a" else 1)
     return [choices[zlib.crc32(name.encode()) % len(choices)] for name, choices in cases.items()]
+
+
+@functools.cache
+def uses_torch(path):
+    return bool(re.search(r"\btorch\b", path.read_text(encoding="utf-8")))
+
+
+def pytest_itemcollected(item):
+    if uses_torch(item.path):
+        item.add_marker("torch")
 
 
 def pytest_collection_modifyitems(config, items):
