@@ -18,13 +18,13 @@ class Data:
     def normal(self, type_name, *shape, scale=1.0):
         """Floats from a normal distribution; integers and bools from a uniform one."""
         if type_name in INTEGER_TYPES:
-            low, high = {"u8": (0, 255), "bool": (0, 1)}.get(type_name, (-128, 127))
+            low, high = (0, 1) if type_name == "bool" else (0, 255) if type_name.startswith("u") else (-128, 127)
             return self.whole(type_name, *shape, low=low, high=high)
         return np.asarray(self.random.standard_normal(shape, np.float32) * np.float32(scale)).astype(TYPES[type_name])
 
     def whole(self, type_name, *shape, low=-3, high=3):
         """Small integers, whose sums no accumulator rounds."""
-        low = max(low, 0) if type_name in ("u8", "bool") else low
+        low = max(low, 0) if type_name == "bool" or type_name.startswith("u") else low
         return np.asarray(self.random.integers(low, high + 1, shape, np.int16)).astype(TYPES[type_name])
 
     def operands(self, types, m, n, k, *, whole=False, batch=(), b_batch=()):

@@ -19,13 +19,21 @@ TYPES = {
     "e5m2": np.dtype(ml_dtypes.float8_e5m2),
     "i8": np.dtype(np.int8),
     "u8": np.dtype(np.uint8),
+    "i16": np.dtype(np.int16),
+    "u16": np.dtype(np.uint16),
     "i32": np.dtype(np.int32),
+    "u32": np.dtype(np.uint32),
     "i64": np.dtype(np.int64),
+    "u64": np.dtype(np.uint64),
     "f64": np.dtype(np.float64),
     "bool": np.dtype(np.bool_),
 }
 TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
-INTEGER_TYPES = ("i8", "u8", "i32", "i64", "bool")
+INTEGER_TYPES = ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool")
+WIDE_TYPES = {"u32": "i64", "i64": "i64", "u64": "u64", "f64": "f64"}  # and the types of their values
+
+# Bounds hold no larger integer exactly, so it counts as unknown. test_integers.py tests those with Python's integers.
+EXACT_INTEGERS = 2**53
 
 
 def largest(type_name):
@@ -33,17 +41,17 @@ def largest(type_name):
 
 
 def convert(x, type_name):
-    """Rounds float64 values as a store of this type does. Wider types hold no more than f32 or i32."""
+    """Rounds float64 values as a store of this type does."""
     x = np.asarray(x, np.float64)
     if type_name == "bool":
         return (x != 0).astype(np.float64)
     if type_name in INTEGER_TYPES:
-        limits = np.iinfo(np.int32 if type_name == "i64" else TYPES[type_name])
+        limits = np.iinfo(TYPES[type_name])
         return np.clip(np.rint(np.where(np.isnan(x), 0, x)), limits.min, limits.max)
     if type_name in ("e4m3", "e5m2"):
         x = np.where(np.isinf(x) & (type_name == "e5m2"), x, np.clip(x, -largest(type_name), largest(type_name)))
     with np.errstate(all="ignore"):
-        return x.astype(np.float32).astype(np.float32 if type_name == "f64" else TYPES[type_name]).astype(np.float64)
+        return x if type_name == "f64" else x.astype(np.float32).astype(TYPES[type_name]).astype(np.float64)
 
 
 def round_outward(bound, direction):
@@ -60,6 +68,7 @@ class Value:
     kind: str = "float"  # or "int" or "bool"
     declared: str | None = None  # the type of its cast
     after_reduction: bool = False
+    wide: str | None = None  # "i64", "u64" or "f64"
 
     @property
     def shape(self):
@@ -106,21 +115,26 @@ class Value:
 
 
 def lift(x):
-    """A Value from an array or a number, widened to f32 or i32 as an input is."""
+    """A Value from an array or a number. An integer stays whole until it is known to meet an integer."""
     if isinstance(x, Value):
         return x
+    x = x.item() if isinstance(x, np.generic) else x
     array = np.asarray(x)
     kind = {"b": "bool", "i": "int", "u": "int"}.get(array.dtype.kind, "float")
     bound = array.astype(np.float64)
-    if not isinstance(x, int):  # an integer literal stays whole until it is known to meet an integer
-        bound = convert(bound, "f32" if kind == "float" else "i32")
-    return Value(bound, bound, kind)
+    if isinstance(x, int):
+        return Value(bound, bound, kind, wide=None if -(2**31) <= x < 2**32 else "i64")
+    if isinstance(x, float):
+        return Value(*[convert(bound, "f32")] * 2)
+    value = Value(bound, bound, kind, wide=WIDE_TYPES.get(TYPE_NAMES.get(array.dtype)))
+    return value.unknown_where(kind == "int" and np.abs(bound) > EXACT_INTEGERS)
 
 
 def as_float(x):
+    """An f64 may meet other floats in either width, so its bounds allow for both."""
     x = lift(x)
     if x.kind == "float":
-        return x
+        return replace(x, wide=None).widened() if x.wide else x
     return Value(convert(x.low, "f32"), convert(x.high, "f32"), after_reduction=x.after_reduction)
 
 
@@ -145,19 +159,34 @@ def hull(function, *values, kind="float", turning_points=()):
     return result.unknown_where(any_of([partly_nan, *(x.unknown for x in values)]))
 
 
-def wrap(x):
-    return np.asarray(x).astype(np.int32).astype(np.float64)
+def wide_type(*values):
+    return max((x.wide for x in values if x.wide), default=None)
+
+
+def integer_type(*values):
+    return wide_type(*values) or "i32"
+
+
+def wrap(x, type_name):
+    return np.asarray(x).astype(TYPES[type_name]).astype(np.float64)
+
+
+def may_wrap(x, type_name):
+    limits = np.iinfo(TYPES[type_name])
+    return ~((x.low >= max(limits.min, -EXACT_INTEGERS)) & (x.high <= min(limits.max, EXACT_INTEGERS)))
 
 
 def on_integers(function, *values, elsewhere=None):
     """Evaluates in int64 and wraps. Where an operand is not exact the result is that of `elsewhere`, or unknown."""
     exact = ~any_of(~x.exact for x in values)
-    whole = wrap(function(*(np.where(x.exact, x.low, 0).astype(np.int64) for x in values)))
-    result = Value(whole, whole, "int", after_reduction=any(x.after_reduction for x in values)).unknown_where(~exact)
+    whole = wrap(function(*(np.where(x.exact, x.low, 0).astype(np.int64) for x in values)), integer_type(*values))
+    reduced = any(x.after_reduction for x in values)
+    result = Value(whole, whole, "int", after_reduction=reduced, wide=wide_type(*values))
+    result = result.unknown_where(~exact | may_wrap(result, integer_type(*values)))
     if elsewhere is None or exact.all():
         return result
     bounds = elsewhere()
-    usable = ~exact & (bounds.low >= -(2**31)) & (bounds.high < 2**31)
+    usable = ~exact & ~may_wrap(bounds, integer_type(*values))
     return replace(
         result, low=np.where(usable, bounds.low, result.low), high=np.where(usable, bounds.high, result.high)
     )
@@ -167,6 +196,8 @@ def arithmetic(function, *operands, turning_points=()):
     """An operation that keeps integers integer, and is correctly rounded on floats."""
     values = same_kind(*operands)
     bounds = functools.partial(hull, function, *values, turning_points=turning_points)
+    if function in (np.multiply, np.maximum, np.minimum) and all(x.kind == "bool" for x in values):
+        return bounds(kind="bool")
     return bounds().widened() if values[0].kind == "float" else on_integers(function, *values, elsewhere=bounds)
 
 
@@ -227,11 +258,11 @@ def bitwise(function, x, y):
 
 
 def shift_left(x, count):
-    return np.where((count >= 0) & (count < 32), x << (count & 31), 0)
+    return np.where((count >= 0) & (count < 64), x << (count & 63), 0)
 
 
 def shift_right(x, count):
-    return x >> np.where((count >= 0) & (count < 32), count, 31)
+    return x >> np.where((count >= 0) & (count < 64), count, 63)
 
 
 def _define_operators():

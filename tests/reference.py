@@ -5,6 +5,7 @@ error that docs/numerics.md grants it, and the intervals carry both through the 
 """
 
 import ast
+import copy
 import json
 import math
 import textwrap
@@ -17,17 +18,21 @@ from intervals import (
     INTEGER_TYPES,
     TYPE_NAMES,
     TYPES,
+    WIDE_TYPES,
     Value,
     any_of,
     arithmetic,
     as_float,
     convert,
     hull,
+    integer_type,
     largest,
     lift,
     may_be_zero,
+    may_wrap,
     same_kind,
     truth,
+    wide_type,
     wrap,
 )
 
@@ -89,7 +94,7 @@ def where(condition, x, y):
     low = np.where(decided, np.where(condition.low, x.low, y.low), np.minimum(x.low, y.low))
     high = np.where(decided, np.where(condition.low, x.high, y.high), np.maximum(x.high, y.high))
     reduced = condition.after_reduction or x.after_reduction or y.after_reduction
-    result = Value(low, high, x.kind if x.kind == y.kind else "int", after_reduction=reduced)
+    result = Value(low, high, x.kind if x.kind == y.kind else "int", after_reduction=reduced, wide=wide_type(x, y))
     return result.unknown_where(~decided & (np.isnan(x.low) != np.isnan(y.low)))
 
 
@@ -111,7 +116,7 @@ def cast(x, type):
     x = lift(x)
     if type == "bool":
         return replace(truth(x), declared=type)
-    result = replace(x.view(lambda bound: convert(bound, type)), declared=type)
+    result = replace(x.view(lambda bound: convert(bound, type)), declared=type, wide=WIDE_TYPES.get(type))
     return (
         replace(result, kind="int") if type in INTEGER_TYPES else replace(result, kind="float").unknown_where(x.unknown)
     )
@@ -137,10 +142,6 @@ def reduction(function):
     return operation
 
 
-def number_kind(x):
-    return "float" if x.kind == "float" else "int"
-
-
 def summation_error(count):
     """Relative to the sum of magnitudes. Roundings mostly cancel; tensor cores truncate, and that adds up."""
     return 2.0**-23 * (8 + math.sqrt(count) + count / 32)
@@ -151,12 +152,12 @@ def is_whole(x):
 
 
 def total(x):
+    x = as_float(x) if x.kind == "float" else x
     low, high = np.asarray(x.low.sum(-1)), np.asarray(x.high.sum(-1))
     if x.kind != "float":
-        low, high = (
-            np.where(low == high, wrap(np.nan_to_num(b, posinf=0, neginf=0).astype(np.int64)), b) for b in (low, high)
-        )
-        return Value(low, high, "int").unknown_where((low < -(2**31)) | (high >= 2**31))
+        whole = wrap(np.nan_to_num(low, posinf=0, neginf=0).astype(np.int64), integer_type(x))
+        result = Value(*(np.where(low == high, whole, bound) for bound in (low, high)), "int", wide=x.wide)
+        return result.unknown_where(may_wrap(result, integer_type(x)))
     magnitude = np.maximum(np.abs(x.low), np.abs(x.high)).sum(-1)
     exact = (magnitude < 2**24) & (x.exact.all() and is_whole(x.low))
     result = Value(low, high).widened(absolute=np.where(exact, 0, summation_error(x.shape[-1]) * magnitude))
@@ -166,8 +167,10 @@ def total(x):
 def extreme(sign):
     def function(x):
         pick, identity = (np.max, -np.inf) if sign > 0 else (np.min, np.inf)
-        identity = identity if x.kind == "float" else float(convert(identity, "i32"))
-        return Value(*(np.asarray(pick(b, axis=-1, initial=identity)) for b in (x.low, x.high)), number_kind(x))
+        identity = {"float": identity, "bool": float(sign < 0), "int": float(convert(identity, integer_type(x)))}[
+            x.kind
+        ]
+        return Value(*(np.asarray(pick(b, axis=-1, initial=identity)) for b in (x.low, x.high)), x.kind, wide=x.wide)
 
     return function
 
@@ -237,6 +240,7 @@ def join(function, xs, dim):
         shared([x.kind for x in values], "int"),
         shared([x.declared for x in values], None),
         any(x.after_reduction for x in values),
+        wide_type(*values),
     )
 
 
@@ -253,8 +257,8 @@ def operations(shape, accuracy):
         "where": where,
         "isnan": lambda x: predicate(np.isnan, x),
         "isinf": lambda x: predicate(np.isinf, x),
-        "row_index": lambda: lift(np.arange(shape[-2])[:, None]),
-        "col_index": lambda: lift(np.arange(shape[-1])),
+        "row_index": lambda: lift(np.arange(shape[-2], dtype=np.int32)[:, None]),
+        "col_index": lambda: lift(np.arange(shape[-1], dtype=np.int32)),
         "identity": lift,
         "stop_gradient": lift,
         "relu": lambda x: arithmetic(np.maximum, x, 0),
@@ -417,7 +421,7 @@ def evaluate(a, b, epilogue=None, *, offsets=None, options=None, on_gpu=False, a
         names = {name: name for name in TYPES} | {"inf": math.inf, "nan": math.nan, "accum": accum}
         names |= {"_call_" + name: function for name, function in operations(accum.shape, accuracy).items()}
         names["_call_per_group"] = lambda x: per_group(x, offsets, accum.shape)
-        names |= {name: lift(np.asarray(value)) for name, value in inputs.items()}
+        names |= {name: lift(value) for name, value in inputs.items()}
         exec("\n".join(map(ast.unparse, body)), names)
         return flatten(eval(ast.unparse(result), names))
 
@@ -426,7 +430,7 @@ def allowed_types(value, a, out_dtype):
     """Whether a value still lacks a reduced axis is left to the tests of that rule."""
     if value.declared or value.kind == "bool":
         return [value.declared or "bool"]
-    wide = "f32" if value.kind == "float" else "i32"
+    wide = "f32" if value.kind == "float" else integer_type(value)
     a_type = TYPE_NAMES[dense(a).dtype]
     usual = {"e4m3": "bf16", "e5m2": "bf16", "i8": "f32", "u8": "f32"}.get(a_type, a_type)
     return [out_dtype or (usual if value.kind == "float" else wide)] + [wide] * value.after_reduction
@@ -512,7 +516,7 @@ def check(
     each output's elements that the reference leaves undecided.
     """
     # An output may overwrite an input.
-    before = {name: np.array(value) for name, value in inputs.items() if value is not None}
+    before = {name: copy.copy(value) for name, value in inputs.items() if value is not None}
     plan = plan or plan_on_main_family(device, a, b, epilogue, out=out, out_dtype=out_dtype, options=options, **inputs)
     returned = device.run(plan, a, b, out=out, **inputs)
     values = verify(

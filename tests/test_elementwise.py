@@ -69,20 +69,21 @@ def test_inputs_of_every_type(device, shape):
     check(device, *data.operands("bf16", M, N, K), text, **inputs)
 
 
-def test_wide_inputs_are_narrowed(device):
-    a, b = Data().operands("i8", 4, 8, 16)
-    whole = np.array([2**40, -(2**40), 2**31, -(2**31) - 1, 2**31 - 1, -5, 2**63 - 1, -(2**63)], np.int64)
+def test_wide_inputs_are_narrowed_where_they_meet_floats(device):
+    a, b = Data().operands("f16", 4, 8, 16)
+    whole = np.array([2**40, -(2**40), 2**31, -(2**31) - 1, 2**60 + 2**36 + 1, -5, 2**63 - 1, -(2**63)], np.int64)
     real = np.array([1 + 2**-24, 1 + 3 * 2**-24, 1e300, -1e300, 1e-300, np.nan, 0.1, 2**24 + 1], np.float64)
-    as_i32, as_f32 = check(device, a, b, "accum * 0 + whole, accum * 0 + real", whole=whole, real=real)
-    assert as_i32[0, :2].tolist() == [2**31 - 1, -(2**31)]
-    assert as_f32[0, :3].tolist() == [1, 1 + 2**-22, np.inf]
+    text = "cast(accum * 0 + whole, f32), cast(accum * 0 + real, f32)"
+    with np.errstate(over="ignore"):
+        for result, given in zip(device.gemm(a, b, text, whole=whole, real=real), (whole, real), strict=True):
+            np.testing.assert_array_equal(result, np.broadcast_to(given.astype(np.float32), (4, 8)))
 
 
 def test_host_and_device_scalars_are_read_at_each_call(device):
     a, b = Data().operands("i8", 40, 48, 32)
     text = "accum * count + on_device, accum * scale, where(flag, accum, 0)"
     plan = None
-    for count, scale, flag in [(3, 0.25, True), (-70000, -1e10, False), (2**40, float("inf"), True)]:
+    for count, scale, flag in [(3, 0.25, True), (-70000, -1e10, False), (2**31 - 1, float("inf"), True)]:
         inputs = {"count": count, "scale": scale, "flag": flag, "on_device": np.array(count % 1000, np.int32)}
         whole, real, _ = check(device, a, b, text, plan=plan, **inputs)
         plan = device.last_plan

@@ -60,11 +60,12 @@ def test_host_scalars(number):
     np.testing.assert_array_equal(epigemm.gemm(A, B, "accum * s", s=number), PRODUCT * float(number))
 
 
-def test_an_integer_scalar_keeps_integer_arithmetic_and_saturates():
+def test_an_integer_scalar_keeps_integer_arithmetic():
     a, b = A.astype(np.int8), B.astype(np.int8)
     np.testing.assert_array_equal(epigemm.gemm(a, b, "accum * s", s=3), (PRODUCT * 3).astype(np.int32), strict=True)
     assert epigemm.gemm(a, b, "accum * s", s=3.0).dtype == np.float32
-    assert (epigemm.gemm(a, b, "maximum(accum, s)", s=10**30) == 2**31 - 1).all()
+    with pytest.raises(epigemm.Error, match="'s' does not fit i32"):
+        epigemm.gemm(a, b, "maximum(accum, s)", s=10**10)
 
 
 def test_a_repeated_call_plans_once_and_sees_new_values(plans_made):

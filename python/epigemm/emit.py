@@ -50,7 +50,7 @@ def pytorch(plan: Plan, name: str, sourcedir: str | os.PathLike[str], jit: bool 
 def _compile(source: Path, library: Path) -> None:
     compiler = shlex.split(os.environ.get("CC") or "cc")
     flags = ["-std=c11", "-O2", "-shared", "-fPIC", "-fexceptions", "-fvisibility=hidden"]
-    command = [*compiler, *flags, str(source), "-o", str(library), "-ldl", "-lpthread"]
+    command = [*compiler, *flags, str(source), "-o", str(library), "-ldl", "-lpthread", "-lm"]
     try:
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     except OSError as error:

@@ -189,6 +189,26 @@ static bool read_described(PyObject *array, void *stream, eg_tensor *tensor, bac
   return read_capsule(array, store->owner, tensor, store);
 }
 
+// Past i64 an integer travels as a u64, or else as a double that holds it exactly.
+static bool read_large_integer(PyObject *number, eg_tensor *tensor, backing *store) {
+  PyObject *integer = PyNumber_Index(number);
+  if (!integer) return false;
+  tensor->type = EG_U64;
+  store->scalar.integer = (int64_t)PyLong_AsUnsignedLongLong(integer);
+  bool exact = !PyErr_Occurred();
+  if (!exact) {
+    PyErr_Clear();
+    tensor->type = EG_F64;
+    store->scalar.real = PyLong_AsDouble(integer);
+    PyObject *real = PyErr_Occurred() ? NULL : PyFloat_FromDouble(store->scalar.real);
+    exact = real && PyObject_RichCompareBool(real, integer, Py_EQ) > 0;
+    Py_XDECREF(real);
+    PyErr_Clear();
+  }
+  Py_DECREF(integer);
+  return exact || REFUSE("it is an integer of more than 64 bits; pass float() of it to have it rounded");
+}
+
 static bool read_number(PyObject *number, reader way, eg_tensor *tensor, backing *store) {
   tensor->data = &store->scalar;
   tensor->type = way == TRUTH ? EG_BOOL : way == INTEGER ? EG_I64 : EG_F64;
@@ -198,7 +218,7 @@ static bool read_number(PyObject *number, reader way, eg_tensor *tensor, backing
   } else if (way == INTEGER) {
     int overflow;
     store->scalar.integer = PyLong_AsLongLongAndOverflow(number, &overflow);
-    if (overflow) store->scalar.integer = overflow > 0 ? INT64_MAX : INT64_MIN;
+    if (overflow) return read_large_integer(number, tensor, store);
   } else {
     store->scalar.real = PyFloat_AsDouble(number);
   }

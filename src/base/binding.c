@@ -310,28 +310,26 @@ eg_status eg_describe_output(const eg_signature *signature, const eg_binding *bi
   return eg_sized_write("eg_output_info", info, &answer, sizeof answer);
 }
 
-// The value as an f32, if its type is a float, or else as an i32.
-static uint32_t scalar_bits(eg_type type, const void *value) {
+// The value as its eg_number_type.
+static int64_t scalar_bits(eg_type type, const void *value) {
   union {
     int64_t i64;
-    double f64;
     uint32_t u32;
     uint16_t u16;
     uint8_t u8;
   } x = {0};
   memcpy(&x, value, (size_t)(eg_type_bits(type) + 7) / 8);
   switch (type) {
-    case EG_F32:
-    case EG_I32: return x.u32;
-    case EG_F64: return eg_bits_of_f32((float)x.f64);
-    case EG_F16: return eg_bits_of_f32(eg_f16_to_f32(x.u16));
-    case EG_BF16: return eg_bits_of_f32(eg_bf16_to_f32(x.u16));
-    case EG_E4M3: return eg_bits_of_f32(eg_e4m3_to_f32(x.u8));
-    case EG_E5M2: return eg_bits_of_f32(eg_e5m2_to_f32(x.u8));
-    case EG_I64: return (uint32_t)eg_i64_to_i32(x.i64);
-    case EG_I8: return (uint32_t)(int8_t)x.u8;
+    case EG_F32: return eg_bits_of_f64(eg_f32_of_bits(x.u32));
+    case EG_F16: return eg_bits_of_f64(eg_f16_to_f32(x.u16));
+    case EG_BF16: return eg_bits_of_f64(eg_bf16_to_f32(x.u16));
+    case EG_E4M3: return eg_bits_of_f64(eg_e4m3_to_f32(x.u8));
+    case EG_E5M2: return eg_bits_of_f64(eg_e5m2_to_f32(x.u8));
+    case EG_I8: return (int8_t)x.u8;
+    case EG_I16: return (int16_t)x.u16;
+    case EG_I32: return (int32_t)x.u32;
     case EG_BOOL: return x.u8 != 0;
-    default: return x.u8;
+    default: return x.i64;
   }
 }
 

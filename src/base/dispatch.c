@@ -4,13 +4,15 @@
 #include "base/overlap.h"
 #include "base/types.h"
 
-static const char *scalar_kind(eg_type type) { return eg_type_is_float(type) ? "float" : "integer"; }
+static const char *scalar_kind(eg_type type) {
+  return eg_type_is_float(type) ? "float" : type == EG_U64 ? "u64" : "integer, of a type other than u64";
+}
 
-// A host scalar's type matters only as far as it is a float or not.
+// A host scalar's type matters only as far as it decides how the value is read.
 static eg_status check_kind(const eg_parameter *parameter, const eg_passed *passed, bool is_output) {
   const char *name = parameter->name;
   if (parameter->host_scalar) {
-    const bool same_kind = eg_type_is_float(passed->type) == eg_type_is_float(parameter->type);
+    const bool same_kind = eg_number_type(passed->type) == eg_number_type(parameter->type);
     if (passed->host_scalar && same_kind && eg_type_bits(passed->type) >= 8) return EG_OK;
     return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "'%s' is a host %s", name, scalar_kind(parameter->type));
   }
@@ -104,5 +106,6 @@ eg_status eg_dispatch_run(const eg_dispatcher *dispatcher, eg_binding *binding, 
   EG_TRY(eg_check_overlaps(&dispatcher->signature, binding, variant->may_replace, call.workspace,
                            values[variant->workspace_bytes]));
   const char *broken_rule = NULL;
-  return run_phase(variant, EG_PHASE_LAUNCH, &call, values, &broken_rule);
+  const eg_status status = run_phase(variant, EG_PHASE_LAUNCH, &call, values, &broken_rule);
+  return status == EG_REPLAN ? eg_fail(EG_INVALID, "%s", broken_rule) : status;
 }

@@ -10,7 +10,7 @@ typedef enum eg_phase_kind {
   EG_PHASE_ROWS,     // tells the variants of `max_m` apart
   EG_PHASE_INPUTS,   // needs no output, and gives the outputs' shapes
   EG_PHASE_OUTPUTS,  // the other guards, and the workspace's size
-  EG_PHASE_LAUNCH,   // what only running needs; it has no guards
+  EG_PHASE_LAUNCH,   // what only running needs; its guards are the checks on host scalars
   EG_PHASE_COUNT
 } eg_phase_kind;
 

@@ -15,11 +15,18 @@ static inline bool divide(eg_formula_op op, int64_t x, int64_t y, int64_t *resul
   return true;
 }
 
-static inline int64_t float_bits(int64_t x) {
-  const float converted = (float)x;
+static inline int64_t float_bits(float converted) {
   uint32_t bits = 0;
   memcpy(&bits, &converted, sizeof bits);
   return bits;
+}
+
+static int64_t compute_number(const eg_formula *f, int64_t x, int64_t y) {
+  const eg_number_op op = (eg_number_op)f->z;
+  if (f->op == EG_F_REAL) return eg_bits_of_f64(eg_real_result(op, eg_f64_of_bits(x), eg_f64_of_bits(y)));
+  int64_t whole = 0;
+  const bool exact = eg_whole_result(op, x, y, &whole);
+  return f->op == EG_F_WHOLE ? whole : exact;
 }
 
 static inline bool evaluate(const eg_formula *f, const eg_call *call, const int64_t *v, int64_t *result) {
@@ -44,7 +51,12 @@ static inline bool evaluate(const eg_formula *f, const eg_call *call, const int6
     case EG_F_AND: *result = v[f->x] && v[f->y]; break;
     case EG_F_OR: *result = v[f->x] || v[f->y]; break;
     case EG_F_SELECT: *result = v[f->x] ? v[f->y] : v[f->z]; break;
-    case EG_F_FLOAT_BITS: *result = float_bits(v[f->x]); break;
+    case EG_F_FLOAT_BITS: *result = float_bits(v[f->y] ? (float)(uint64_t)v[f->x] : (float)v[f->x]); break;
+    case EG_F_DOUBLE_BITS: *result = eg_bits_of_f64(v[f->y] ? (double)(uint64_t)v[f->x] : (double)v[f->x]); break;
+    case EG_F_NARROW_BITS: *result = float_bits((float)eg_f64_of_bits(v[f->x])); break;
+    case EG_F_WHOLE:
+    case EG_F_IS_EXACT:
+    case EG_F_REAL: *result = compute_number(f, v[f->x], v[f->y]); break;
   }
   return true;
 }

@@ -1,11 +1,12 @@
 // Integers that are known only when a plan is run: a list of formulas over the arguments' addresses, shapes and
 // strides. Guards, output shapes, workspace sizes, grids and kernel parameters are all entries of this list.
-// Emitted projects carry this file, so it needs only the public header.
+// Emitted projects carry this file, so it needs nothing of planning.
 #ifndef EG_BASE_FORMULA_H
 #define EG_BASE_FORMULA_H
 
 #include <stdbool.h>
 
+#include "base/numbers.h"
 #include "epigemm.h"
 
 // The position of a formula in its list. The first two are always the constants 0 and 1.
@@ -19,7 +20,7 @@ typedef enum eg_formula_op {
   EG_F_ADDRESS,     // of argument x
   EG_F_SHAPE,       // of argument x, along axis y
   EG_F_STRIDE,      // likewise, in elements
-  EG_F_SCALAR,      // the bits of host scalar x, as an f32 or an i32
+  EG_F_SCALAR,      // the bits of host scalar x, as its eg_number_type
   EG_F_WORKSPACE,   // its address, a multiple of 256
   EG_F_PROCESSORS,  // multiprocessors of the GPU, or threads of the CPU
   EG_F_ADD,
@@ -34,8 +35,13 @@ typedef enum eg_formula_op {
   EG_F_LESS,
   EG_F_AND,  // of truth values
   EG_F_OR,
-  EG_F_SELECT,      // x ? y : z
-  EG_F_FLOAT_BITS,  // the bits of x converted to f32
+  EG_F_SELECT,       // x ? y : z
+  EG_F_FLOAT_BITS,   // the bits of the integer x, which is unsigned if y, converted to f32
+  EG_F_DOUBLE_BITS,  // likewise to f64
+  EG_F_NARROW_BITS,  // the bits of the f64 x converted to f32
+  EG_F_WHOLE,        // the eg_number_op z on the integers x and y; it wraps
+  EG_F_IS_EXACT,     // whether that is the true result
+  EG_F_REAL,         // the eg_number_op z on the bits of two f64
 } eg_formula_op;
 
 // The operands x, y and z are earlier formulas, unless the operation says otherwise.

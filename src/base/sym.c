@@ -64,14 +64,28 @@ eg_sym eg_sym_leaf(eg_syms *syms, eg_formula_op op, int argument, int axis) {
 int64_t eg_sym_example(const eg_syms *syms, eg_sym x) { return syms->example_values[x]; }
 bool eg_sym_is_constant(const eg_syms *syms, eg_sym x) { return syms->formulas[x].op == EG_F_CONSTANT; }
 
+// Host scalars meet only each other and constants, so any operand that varies leads to one.
+const eg_formula *eg_sym_scalar_behind(const eg_syms *syms, eg_sym x) {
+  const eg_formula *formula = &syms->formulas[x];
+  while (formula->op > EG_F_PROCESSORS) {
+    formula = &syms->formulas[eg_sym_is_constant(syms, formula->x) ? formula->y : formula->x];
+  }
+  return formula->op == EG_F_SCALAR ? formula : NULL;
+}
+
 // ---- Operations ----
 
-static eg_sym apply(eg_syms *syms, eg_formula_op op, eg_sym x, eg_sym y) {
-  if (!eg_sym_is_constant(syms, x) || !eg_sym_is_constant(syms, y)) return intern(syms, (eg_formula){op, x, y});
-  const eg_formula folded[] = {{0}, {0}, {op, 0, 1}};
+eg_sym eg_sym_number(eg_syms *syms, eg_formula formula) {
+  const eg_sym x = formula.x, y = formula.y;
+  if (!eg_sym_is_constant(syms, x) || !eg_sym_is_constant(syms, y)) return intern(syms, formula);
+  const eg_formula folded[] = {{0}, {0}, {formula.op, 0, 1, formula.z}};
   int64_t values[] = {eg_sym_example(syms, x), eg_sym_example(syms, y), 0};
   evaluate_example(syms, folded, 2, values);
   return eg_sym_constant(syms, values[2]);
+}
+
+static eg_sym apply(eg_syms *syms, eg_formula_op op, eg_sym x, eg_sym y) {
+  return eg_sym_number(syms, (eg_formula){op, x, y});
 }
 
 // Orders the operands, a constant last, so that both spellings are one formula.
@@ -183,6 +197,10 @@ bool eg_sym_require(eg_syms *syms, eg_sym condition, const char *rule, ...) {
   guard(syms, condition, rule, arguments);
   va_end(arguments);
   return true;
+}
+
+void eg_sym_check(eg_syms *syms, eg_sym condition, const char *message) {
+  if (condition != EG_SYM_ONE) *EG_PUSH(syms->scope, syms->checks, syms->check_count) = (eg_guard){condition, message};
 }
 
 bool eg_sym_could_assume(const eg_syms *syms, eg_sym condition) {

@@ -15,6 +15,8 @@ typedef struct eg_syms {
   int count;
   eg_guard *guards;
   int guard_count;
+  eg_guard *checks;  // on the values of host scalars, which only running reads
+  int check_count;
   struct eg_sym_index *index;  // equal formulas are one formula
 } eg_syms;
 
@@ -42,6 +44,9 @@ eg_sym eg_sym_not(eg_syms *syms, eg_sym x);
 eg_sym eg_sym_select(eg_syms *syms, eg_sym condition, eg_sym x, eg_sym y);
 eg_sym eg_sym_float_bits(eg_syms *syms, eg_sym x);
 
+// EG_F_FLOAT_BITS to EG_F_REAL, which fold only constants.
+eg_sym eg_sym_number(eg_syms *syms, eg_formula formula);
+
 // The same with a constant on the right.
 eg_sym eg_sym_times(eg_syms *syms, eg_sym x, int64_t factor);
 eg_sym eg_sym_blocks(eg_syms *syms, eg_sym x, int64_t block);  // ceil(x / block)
@@ -51,6 +56,12 @@ eg_sym eg_sym_is_multiple(eg_syms *syms, eg_sym x, int64_t of);
 
 int64_t eg_sym_example(const eg_syms *syms, eg_sym x);
 bool eg_sym_is_constant(const eg_syms *syms, eg_sym x);
+
+// The formula of a host scalar that x is computed from, or NULL.
+const eg_formula *eg_sym_scalar_behind(const eg_syms *syms, eg_sym x);
+
+// Makes a run fail with this message unless the condition holds. No other plan would serve it.
+void eg_sym_check(eg_syms *syms, eg_sym condition, const char *message);
 
 // For what the program's meaning rests on. If the condition holds in the example, guards it and returns true.
 bool eg_sym_require(eg_syms *syms, eg_sym condition, const char *rule, ...) EG_PRINTF(3);

@@ -39,6 +39,15 @@ bool eg_type_is_float(eg_type type) { return facts(type)->is_float; }
 bool eg_type_is_fp8(eg_type type) { return type == EG_E4M3 || type == EG_E5M2; }
 double eg_type_largest(eg_type type) { return facts(type)->largest; }
 
+eg_type eg_wide_type(eg_type type) { return type == EG_U32 ? EG_I64 : eg_type_bits(type) == 64 ? type : EG_NO_TYPE; }
+
+eg_type eg_value_type(eg_type type) {
+  if (eg_wide_type(type)) return eg_wide_type(type);
+  return eg_type_is_float(type) ? EG_F32 : EG_I32;
+}
+
+eg_type eg_number_type(eg_type type) { return eg_type_is_float(type) ? EG_F64 : type == EG_U64 ? EG_U64 : EG_I64; }
+
 eg_type eg_type_from_name(const char *name) {
   for (int type = EG_NO_TYPE + 1; name && type < TYPE_COUNT; type++) {
     if (strcmp(name, types[type].name) == 0) return (eg_type)type;

@@ -5,6 +5,8 @@
 
 #include "base/binding.h"
 #include "check/evaluate.h"
+#include "check/integers.h"
+#include "check/operands.h"
 #include "check/product.h"
 
 // About 20 seconds of work: a product of 4096^3.
@@ -30,6 +32,19 @@ static eg_range allow_for_approximation(eg_range x, eg_type type) {
   }
 }
 
+static bool holds(eg_range x, double value) {
+  return eg_range_is_nan(x) ? isnan(value) : value >= x.low - FLT_MIN && value <= x.high + FLT_MIN;
+}
+
+static eg_range_text print_range(eg_range x, eg_type type) {
+  if (eg_is_wide_integer(type)) return eg_integer_range_text(x);
+  const int digits = type == EG_F64 ? 17 : 10;
+  eg_range_text text;
+  (void)snprintf(text.low, sizeof text.low, "%.*g", digits, x.low);
+  (void)snprintf(text.high, sizeof text.high, "%.*g", digits, x.high);
+  return text;
+}
+
 static void compare_element(judge *self, const eg_output *output, int64_t position) {
   const eg_syms *syms = self->graph->syms;
   const eg_view *view = &syms->example.arguments[output->argument];
@@ -39,22 +54,23 @@ static void compare_element(judge *self, const eg_output *output, int64_t positi
     index[axis] = rest % view->shape[axis];
     offset += index[axis] * view->strides[axis];
   }
-  const double found = eg_read_argument(syms, output->argument, output->type, offset);
+  const eg_range found = eg_read_exactly(syms, output->argument, output->type, offset);
   eg_range exact = eg_range_at(self->evaluator, output->value, position);
-  const bool undecided = eg_range_is_anything(exact) || (exact.low == INT32_MIN && exact.high == INT32_MAX);
+  const bool wide_integer = eg_is_wide_integer(output->type);
+  const bool undecided = eg_range_is_anything(exact) || (exact.low == INT32_MIN && exact.high == INT32_MAX) ||
+                         (wide_integer && eg_integer_range_is_undecided(exact));
   if (self->approximates) exact = allow_for_approximation(exact, output->type);
-  const eg_range allowed = eg_range_cast(exact, output->type);
+  const eg_range allowed = eg_range_converted(output->value, exact, output->type);
 
   eg_check_report *report = &self->report;
   report->compared++;
   report->undecided += undecided;
-  if (undecided) return;
-  if (eg_range_is_nan(allowed) ? isnan(found) : found >= allowed.low - FLT_MIN && found <= allowed.high + FLT_MIN)
-    return;
+  if (undecided || (wide_integer ? eg_integer_range_holds(allowed, found) : holds(allowed, found.low))) return;
   if (report->wrong++) return;
-  (void)snprintf(report->first_wrong, sizeof report->first_wrong,
-                 "%.40s%.120s is %.10g, but must be from %.10g to %.10g", output->name,
-                 eg_print_sizes(index, rank).text, found, allowed.low, allowed.high);
+  const eg_range_text bounds = print_range(allowed, output->type);
+  (void)snprintf(report->first_wrong, sizeof report->first_wrong, "%.40s%.80s is %s, but must be from %s to %s",
+                 output->name, eg_print_sizes(index, rank).text, print_range(found, output->type).low, bounds.low,
+                 bounds.high);
 }
 
 static void compare_output(judge *self, const eg_output *output) {

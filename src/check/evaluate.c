@@ -1,7 +1,11 @@
 #include "check/evaluate.h"
 
+#include <float.h>
+
 #include "base/convert.h"
 #include "base/types.h"
+#include "check/integers.h"
+#include "check/operands.h"
 #include "check/product.h"
 
 // A reduction keeps all its results. Other nodes keep a few, so that a value with many uses is computed once.
@@ -71,7 +75,7 @@ static eg_range range_of(eg_evaluator *self, const eg_node *node, const int64_t 
 
 // ---- Reductions ----
 
-static eg_range sum_floats(const eg_range *terms, int64_t count) {
+static eg_range sum_floats(eg_type type, const eg_range *terms, int64_t count) {
   eg_range sum = {0, 0};
   double magnitudes = 0;
   for (int64_t i = 0; i < count; i++) {
@@ -80,6 +84,8 @@ static eg_range sum_floats(const eg_range *terms, int64_t count) {
   }
   if (isnan(sum.low) != isnan(sum.high)) return eg_range_anything(false);
   if (isinf(magnitudes)) return sum.low == sum.high || isnan(sum.low) ? sum : eg_range_anything(false);
+  const double in_f64 = (double)count * DBL_EPSILON * magnitudes;
+  if (type == EG_F64) return (eg_range){sum.low - in_f64, sum.high + in_f64};
   return eg_range_widen(sum, 0, eg_summation_error(count, fmax(fabs(sum.low), fabs(sum.high)), magnitudes));
 }
 
@@ -122,20 +128,28 @@ static eg_range sum_exponentials(eg_range *terms, int64_t count) {
   eg_range shift = largest(terms, count, -INFINITY);
   if (isinf(shift.low) && shift.low == shift.high) shift = eg_range_exactly(0);
   for (int64_t i = 0; i < count; i++) {
-    const eg_range exponent = eg_range_apply(EG_OP_SUBTRACT, false, (eg_range[3]){terms[i], shift});
-    terms[i] = eg_range_apply(EG_OP_EXP, false, &exponent);
+    const eg_range exponent = eg_range_apply(EG_OP_SUBTRACT, EG_F32, (eg_range[3]){terms[i], shift});
+    terms[i] = eg_range_apply(EG_OP_EXP, EG_F32, &exponent);
   }
-  return sum_floats(terms, count);
+  return sum_floats(EG_F32, terms, count);
 }
 
 static eg_range negated(eg_range x) { return (eg_range){-x.high, -x.low}; }
 
-static eg_range combine(eg_reduction reduction, bool integer, eg_range *terms, int64_t count) {
+static eg_range combine(eg_reduction reduction, eg_type type, eg_range *terms, int64_t count) {
+  const bool integer = type == EG_I32;
+  if (eg_is_wide_integer(type)) {
+    if (reduction != EG_R_ARGMAX && reduction != EG_R_ARGMIN)
+      return eg_integer_range_reduce(reduction, type, terms, count);
+    const eg_range extreme =
+        eg_integer_range_reduce(reduction == EG_R_ARGMAX ? EG_R_MAX : EG_R_MIN, type, terms, count);
+    eg_integer_range_centre(extreme, terms, count);
+  }
   if (reduction == EG_R_MIN || reduction == EG_R_ARGMIN) {
     for (int64_t i = 0; i < count; i++) terms[i] = negated(terms[i]);
   }
   switch (reduction) {
-    case EG_R_SUM: return integer ? sum_integers(terms, count) : sum_floats(terms, count);
+    case EG_R_SUM: return integer ? sum_integers(terms, count) : sum_floats(type, terms, count);
     case EG_R_MAX: return largest(terms, count, integer ? (double)INT32_MIN : -HUGE_VAL);
     case EG_R_MIN: return negated(largest(terms, count, integer ? -(double)INT32_MAX : -HUGE_VAL));
     case EG_R_SUM_EXP: return sum_exponentials(terms, count);
@@ -160,7 +174,7 @@ static eg_range reduce_box(eg_evaluator *self, const eg_node *node, eg_reduction
     for (int axis = operand->shape.rank - 1; axis >= 0; rest /= box.at[axis--]) index.at[axis] += rest % box.at[axis];
     state->terms[i] = range_of(self, operand, index.at);
   }
-  return combine(reduction, operand->integer, state->terms, count);
+  return combine(reduction, eg_node_type(operand), state->terms, count);
 }
 
 static eg_range reduce(eg_evaluator *self, const eg_node *node, coordinates corner) {
@@ -176,6 +190,13 @@ static eg_range reduce(eg_evaluator *self, const eg_node *node, coordinates corn
 
 // ---- Other nodes ----
 
+// The second step takes the highest integer, which a double has rounded up, back into its type.
+eg_range eg_range_converted(const eg_node *node, eg_range x, eg_type type) {
+  if (node->integer && (node->wide || eg_wide_type(type))) return eg_integer_range_cast(x, type);
+  x = eg_range_cast(x, type);
+  return eg_is_wide_integer(type) ? eg_integer_range_cast(x, type) : x;
+}
+
 static eg_range read_input(const eg_evaluator *self, const eg_node *node, coordinates index) {
   const eg_layout *layout = &node->layout;
   const int64_t group = node->kind == EG_N_PER_GROUP ? eg_exact_product_group(self->product, index.at[0]) : 0;
@@ -183,12 +204,13 @@ static eg_range read_input(const eg_evaluator *self, const eg_node *node, coordi
   for (int axis = 0; axis < node->shape.rank; axis++) {
     offset += index.at[axis] * eg_sym_example(self->syms, layout->stride[axis]);
   }
-  const double value = eg_read_argument(self->syms, layout->argument, layout->type, offset);
-  return eg_range_exactly(eg_round_to_type(node->integer ? EG_I32 : EG_F32, value));
+  return eg_range_converted(node, eg_read_exactly(self->syms, layout->argument, layout->type, offset),
+                            eg_node_type(node));
 }
 
 static eg_range read_scalar(const eg_evaluator *self, const eg_node *node) {
   const int64_t bits = eg_sym_example(self->syms, node->bits);
+  if (node->wide) return node->integer ? eg_integer_range(node->wide, bits) : eg_range_exactly(eg_f64_of_bits(bits));
   return eg_range_exactly(node->integer ? eg_wrap_to_i32(bits) : eg_f32_of_bits((uint32_t)bits));
 }
 
@@ -201,9 +223,10 @@ static eg_range broadcast(eg_evaluator *self, const eg_node *node, const eg_node
 static eg_range elementwise(eg_evaluator *self, const eg_node *node, int64_t position) {
   eg_range operands[3] = {{0}};
   for (int i = 0; i < node->arg_count; i++) operands[i] = broadcast(self, node, node->args[i], position);
-  if (node->kind == EG_N_CAST) return eg_range_cast(operands[0], node->type);
+  if (node->kind == EG_N_CAST) return eg_range_converted(node->args[0], operands[0], node->type);
   if (node->kind == EG_N_QUOTIENT) return eg_range_quotient(operands[0], operands[1]);
-  return eg_range_apply(node->op, node->args[node->arg_count - 1]->integer, operands);
+  const eg_type type = eg_node_type(node->args[node->arg_count - 1]);
+  return (eg_is_wide_integer(type) ? eg_integer_range_apply : eg_range_apply)(node->op, type, operands);
 }
 
 static eg_range view(eg_evaluator *self, const eg_node *node, coordinates index) {

@@ -1,10 +1,19 @@
 #include "check/operands.h"
 
 #include "base/convert.h"
+#include "check/integers.h"
+
+static const void *elements_of(const eg_syms *syms, int argument) {
+  return (const void *)(intptr_t)syms->example.arguments[argument].address;  // NOLINT(performance-no-int-to-ptr)
+}
 
 double eg_read_argument(const eg_syms *syms, int argument, eg_type type, int64_t offset) {
-  const intptr_t address = (intptr_t)syms->example.arguments[argument].address;
-  return eg_element_get(type, (const void *)address, offset);  // NOLINT(performance-no-int-to-ptr)
+  return eg_element_get(type, elements_of(syms, argument), offset);
+}
+
+eg_range eg_read_exactly(const eg_syms *syms, int argument, eg_type type, int64_t offset) {
+  if (eg_is_wide_integer(type)) return eg_integer_range(type, ((const int64_t *)elements_of(syms, argument))[offset]);
+  return eg_range_exactly(eg_read_argument(syms, argument, type, offset));
 }
 
 static int64_t matrix_offset(const eg_graph *graph, const eg_layout *layout, int64_t batch, int64_t group) {

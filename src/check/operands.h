@@ -2,10 +2,13 @@
 #ifndef EG_CHECK_OPERANDS_H
 #define EG_CHECK_OPERANDS_H
 
-#include "lang/graph.h"
+#include "check/range.h"
 
 // The element of an argument that lies `offset` elements past its address.
 double eg_read_argument(const eg_syms *syms, int argument, eg_type type, int64_t offset);
+
+// The same exactly, whatever its type.
+eg_range eg_read_exactly(const eg_syms *syms, int argument, eg_type type, int64_t offset);
 
 // One matrix of a (side 0) or b (side 1): where its stored values, scales and zero points start.
 typedef struct eg_matrix {

@@ -116,7 +116,15 @@ static bool has_relative_error(eg_op op) {
   return op == EG_OP_DIVIDE || op == EG_OP_SQRT || op == EG_OP_RSQRT || op == EG_OP_EXP || op == EG_OP_EXP2;
 }
 
-eg_range eg_range_apply(eg_op op, bool integer, const eg_range *operands) {
+// An f64 operation is rounded once, or fused with the next; libm's functions are good to a few units in the last place.
+static eg_range allow_for_f64(eg_op op, eg_range x) {
+  const bool rounds = op == EG_OP_MULTIPLY || op == EG_OP_MULTIPLY_ADD || eg_is_approximated(op);
+  if (!rounds || !isfinite(x.low) || !isfinite(x.high)) return x;
+  return (eg_range){x.low - fabs(x.low) * 4 * DBL_EPSILON, x.high + fabs(x.high) * 4 * DBL_EPSILON};
+}
+
+eg_range eg_range_apply(eg_op op, eg_type type, const eg_range *operands) {
+  const bool integer = type == EG_I32;
   eg_range result;
   if (op == EG_OP_WHERE) {
     if (!is_point(operands[0])) return eg_range_join(operands[1], operands[2]);
@@ -125,6 +133,7 @@ eg_range eg_range_apply(eg_op op, bool integer, const eg_range *operands) {
   if (find_hidden_extremes(op, integer, operands, &result)) return result;
   result = try_points(op, integer, operands);
   if (integer) return result;
+  if (type == EG_F64) return allow_for_f64(op, result);
   if (!eg_is_approximated(op)) return eg_range_widen(result, 0, 0);
   if (!has_relative_error(op)) return eg_range_widen(result, FUNCTION_RELATIVE, FUNCTION_ABSOLUTE);
   const bool underflows = result.low > 0 ? result.low < FLT_MIN : result.high < 0 && result.high > -FLT_MIN;

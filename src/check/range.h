@@ -9,6 +9,7 @@
 // A value that is surely NaN has NaN at both ends. From minus to plus infinity means anything at all, NaN included.
 typedef struct eg_range {
   double low, high;
+  int32_t rest;  // what a 64-bit integer that is known exactly has beyond `low`, which equals `high`
 } eg_range;
 
 static inline eg_range eg_range_exactly(double value) { return (eg_range){value, value}; }
@@ -34,8 +35,8 @@ double eg_summation_error(int64_t count, double sum, double sum_of_magnitudes);
 // Whether implementations may approximate the operation, rather than round it correctly.
 bool eg_is_approximated(eg_op op);
 
-// `integer` tells the operands' kind.
-eg_range eg_range_apply(eg_op op, bool integer, const eg_range *operands);
+// The operands are f32, i32 or f64.
+eg_range eg_range_apply(eg_op op, eg_type type, const eg_range *operands);
 eg_range eg_range_quotient(eg_range x, eg_range y);
 eg_range eg_range_cast(eg_range x, eg_type type);
 

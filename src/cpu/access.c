@@ -1,6 +1,7 @@
 #include "cpu/access.h"
 
 #include "base/types.h"
+#include "cpu/wide.h"
 
 // Shorter runs of neighbouring elements are not worth a call each.
 enum { SHORTEST_RUN = 16 };
@@ -109,24 +110,35 @@ static inline __attribute__((always_inline)) void move_points(const eg_cpu_call 
   }
 }
 
-void eg_cpu_load(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_word *values) {
-  if (has_long_runs(call, &access->col, chunk->cols)) {
+void eg_cpu_load(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_type type,
+                 eg_word *values) {
+  const int count = (int)(chunk->rows * chunk->cols);
+  if (!eg_wide_type(type) && has_long_runs(call, &access->col, chunk->cols)) {
     move_runs(call, access, chunk, false, NULL, values);
     return;
   }
   staging staged;
   move_points(call, access, chunk, &staged, false);
-  call->isa->widen(access->type, form_of(access->type), &staged, values, (int)(chunk->rows * chunk->cols));
+  if (eg_wide_type(type)) {
+    eg_wide_convert(type, values, access->type, &staged, count);
+  } else {
+    call->isa->widen(access->type, form_of(access->type), &staged, values, count);
+  }
 }
 
-void eg_cpu_store(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, bool integer,
+void eg_cpu_store(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_type type,
                   const eg_word *values) {
-  if (has_long_runs(call, &access->col, chunk->cols)) {
-    move_runs(call, access, chunk, integer, values, NULL);
+  const int count = (int)(chunk->rows * chunk->cols);
+  if (!eg_wide_type(type) && has_long_runs(call, &access->col, chunk->cols)) {
+    move_runs(call, access, chunk, type == EG_I32, values, NULL);
     return;
   }
   staging staged;
-  call->isa->narrow(access->type, integer, values, &staged, (int)(chunk->rows * chunk->cols));
+  if (eg_wide_type(type)) {
+    eg_wide_convert(access->type, &staged, type, values, count);
+  } else {
+    call->isa->narrow(access->type, type == EG_I32, values, &staged, count);
+  }
   move_points(call, access, chunk, &staged, true);
 }
 
@@ -148,6 +160,10 @@ void eg_cpu_gather_floats(const eg_cpu_call *call, eg_type type, int64_t address
   }
   if (eg_type_is_float(type)) {
     call->isa->widen(type, EG_AS_F32, &staged, values, count);
+    return;
+  }
+  if (eg_wide_type(type)) {
+    eg_wide_convert(EG_F32, values, type, &staged, count);
     return;
   }
   eg_word integers[EG_CPU_CHUNK];
@@ -181,12 +197,16 @@ void eg_cpu_index(const eg_cpu_call *call, const eg_access *access, const eg_cpu
   }
 }
 
-void eg_cpu_cast(const eg_cpu_call *call, eg_type type, bool integer, const eg_word *from, eg_word *to, int count) {
-  if (eg_type_bits(type) == 32) {
-    call->isa->narrow(type, integer, from, to, count);
-    return;
-  }
+void eg_cpu_cast(const eg_cpu_call *call, eg_type type, eg_type from_type, const eg_word *from, eg_word *to,
+                 int count) {
   staging staged;
-  call->isa->narrow(type, integer, from, &staged, count);
-  call->isa->widen(type, form_of(type), &staged, to, count);
+  if (eg_wide_type(type) || eg_wide_type(from_type)) {
+    eg_wide_convert(type, &staged, from_type, from, count);
+    eg_wide_convert(eg_value_type(type), to, type, &staged, count);
+  } else if (eg_type_bits(type) == 32) {
+    call->isa->narrow(type, from_type == EG_I32, from, to, count);
+  } else {
+    call->isa->narrow(type, from_type == EG_I32, from, &staged, count);
+    call->isa->widen(type, form_of(type), &staged, to, count);
+  }
 }

@@ -37,10 +37,11 @@ static inline int64_t eg_cpu_inner_stride(const eg_cpu_call *call, const eg_map 
   return map->rank ? call->values[map->stride[map->rank - 1]] : 0;
 }
 
-// These take a rectangle of at most EG_CPU_CHUNK points, whose values are packed by rows.
-void eg_cpu_load(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_word *values);
+// These take a rectangle of at most EG_CPU_CHUNK points, whose values have `type` and are packed by rows.
+void eg_cpu_load(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_type type,
+                 eg_word *values);
 void eg_cpu_index(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_word *values);
-void eg_cpu_store(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, bool integer,
+void eg_cpu_store(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_type type,
                   const eg_word *values);
 
 // Reads at most EG_CPU_CHUNK elements of any type as f32.
@@ -51,6 +52,6 @@ void eg_cpu_gather_floats(const eg_cpu_call *call, eg_type type, int64_t address
 void eg_cpu_prefetch_chunk(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk);
 
 // Rounds values to a type and widens them again.
-void eg_cpu_cast(const eg_cpu_call *call, eg_type type, bool integer, const eg_word *from, eg_word *to, int count);
+void eg_cpu_cast(const eg_cpu_call *call, eg_type type, eg_type from_type, const eg_word *from, eg_word *to, int count);
 
 #endif

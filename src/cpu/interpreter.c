@@ -1,5 +1,8 @@
 #include "cpu/interpreter.h"
 
+#include "cpu/wide.h"
+#include "lower/backend.h"
+
 enum {
   // A row is summed in f32 pieces of this width, added up in f64: accurate at any length, and alike for any chunks.
   PIECE_COLS = 128,
@@ -18,19 +21,45 @@ typedef struct machine {
   eg_cpu_rectangle region;
 } machine;
 
-static eg_word *reg(const machine *m, int number) { return m->registers + (int64_t)number * EG_CPU_REGISTER_WORDS; }
+static eg_word *reg(const machine *m, int number) { return m->registers + (int64_t)number * m->script->register_words; }
 
-static size_t word_bytes(int64_t count) { return (size_t)count * sizeof(eg_word); }
+static eg_wide_word *wide_reg(const machine *m, int number) { return (eg_wide_word *)reg(m, number); }
+
+static int words_of(const eg_instruction *instruction) { return instruction->wide ? 2 : 1; }
+
+static size_t value_bytes(const eg_instruction *instruction, int64_t count) {
+  return (size_t)(count * words_of(instruction)) * sizeof(eg_word);
+}
 
 static bool has_f64_totals(const eg_instruction *reduction) {
-  return reduction->block.span == EG_ACROSS_COLS && reduction->op == EG_OP_ADD && !reduction->integer;
+  return reduction->block.span == EG_ACROSS_COLS && reduction->op == EG_OP_ADD &&
+         eg_instruction_type(reduction) == EG_F32;
 }
 
 static void reset_totals(const machine *m, const eg_cpu_step *step) {
   const eg_instruction *reduction = step->instruction;
-  eg_word identity = eg_cpu_identity(reduction->op, reduction->integer);
   int64_t count = reduction->block.span == EG_ACROSS_COLS ? m->region.rows : m->region.cols;
+  if (reduction->wide) {
+    const eg_wide_word nothing = eg_identity_bits(reduction->op, reduction->wide);
+    eg_wide_spread(&nothing, 1, (int)count, wide_reg(m, step->state));
+    return;
+  }
+  eg_word identity = eg_cpu_identity(reduction->op, reduction->integer);
   m->call->isa->spread(&identity, 1, (int)(has_f64_totals(reduction) ? 2 * count : count), reg(m, step->state));
+}
+
+static void add_to_wide_totals(const machine *m, const eg_cpu_step *step, const eg_cpu_rectangle *chunk) {
+  const eg_instruction *reduction = step->instruction;
+  const bool across_rows = reduction->block.span == EG_ACROSS_ROWS;
+  const eg_wide_word *values = wide_reg(m, step->args[0]);
+  eg_wide_word *totals =
+      wide_reg(m, step->state) + (across_rows ? chunk->col - m->region.col : chunk->row - m->region.row);
+  for (int64_t i = 0; i < chunk->rows; i++) {
+    for (int64_t j = 0; j < chunk->cols; j++) {
+      eg_wide_word *total = &totals[across_rows ? j : i];
+      *total = eg_wide_combine(reduction->op, reduction->wide, *total, *values++);
+    }
+  }
 }
 
 static void add_to_totals(const machine *m, const eg_cpu_step *step, const eg_cpu_rectangle *chunk) {
@@ -59,14 +88,15 @@ static void add_to_totals(const machine *m, const eg_cpu_step *step, const eg_cp
 
 static void read_totals(const machine *m, const eg_cpu_step *step, const eg_cpu_rectangle *chunk, eg_word *result) {
   const eg_word *totals = reg(m, step->state);
-  int64_t first = chunk->row - m->region.row;
+  const int64_t first = chunk->row - m->region.row, words = words_of(step->instruction);
   if (step->instruction->block.span == EG_ACROSS_ROWS) {
     for (int64_t i = 0; i < chunk->rows; i++)
-      m->call->isa->copy(totals + (chunk->col - m->region.col), result + i * chunk->cols, (int)chunk->cols);
+      m->call->isa->copy(totals + (chunk->col - m->region.col) * words, result + i * chunk->cols * words,
+                         (int)(chunk->cols * words));
   } else if (has_f64_totals(step->instruction)) {
     for (int64_t i = 0; i < chunk->rows; i++) result[i] = eg_bits_of_f32((float)((const total_f64 *)totals)[first + i]);
   } else {
-    memcpy(result, totals + first, word_bytes(chunk->rows));
+    memcpy(result, totals + first * words, value_bytes(step->instruction, chunk->rows));
   }
 }
 
@@ -80,6 +110,24 @@ static void read_accumulators(const machine *m, const eg_instruction *instructio
     m->call->isa->copy(first + i * sums->row_stride, result + i * chunk->cols, (int)chunk->cols);
 }
 
+static void spread(const machine *m, const eg_cpu_step *step, const void *values, int64_t rows, int64_t cols) {
+  if (step->instruction->wide) {
+    eg_wide_spread(values, (int)rows, (int)cols, wide_reg(m, step->result));
+  } else {
+    m->call->isa->spread(values, (int)rows, (int)cols, reg(m, step->result));
+  }
+}
+
+static void apply(const machine *m, const eg_cpu_step *step, int count) {
+  const eg_word *operands[] = {reg(m, step->args[0]), reg(m, step->args[1]), reg(m, step->args[2])};
+  if (eg_type_bits(step->argument_type) == 64) {
+    eg_wide_apply(step->instruction->op, step->argument_type, reg(m, step->result), operands, count);
+  } else {
+    step->operation(reg(m, step->result), operands[0], operands[1], operands[2],
+                    (int)eg_blocks(count, EG_CPU_MOST_LANES));
+  }
+}
+
 static void compute(const machine *m, const eg_cpu_step *step, eg_cpu_rectangle chunk) {
   const eg_instruction *instruction = step->instruction;
   if (step->per_row) chunk.cols = 1;
@@ -88,18 +136,18 @@ static void compute(const machine *m, const eg_cpu_step *step, eg_cpu_rectangle 
   const eg_word *x = reg(m, step->args[0]);
   switch (instruction->kind) {
     case EG_I_ACCUM: read_accumulators(m, instruction, &chunk, result); break;
-    case EG_I_LOAD: eg_cpu_load(m->call, instruction->access, &chunk, result); break;
+    case EG_I_LOAD: eg_cpu_load(m->call, instruction->access, &chunk, eg_instruction_type(instruction), result); break;
     case EG_I_INDEX: eg_cpu_index(m->call, instruction->access, &chunk, result); break;
-    case EG_I_SCALAR:
-      m->call->isa->spread(&(eg_word){(uint32_t)m->call->values[instruction->bits]}, 1, count, result);
+    case EG_I_SCALAR: {
+      const int64_t *bits = &m->call->values[instruction->bits];
+      const eg_word low = (uint32_t)*bits;
+      spread(m, step, instruction->wide ? (const void *)bits : &low, 1, count);
       break;
-    case EG_I_CAST: eg_cpu_cast(m->call, instruction->type, step->integer_argument, x, result, count); break;
+    }
+    case EG_I_CAST: eg_cpu_cast(m->call, instruction->type, step->argument_type, x, result, count); break;
     case EG_I_REDUCE: read_totals(m, step, &chunk, result); break;
     case EG_I_APPLY:
-    case EG_I_QUOTIENT:
-      step->operation(result, x, reg(m, step->args[1]), reg(m, step->args[2]),
-                      (int)eg_blocks(count, EG_CPU_MOST_LANES));
-      break;
+    case EG_I_QUOTIENT: apply(m, step, count); break;
   }
 }
 
@@ -108,10 +156,14 @@ static void run_steps(const machine *m, const eg_cpu_sweep *sweep, const eg_cpu_
     const eg_word *x = reg(m, step->args[0]);
     switch (step->kind) {
       case EG_STEP_COMPUTE: compute(m, step, *chunk); break;
-      case EG_STEP_SPREAD: m->call->isa->spread(x, (int)chunk->rows, (int)chunk->cols, reg(m, step->result)); break;
-      case EG_STEP_REDUCE: add_to_totals(m, step, chunk); break;
-      case EG_STEP_KEEP: memcpy(reg(m, step->state), x, word_bytes(chunk->rows * chunk->cols)); break;
-      case EG_STEP_STORE: eg_cpu_store(m->call, &step->store->access, chunk, step->instruction->integer, x); break;
+      case EG_STEP_SPREAD: spread(m, step, x, chunk->rows, chunk->cols); break;
+      case EG_STEP_REDUCE: (step->instruction->wide ? add_to_wide_totals : add_to_totals)(m, step, chunk); break;
+      case EG_STEP_KEEP:
+        memcpy(reg(m, step->state), x, value_bytes(step->instruction, chunk->rows * chunk->cols));
+        break;
+      case EG_STEP_STORE:
+        eg_cpu_store(m->call, &step->store->access, chunk, eg_instruction_type(step->instruction), x);
+        break;
     }
   }
 }
@@ -169,7 +221,7 @@ static void store_kept_values(const machine *m, const eg_cpu_sweep *sweep) {
     blocks.col = m->script->block_cols ? blocks.col / m->script->block_cols : 0;
   for (const eg_cpu_step *step = sweep->steps; step < sweep->steps + sweep->step_count; step++)
     if (step->kind == EG_STEP_KEEP)
-      eg_cpu_store(m->call, &step->store->access, &blocks, step->instruction->integer, reg(m, step->state));
+      eg_cpu_store(m->call, &step->store->access, &blocks, eg_instruction_type(step->instruction), reg(m, step->state));
 }
 
 static void run_region(const machine *m) {

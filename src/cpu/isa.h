@@ -59,7 +59,7 @@ typedef struct eg_cpu_isa {
 
   // Converts neighbouring elements. Floating types become EG_AS_F32 only, and 4-bit lines start on a whole byte.
   void (*widen)(eg_type type, eg_cpu_form form, const void *from, void *to, int count);
-  // Rounds f32 or i32 values to a type of 8 bits or more.
+  // Rounds f32 or i32 values to a type of 8 bits or more. Of the wide types, f32 goes only to f64, and i32 to i64.
   void (*narrow)(eg_type type, bool integer, const void *from, void *to, int count);
 
   void (*copy)(const eg_word *from, eg_word *to, int count);

@@ -25,7 +25,7 @@ typedef struct eg_cpu_scratch {
 } eg_cpu_scratch;
 
 static inline int64_t eg_cpu_register_words(const eg_cpu_kernel *kernel) {
-  return (int64_t)kernel->script.register_count * EG_CPU_REGISTER_WORDS;
+  return (int64_t)kernel->script.register_count * kernel->script.register_words;
 }
 
 // One thread for every `per_thread` of the factors' product, and at least one, as far as the machine has them.

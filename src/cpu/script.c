@@ -1,5 +1,7 @@
 #include "cpu/script.h"
 
+#include "lower/backend.h"
+
 // What is known about one instruction.
 typedef struct facts {
   int depth;     // of the reductions that it waits for
@@ -78,7 +80,9 @@ static int compute(writer *w, int value, bool per_row) {
     step.args[step.arg_count++] = compute(w, value, true);
   } else if (instruction->kind != EG_I_REDUCE) {
     step.operation = find_operation(w, instruction);
-    step.integer_argument = instruction->arg_count && w->stage->instructions[instruction->args[0]].integer;
+    if (instruction->arg_count > 0) {
+      step.argument_type = eg_instruction_type(&w->stage->instructions[instruction->args[instruction->arg_count - 1]]);
+    }
     for (; step.arg_count < instruction->arg_count; step.arg_count++)
       step.args[step.arg_count] = compute(w, instruction->args[step.arg_count], per_row);
   }
@@ -158,6 +162,7 @@ eg_cpu_script eg_cpu_write_script(eg_scope *scope, const eg_stage *stage, const 
   eg_block across_cols = eg_cpu_block(stage, EG_ACROSS_COLS);
   eg_cpu_script script = {
       .stage = stage,
+      .register_words = EG_CPU_REGISTER_WORDS * (eg_stage_is_wide(stage) ? 2 : 1),
       .spans_rows = eg_cpu_block(stage, EG_ACROSS_ROWS).span != EG_POINT,
       .spans_cols = across_cols.span != EG_POINT,
       .block_cols = across_cols.length == EG_PER_TILE ? stage->tile_cols : across_cols.length,

@@ -24,8 +24,8 @@ typedef struct eg_cpu_step {
   const eg_instruction *instruction;  // whose value the step makes or uses
   const eg_store *store;
   eg_cpu_operation *operation;
-  bool per_row;  // the value is the same along each row of a region, and is computed once for the row
-  bool integer_argument;
+  bool per_row;                    // the value is the same along each row of a region, and is computed once for the row
+  eg_type argument_type;           // of the last
   int arg_count, args[3], result;  // registers
   int state;                       // the first register of what lasts for the region: totals, or a kept value
 } eg_cpu_step;
@@ -41,6 +41,7 @@ typedef struct eg_cpu_script {
   eg_cpu_sweep *sweeps;
   int sweep_count;
   int register_count;
+  int register_words;  // twice the usual number if any value is wide
   bool spans_rows, spans_cols;
   int64_t block_cols;  // 0 if a region is as wide as the tile
 } eg_cpu_script;

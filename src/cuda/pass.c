@@ -47,10 +47,10 @@ static void add_reduction(const pass *state, const char *name, int position) {
   const eg_instruction *instruction = &state->stage->instructions[position];
   const char *op = instruction->op == EG_OP_ADD ? "SUM" : instruction->op == EG_OP_MAXIMUM ? "MAXIMUM" : "MINIMUM";
   eg_text_add(&state->builder->code,
-              "struct %s {\n  static constexpr int OP = %s, SLOT = %d, TERM = %d, SWEEP = %d;\n"
-              "  static constexpr bool INTEGER = %d;\n};\n\n",
-              name, op, state->function.in_slot[position], state->function.term_slot[position],
-              state->function.ready[position] - 1, instruction->integer);
+              "struct %s {\n  static constexpr int OP = %s, SLOT = %d, TERM = %d, SWEEP = %d, TYPE = %s;\n};\n\n", name,
+              op, state->function.in_slot[position], state->function.term_slot[position],
+              state->function.ready[position] - 1,
+              eg_device_type(state->builder->scope, eg_instruction_type(instruction)));
 }
 
 static void add_sources(const pass *state) {
@@ -75,11 +75,12 @@ static void add_sources(const pass *state) {
       eg_text_add(&builder->code, "};\n\n");
       eg_text_add(&numbers, "  in[%d] = %s::number(p, b, r, c);\n", slot, name);
     } else {
-      eg_text_add(&numbers, "  in[%d] = %s;\n", slot, eg_add_member(builder, EG_MEMBER_U32, name, instruction->bits));
+      eg_text_add(&numbers, "  in[%d] = %s;\n", slot,
+                  eg_add_member(builder, instruction->wide ? EG_MEMBER_I64 : EG_MEMBER_U32, name, instruction->bits));
     }
   }
   eg_text_add(&builder->code,
-              "INLINE void read_numbers(const params &p, coord b, coord r, coord c, u32 *in) {\n%s}\n\n",
+              "INLINE void read_numbers(const params &p, coord b, coord r, coord c, value_bits *in) {\n%s}\n\n",
               eg_text_string(&numbers));
   eg_define_text(builder, "PASS_LOADS", eg_text_string(&loads));
   eg_define_text(builder, "PASS_REDUCTIONS", eg_text_string(&reductions));
@@ -153,6 +154,7 @@ void eg_generate_pass(eg_generator *generator, const eg_stage *stage, const char
 
   builder->step.threads = shape->lanes * shape->teams;
   builder->step.blocks = eg_sym_blocks(syms, jobs, shape->teams);
-  builder->step.shared_bytes = shape->block.span == EG_POINT ? 0 : builder->step.threads * shape->patch_rows * 4;
+  builder->step.shared_bytes =
+      shape->block.span == EG_POINT ? 0 : builder->step.threads * shape->patch_rows * state.function.value_bytes;
   eg_builder_finish(builder, "pass.cuh", purpose);
 }

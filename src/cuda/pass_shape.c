@@ -144,7 +144,8 @@ eg_pass_shape eg_choose_pass_shape(const eg_generator *generator, const eg_stage
   eg_pass_shape shape = {0};
   describe_program(stage, function, &shape);
   bool blocked = shape.block.span != EG_POINT;
-  int most_points = most(1, least(MOST_INSTRUCTIONS / (function->cost + function->out_count + 1), MOST_POINTS));
+  int most_points = most(1, least(MOST_INSTRUCTIONS / (function->cost + function->out_count + 1),
+                                  MOST_POINTS * 4 / function->value_bytes));
   int64_t busy_threads = (int64_t)BUSY_THREADS * generator->target->processors;
   if (blocked && generator->options->batch_invariant) {
     // The order of a sum follows the patch and the lanes, so these may depend on nothing but the length.

@@ -67,28 +67,33 @@ static void add_kernel_files(emitter *self) {
   }
 }
 
+// Every variant does the same arithmetic on host scalars.
+static bool needs_libm(const eg_variant *variant) {
+  const eg_phase *phase = &variant->phases[EG_PHASE_LAUNCH];
+  for (int i = 0; i < phase->position_count; i++) {
+    const eg_formula *formula = &variant->formulas[phase->positions[i]];
+    if (formula->op == EG_F_REAL && eg_number_op_needs_libm((eg_number_op)formula->z)) return true;
+  }
+  return false;
+}
+
 // Returns a digest of the code.
 static uint64_t add_c_files(emitter *self) {
   static const char *const runtime[] = {
-      "base/error.c",
-      "base/types.c",
-      "base/sized.c",
-      "base/formula.c",
-      "base/binding.c",
-      "base/overlap.c",
-      "base/dispatch.c",
-      "cuda/driver.c",
-      "cuda/context.c",
-      "cuda/launcher.c",
-      "emit/templates/project.c",
+      "base/error.c",   "base/types.c",   "base/sized.c",    "base/numbers.c",
+      "base/formula.c", "base/binding.c", "base/overlap.c",  "base/dispatch.c",
+      "cuda/driver.c",  "cuda/context.c", "cuda/launcher.c", "emit/templates/project.c",
   };
   const eg_export *export = &self->export;
   eg_scope *scope = export->scope;
+  const bool libm = needs_libm(&export->builds[0]->variant);
+  if (!libm) eg_text_add(&self->unit.text, "#define EG_WITHOUT_LIBM\n");
   for (int i = 0; i < EG_COUNT(runtime); i++) eg_unit_add(&self->unit, runtime[i]);
   if (export->plan->request.options.debug) eg_unit_add(&self->unit, "cuda/trace.c");
   const eg_blank blanks[] = {
       {"NAME", export->name},
       {"TARGET", export->plan->request.target->name},
+      {"LIBRARIES", libm ? "-ldl -lpthread -lm" : "-ldl -lpthread"},
       {"ARGUMENTS", eg_export_arguments(export, export->signature->parameters, "//   ")},
       {"OUTPUT_COUNT", eg_format(scope, "%d", export->signature->output_count)},
       {"TYPES", eg_shared_types(scope)},

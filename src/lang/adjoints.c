@@ -15,7 +15,7 @@ static _Noreturn void misfit(const eg_typer *typer, const eg_node *x, const eg_n
 
 static const eg_node *expand(eg_graph *graph, const eg_node *x, eg_shape shape) {
   if (eg_shape_equal(&x->shape, &shape)) return x;
-  return eg_node_add(graph, (eg_node){EG_N_APPLY, x->integer, shape, 1, &x, .op = EG_OP_IDENTITY});
+  return eg_node_add(graph, (eg_node){EG_N_APPLY, x->integer, shape, 1, &x, x->wide, .op = EG_OP_IDENTITY});
 }
 
 // _expand(x, like): x broadcast against `like`.
@@ -56,7 +56,8 @@ static const eg_node *pad(eg_graph *graph, const eg_node *x, int axis, eg_sym be
   for (int i = 0; i < EG_COUNT(sizes); i++) {
     eg_shape shape = x->shape;
     shape.size[axis] = sizes[i];
-    if (i == 1 || sizes[i] != EG_SYM_ZERO) parts[count++] = expand(graph, i == 1 ? x : eg_node_float(graph, 0), shape);
+    if (i == 1 || sizes[i] != EG_SYM_ZERO)
+      parts[count++] = expand(graph, i == 1 ? x : eg_node_scalar(graph, EG_SYM_ZERO, eg_node_type(x)), shape);
   }
   return eg_node_concat(graph, parts, count, axis);
 }
@@ -136,7 +137,7 @@ eg_value eg_type_parts(eg_typer *typer, const eg_expr *call) {
 eg_value eg_type_count(eg_typer *typer, const eg_expr *call) {
   const eg_shape *shape = &node_of(typer, call, 0)->shape;
   eg_sym count = eg_shape_count(typer->syms, shape, eg_axes_of(typer, call->args[1], shape->rank));
-  return value_of(eg_node_scalar(typer->graph, eg_sym_float_bits(typer->syms, count), false));
+  return value_of(eg_node_scalar(typer->graph, eg_sym_float_bits(typer->syms, count), EG_F32));
 }
 
 // _position(like, dim): for each element, what argmax gives if it picks that one.
@@ -148,7 +149,7 @@ eg_value eg_type_position(eg_typer *typer, const eg_expr *call) {
   for (int axis = 0; axis < shape->rank; axis++) {
     if (!(axes >> axis & 1)) continue;
     const eg_node *index = eg_node_index(graph, shape->rank, axis, shape->size[axis]);
-    const eg_node *size = eg_node_scalar(graph, shape->size[axis], true);
+    const eg_node *size = eg_node_scalar(graph, shape->size[axis], EG_I32);
     position = position ? eg_node_apply(graph, EG_OP_MULTIPLY_ADD, position, size, index) : index;
   }
   return value_of(position ? position : eg_node_integer(graph, 0));

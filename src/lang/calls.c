@@ -66,7 +66,8 @@ static const struct { const char *theirs, *ours; } synonyms[] = {
     {"pow", "x ** y"}, {"square", "x ** 2"}, {"float", "cast(x, f32), or the constant inf"}, {"int", "cast(x, i32)"},
     {"quantise", "quantize"}, {"axis", "dim"}, {"keepdims", "keepdim"}, {"negative_slope", "slope"},
     {"approximate", "gelu_tanh(x)"}, {"float16", "f16"}, {"half", "f16"}, {"bfloat16", "bf16"}, {"float32", "f32"},
-    {"int8", "i8"}, {"uint8", "u8"}, {"int32", "i32"}, {"float8_e4m3fn", "e4m3"}, {"float8_e5m2", "e5m2"},
+    {"int8", "i8"}, {"uint8", "u8"}, {"int32", "i32"}, {"int64", "i64"},
+    {"float8_e4m3fn", "e4m3"}, {"float8_e5m2", "e5m2"},
 };
 // clang-format on
 
@@ -121,7 +122,8 @@ static eg_expr *as_type(eg_parser *parser, eg_expr *arg, int position) {
   const char *name = arg->kind == EG_E_INPUT || arg->kind == EG_E_STRING ? arg->name : "";
   eg_type type = eg_type_from_name(name);
   if (type == EG_NO_TYPE || eg_type_bits(type) < 8) {
-    eg_invalid_at(parser->source, position, "expected one of the types f32 f16 bf16 e4m3 e5m2 i8 u8 i32 i64 f64 bool%s",
+    eg_invalid_at(parser->source, position,
+                  "expected one of the types f32 f16 bf16 e4m3 e5m2 f64 i8 u8 i16 u16 i32 u32 i64 u64 bool%s",
                   suggestion(parser->scope, name, NULL));
   }
   arg->uses--;

@@ -35,9 +35,10 @@ static bool nodes_equal(const eg_node *x, const eg_node *y) {
   for (int i = 0; i < x->shape.rank; i++) {
     if (x->layout.stride[i] != y->layout.stride[i] || x->order[i] != y->order[i]) return false;
   }
-  return x->integer == y->integer && x->layout.argument == y->layout.argument && x->layout.type == y->layout.type &&
-         x->bits == y->bits && x->op == y->op && x->type == y->type && x->reduction == y->reduction &&
-         x->axes == y->axes && x->axis == y->axis && x->block == y->block && x->start == y->start && x->step == y->step;
+  return eg_node_type(x) == eg_node_type(y) && x->layout.argument == y->layout.argument &&
+         x->layout.type == y->layout.type && x->bits == y->bits && x->op == y->op && x->type == y->type &&
+         x->reduction == y->reduction && x->axes == y->axes && x->axis == y->axis && x->block == y->block &&
+         x->start == y->start && x->step == y->step;
 }
 
 static eg_node **find_slot(const eg_node_table *table, const eg_node *node) {
@@ -96,18 +97,18 @@ const eg_node *eg_node_with(eg_graph *graph, const eg_node *node, const eg_node 
   return eg_node_add(graph, copy);
 }
 
-const eg_node *eg_node_scalar(eg_graph *graph, eg_sym bits, bool integer) {
-  return eg_node_add(graph, (eg_node){EG_N_SCALAR, integer, .bits = bits});
+const eg_node *eg_node_scalar(eg_graph *graph, eg_sym bits, eg_type type) {
+  return eg_node_add(graph, (eg_node){EG_N_SCALAR, !eg_type_is_float(type), .wide = eg_wide_type(type), .bits = bits});
 }
 
 const eg_node *eg_node_float(eg_graph *graph, float value) {
   uint32_t bits = 0;
   memcpy(&bits, &value, sizeof bits);
-  return eg_node_scalar(graph, eg_sym_constant(graph->syms, bits), false);
+  return eg_node_scalar(graph, eg_sym_constant(graph->syms, bits), EG_F32);
 }
 
 const eg_node *eg_node_integer(eg_graph *graph, int32_t value) {
-  return eg_node_scalar(graph, eg_sym_constant(graph->syms, value), true);
+  return eg_node_scalar(graph, eg_sym_constant(graph->syms, value), EG_I32);
 }
 
 const eg_node *eg_node_index(eg_graph *graph, int rank, int axis, eg_sym size) {
@@ -130,9 +131,10 @@ static const eg_node *add_elementwise(eg_graph *graph, eg_node node) {
 
 const eg_node *eg_node_apply(eg_graph *graph, eg_op op, const eg_node *x, const eg_node *y, const eg_node *z) {
   const eg_operation *row = &eg_operations[op];
-  bool integer = row->rule == EG_RULE_COMPARE || (row->rule == EG_RULE_SELECT && y ? y : x)->integer;
+  const eg_type type = row->rule == EG_RULE_COMPARE ? EG_I32 : eg_node_type(row->rule == EG_RULE_SELECT && y ? y : x);
   const eg_node *args[] = {x, y, z};
-  return add_elementwise(graph, (eg_node){EG_N_APPLY, integer, .arg_count = row->arity, .args = args, .op = op});
+  return add_elementwise(graph, (eg_node){EG_N_APPLY, !eg_type_is_float(type), .arg_count = row->arity, .args = args,
+                                          .wide = eg_wide_type(type), .op = op});
 }
 
 const eg_node *eg_node_quotient(eg_graph *graph, const eg_node *x, const eg_node *y) {
@@ -141,12 +143,29 @@ const eg_node *eg_node_quotient(eg_graph *graph, const eg_node *x, const eg_node
 
 // The start of a node with one operand, whose shape and kind it shares so far.
 static eg_node unary(eg_node_kind kind, const eg_node *const *x) {
-  return (eg_node){kind, (*x)->integer, (*x)->shape, .arg_count = 1, .args = x};
+  return (eg_node){kind, (*x)->integer, (*x)->shape, .arg_count = 1, .args = x, .wide = (*x)->wide};
+}
+
+// An input of i64 or f64, or a view of one, that is narrowed as it is read; else NULL. Kernels then stay 32 bits wide.
+static const eg_node *narrowed_input(eg_graph *graph, const eg_node *x) {
+  const bool is_view = x->kind == EG_N_SLICE || x->kind == EG_N_PERMUTE || x->kind == EG_N_RESHAPE;
+  const bool is_input = (x->kind == EG_N_INPUT || x->kind == EG_N_PER_GROUP) && x->layout.type == x->wide;
+  const eg_node *operand = is_view ? narrowed_input(graph, x->args[0]) : NULL;
+  if (!is_input && !operand) return NULL;
+  eg_node node = *x;
+  node.wide = EG_NO_TYPE;
+  node.args = &operand;
+  return eg_node_add(graph, node);
 }
 
 const eg_node *eg_node_cast(eg_graph *graph, const eg_node *x, eg_type type) {
-  if (type == (x->integer ? EG_I32 : EG_F32)) return x;
+  if (type != eg_node_type(x)) x = eg_node_unwidened(x);
+  if (type == eg_node_type(x)) return x;
+  const bool narrows = (x->wide == EG_F64 && type == EG_F32) || (x->wide == EG_I64 && type == EG_I32);
+  const eg_node *input = narrows ? narrowed_input(graph, x) : NULL;
+  if (input) return input;
   eg_node node = unary(EG_N_CAST, &x);
+  node.wide = eg_wide_type(type);
   node.integer = !eg_type_is_float(type);
   node.type = type;
   return eg_node_add(graph, node);
@@ -156,7 +175,7 @@ const eg_node *eg_node_cast(eg_graph *graph, const eg_node *x, eg_type type) {
 
 const eg_node *eg_node_reduce(eg_graph *graph, eg_reduction reduction, const eg_node *x, unsigned axes) {
   eg_node node = unary(EG_N_REDUCE, &x);
-  node.integer = x->integer || reduction == EG_R_ARGMAX || reduction == EG_R_ARGMIN;
+  if (reduction == EG_R_ARGMAX || reduction == EG_R_ARGMIN) node.integer = true, node.wide = EG_NO_TYPE;
   node.reduction = reduction;
   node.axes = axes;
   for (int i = 0; i < node.shape.rank; i++) {
@@ -243,7 +262,7 @@ const eg_node *eg_node_reshape(eg_graph *graph, const eg_node *x, eg_shape shape
 
 const eg_node *eg_node_concat(eg_graph *graph, const eg_node *const *parts, int count, int axis) {
   if (count == 1) return parts[0];
-  eg_node node = {EG_N_CONCAT, parts[0]->integer, parts[0]->shape, count, parts, .axis = axis};
+  eg_node node = {EG_N_CONCAT, parts[0]->integer, parts[0]->shape, count, parts, parts[0]->wide, .axis = axis};
   for (int i = 1; i < count; i++) {
     node.shape.size[axis] = eg_sym_add(graph->syms, node.shape.size[axis], parts[i]->shape.size[axis]);
   }
@@ -254,6 +273,12 @@ const eg_node *eg_node_concat(eg_graph *graph, const eg_node *const *parts, int 
 
 bool eg_shape_equal(const eg_shape *x, const eg_shape *y) {
   return x->rank == y->rank && memcmp(x->size, y->size, (size_t)x->rank * sizeof *x->size) == 0;
+}
+
+const eg_node *eg_node_unwidened(const eg_node *node) {
+  if (node->kind != EG_N_CAST) return node;
+  const eg_type from = eg_node_type(node->args[0]);
+  return (from == EG_I32 && node->type == EG_I64) || (from == EG_F32 && node->type == EG_F64) ? node->args[0] : node;
 }
 
 bool eg_node_is_elementwise(const eg_node *node) {

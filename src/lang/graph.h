@@ -21,15 +21,15 @@ typedef struct eg_layout {
 
 typedef enum eg_node_kind {
   EG_N_ACCUM,
-  EG_N_INPUT,      // `layout`, widened to f32 or i32; one argument may appear as several nodes
+  EG_N_INPUT,      // `layout`, converted to the node's type; one argument may appear as several nodes
   EG_N_PER_GROUP,  // [M, columns], where groups split M: row i is read from `layout` for the group of accum's row i
-  EG_N_SCALAR,     // rank 0: the 32 bits of the formula `bits`; constants are formulas too
+  EG_N_SCALAR,     // rank 0: the bits of the formula `bits`; constants are formulas too
   EG_N_INDEX,      // the coordinate along `axis`; the other axes have size 1
 
   // Elementwise. Operands are aligned at their last axes. Each size of an operand is either the very formula that the
   // node has there, or EG_SYM_ONE, which broadcasts: no other size ever does.
-  EG_N_APPLY,     // `op` on operands of one kind, but for the condition of `where`, an i32 that is 0 or 1
-  EG_N_CAST,      // rounded to `type` and widened again; never bool, i64 or f64, and narrow floats come only from f32
+  EG_N_APPLY,     // `op` on operands of one type, but for the condition of `where`, an i32 that is 0 or 1
+  EG_N_CAST,      // rounded to `type` and widened again; never bool, and narrow floats come only from f32
   EG_N_QUOTIENT,  // of two f32, correctly rounded whatever the options
 
   EG_N_REDUCE,     // `reduction` over `axes`, which stay with size 1
@@ -39,7 +39,7 @@ typedef enum eg_node_kind {
   EG_N_SLICE,    // element i along `axis` is the operand's start + i * step
   EG_N_PERMUTE,  // axis i is the operand's order[i]
   EG_N_RESHAPE,  // the same elements in row-major order; most only add or drop axes of size 1
-  EG_N_CONCAT,   // two or more operands of one kind along `axis`; their other sizes are the node's very formulas
+  EG_N_CONCAT,   // two or more operands of one type along `axis`; their other sizes are the node's very formulas
 } eg_node_kind;
 
 // NaN wins every comparison. Over nothing a sum is 0, a maximum the lowest value, and a position 0.
@@ -54,7 +54,8 @@ typedef enum eg_reduction {
   EG_R_ARGMIN,
 } eg_reduction;
 
-// Values are f32 or i32; a bool is an i32 that is 0 or 1. Members that a kind does not use are zero.
+// Values are f32 or i32 unless they are wide; a bool is an i32 that is 0 or 1. Members that a kind does not use are
+// zero.
 typedef struct eg_node {
   eg_node_kind kind;
   bool integer;
@@ -62,6 +63,7 @@ typedef struct eg_node {
   int arg_count;
   const struct eg_node *const *args;
 
+  eg_type wide;  // EG_I64, EG_U64 or EG_F64, or EG_NO_TYPE for 32 bits
   eg_layout layout;
   eg_sym bits;
   eg_op op;
@@ -137,7 +139,7 @@ const eg_node *eg_node_add(eg_graph *graph, eg_node node);
 // The same node on other operands of the same shapes and kinds.
 const eg_node *eg_node_with(eg_graph *graph, const eg_node *node, const eg_node *const *args);
 
-const eg_node *eg_node_scalar(eg_graph *graph, eg_sym bits, bool integer);
+const eg_node *eg_node_scalar(eg_graph *graph, eg_sym bits, eg_type type);
 const eg_node *eg_node_float(eg_graph *graph, float value);
 const eg_node *eg_node_integer(eg_graph *graph, int32_t value);
 const eg_node *eg_node_index(eg_graph *graph, int rank, int axis, eg_sym size);
@@ -166,8 +168,15 @@ static inline bool eg_graph_has_scales(const eg_graph *graph) {
   return graph->scales[0].scale.layout.type != EG_NO_TYPE || graph->scales[1].scale.layout.type != EG_NO_TYPE;
 }
 
+static inline eg_type eg_node_type(const eg_node *node) {
+  return node->wide ? node->wide : node->integer ? EG_I32 : EG_F32;
+}
+
 bool eg_shape_equal(const eg_shape *x, const eg_shape *y);
 bool eg_node_is_elementwise(const eg_node *node);
+
+// The operand of a cast from i32 to i64 or from f32 to f64, which has the same value; else the node itself.
+const eg_node *eg_node_unwidened(const eg_node *node);
 
 // The size of the last axis for back = 1, and so on; 1 before the first axis.
 eg_sym eg_size_from_end(const eg_node *node, int back);
@@ -180,6 +189,9 @@ eg_sym eg_shape_count(eg_syms *syms, const eg_shape *shape, unsigned axes);
 
 // "[16, 4096]", with the example's sizes.
 const char *eg_shape_text(const eg_syms *syms, const eg_shape *shape);
+
+// A scalar of a value type, given its bits.
+const char *eg_constant_text(eg_scope *scope, eg_type type, int64_t bits);
 
 // The program as it is understood, one statement a line, with the example's types and shapes.
 const char *eg_graph_text(const eg_graph *graph);

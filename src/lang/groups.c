@@ -47,7 +47,7 @@ static const eg_node *by_group(eg_typer *typer, const eg_expr *call) {
                   input->name, eg_shape_text(syms, &x->shape), (long long)eg_sym_example(syms, count));
   }
   // The argument's own strides, since a lone group looks like an axis that broadcasts.
-  eg_node node = {EG_N_INPUT, x->integer, .name = input->name};
+  eg_node node = {EG_N_INPUT, x->integer, .wide = x->wide, .name = input->name};
   const eg_shape given = eg_read_layout(syms, input->argument, typer->arguments[input->argument], rank, &node.layout);
   node.shape = (eg_shape){3, {count, EG_SYM_ONE, EG_SYM_ONE}};
   if (rank == 2) node.layout.stride[2] = node.layout.stride[1], node.layout.stride[1] = EG_SYM_ZERO;
@@ -69,7 +69,8 @@ static const eg_node *for_each_row(eg_typer *typer, const eg_node *x) {
   const eg_layout *whole = &x->layout;
   const eg_layout part = {whole->argument, whole->type, {whole->stride[1], whole->stride[2]}, whole->stride[0]};
   const eg_shape shape = {2, {m, x->shape.size[2]}};
-  return eg_node_add(typer->graph, (eg_node){EG_N_PER_GROUP, x->integer, shape, .layout = part, .name = x->name});
+  return eg_node_add(typer->graph,
+                     (eg_node){EG_N_PER_GROUP, x->integer, shape, .wide = x->wide, .layout = part, .name = x->name});
 }
 
 eg_value eg_type_per_group(eg_typer *typer, const eg_expr *call) {

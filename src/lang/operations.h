@@ -2,6 +2,8 @@
 #ifndef EG_LANG_OPERATIONS_H
 #define EG_LANG_OPERATIONS_H
 
+#include "base/numbers.h"
+
 typedef enum eg_op {
 #define EG_OPERATION(id, ...) EG_OP_##id,
 #include "lang/operations.def"
@@ -21,5 +23,8 @@ typedef struct eg_operation {
 } eg_operation;
 
 extern const eg_operation eg_operations[EG_OP_COUNT];
+
+// The operation on host scalars and wide values. EG_NO_NUMBER_OP if it has three operands, or exists only in f32.
+eg_number_op eg_number_op_of(eg_op op);
 
 #endif

@@ -1,6 +1,7 @@
 // A graph as text for people. It resembles the language, but also shows the nodes that the language has no word for.
 #include <string.h>
 
+#include "base/convert.h"
 #include "base/text.h"
 #include "lang/graph.h"
 
@@ -10,13 +11,18 @@ typedef struct printer {
   const char **names;  // by node
 } printer;
 
+const char *eg_constant_text(eg_scope *scope, eg_type type, int64_t bits) {
+  switch (type) {
+    case EG_F32: return eg_format(scope, "%.7g", (double)eg_f32_of_bits((uint32_t)bits));
+    case EG_F64: return eg_format(scope, "%.16g", eg_f64_of_bits(bits));
+    case EG_U64: return eg_format(scope, "%llu", (unsigned long long)bits);
+    default: return eg_format(scope, "%lld", (long long)(type == EG_I32 ? (int32_t)bits : bits));
+  }
+}
+
 static const char *constant_text(const eg_syms *syms, const eg_node *scalar) {
-  uint32_t bits = (uint32_t)eg_sym_example(syms, scalar->bits);
-  if (scalar->integer) return eg_format(syms->scope, "%d", (int32_t)bits);
-  float value = 0;
-  memcpy(&value, &bits, sizeof value);
-  const char *text = eg_format(syms->scope, "%.7g", (double)value);
-  return text[strspn(text, "-0123456789")] ? text : eg_format(syms->scope, "%s.0", text);
+  const char *text = eg_constant_text(syms->scope, eg_node_type(scalar), eg_sym_example(syms, scalar->bits));
+  return scalar->integer || text[strspn(text, "-0123456789")] ? text : eg_format(syms->scope, "%s.0", text);
 }
 
 static bool is_leaf(const eg_node *node) {
@@ -28,7 +34,7 @@ static bool is_leaf(const eg_node *node) {
 static const char *name_node(const printer *out, const eg_node *node, int *temporaries) {
   const eg_syms *syms = out->graph->syms;
   if (node->kind == EG_N_ACCUM) return "accum";
-  if (node->kind == EG_N_SCALAR && syms->formulas[node->bits].op != EG_F_SCALAR) return constant_text(syms, node);
+  if (node->kind == EG_N_SCALAR && !eg_sym_scalar_behind(syms, node->bits)) return constant_text(syms, node);
   if (!node->name) return eg_format(syms->scope, "%%%d", ++*temporaries);
   int earlier = 0;
   for (int i = 0; i < node->id; i++) {
@@ -103,7 +109,7 @@ static void print_statement(printer *out, const eg_node *node) {
   static const char *const grouping_text[] = {
       [EG_NO_GROUPS] = "", [EG_GROUPS_SPLIT_M] = ", in groups of rows", [EG_GROUPS_SPLIT_K] = ", in groups along K"};
   size_t start = out->text.length;
-  const char *type = node->integer ? "i32" : "f32";
+  const char *type = eg_type_name(eg_node_type(node));
   if (node->kind == EG_N_INPUT || node->kind == EG_N_PER_GROUP) type = eg_type_name(node->layout.type);
   eg_text_add(&out->text, "%s", out->names[node->id]);
   if (node->kind == EG_N_ACCUM) eg_text_add(&out->text, " = a @ b%s", grouping_text[out->graph->groups.grouping]);
@@ -122,7 +128,7 @@ const char *eg_graph_text(const eg_graph *graph) {
   for (int i = 0; i < graph->node_count; i++) {
     const eg_node *node = graph->nodes[i];
     out.names[i] = name_node(&out, node, &temporaries);
-    if (node->kind != EG_N_SCALAR || graph->syms->formulas[node->bits].op == EG_F_SCALAR) print_statement(&out, node);
+    if (node->kind != EG_N_SCALAR || eg_sym_scalar_behind(graph->syms, node->bits)) print_statement(&out, node);
   }
   for (int i = 0; i < graph->output_count; i++) {
     const eg_output *output = &graph->outputs[i];

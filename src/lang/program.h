@@ -35,7 +35,7 @@ bool eg_name_is_reserved(const char *name);
 typedef struct eg_argument_type {
   eg_type type;  // EG_NO_TYPE for an output that was not passed
   int rank;
-  bool host_scalar;  // EG_F_SCALAR gives an f32 if the type is a float, else an i32
+  bool host_scalar;  // EG_F_SCALAR gives its value
 } eg_argument_type;
 
 // `arguments` is indexed by argument number. Checks the types, ranks and shapes of a, b and the inputs, and guards

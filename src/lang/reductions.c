@@ -29,8 +29,10 @@ static const eg_node *reduce(eg_graph *graph, eg_expr_kind kind, const eg_node *
     case EG_E_ARGMIN: return eg_node_reduce(graph, EG_R_ARGMIN, x, axes);
     case EG_E_MEAN: {
       const eg_node *sum = eg_node_reduce(graph, EG_R_SUM, x, axes);
-      eg_sym count = eg_sym_float_bits(graph->syms, eg_shape_count(graph->syms, &x->shape, axes));
-      return eg_node_apply(graph, EG_OP_DIVIDE, sum, eg_node_scalar(graph, count, false), NULL);
+      const eg_formula count = {x->wide ? EG_F_DOUBLE_BITS : EG_F_FLOAT_BITS,
+                                eg_shape_count(graph->syms, &x->shape, axes)};
+      const eg_node *divisor = eg_node_scalar(graph, eg_sym_number(graph->syms, count), eg_node_type(x));
+      return eg_node_apply(graph, EG_OP_DIVIDE, sum, divisor, NULL);
     }
     case EG_E_LOGSUMEXP: {
       const eg_node *largest = eg_node_reduce(graph, EG_R_MAX, x, axes);
@@ -41,16 +43,36 @@ static const eg_node *reduce(eg_graph *graph, eg_expr_kind kind, const eg_node *
   }
 }
 
+static bool count_fits_i32(eg_syms *syms, const eg_node *x, unsigned axes) {
+  const eg_sym fits = eg_sym_less(syms, eg_shape_count(syms, &x->shape, axes), eg_sym_constant(syms, INT32_MAX));
+  return eg_sym_assume(syms, fits, "a sum of bools has fewer than 2^31 terms");
+}
+
+static bool is_extreme(eg_expr_kind kind) {
+  return kind == EG_E_MAX || kind == EG_E_MIN || kind == EG_E_AMAX || kind == EG_E_AMIN;
+}
+
+// Over no elements the extreme of integers is an end of i32, where that of bools must be 0 or 1.
+static const eg_node *bool_over_nothing(eg_graph *graph, const eg_node *extreme) {
+  const eg_sym count = eg_shape_count(graph->syms, &extreme->args[0]->shape, extreme->axes);
+  if (eg_sym_is_constant(graph->syms, count) && count != EG_SYM_ZERO) return extreme;
+  return eg_node_apply(graph, EG_OP_GREATER, extreme, eg_node_integer(graph, 0), NULL);
+}
+
 eg_value eg_type_reduction(eg_typer *typer, const eg_expr *call) {
   eg_value operand = eg_operand_of(typer, call, 0);
-  bool on_floats = call->kind == EG_E_MEAN || call->kind == EG_E_LOGSUMEXP;
-  const eg_node *x = on_floats ? eg_as_float(typer, operand) : eg_as_node(typer, operand);
+  const bool in_f32 = call->kind == EG_E_LOGSUMEXP || (call->kind == EG_E_MEAN && operand.integer);
+  const eg_node *x = in_f32 ? eg_as_float(typer, operand) : eg_as_node(typer, operand);
   int rank = x->shape.rank;
   x = with_an_axis(typer->graph, x);
   unsigned axes = eg_axes_of(typer, call->args[1], x->shape.rank);
+  const bool widens = call->kind == EG_E_SUM && eg_node_type(x) == EG_I32 && typer->widened[call->id];
+  if (widens && !(operand.boolean && count_fits_i32(typer->syms, x, axes))) x = eg_node_cast(typer->graph, x, EG_I64);
   const eg_node *reduced = reduce(typer->graph, call->kind, x, axes);
+  if (widens) reduced = eg_node_cast(typer->graph, reduced, EG_I64);
 
-  eg_value result = {0};
+  eg_value result = {.boolean = operand.boolean && is_extreme(call->kind)};
+  if (result.boolean) reduced = bool_over_nothing(typer->graph, reduced);
   eg_shape shape = {0};
   for (int axis = 0; axis < rank; axis++) {
     bool gone = axes >> axis & 1;
@@ -87,8 +109,7 @@ eg_value eg_type_quantize(eg_typer *typer, const eg_expr *call) {
   bool per_row = call->args[2]->kind == EG_E_NONE;
   int64_t block = call->args[2]->whole;
   const eg_node *x = eg_as_float(typer, operand);
-  if (type == EG_BOOL || type == EG_I64 || type == EG_F64)
-    EG_TYPE_ERROR(typer, "cannot quantize to %s", eg_type_name(type));
+  if (type == EG_BOOL || eg_wide_type(type)) EG_TYPE_ERROR(typer, "cannot quantize to %s", eg_type_name(type));
   if (x->shape.rank == 0) EG_TYPE_ERROR(typer, "quantize needs a value with at least one axis");
   if (!per_row && block < 1) EG_TYPE_ERROR(typer, "'block' must be at least 1");
 

@@ -29,6 +29,7 @@ const char *eg_spell_float(eg_scope *scope, double value) {
 
 static const char *spell_number(eg_scope *scope, const eg_expr *number) {
   if (number->type == EG_F64) return eg_spell_float(scope, number->real);
+  if (number->type == EG_U64) return eg_format(scope, "%llu", (unsigned long long)number->whole);
   if (number->type == EG_BOOL) return number->whole ? "True" : "False";
   return eg_format(scope, number->whole < 0 ? "(%lld)" : "%lld", (long long)number->whole);
 }

@@ -66,7 +66,7 @@ typedef struct eg_expr {
   int argument;         // of a live input
   int uses;             // how often an input's name stands for a tensor, and not for a type
   const char **labels;  // for each item of a tuple: the variable it was written as, or NULL
-  eg_type type;         // of a number: EG_BOOL, EG_I64 or EG_F64
+  eg_type type;         // of a number: EG_BOOL, EG_I64, EG_F64, or from 2^63 EG_U64
   int64_t whole;        // a number's value, unless it is an EG_F64
   double real;          // any number's value
 } eg_expr;

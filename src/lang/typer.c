@@ -34,11 +34,13 @@ static eg_value type_input(eg_typer *typer, const eg_expr *input) {
   }
   bool integer = !eg_type_is_float(given.type);
   eg_value value = {.boolean = given.type == EG_BOOL};
-  if (given.host_scalar) {
-    value.node = eg_node_scalar(typer->graph, eg_sym_leaf(syms, EG_F_SCALAR, input->argument, 0), integer);
-    return value;
-  }
-  eg_node node = {EG_N_INPUT, integer, {given.rank}, .layout = {input->argument, given.type}, .name = input->name};
+  if (given.host_scalar) return eg_number_value(typer, eg_number_of_scalar(syms, input, given.type), value.boolean);
+  eg_node node = {EG_N_INPUT,
+                  integer,
+                  {given.rank},
+                  .wide = eg_wide_type(given.type),
+                  .layout = {input->argument, given.type},
+                  .name = input->name};
   for (int axis = 0; axis < given.rank; axis++) {
     node.shape.size[axis] = eg_sym_leaf(syms, EG_F_SHAPE, input->argument, axis);
     node.layout.stride[axis] = eg_sym_leaf(syms, EG_F_STRIDE, input->argument, axis);
@@ -55,8 +57,7 @@ static eg_value type_input(eg_typer *typer, const eg_expr *input) {
 
 static eg_value type_expression(eg_typer *typer, const eg_expr *expr) {
   switch (expr->kind) {
-    case EG_E_NUMBER:
-      return (eg_value){.number = expr, .integer = expr->type != EG_F64, .boolean = expr->type == EG_BOOL};
+    case EG_E_NUMBER: return eg_number_value(typer, eg_number_of_literal(typer->syms, expr), expr->type == EG_BOOL);
     case EG_E_ACCUM: return type_accum(typer->graph);
     case EG_E_INPUT: return type_input(typer, expr);
     case EG_E_OPERATION: return eg_type_operation(typer, expr);
@@ -104,6 +105,8 @@ static void type_expressions(eg_typer *typer) {
       value.integer = value.node->integer;
       if (!value.node->name) graph->nodes[value.node->id]->name = expr->name;
     }
+    value.from_accum = expr->kind == EG_E_ACCUM;
+    for (int j = 0; j < expr->count; j++) value.from_accum |= eg_operand_of(typer, expr, j).from_accum;
     typer->values[i] = value;
     // Typing leaves some dead nodes behind, which do not count.
     if (graph->node_count > 8 * EG_MAX_NODES)
@@ -111,11 +114,13 @@ static void type_expressions(eg_typer *typer) {
   }
 }
 
-static eg_type default_type(const eg_graph *graph, eg_value value, eg_type out_dtype) {
+static eg_type default_type(eg_typer *typer, eg_value value, eg_type out_dtype) {
+  const eg_graph *graph = typer->graph;
   if (value.boolean) return EG_BOOL;
-  if (eg_missing_axes(value) > 0) return value.integer ? EG_I32 : EG_F32;
-  if (out_dtype != EG_NO_TYPE) return out_dtype;
-  if (value.integer) return EG_I32;
+  const bool asks_for_wide_integers = value.integer && eg_wide_type(out_dtype) && out_dtype != EG_F64;
+  if (out_dtype != EG_NO_TYPE && (eg_missing_axes(value) == 0 || asks_for_wide_integers)) return out_dtype;
+  if (value.integer) return eg_node_type(eg_as_node(typer, value));
+  if (eg_missing_axes(value) > 0) return EG_F32;
   if (!eg_type_is_float(graph->a.type)) return EG_F32;
   return eg_type_is_fp8(graph->a.type) ? EG_BF16 : graph->a.type;
 }
@@ -129,14 +134,28 @@ static void type_output(eg_typer *typer, eg_output *output, const eg_expr *expr,
                   eg_type_name(value.declared), eg_type_name(buffer));
   }
   output->type = value.declared != EG_NO_TYPE ? value.declared : buffer;
-  if (output->type == EG_NO_TYPE) output->type = default_type(typer->graph, value, out_dtype);
+  if (output->type == EG_NO_TYPE) output->type = default_type(typer, value, out_dtype);
   if (eg_type_bits(output->type) < 8) {
     eg_raise(typer->syms->scope, EG_INVALID, "output %s would be %s, but an output's type has 8 bits or more",
              output->name, eg_type_name(output->type));
   }
-  // A store cannot test for zero, and an i64 holds what a cast to it would give.
-  bool needs_cast = output->type == EG_BOOL || output->type == EG_I64;
-  output->value = needs_cast ? eg_type_cast(typer, value, output->type).node : eg_as_node(typer, value);
+  // A store converts a value of 32 bits itself, but cannot test for zero.
+  const bool needs_cast =
+      output->type == EG_BOOL || value.number.type || value.node->wide || eg_wide_type(output->type);
+  output->value = needs_cast ? eg_type_cast(typer, value, output->type).node : value.node;
+}
+
+// Returns whether an output has turned out to be wide, so that typing must start again.
+static bool type_outputs(eg_typer *typer, eg_type out_dtype) {
+  bool widens = false;
+  for (int i = 0; i < typer->graph->output_count; i++) {
+    const eg_expr *expr = typer->syntax->outputs[i];
+    eg_output *output = &typer->graph->outputs[i];
+    type_output(typer, output, expr, out_dtype);
+    if (!eg_wide_type(output->type) || typer->widened[expr->id]) continue;
+    widens = typer->widened[expr->id] = true;
+  }
+  return widens;
 }
 
 eg_graph *eg_type_program(eg_syms *syms, const eg_program *program, const eg_argument_type *arguments,
@@ -148,19 +167,20 @@ eg_graph *eg_type_program(eg_syms *syms, const eg_program *program, const eg_arg
   eg_type_product(graph, arguments, companions);
 
   eg_typer typer = {&source, syntax, syms, graph, arguments, EG_NEW(syms->scope, eg_value, (size_t)syntax->expr_count)};
+  typer.widened = EG_NEW(syms->scope, bool, (size_t)syntax->expr_count);
+  graph->values = typer.values;
+  graph->outputs = EG_NEW(syms->scope, eg_output, (size_t)program->output_count);
+  for (int i = 0; i < program->output_count; i++) {
+    graph->outputs[i] = (eg_output){program->outputs[i], 2 + program->input_count + companions->count + i};
+  }
   do {
+    graph->output_count = syms->check_count = 0;
     eg_graph_prune(graph);
     typer.accum_changed = false;
+    eg_spread_widening(&typer);
     type_expressions(&typer);
-  } while (typer.accum_changed);
-  graph->values = typer.values;
-
-  graph->output_count = program->output_count;
-  graph->outputs = EG_NEW(syms->scope, eg_output, (size_t)graph->output_count);
-  for (int i = 0; i < graph->output_count; i++) {
-    graph->outputs[i] = (eg_output){program->outputs[i], 2 + program->input_count + companions->count + i};
-    type_output(&typer, &graph->outputs[i], syntax->outputs[i], options ? options->out_dtype : EG_NO_TYPE);
-  }
+    graph->output_count = program->output_count;
+  } while (typer.accum_changed || type_outputs(&typer, options ? options->out_dtype : EG_NO_TYPE));
   eg_graph_prune(graph);
   if (graph->node_count > EG_MAX_NODES) {
     eg_past_limit_at(&source, graph->nodes[EG_MAX_NODES]->position, EG_MAX_NODES, "operations");

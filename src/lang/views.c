@@ -132,7 +132,6 @@ static eg_value common_kind(const eg_typer *typer, const eg_expr *list) {
   eg_value common = eg_operand_of(typer, list, 0);
   for (int i = 1; i < list->count; i++) {
     eg_value part = eg_operand_of(typer, list, i);
-    common.integer &= part.integer;
     common.boolean &= part.boolean;
     if (part.declared != common.declared) common.declared = EG_NO_TYPE;
     if (eg_missing_axes(part) < eg_missing_axes(common)) {
@@ -168,9 +167,11 @@ eg_value eg_type_join(eg_typer *typer, const eg_expr *call) {
   bool stack = call->kind == EG_E_STACK;
   eg_value common = common_kind(typer, list);
   const eg_node **parts = EG_NEW(typer->syms->scope, const eg_node *, (size_t)list->count);
+  eg_value *values = EG_NEW(typer->syms->scope, eg_value, (size_t)list->count);
+  for (int i = 0; i < list->count; i++) values[i] = eg_operand_of(typer, list, i);
+  const eg_type type = eg_common_type(typer, call, EG_OP_WHERE, values, list->count);
   for (int i = 0; i < list->count; i++) {
-    eg_value part = eg_operand_of(typer, list, i);
-    parts[i] = common.integer ? eg_as_node(typer, part) : eg_as_float(typer, part);
+    parts[i] = eg_promote(typer, EG_OP_WHERE, values, i, type);
     if (parts[i]->shape.rank != parts[0]->shape.rank) parts_disagree(typer, parts, i + 1, -1);
   }
   int rank = parts[0]->shape.rank;

@@ -3,6 +3,7 @@
 #include <regex.h>
 #include <string.h>
 
+#include "base/convert.h"
 #include "base/types.h"
 
 eg_sym eg_workspace_take(eg_workspace *workspace, eg_sym bytes) {
@@ -18,10 +19,29 @@ eg_stage *eg_copy_stage(eg_scope *scope, const char *reason, eg_sym batches, eg_
   *source = *from;
   eg_stage *stage = EG_NEW(scope, eg_stage, 1);
   *stage = (eg_stage){.reason = reason, .batches = batches, .rows = rows, .cols = cols};
-  *EG_PUSH(scope, stage->instructions, stage->instruction_count) =
-      (eg_instruction){.kind = EG_I_LOAD, .integer = !eg_type_is_float(from->type), .access = source};
+  *EG_PUSH(scope, stage->instructions, stage->instruction_count) = (eg_instruction){
+      .kind = EG_I_LOAD, .integer = !eg_type_is_float(from->type), .access = source, .wide = eg_wide_type(from->type)};
   *EG_PUSH(scope, stage->stores, stage->store_count) = (eg_store){.value = 0, .access = *to};
   return stage;
+}
+
+int64_t eg_identity_bits(eg_op op, eg_type type) {
+  const bool lowest = op == EG_OP_MAXIMUM;
+  if (op == EG_OP_ADD) return 0;
+  switch (type) {
+    case EG_I32: return (uint32_t)(lowest ? INT32_MIN : INT32_MAX);
+    case EG_I64: return lowest ? INT64_MIN : INT64_MAX;
+    case EG_U64: return lowest ? 0 : -1;
+    case EG_F64: return eg_bits_of_f64(lowest ? -INFINITY : INFINITY);
+    default: return eg_bits_of_f32(lowest ? -INFINITY : INFINITY);
+  }
+}
+
+bool eg_stage_is_wide(const eg_stage *stage) {
+  for (int i = 0; i < stage->instruction_count; i++) {
+    if (stage->instructions[i].wide) return true;
+  }
+  return false;
 }
 
 // Drops the candidates whose names match the pattern, or those whose names do not.

@@ -33,6 +33,12 @@ typedef struct eg_stage_list {
 eg_stage *eg_copy_stage(eg_scope *scope, const char *reason, eg_sym batches, eg_sym rows, eg_sym cols,
                         const eg_access *from, const eg_access *to);
 
+// The bits of what ADD, MAXIMUM or MINIMUM gives over no values of this type.
+int64_t eg_identity_bits(eg_op op, eg_type type);
+
+// Whether any of the stage's instructions has a wide value.
+bool eg_stage_is_wide(const eg_stage *stage);
+
 // A kernel that a back end weighed for a product.
 typedef struct eg_candidate {
   const char *name;

@@ -50,8 +50,8 @@ static eg_block block_of(const builder *b, const eg_member *m) {
 
 static bool same_instruction(const eg_syms *syms, const eg_instruction *x, const eg_instruction *y) {
   return x->kind == y->kind && x->op == y->op && memcmp(x->args, y->args, sizeof x->args) == 0 &&
-         x->integer == y->integer && x->type == y->type && x->a_part == y->a_part && x->b_part == y->b_part &&
-         x->bits == y->bits && x->block.span == y->block.span &&
+         eg_instruction_type(x) == eg_instruction_type(y) && x->type == y->type && x->a_part == y->a_part &&
+         x->b_part == y->b_part && x->bits == y->bits && x->block.span == y->block.span &&
          (!x->access || eg_access_equal(syms, x->access, y->access));
 }
 
@@ -114,11 +114,18 @@ static void drop_unused_instructions(eg_scope *scope, eg_stage *stage) {
 
 // ---- Stores ----
 
-// The store does the rounding of a cast to its own type.
+// The store does the rounding of a cast to its own type. Of the wide types, it only widens i32 to i64 and f32 to f64.
+static bool store_casts(const eg_stage *stage, const eg_instruction *in, eg_type type) {
+  if (in->kind != EG_I_CAST || in->type != type) return false;
+  const eg_type from = eg_instruction_type(&stage->instructions[in->args[0]]);
+  if (in->wide) return (from == EG_I32 && type == EG_I64) || (from == EG_F32 && type == EG_F64);
+  return from == EG_I32 || from == EG_F32;
+}
+
 static void add_store(builder *b, int value, eg_block block, const eg_access *access) {
   eg_stage *stage = b->built.stage;
   const eg_instruction *in = &stage->instructions[value];
-  if (in->kind == EG_I_CAST && in->type == access->type) value = in->args[0];
+  if (store_casts(stage, in, access->type)) value = in->args[0];
   *EG_PUSH(b->job->scope, stage->stores, stage->store_count) = (eg_store){value, block, *access};
 }
 

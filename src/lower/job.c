@@ -179,8 +179,6 @@ void eg_job_propagate(eg_job *job) {
   }
 }
 
-static eg_type wide_type(const eg_node *node) { return node->integer ? EG_I32 : EG_F32; }
-
 // The smallest type that holds every value of the node exactly.
 static eg_type exact_type(const eg_node *node) {
   while (node->kind == EG_N_SLICE || node->kind == EG_N_PERMUTE || node->kind == EG_N_RESHAPE) node = node->args[0];
@@ -188,13 +186,13 @@ static eg_type exact_type(const eg_node *node) {
   const bool loaded = node->kind == EG_N_INPUT || node->kind == EG_N_PER_GROUP;
   if (loaded && eg_type_bits(node->layout.type) < 32) return node->layout.type;
   if (node->kind == EG_N_APPLY && eg_operations[node->op].rule == EG_RULE_COMPARE) return EG_BOOL;
-  return wide_type(node);
+  return eg_node_type(node);
 }
 
 static eg_buffer *exact_output(const eg_job *job, const eg_node *node) {
   for (int i = 0; i < job->graph->output_count; i++) {
     eg_buffer *output = &job->outputs[i];
-    if (output->node == node && (output->type == exact_type(node) || output->type == wide_type(node))) return output;
+    if (output->node == node && (output->type == exact_type(node) || output->type == eg_node_type(node))) return output;
   }
   return NULL;
 }
@@ -247,10 +245,10 @@ eg_partials *eg_job_add_partials(eg_job *job, const eg_node *node, const char *r
   eg_partials *partials = EG_NEW(job->scope, eg_partials, 1);
   partials->source = source;
   partials->value =
-      (eg_buffer){"partials", wide_type(node), node, .temporary = true, .partials = partials, .reason = reason};
+      (eg_buffer){"partials", eg_node_type(node), node, .temporary = true, .partials = partials, .reason = reason};
   partials->extreme = partials->value;
   partials->extreme.name = "extremes";
-  partials->extreme.type = wide_type(node->args[0]);
+  partials->extreme.type = eg_node_type(node->args[0]);
   job->decisions[node->id].partials = partials;
   return partials;
 }

@@ -1,5 +1,4 @@
 // Stages as text, for `explain`.
-#include "base/convert.h"
 #include "base/text.h"
 #include "lower/lower.h"
 
@@ -92,13 +91,11 @@ static void print_block(printer *p, eg_block block) {
 }
 
 static void print_scalar(printer *p, const eg_instruction *in) {
-  const uint32_t bits = (uint32_t)example(p, in->bits);
-  if (!eg_sym_is_constant(p->syms, in->bits)) {
-    eg_text_add(&p->text, "run-time %s", in->integer ? "i32" : "f32");
-  } else if (in->integer) {
-    eg_text_add(&p->text, "%d", (int32_t)bits);
+  const eg_type type = eg_instruction_type(in);
+  if (eg_sym_is_constant(p->syms, in->bits)) {
+    eg_text_add(&p->text, "%s", eg_constant_text(p->text.scope, type, example(p, in->bits)));
   } else {
-    eg_text_add(&p->text, "%.9g", eg_f32_of_bits(bits));
+    eg_text_add(&p->text, "run-time %s", eg_type_name(type));
   }
 }
 

@@ -78,11 +78,11 @@ typedef struct eg_product {
 
 typedef enum eg_instruction_kind {
   EG_I_ACCUM,     // of parts a_part and b_part
-  EG_I_LOAD,      // access, widened to f32 or i32
+  EG_I_LOAD,      // access, converted to the instruction's type
   EG_I_INDEX,     // access, as a number and not an address
-  EG_I_SCALAR,    // the 32 bits of the formula `bits`; constants are formulas too
-  EG_I_APPLY,     // op on args, which are all of one kind but for the condition of `where`
-  EG_I_CAST,      // args[0] rounded to `type` and widened again; to EG_F32 or EG_I32 this changes the kind
+  EG_I_SCALAR,    // the bits of the formula `bits`; constants are formulas too
+  EG_I_APPLY,     // op on args, which are all of one type but for the condition of `where`
+  EG_I_CAST,      // args[0] rounded to `type` and widened again to its eg_value_type
   EG_I_QUOTIENT,  // args[0] / args[1], correctly rounded whatever the options, for quantize
   EG_I_REDUCE,    // op (ADD, MAXIMUM or MINIMUM) over args[0] at the points of the domain that share this one's block
 } eg_instruction_kind;
@@ -100,7 +100,8 @@ typedef struct eg_block {
   int length;
 } eg_block;
 
-// Values are f32 or i32; a bool is an i32 that is 0 or 1. Arguments are positions of earlier instructions.
+// Values are f32 or i32 unless they are wide; a bool is an i32 that is 0 or 1. Arguments are positions of earlier
+// instructions.
 typedef struct eg_instruction {
   eg_instruction_kind kind;
   bool integer;
@@ -112,9 +113,15 @@ typedef struct eg_instruction {
   eg_sym bits;
   const eg_access *access;
   eg_block block;
+  eg_type wide;  // EG_I64, EG_U64 or EG_F64, or EG_NO_TYPE for 32 bits
 } eg_instruction;
 
-// Converts a value to the access's type and writes it. With a span, the value is the same throughout each block and
+static inline eg_type eg_instruction_type(const eg_instruction *instruction) {
+  return instruction->wide ? instruction->wide : instruction->integer ? EG_I32 : EG_F32;
+}
+
+// Converts a value to the access's type and writes it. If either is wide, the type holds the value as it is.
+// With a span, the value is the same throughout each block and
 // is written once for it, and the access's map along that axis takes the block's number.
 typedef struct eg_store {
   int value;

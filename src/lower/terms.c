@@ -1,8 +1,6 @@
 // Turns a task's visits into terms, operands first, and spells reductions with sums, maxima and minima alone.
 #include <assert.h>
-#include <math.h>
 
-#include "base/convert.h"
 #include "base/types.h"
 #include "lower/visit.h"
 
@@ -33,34 +31,38 @@ static int add_forms(const maker *m, const eg_form *forms, int count) {
   return m->task->form_count - count;
 }
 
-static bool is_integer(const maker *m, int term) { return term_at(m, term)->instruction.integer; }
+static eg_type type_of(const maker *m, int term) { return eg_instruction_type(&term_at(m, term)->instruction); }
 
-static int scalar(const maker *m, eg_sym bits, bool integer) {
-  return add_term(m, (eg_term){{EG_I_SCALAR, integer, .bits = bits}});
+// The start of an instruction whose value has this type, or holds it.
+static eg_instruction typed(eg_instruction instruction, eg_type type) {
+  instruction.integer = !eg_type_is_float(type);
+  instruction.wide = eg_wide_type(type);
+  return instruction;
 }
 
-static int integer_constant(const maker *m, int32_t value) {
-  return scalar(m, eg_sym_constant(m->job->syms, (uint32_t)value), true);
+static int scalar(const maker *m, eg_sym bits, eg_type type) {
+  return add_term(m, (eg_term){typed((eg_instruction){EG_I_SCALAR, .bits = bits}, type)});
 }
 
-static int float_constant(const maker *m, float value) {
-  return scalar(m, eg_sym_constant(m->job->syms, eg_bits_of_f32(value)), false);
+static int constant(const maker *m, int64_t bits, eg_type type) {
+  return scalar(m, eg_sym_constant(m->job->syms, bits), type);
 }
 
 static int index_term(const maker *m, const eg_form *form) {
   return add_term(m, (eg_term){{EG_I_INDEX, true}, .form = add_forms(m, form, 1)});
 }
 
-static int load(const maker *m, eg_buffer *buffer, const eg_form *place) {
-  const bool integer = !eg_type_is_float(buffer->type);
-  return add_term(m, (eg_term){{EG_I_LOAD, integer}, .form = add_forms(m, place, 2), .buffer = buffer});
+static int load(const maker *m, eg_buffer *buffer, const eg_form *place, eg_type type) {
+  return add_term(
+      m, (eg_term){typed((eg_instruction){EG_I_LOAD}, type), .form = add_forms(m, place, 2), .buffer = buffer});
 }
 
 // Operands past the operation's arity are 0.
 static int apply(const maker *m, eg_op op, int x, int y, int z) {
   const eg_operation *operation = &eg_operations[op];
-  const bool integer = operation->rule == EG_RULE_COMPARE || is_integer(m, op == EG_OP_WHERE ? y : x);
-  return add_term(m, (eg_term){{EG_I_APPLY, integer, .arg_count = operation->arity, .args = {x, y, z}, .op = op}});
+  const eg_type type = operation->rule == EG_RULE_COMPARE ? EG_I32 : type_of(m, op == EG_OP_WHERE ? y : x);
+  const eg_instruction instruction = {EG_I_APPLY, .arg_count = operation->arity, .args = {x, y, z}, .op = op};
+  return add_term(m, (eg_term){typed(instruction, type)});
 }
 
 // ---- Reductions ----
@@ -68,7 +70,8 @@ static int apply(const maker *m, eg_op op, int x, int y, int z) {
 static int combine(const maker *m, eg_op op, const int *samples) {
   int result = samples[0];
   if (m->visit->in_stage) {
-    return add_term(m, (eg_term){{EG_I_REDUCE, is_integer(m, result), .arg_count = 1, .args = {result}, .op = op}});
+    const eg_instruction reduction = {EG_I_REDUCE, .arg_count = 1, .args = {result}, .op = op};
+    return add_term(m, (eg_term){typed(reduction, type_of(m, result))});
   }
   for (int i = 1; i < m->visit->sample_count; i++) result = apply(m, op, result, samples[i], 0);
   return result;
@@ -79,7 +82,7 @@ static int load_partial(const maker *m, eg_buffer *buffer, int sample) {
   eg_form place[2] = {{0}};
   eg_form_add(m->job->syms, &place[EG_FORM_ADDRESS], &v->place[EG_FORM_POSITION], v->partials->result_stride);
   eg_form_add(m->job->syms, &place[EG_FORM_ADDRESS], &v->samples[sample], v->partials->partial_stride);
-  return load(m, buffer, place);
+  return load(m, buffer, place, buffer->type);
 }
 
 // An infinite maximum would make the sum NaN, so it is mended afterwards; the exponentials are then a softmax's own.
@@ -98,25 +101,25 @@ static int sum_of_exponentials(const maker *m, const int *samples, int extreme) 
 // A NaN among the samples makes the extreme NaN, which equals nothing, so only the NaNs are chosen then.
 static int first_position(const maker *m, const int *samples, int extreme) {
   const eg_visit *v = m->visit;
-  const int none = integer_constant(m, INT32_MAX);
+  const int none = constant(m, INT32_MAX, EG_I32);
   int positions[EG_MOST_UNROLLED] = {0};
   for (int i = 0; i < v->sample_count; i++) {
     int chosen = apply(m, EG_OP_EQUAL, samples[i], extreme, 0);
-    if (!is_integer(m, extreme)) chosen = apply(m, EG_OP_OR, chosen, apply(m, EG_OP_ISNAN, samples[i], 0, 0), 0);
+    if (eg_type_is_float(type_of(m, extreme)))
+      chosen = apply(m, EG_OP_OR, chosen, apply(m, EG_OP_ISNAN, samples[i], 0, 0), 0);
     const int position = v->partials ? load_partial(m, &v->partials->value, i) : index_term(m, &v->samples[i]);
     positions[i] = apply(m, EG_OP_WHERE, chosen, position, none);
   }
   const int first = combine(m, EG_OP_MINIMUM, positions);
   const eg_sym count = eg_shape_count(m->job->syms, &v->node->args[0]->shape, v->node->axes);
   if (eg_sym_is_constant(m->job->syms, count)) return first;
-  return apply(m, EG_OP_WHERE, apply(m, EG_OP_EQUAL, first, none, 0), integer_constant(m, 0), first);
+  return apply(m, EG_OP_WHERE, apply(m, EG_OP_EQUAL, first, none, 0), constant(m, 0, EG_I32), first);
 }
 
 static int result_over_nothing(const maker *m, eg_reduction reduction) {
-  const bool integer = m->visit->node->integer;
-  if (reduction == EG_R_MAX) return integer ? integer_constant(m, INT32_MIN) : float_constant(m, -INFINITY);
-  if (reduction == EG_R_MIN) return integer ? integer_constant(m, INT32_MAX) : float_constant(m, INFINITY);
-  return scalar(m, EG_SYM_ZERO, integer);
+  const eg_type type = eg_node_type(m->visit->node);
+  const eg_op op = reduction == EG_R_MAX ? EG_OP_MAXIMUM : reduction == EG_R_MIN ? EG_OP_MINIMUM : EG_OP_ADD;
+  return constant(m, eg_identity_bits(op, type), type);
 }
 
 static int reduce(const maker *m, eg_visit *v, eg_reduction reduction) {
@@ -138,18 +141,19 @@ static int reduce(const maker *m, eg_visit *v, eg_reduction reduction) {
 
 static int elementwise(const maker *m, eg_instruction_kind kind) {
   const eg_node *node = m->visit->node;
-  eg_instruction instruction = {kind, node->integer, .arg_count = node->arg_count, .op = node->op, .type = node->type};
+  eg_instruction instruction = {kind,           node->integer,      .arg_count = node->arg_count,
+                                .op = node->op, .type = node->type, .wide = node->wide};
   for (int i = 0; i < node->arg_count; i++) instruction.args[i] = m->visit->operands[i]->term;
   return add_term(m, (eg_term){instruction});
 }
 
 static int make_term(const maker *m, eg_visit *v) {
   const eg_node *node = v->node;
-  if (v->buffer) return load(m, v->buffer, v->place);
+  if (v->buffer) return load(m, v->buffer, v->place, eg_node_type(node));
   switch (node->kind) {
     case EG_N_ACCUM:
       return add_term(m, (eg_term){{EG_I_ACCUM, node->integer}, .form = add_forms(m, v->index, node->shape.rank)});
-    case EG_N_SCALAR: return scalar(m, node->bits, node->integer);
+    case EG_N_SCALAR: return scalar(m, node->bits, eg_node_type(node));
     case EG_N_INDEX: return index_term(m, &v->index[node->axis]);
     case EG_N_APPLY: return elementwise(m, EG_I_APPLY);
     case EG_N_CAST: return elementwise(m, EG_I_CAST);

@@ -146,8 +146,8 @@ typedef struct picture {
 // The argument or the workspace that an address lies in, or the scalar that some bits come from; NULL for a constant.
 static const eg_formula *origin_of(const eg_syms *syms, eg_sym x) {
   const eg_formula *formula = &syms->formulas[x];
-  if (formula->op == EG_F_ADDRESS || formula->op == EG_F_SCALAR || formula->op == EG_F_WORKSPACE) return formula;
-  if (formula->op != EG_F_ADD) return NULL;
+  if (formula->op == EG_F_ADDRESS || formula->op == EG_F_WORKSPACE) return formula;
+  if (formula->op != EG_F_ADD) return eg_sym_scalar_behind(syms, x);
   const eg_formula *origin = origin_of(syms, formula->x);
   return origin ? origin : origin_of(syms, formula->y);
 }

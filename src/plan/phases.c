@@ -14,7 +14,7 @@ typedef struct scheduler {
 
 static int operand_count(eg_formula_op op) {
   if (op <= EG_F_PROCESSORS) return 0;
-  return op == EG_F_SELECT ? 3 : op == EG_F_FLOAT_BITS ? 1 : 2;
+  return op == EG_F_SELECT ? 3 : 2;
 }
 
 static eg_sym operand(const eg_formula *formula, int which) {
@@ -125,7 +125,7 @@ void eg_schedule_formulas(eg_build *build, const eg_signature *signature) {
   variant->phases[EG_PHASE_OUTPUTS] = close_phase(&self, on_outputs.guards, on_outputs.count);
   for (int i = 0; build->cuda && i < build->cuda->step_count; i++) want_step(&self, &build->cuda->steps[i]);
   for (eg_sym x = 0; build->cpu && x < syms->count; x++) want(&self, x);
-  variant->phases[EG_PHASE_LAUNCH] = close_phase(&self, NULL, 0);
+  variant->phases[EG_PHASE_LAUNCH] = close_phase(&self, syms->checks, syms->check_count);
 }
 
 void eg_make_dispatcher(eg_plan *plan) {

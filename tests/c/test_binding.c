@@ -90,12 +90,14 @@ static int64_t bits_of(eg_type type, void *value) {
 }
 
 static void test_host_scalars(void) {
-  const int64_t minus_three = 0xc0400000;
+  const int64_t minus_three = eg_bits_of_f64(-3);
   assert(bits_of(EG_F64, &(double){-3}) == minus_three && bits_of(EG_F32, &(float){-3}) == minus_three);
   assert(bits_of(EG_F16, &(uint16_t){0xc200}) == minus_three && bits_of(EG_BF16, &(uint16_t){0xc040}) == minus_three);
   assert(bits_of(EG_E4M3, &(uint8_t){0xc4}) == minus_three && bits_of(EG_E5M2, &(uint8_t){0xc2}) == minus_three);
-  assert(bits_of(EG_I8, &(int8_t){-3}) == 0xfffffffd && bits_of(EG_U8, &(uint8_t){253}) == 253);
-  assert(bits_of(EG_I64, &(int64_t){INT64_C(1) << 40}) == INT32_MAX && bits_of(EG_BOOL, &(uint8_t){2}) == 1);
+  assert(bits_of(EG_I8, &(int8_t){-3}) == -3 && bits_of(EG_U8, &(uint8_t){253}) == 253);
+  assert(bits_of(EG_I64, &(int64_t){INT64_C(1) << 40}) == INT64_C(1) << 40 && bits_of(EG_BOOL, &(uint8_t){2}) == 1);
+  assert(bits_of(EG_I16, &(int16_t){-3}) == -3 && bits_of(EG_I32, &(int32_t){-3}) == -3);
+  assert(bits_of(EG_U16, &(uint16_t){65533}) == 65533 && bits_of(EG_U32, &(uint32_t){UINT32_MAX}) == UINT32_MAX);
   SUCCEEDS(bind_with(SCALAR("s", NULL, EG_F32)));
   FAILS(eg_bind_memory(&signature, &binding), EG_INVALID, "the data of 's' is NULL");
 }

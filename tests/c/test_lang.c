@@ -218,7 +218,7 @@ static void test_errors(void) {
   refuses("accum + b", "no input may be named 'b'");
   refuses("accum + v", "accum is [6, 12] and v is [6]");
   refuses("accum & 1", "integers or bools");
-  refuses("col_index() < 3000000000", "does not fit i32");
+  refuses("cast(col_index(), i64) < 2 ** 63", "does not fit i64");
   refuses("reshape(accum, (-1, 5))", "cannot reshape [6, 12] to [-1, 5]");
   refuses("permute(accum, (0, 0))", "axes once");
   refuses("concat([accum, accum[1:]], 1)", "cannot join the shapes [6, 12] and [5, 12]");

@@ -59,6 +59,7 @@ struct standin_index {
 // The host compiler contracts nothing.
 #define __fadd_rn(x, y) (float(x) + float(y))
 #define __fsub_rn(x, y) (float(x) - float(y))
+#define __dsub_rn(x, y) (double(x) - double(y))
 #define __fmul_rn(x, y) (float(x) * float(y))
 #define __fdiv_rn(x, y) (float(x) / float(y))
 
@@ -90,4 +91,7 @@ float expf(float), exp2f(float), expm1f(float), logf(float), log2f(float), log1p
 float sinf(float), cosf(float), tanhf(float), erff(float), erfcf(float);
 float fminf(float, float), fmaxf(float, float), fmodf(float, float), powf(float, float), copysignf(float, float);
 float fmaf(float, float, float);
+double fabs(double), floor(double), ceil(double), rint(double), sqrt(double), exp(double), exp2(double), expm1(double);
+double log(double), log2(double), log1p(double), sin(double), cos(double);
+double fmod(double, double), pow(double, double), copysign(double, double), fma(double, double, double);
 }

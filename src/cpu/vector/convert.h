@@ -81,6 +81,8 @@ static void widen(eg_type type, eg_cpu_form form, const void *restrict from, voi
     case EG_F64: CONVERT(float, double, x);
     case EG_I64: CONVERT(int32_t, int64_t, eg_i64_to_i32(x));
     case EG_BOOL: CONVERT(int32_t, uint8_t, x != 0);
+    case EG_I16: CONVERT(int32_t, int16_t, x);
+    case EG_U16: CONVERT(int32_t, uint16_t, x);
     default: widen_to_form(type, form, from, to, count);
   }
 }
@@ -94,8 +96,9 @@ static void narrow_floats(eg_type type, const void *restrict from, void *restric
     case EG_F64: CONVERT(double, float, x);
     case EG_I8: CONVERT(int8_t, float, eg_saturate(eg_f32_to_i32(x), INT8_MIN, INT8_MAX));
     case EG_U8: CONVERT(uint8_t, float, eg_saturate(eg_f32_to_i32(x), 0, UINT8_MAX));
+    case EG_I16: CONVERT(int16_t, float, eg_saturate(eg_f32_to_i32(x), INT16_MIN, INT16_MAX));
+    case EG_U16: CONVERT(uint16_t, float, eg_saturate(eg_f32_to_i32(x), 0, UINT16_MAX));
     case EG_I32: CONVERT(int32_t, float, eg_f32_to_i32(x));
-    case EG_I64: CONVERT(int64_t, float, eg_f64_to_i64(x));
     case EG_BOOL: CONVERT(uint8_t, float, x != 0.0f);
     default: copy_words(from, to, count);
   }
@@ -108,9 +111,10 @@ static void narrow_integers(eg_type type, const void *restrict from, void *restr
     case EG_BF16: CONVERT(uint16_t, int32_t, eg_f32_to_bf16((float)x));
     case EG_E4M3: CONVERT(uint8_t, int32_t, eg_f32_to_e4m3((float)x));
     case EG_E5M2: CONVERT(uint8_t, int32_t, eg_f32_to_e5m2((float)x));
-    case EG_F64: CONVERT(double, int32_t, x);
     case EG_I8: CONVERT(int8_t, int32_t, eg_saturate(x, INT8_MIN, INT8_MAX));
     case EG_U8: CONVERT(uint8_t, int32_t, eg_saturate(x, 0, UINT8_MAX));
+    case EG_I16: CONVERT(int16_t, int32_t, eg_saturate(x, INT16_MIN, INT16_MAX));
+    case EG_U16: CONVERT(uint16_t, int32_t, eg_saturate(x, 0, UINT16_MAX));
     case EG_I64: CONVERT(int64_t, int32_t, x);
     case EG_BOOL: CONVERT(uint8_t, int32_t, x != 0);
     default: copy_words(from, to, count);

@@ -62,9 +62,9 @@ static int registers_needed(const eg_epilogue *epilogue, const eg_warp_tile *til
     words += eg_type_bits(port->access.type) > 16 ? 4 : 2;
     narrow |= port->vector_bytes < 16;
   }
-  return BOOKKEEPING_REGISTERS + (narrow ? NARROW_COPY_REGISTERS : 0) + words * piece_cols / 8 +
-         count[EG_ROLE_PER_ROW] * tile->slabs * 2 +
-         count[EG_ROLE_ACROSS_COLS] * tile->slabs * 2 * col_blocks(epilogue, tile);
+  const int values = words * piece_cols / 8 + count[EG_ROLE_PER_ROW] * tile->slabs * 2 +
+                     count[EG_ROLE_ACROSS_COLS] * tile->slabs * 2 * col_blocks(epilogue, tile);
+  return BOOKKEEPING_REGISTERS + (narrow ? NARROW_COPY_REGISTERS : 0) + values * epilogue->function.value_bytes / 4;
 }
 
 static void size_buffers(const eg_epilogue *epilogue, const eg_warp_tile *tile, eg_epilogue_fit *fit) {
@@ -77,7 +77,8 @@ static void size_buffers(const eg_epilogue *epilogue, const eg_warp_tile *tile, 
   const int vectors =
       epilogue->role_count[EG_ROLE_PER_COLUMN] + epilogue->role_count[EG_ROLE_ACROSS_ROWS] * (1 + tile->group_warps);
   const int warp_bytes = fit->in_depth * fit->in_bytes + fit->out_depth * fit->out_bytes;
-  fit->shared_bytes = tile->groups * (tile->group_warps * warp_bytes + vectors * tile->cols * 4);
+  fit->shared_bytes =
+      tile->groups * (tile->group_warps * warp_bytes + vectors * tile->cols * epilogue->function.value_bytes);
 }
 
 static int widest_piece(const eg_epilogue *epilogue, const eg_warp_tile *tile, int piece) {
@@ -115,7 +116,7 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
   const int points = tile->slabs * tile->cols / 2;
   fit.piece_cols = widest_piece(epilogue, tile, staging_levels[staging_level].piece_cols);
   choose_rounds(epilogue, tile, &fit);
-  fit.early_vectors = vector_registers(epilogue, tile) <= MOST_EARLY_REGISTERS;
+  fit.early_vectors = vector_registers(epilogue, tile) * epilogue->function.value_bytes / 4 <= MOST_EARLY_REGISTERS;
 
   const int units = tile->slabs * tile->cols / fit.piece_cols;
   fit.in_depth = staging_levels[staging_level].in_depth < units ? staging_levels[staging_level].in_depth : units;

@@ -43,16 +43,16 @@ static void describe_source(writer *state, const char *name, const eg_port *port
                 epilogue->swapped ? instruction->b_part : instruction->a_part,
                 epilogue->swapped ? instruction->a_part : instruction->b_part);
   } else if (instruction->kind == EG_I_SCALAR) {
-    eg_text_add(&builder->code, "  INLINE u32 bits(const params &p) { return %s; }\n",
-                eg_add_member(builder, EG_MEMBER_U32, name, instruction->bits));
+    eg_text_add(&builder->code, "  INLINE value_bits bits(const params &p) { return %s; }\n",
+                eg_add_member(builder, instruction->wide ? EG_MEMBER_I64 : EG_MEMBER_U32, name, instruction->bits));
   } else if (instruction->kind == EG_I_REDUCE) {
     const eg_op op = instruction->op;
-    eg_text_add(&builder->code, "  static constexpr int OP = %s, INTEGER = %d, TERM = %d, PASS = %d;\n",
+    eg_text_add(&builder->code, "  static constexpr int OP = %s, TYPE = %s, TERM = %d, PASS = %d;\n",
                 op == EG_OP_ADD       ? "SUM"
                 : op == EG_OP_MAXIMUM ? "MAXIMUM"
                                       : "MINIMUM",
-                instruction->integer, epilogue->function.term_slot[port->position],
-                epilogue->function.ready[port->position] - 1);
+                eg_device_type(builder->scope, eg_instruction_type(instruction)),
+                epilogue->function.term_slot[port->position], epilogue->function.ready[port->position] - 1);
     eg_text_add(&state->sinks, " f<%s>(__VA_ARGS__);", name);
   } else {
     eg_add_access(builder, name, &port->access, instruction->kind == EG_I_INDEX);

@@ -9,20 +9,32 @@ typedef long long i64;
 
 #define INLINE static __device__ __forceinline__
 
-enum element_type { F32 = 1, F16, BF16, E4M3, E5M2, I8, U8, I4, U4, I32, I64, F64, BOOL };
+enum element_type { F32 = 1, F16, BF16, E4M3, E5M2, I8, U8, I4, U4, I32, I64, F64, BOOL, I16, U16, U32, U64 };
 
 template <int TYPE>
-constexpr int BYTES = TYPE == I64 || TYPE == F64    ? 8
-                      : TYPE == F32 || TYPE == I32  ? 4
-                      : TYPE == F16 || TYPE == BF16 ? 2
-                                                    : 1;
+constexpr int BYTES = TYPE == I64 || TYPE == U64 || TYPE == F64                   ? 8
+                      : TYPE == F32 || TYPE == I32 || TYPE == U32                 ? 4
+                      : TYPE == F16 || TYPE == BF16 || TYPE == I16 || TYPE == U16 ? 2
+                                                                                  : 1;
 
 // A TMA descriptor, made by the driver.
 struct __align__(128) tensor_map {
   u64 opaque[16];
 };
 
-// The epilogue's values, f32 or i32, travel as their bits.
+// The epilogue's values travel as their bits. If any is an i64, a u64 or an f64, all travel in 64; the compiler drops
+// the upper half of an f32 or an i32, which nothing reads.
+#ifdef WIDE_VALUES
+typedef u64 value_bits;
+#else
+typedef u32 value_bits;
+#endif
+constexpr int VALUE_BYTES = sizeof(value_bits);
+
+INLINE double as_double(u64 bits) { return __longlong_as_double((i64)bits); }
+INLINE u64 wide_bits(double value) { return (u64)__double_as_longlong(value); }
+INLINE u64 wide_bits(i64 value) { return (u64)value; }
+INLINE u64 wide_bits(u64 value) { return value; }
 INLINE float as_float(u32 bits) { return __uint_as_float(bits); }
 INLINE u32 as_bits(float value) { return __float_as_uint(value); }
 INLINE u32 as_bits(int value) { return (u32)value; }

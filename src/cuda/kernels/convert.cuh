@@ -1,5 +1,6 @@
 // Between elements in memory and the epilogue's values, which are the bits of an f32 for a floating type and of an i32
-// otherwise. Narrowing rounds to nearest even, and saturates for FP8 and integers; e5m2 keeps infinity.
+// otherwise; with WIDE_VALUES, types that those cannot hold have values of 64 bits. Narrowing rounds to nearest even,
+// and saturates for FP8 and integers; e5m2 keeps infinity.
 #pragma once
 #include "ptx/convert.cuh"
 #include "ptx/warp.cuh"
@@ -7,12 +8,26 @@
 template <int TYPE>
 constexpr bool IS_FLOAT = TYPE <= E5M2 || TYPE == F64;
 
+// Of the integer types below 32 bits.
+template <int TYPE>
+constexpr int LOWEST = TYPE == I8    ? -128
+                       : TYPE == I16 ? -32768
+                                     : 0;
+template <int TYPE>
+constexpr int HIGHEST = LOWEST<TYPE> + (1 << 8 * BYTES<TYPE>)-1;
+
+template <int TYPE>
+INLINE int saturate(int value) {
+  return min(max(value, LOWEST<TYPE>), HIGHEST<TYPE>);
+}
+
 constexpr u32 INFINITY_BITS = 0x7f800000;
 
 INLINE bool is_infinite(u32 value) { return fabsf(as_float(value)) == as_float(INFINITY_BITS); }
 
 #if __CUDA_ARCH__ >= 890
-INLINE void widen_e4m3_pair(u32 pair, u32 &low, u32 &high) {
+template <class Bits>
+INLINE void widen_e4m3_pair(u32 pair, Bits &low, Bits &high) {
   const u32 halves = e4m3_pair_to_f16(pair);
   low = as_bits(widen_f16<0>(halves)), high = as_bits(widen_f16<1>(halves));
 }
@@ -23,7 +38,10 @@ INLINE u32 widen_e4m3(u32 byte) {
   return magnitude == 0x7f ? 0x7fffffff : as_bits(as_float((byte & 0x80) << 24 | magnitude << 20) * 0x1p120f);
 }
 
-INLINE void widen_e4m3_pair(u32 pair, u32 &low, u32 &high) { low = widen_e4m3(pair), high = widen_e4m3(pair >> 8); }
+template <class Bits>
+INLINE void widen_e4m3_pair(u32 pair, Bits &low, Bits &high) {
+  low = widen_e4m3(pair), high = widen_e4m3(pair >> 8);
+}
 
 template <int TYPE>
 INLINE u32 saturate_to_fp8(float value) {
@@ -56,14 +74,16 @@ INLINE u32 pack_pair(u32 low, u32 high) {
     return saturate_to_fp8_pair<TYPE>(as_float(low), as_float(high)) + infinities;
   } else if constexpr (TYPE == BOOL) {
     return (low != 0) + (high != 0) * 256;
+  } else if constexpr (BYTES<TYPE> == 2) {
+    return (as_bits(saturate<TYPE>((int)low)) & 0xffff) | as_bits(saturate<TYPE>((int)high)) << 16;
   } else {
     return saturate_to_byte_pair<TYPE == I8>((int)low, (int)high);
   }
 }
 
 // Bits above the pair are ignored.
-template <int TYPE>
-INLINE void unpack_pair(u32 pair, u32 &low, u32 &high) {
+template <int TYPE, class Bits>
+INLINE void unpack_pair(u32 pair, Bits &low, Bits &high) {
   static_assert(BYTES<TYPE> <= 2);
   if constexpr (TYPE == F16) {
     low = as_bits(widen_f16<0>(pair)), high = as_bits(widen_f16<1>(pair));
@@ -75,6 +95,10 @@ INLINE void unpack_pair(u32 pair, u32 &low, u32 &high) {
     unpack_pair<F16>(pick_bytes(pair, 0, 0x1404), low, high);
   } else if constexpr (TYPE == I8) {
     low = (int)(signed char)pair, high = (int)(signed char)(pair >> 8);
+  } else if constexpr (TYPE == I16) {
+    low = (int)(short)pair, high = (int)pair >> 16;
+  } else if constexpr (TYPE == U16) {
+    low = pair & 0xffff, high = pair >> 16;
   } else if constexpr (TYPE == U8) {
     low = pair & 0xff, high = pair >> 8 & 0xff;
   } else {
@@ -96,7 +120,7 @@ INLINE u32 widen(u32 element) {
   return value;
 }
 
-// The same for elements of eight bytes.
+// The same for elements of eight bytes, in a kernel whose values have four.
 template <int TYPE>
 INLINE u64 to_eight_bytes(u32 value) {
   return TYPE == F64 ? __double_as_longlong((double)as_float(value)) : (i64)(int)value;
@@ -109,16 +133,35 @@ INLINE u32 from_eight_bytes(u64 element) {
 }
 
 template <int TYPE>
-INLINE u32 load_element(const char *from) {
-  if constexpr (BYTES<TYPE> == 8) return from_eight_bytes<TYPE>(*(const u64 *)from);
+INLINE value_bits load_element(const char *from) {
+  if constexpr (BYTES<TYPE> == 8)
+    return VALUE_BYTES == 8 ? *(const u64 *)from : from_eight_bytes<TYPE>(*(const u64 *)from);
   if constexpr (BYTES<TYPE> == 4) return *(const u32 *)from;
   if constexpr (BYTES<TYPE> == 2) return widen<TYPE>(*(const u16 *)from);
   if constexpr (BYTES<TYPE> == 1) return widen<TYPE>(*(const u8 *)from);
 }
 
+// Scales and zero points are read as f32. Those of the types that an i32 cannot hold are converted as they are loaded.
 template <int TYPE>
-INLINE void store_element(char *to, u32 value) {
-  if constexpr (BYTES<TYPE> == 8) *(u64 *)to = to_eight_bytes<TYPE>(value);
+constexpr bool LOADS_AS_FLOAT = IS_FLOAT<TYPE> || BYTES<TYPE> == 8 || TYPE == U32;
+
+template <int TYPE>
+INLINE u32 load_table_entry(const char *from) {
+  if constexpr (TYPE == F64)
+    return as_bits((float)*(const double *)from);
+  else if constexpr (TYPE == I64)
+    return as_bits((float)*(const i64 *)from);
+  else if constexpr (TYPE == U64)
+    return as_bits((float)*(const u64 *)from);
+  else if constexpr (TYPE == U32)
+    return as_bits((float)*(const u32 *)from);
+  else
+    return *(const u32 *)from;
+}
+
+template <int TYPE>
+INLINE void store_element(char *to, value_bits value) {
+  if constexpr (BYTES<TYPE> == 8) *(u64 *)to = VALUE_BYTES == 8 ? value : to_eight_bytes<TYPE>(value);
   if constexpr (BYTES<TYPE> == 4) *(u32 *)to = value;
   if constexpr (BYTES<TYPE> == 2) *(u16 *)to = (u16)narrow<TYPE>(value);
   if constexpr (BYTES<TYPE> == 1) *(u8 *)to = (u8)narrow<TYPE>(value);
@@ -153,5 +196,5 @@ INLINE auto cast(Value x) {
   else if constexpr (TYPE == BOOL)
     return (int)(value != 0);
   else
-    return TYPE == I8 ? min(max(value, -128), 127) : min(max(value, 0), 255);
+    return saturate<TYPE>(value);
 }

@@ -21,7 +21,7 @@ struct patches : patch<Load>... {};
 
 // For each row of the patch, the epilogue's inputs; a reduction's slot holds its partial result during its sweep.
 struct row_inputs {
-  u32 in[PATCH_ROWS][INS];
+  value_bits in[PATCH_ROWS][INS];
 };
 
 struct job {
@@ -57,8 +57,8 @@ INLINE void read_patches(const params &p, const place &at, patches<Load...> &to)
 }
 
 template <class... Load>
-INLINE void evaluate(const params &p, const place &at, const patches<Load...> &from, int row, int col, u32 *in,
-                     u32 *out) {
+INLINE void evaluate(const params &p, const place &at, const patches<Load...> &from, int row, int col, value_bits *in,
+                     value_bits *out) {
   ((in[Load::SLOT] = element_of<Load>(from, row, col)), ...);
   read_numbers(p, at.batch, at.row + row, at.col + col, in);
   epilogue(in, out);
@@ -68,22 +68,22 @@ template <int SWEEP, class R>
 INLINE void start_reduction(row_inputs &rows) {
 #pragma unroll
   for (int row = 0; row < PATCH_ROWS; row++)
-    if (R::SWEEP == SWEEP) rows.in[row][R::SLOT] = identity<R::OP, R::INTEGER>();
+    if (R::SWEEP == SWEEP) rows.in[row][R::SLOT] = identity<R>();
 }
 
 template <int SWEEP, class R>
-INLINE void add_term(u32 *in, const u32 *out, bool exists) {
-  if (R::SWEEP == SWEEP && exists) in[R::SLOT] = combine<R::OP, R::INTEGER>(in[R::SLOT], out[R::TERM]);
+INLINE void add_term(value_bits *in, const value_bits *out, bool exists) {
+  if (R::SWEEP == SWEEP && exists) in[R::SLOT] = combine<R>(in[R::SLOT], out[R::TERM]);
 }
 
 // The tree over COUNT warps' results, which lie DISTANCE threads apart.
 template <class R, int COUNT, int DISTANCE>
-INLINE u32 combine_warps(u32 first) {
+INLINE value_bits combine_warps(u32 first) {
   if constexpr (COUNT == 1)
-    return shared<u32>(4 * first);
+    return shared<value_bits>(VALUE_BYTES * first);
   else
-    return combine<R::OP, R::INTEGER>(combine_warps<R, COUNT / 2, DISTANCE>(first),
-                                      combine_warps<R, COUNT / 2, DISTANCE>(first + COUNT / 2 * DISTANCE));
+    return combine<R>(combine_warps<R, COUNT / 2, DISTANCE>(first),
+                      combine_warps<R, COUNT / 2, DISTANCE>(first + COUNT / 2 * DISTANCE));
 }
 
 // Leaves the result in every lane.
@@ -92,11 +92,11 @@ INLINE void finish_reduction(row_inputs &rows) {
   if constexpr (R::SWEEP == SWEEP) {
 #pragma unroll
     for (int row = 0; row < PATCH_ROWS; row++) {
-      u32 &value = rows.in[row][R::SLOT];
+      value_bits &value = rows.in[row][R::SLOT];
 #pragma unroll
       for (int mask = LANE_DISTANCE; mask < 32 && mask < LANES * LANE_DISTANCE; mask *= 2)
-        value = combine<R::OP, R::INTEGER>(value, shuffle_xor(value, mask));
-      if (SPANS_WARPS) shared<u32>(4 * (row * THREADS + threadIdx.x)) = value;
+        value = combine<R>(value, exchange<R>(value, mask));
+      if (SPANS_WARPS) shared<value_bits>(VALUE_BYTES * (row * THREADS + threadIdx.x)) = value;
     }
     if constexpr (SPANS_WARPS) {
       constexpr int distance = LANE_DISTANCE < 32 ? 32 : LANE_DISTANCE, count = LANES * LANE_DISTANCE / distance;
@@ -113,11 +113,11 @@ INLINE void finish_reduction(row_inputs &rows) {
 template <int SWEEP, class Patches, class... R, class... Store>
 INLINE void visit_patch(const params &p, const place &at, const Patches &from, row_inputs &rows, list<R...>,
                         list<Store...>) {
-  u32 values[OUTS][PATCH_ROWS * PATCH_COLS];
+  value_bits values[OUTS][PATCH_ROWS * PATCH_COLS];
 #pragma unroll
   for (int point = 0; point < PATCH_ROWS * PATCH_COLS; point++) {
     const int row = point / PATCH_COLS, col = point % PATCH_COLS;
-    u32 out[OUTS];
+    value_bits out[OUTS];
     evaluate(p, at, from, row, col, rows.in[row], out);
     (add_term<SWEEP, R>(rows.in[row], out, (WHOLE_PATCHES ? 0 : col) < at.cols), ...);
     ((values[Store::SLOT][point] = out[Store::SLOT]), ...);
@@ -155,7 +155,7 @@ INLINE void store_blocks(const params &p, const job &work, const Patches &first,
     const place &at = work.segment;
 #pragma unroll
     for (int row = 0; row < PATCH_ROWS; row++) {
-      u32 out[OUTS];
+      value_bits out[OUTS];
       evaluate(p, at, first, row, 0, rows.in[row], out);
       if (work.lane == 0 && row < at.rows)
         (store_element<Store::TYPE>(Store::at(p, at.batch, at.row + row, work.number), out[Store::SLOT]), ...);

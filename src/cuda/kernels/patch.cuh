@@ -23,7 +23,7 @@ struct patch {
   static constexpr int RUNS = ROWS * COLS / LENGTH;
   static constexpr int WORDS = T::METHOD == BY_ELEMENTS ? 1 : LENGTH * SIZE / 4;
   static constexpr int ACCESS_WORDS = WORDS < 4 ? WORDS : 4;
-  u32 word[RUNS][WORDS + (T::METHOD == SHIFTED)];
+  value_bits word[RUNS][WORDS + (T::METHOD == SHIFTED)];
   u32 selector[RUNS];  // of a shifted run's bytes
 };
 
@@ -44,9 +44,9 @@ INLINE run run_of(const place &at, int number) {
   return {row, col, !exists ? 0 : whole ? P::LENGTH : T::RUNS_DOWN ? at.rows : at.cols};
 }
 
-// An element of eight bytes is widened at once, to fit a word.
+// An element of eight bytes becomes a value at once.
 template <int TYPE>
-INLINE u32 read_bits(const char *from) {
+INLINE value_bits read_bits(const char *from) {
   if constexpr (BYTES<TYPE> >= 4) return load_element<TYPE>(from);
   if constexpr (BYTES<TYPE> < 4) return BYTES<TYPE> == 2 ? *(const u16 *)from : *(const u8 *)from;
 }
@@ -58,7 +58,7 @@ INLINE void read_patch(const params &p, const place &at, patch<T> &to) {
   for (int n = 0; n < P::RUNS; n++) {
     const run r = run_of<T>(at, n);
     const char *from = T::at(p, at.batch, at.row + r.row, at.col + r.col);
-    u32 *word = to.word[n];
+    value_bits *word = to.word[n];
 #pragma unroll
     for (int w = 0; w < P::WORDS + (T::METHOD == SHIFTED); w++) word[w] = 0;
     to.selector[n] = 0x3210;
@@ -91,11 +91,11 @@ INLINE void read_patch(const params &p, const place &at, patch<T> &to) {
 }
 
 template <class T>
-INLINE u32 element_of(const patch<T> &from, int row, int col) {
+INLINE value_bits element_of(const patch<T> &from, int row, int col) {
   using P = patch<T>;
   const int position = T::RUNS_DOWN ? col % P::COLS * P::ROWS + row % P::ROWS : row % P::ROWS * P::COLS + col % P::COLS;
   const int n = position / P::LENGTH, byte = position % P::LENGTH * P::SIZE;
-  u32 word = from.word[n][byte / 4];
+  value_bits word = from.word[n][byte / 4];
   if constexpr (T::METHOD == SHIFTED) word = pick_bytes(word, from.word[n][byte / 4 + 1], from.selector[n]);
   if constexpr (P::SIZE >= 4) {
     return word;
@@ -110,7 +110,7 @@ INLINE u32 element_of(const patch<T> &from, int row, int col) {
 
 // The word that holds elements i and up of a run, whose values lie `stride` apart.
 template <int TYPE>
-INLINE u32 pack_word(const u32 *values, int stride) {
+INLINE u32 pack_word(const value_bits *values, int stride) {
   constexpr int size = BYTES<TYPE>;
   if constexpr (size == 4) {
     return values[0];
@@ -127,14 +127,14 @@ INLINE u32 pack_word(const u32 *values, int stride) {
 
 // `values` holds the patch by rows.
 template <class T>
-INLINE void write_patch(const params &p, const place &at, const u32 *values) {
+INLINE void write_patch(const params &p, const place &at, const value_bits *values) {
   using P = patch<T>;
   constexpr int stride = T::RUNS_DOWN ? PATCH_COLS : 1;
 #pragma unroll
   for (int n = 0; n < P::RUNS; n++) {
     const run r = run_of<T>(at, n);
     char *to = T::at(p, at.batch, at.row + r.row, at.col + r.col);
-    const u32 *first = values + r.row * PATCH_COLS + r.col;
+    const value_bits *first = values + r.row * PATCH_COLS + r.col;
     if constexpr (T::METHOD == ALIGNED) {
       if (r.length >= P::LENGTH) {
 #pragma unroll

@@ -41,7 +41,7 @@ INLINE void request_entries(const params &p, const place &at, table_feed<T> &fee
       const char *from = feed.lines[lot] + T::depth(p, own);
       feed.next[layer][lot] = BYTES<T::TYPE> == 1   ? *(const u8 *)from
                               : BYTES<T::TYPE> == 2 ? *(const u16 *)from
-                                                    : load_element<T::TYPE>(from);
+                                                    : load_table_entry<T::TYPE>(from);
     }
   }
 }
@@ -66,7 +66,7 @@ INLINE void take_entries(table_feed<T> &feed) {
 #pragma unroll
     for (int i = 0; i < SCALE_LAYERS * feed.LOTS; i++) {
       const u32 bits = widen<T::TYPE>(shuffle_xor(feed.next[i / feed.LOTS][i % feed.LOTS], 0));
-      feed.now[i / feed.LOTS][i % feed.LOTS] = IS_FLOAT<T::TYPE> ? as_float(bits) : (float)(int)bits;
+      feed.now[i / feed.LOTS][i % feed.LOTS] = LOADS_AS_FLOAT<T::TYPE> ? as_float(bits) : (float)(int)bits;
     }
   }
 }

@@ -17,7 +17,7 @@ setup(
         Extension(
             f"{module}._native",
             [f"{module}/{module}_torch.c"],
-            libraries=["dl", "pthread"],
+            libraries=["dl", "pthread", "m"],
             # PyTorch's errors are exceptions, which unwind through the operator.
             extra_compile_args=["-std=c11", "-O2", "-g0", "-fexceptions", "-fvisibility=hidden"],
             py_limited_api=True,

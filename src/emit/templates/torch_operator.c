@@ -69,7 +69,8 @@ static eg_status read_inputs(torch_call *call, uint64_t *stack) {
   for (int i = 0; i < call->signature->input_count; i++) {
     const eg_parameter *parameter = &call->signature->parameters[i];
     if (parameter->host_scalar) {
-      const eg_type type = eg_type_is_float(parameter->type) ? EG_F64 : EG_I64;
+      const bool negative = !eg_type_is_float(parameter->type) && (int64_t)stack[i] < 0;
+      const eg_type type = negative ? EG_I64 : eg_number_type(parameter->type);
       call->tensors[i] = (eg_tensor){sizeof(eg_tensor), parameter->name, &stack[i], type};
     } else {
       EG_TRY(read_handle(call->handles[i], parameter->name, &call->tensors[i]));

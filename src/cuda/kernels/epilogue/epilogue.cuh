@@ -47,7 +47,8 @@ INLINE void publish_inputs(const params &p, const place &at, epilogue_state &sta
 #pragma unroll
     for (int i = 0; i < COLUMN_INPUTS * COLS_PER_THREAD; i++) {
       const int vector = i / COLS_PER_THREAD, col = i % COLS_PER_THREAD * GROUP_THREADS + group_thread(at);
-      if (col < WARP_COLS) shared<u32>(vector_word(at, vector, col)) = state.column_inputs[vector][i % COLS_PER_THREAD];
+      if (col < WARP_COLS)
+        shared<value_bits>(vector_word(at, vector, col)) = state.column_inputs[vector][i % COLS_PER_THREAD];
     }
     group_sync(at);
   }
@@ -60,18 +61,22 @@ INLINE void gather_accumulators(const accumulators &acc, unit &u) {
   for (int e = 0; e < POINTS; e++) u.in[e][T::SLOT] = as_bits(from[u.held * POINTS + e]);
 }
 
+struct __align__(2 * VALUE_BYTES) value_pair {
+  value_bits first, second;
+};
+
 template <int SLOT>
 INLINE void gather_vector(const place &at, unit &u, int vector) {
 #pragma unroll
   for (int e = 0; e < POINTS; e += 4) {
-    const words<8> pair = shared<words<8>>(vector_word(at, vector, u.piece * PIECE_COLS + col_in_piece(at, e)));
-    u.in[e][SLOT] = u.in[e + 2][SLOT] = pair.word[0];
-    u.in[e + 1][SLOT] = u.in[e + 3][SLOT] = pair.word[1];
+    const value_pair pair = shared<value_pair>(vector_word(at, vector, u.piece * PIECE_COLS + col_in_piece(at, e)));
+    u.in[e][SLOT] = u.in[e + 2][SLOT] = pair.first;
+    u.in[e + 1][SLOT] = u.in[e + 3][SLOT] = pair.second;
   }
 }
 
 template <class T>
-INLINE u32 source_value(const params &p, const place &at, const epilogue_state &state, const unit &u, int e) {
+INLINE value_bits source_value(const params &p, const place &at, const epilogue_state &state, const unit &u, int e) {
   if constexpr (T::ROLE == SCALAR) {
     return T::bits(p);
   } else if constexpr (T::ROLE == PER_ROW) {
@@ -182,7 +187,7 @@ INLINE void run_passes(const params &p, const place &at, epilogue_state &state, 
 #pragma unroll
       for (int inner = 0; inner < (SLAB_BY_SLAB ? HELD : SLABS); inner++) {
         const int held = SLAB_BY_SLAB ? inner : outer, slab = SLAB_BY_SLAB ? outer : inner;
-        u32 in[POINTS][INS] = {}, out[POINTS][OUTS];
+        value_bits in[POINTS][INS] = {}, out[POINTS][OUTS];
         unit u = {round * HELD + held, held, slab, in, out};
         run_unit<PASS>(p, at, state, acc, u);
       }

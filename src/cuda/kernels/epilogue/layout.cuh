@@ -34,17 +34,17 @@ struct place {
 
 // What a thread carries from before the main loop, or from one pass to the next.
 struct epilogue_state {
-  u32 row_inputs[AT_LEAST_ONE<ROW_INPUTS>][SLABS][2];
-  u32 column_inputs[AT_LEAST_ONE<COLUMN_INPUTS>][COLS_PER_THREAD];
-  u32 across_cols[AT_LEAST_ONE<COL_REDUCTIONS>][SLABS][2][COL_BLOCKS];
-  u32 across_rows[AT_LEAST_ONE<ROW_REDUCTIONS>][POINTS / 2];
+  value_bits row_inputs[AT_LEAST_ONE<ROW_INPUTS>][SLABS][2];
+  value_bits column_inputs[AT_LEAST_ONE<COLUMN_INPUTS>][COLS_PER_THREAD];
+  value_bits across_cols[AT_LEAST_ONE<COL_REDUCTIONS>][SLABS][2][COL_BLOCKS];
+  value_bits across_rows[AT_LEAST_ONE<ROW_REDUCTIONS>][POINTS / 2];
   u32 units_stored;
 };
 
 // One piece of one slab, on its way through the epilogue function.
 struct unit {
-  int piece, held, slab;         // `held` is the piece's place among the accumulators
-  u32 (*in)[INS], (*out)[OUTS];  // for each point; as members, these arrays would double the time to compile
+  int piece, held, slab;                // `held` is the piece's place among the accumulators
+  value_bits (*in)[INS], (*out)[OUTS];  // for each point; as members, these arrays would double the time to compile
 };
 
 // The order of units. A row's pieces follow each other where they may, because memory is faster in longer runs.
@@ -90,7 +90,7 @@ INLINE u32 output_buffer(const place &at, u32 number) {
 
 INLINE u32 vector_word(const place &at, int vector, int col) {
   return EPILOGUE_OFFSET + GROUPS * GROUP_WARPS * WARP_STAGING +
-         ((group(at) * GROUP_VECTORS + vector) * WARP_COLS + col) * 4;
+         ((group(at) * GROUP_VECTORS + vector) * WARP_COLS + col) * VALUE_BYTES;
 }
 
 // A reduction across rows has one vector for its result and one for each warp's share.

@@ -6,19 +6,19 @@
 
 template <class T>
 INLINE void add_across_cols(const params &p, const place &at, epilogue_state &state, const unit &u) {
-  const u32 nothing = identity<T::OP, T::INTEGER>();
+  const value_bits nothing = identity<T>();
 #pragma unroll
   for (int e = 0; e < POINTS; e++) {
-    u32 &total = state.across_cols[T::NUMBER][u.slab][e / 2 % 2][col_block(u, e)];
-    const u32 term = !RAGGED_COLS || point_col(at, u, e) < p.cols ? u.out[e][T::TERM] : nothing;
+    value_bits &total = state.across_cols[T::NUMBER][u.slab][e / 2 % 2][col_block(u, e)];
+    const value_bits term = !RAGGED_COLS || point_col(at, u, e) < p.cols ? u.out[e][T::TERM] : nothing;
     const bool first = e % 2 == 0 && (u.piece * PIECE_COLS + e / 4 * 8) % BLOCK_COLS == 0;
-    total = first ? term : combine<T::OP, T::INTEGER>(total, term);
+    total = first ? term : combine<T>(total, term);
   }
 }
 
 // Sums one piece's columns over the warp. Each exchange halves the values that a lane is left with.
 template <class T>
-INLINE void share_across_rows(const place &at, u32 *totals, int piece) {
+INLINE void share_across_rows(const place &at, value_bits *totals, int piece) {
   constexpr int LEFT = POINTS / 2 > 8 ? POINTS / 16 : 1;
   int first = 0;
   bool writes = true;
@@ -29,30 +29,30 @@ INLINE void share_across_rows(const place &at, u32 *totals, int piece) {
 #pragma unroll
     for (int i = 0; i < POINTS / 4; i++) {
       if (i >= half) break;
-      const u32 kept = upper ? totals[i + half] : totals[i], given = upper ? totals[i] : totals[i + half];
-      totals[i] = combine<T::OP, T::INTEGER>(kept, shuffle_xor(given, mask));
+      const value_bits kept = upper ? totals[i + half] : totals[i], given = upper ? totals[i] : totals[i + half];
+      totals[i] = combine<T>(kept, exchange<T>(given, mask));
     }
     if (upper) first += half;
     if (half == 0) {
-      totals[0] = combine<T::OP, T::INTEGER>(totals[0], shuffle_xor(totals[0], mask));
+      totals[0] = combine<T>(totals[0], exchange<T>(totals[0], mask));
       writes &= !upper;
     }
   }
 #pragma unroll
   for (int i = 0; i < LEFT; i++) {
     const int col = piece * PIECE_COLS + (first + i) / 2 * 8 + at.lane % 4 * 2 + (first + i) % 2;
-    if (writes) shared<u32>(vector_word(at, RESULT_VECTOR<T> + 1 + member(at), col)) = totals[i];
+    if (writes) shared<value_bits>(vector_word(at, RESULT_VECTOR<T> + 1 + member(at), col)) = totals[i];
   }
 }
 
 template <class T>
 INLINE void add_across_rows(const params &p, const place &at, epilogue_state &state, const unit &u) {
-  u32 *totals = state.across_rows[T::NUMBER];
+  value_bits *totals = state.across_rows[T::NUMBER];
 #pragma unroll
   for (int e = 0; e < POINTS; e++) {
-    u32 &total = totals[e / 4 * 2 + e % 2];
-    const u32 term = point_row(at, u, e) < p.rows ? u.out[e][T::TERM] : identity<T::OP, T::INTEGER>();
-    total = u.slab == 0 && e % 4 < 2 ? term : combine<T::OP, T::INTEGER>(total, term);
+    value_bits &total = totals[e / 4 * 2 + e % 2];
+    const value_bits term = point_row(at, u, e) < p.rows ? u.out[e][T::TERM] : identity<T>();
+    total = u.slab == 0 && e % 4 < 2 ? term : combine<T>(total, term);
   }
   if (u.slab == SLABS - 1) share_across_rows<T>(at, totals, u.piece);
 }
@@ -63,18 +63,18 @@ INLINE void finish_reduction(const place &at, epilogue_state &state, int pass) {
     if (pass != T::PASS) return;
 #pragma unroll
     for (int i = 0; i < SLABS * 2 * COL_BLOCKS; i++) {
-      u32 &total = state.across_cols[T::NUMBER][i / COL_BLOCKS / 2][i / COL_BLOCKS % 2][i % COL_BLOCKS];
-      total = combine<T::OP, T::INTEGER>(total, shuffle_xor(total, 1));
-      total = combine<T::OP, T::INTEGER>(total, shuffle_xor(total, 2));
+      value_bits &total = state.across_cols[T::NUMBER][i / COL_BLOCKS / 2][i / COL_BLOCKS % 2][i % COL_BLOCKS];
+      total = combine<T>(total, exchange<T>(total, 1));
+      total = combine<T>(total, exchange<T>(total, 2));
     }
   } else if constexpr (T::ROLE == ACROSS_ROWS) {
     if (pass != T::PASS) return;
     for (int col = group_thread(at); col < WARP_COLS; col += GROUP_THREADS) {
-      u32 total = shared<u32>(vector_word(at, RESULT_VECTOR<T> + 1, col));
+      value_bits total = shared<value_bits>(vector_word(at, RESULT_VECTOR<T> + 1, col));
 #pragma unroll
       for (int other = 1; other < GROUP_WARPS; other++)
-        total = combine<T::OP, T::INTEGER>(total, shared<u32>(vector_word(at, RESULT_VECTOR<T> + 1 + other, col)));
-      shared<u32>(vector_word(at, RESULT_VECTOR<T>, col)) = total;
+        total = combine<T>(total, shared<value_bits>(vector_word(at, RESULT_VECTOR<T> + 1 + other, col)));
+      shared<value_bits>(vector_word(at, RESULT_VECTOR<T>, col)) = total;
     }
   }
 }

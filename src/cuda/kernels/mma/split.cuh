@@ -30,7 +30,7 @@ INLINE bool sum_splits(const params &p, const work &tile, accumulators &acc) {
 #pragma unroll
       for (int e = 0; e < 4; e++) {
         accum_t &sum = acc[q / per_slab][q % per_slab * 4 + e];
-        from_bits(sum, combine < SUM, !IS_FLOAT<X_TYPE> && !SCALED > (as_bits(sum), partial.word[e]));
+        from_bits(sum, combine_words < SUM, !IS_FLOAT<X_TYPE> && !SCALED > (as_bits(sum), partial.word[e]));
       }
     }
   }
