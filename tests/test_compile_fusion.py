@@ -177,6 +177,36 @@ def test_comparisons_see_stored_values(place):
     check(tests, a, b, c, reference=lambda a, b, c: (c > 0, c > 0, c < 0)).assert_ours(1)
 
 
+def test_casts_and_integers_at_the_ends_of_their_ranges(place):
+    def edges(a, b, u8, i8, i32, f64):
+        y = a @ b
+        inside = y.nan_to_num(0, 0, 0).clamp(-3e4, 3e4)
+        casts = [y.to(dtype).float() for dtype in (torch.float8_e4m3fn, torch.float8_e5m2, torch.int32, torch.bool)]
+        masks = u8 == -1, u8 > -1, i8 == 200, i8 < u8, i32 == 2**31 - 1, i32 > 2.5, f64.int() == 2**24 + 1
+        numbers = u8 + u8, u8 - 200, -u8, ~u8, i8 * i8, i8.abs(), i8 << 4 >> 4, u8.to(torch.int8), i32 + i32, i32 // -7
+        narrowed = inside.to(torch.uint8), inside.to(torch.int8), (inside.int() * i32).amax(-1)
+        return casts, narrowed, [torch.where(mask, y, 0) for mask in masks], [inside + x for x in numbers]
+
+    column = torch.tensor([-2.5, 0, 300.75, 464, 465, 61439, 70000, 3e9, -3e9, torch.inf, torch.nan], device=place)
+    integers = torch.tensor([0, 1, 127, 128, 200, 255, -56, 2**31 - 1], device=place)
+    arguments = (
+        F.pad(column[:, None], (0, 15)),
+        column.new_ones(16, 8),
+        integers.byte(),
+        integers.char(),
+        integers.int(),
+    )
+    arguments += (torch.tensor(2.0**24 + 1, dtype=torch.float64, device=place),)
+    backend = WithoutCodegen()
+    # On a GPU, Inductor's conversions to FP8 differ from eager's.
+    reference = torch.compile(edges) if place == "cuda" else edges
+    got, wanted = backend.compile(edges)(*arguments), reference(*arguments)
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
+    (epilogue,) = backend.epilogues
+    assert "e5m2" in epilogue
+    assert "u8)" in epilogue
+
+
 def test_single_rows_and_columns(make):
     def thin(row, w, column, bias):
         return F.linear(row, w, bias).relu().sum(0), (w @ column).sigmoid().squeeze(-1) * bias

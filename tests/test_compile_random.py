@@ -28,12 +28,14 @@ def in_f32(graph, inputs, like):
     return [x.to(other.dtype) for x, other in zip(results(graph.function(wide=True), widened), like, strict=True)]
 
 
-def agrees(got, references, tolerance):
+def agrees(got, references, tolerance, is_gradient):
     """For each element, whether it equals one of the references, or lies among them to within rounding."""
     if not got.is_floating_point():
         return (got == torch.stack(references)).any(0)
     got, references = got.double(), torch.stack(references).double()
     same = ((got == references) | (got.isnan() & references.isnan())).any(0)
+    # Where one sum has overflowed on the way, another may meet infinities of both signs.
+    same |= ~got.isfinite() & ~references.isfinite().all(0) & is_gradient
     finite = references.nan_to_num(0, 0, 0)
     typical = finite.square().mean([0, -1] if got.ndim else 0, keepdim=True)[0].sqrt()
     spread = finite.amax(0) - finite.amin(0)
@@ -45,7 +47,10 @@ def compare(graph, inputs, got, other):
     eager = results(graph.function(), inputs)
     assert [(x.dtype, x.shape) for x in got] == [(x.dtype, x.shape) for x in eager], graph.source
     for index, (x, *references) in enumerate(zip(got, eager, other, in_f32(graph, inputs, eager), strict=True)):
-        wrong = ~agrees(x, references if x.is_floating_point() else references[:2], TOLERANCES[graph.dtype])
+        is_gradient = index >= len(graph.outputs)
+        wrong = ~agrees(
+            x, references if x.is_floating_point() else references[:2], TOLERANCES[graph.dtype], is_gradient
+        )
         values = [each[wrong][:4].tolist() for each in (x, *references)]
         assert not wrong.any(), (
             f"result {index}, {graph.dtype}, at {wrong.nonzero()[:4].tolist()}: {values}\n{graph.source}"

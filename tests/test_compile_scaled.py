@@ -159,8 +159,9 @@ def test_an_fp8_product_is_rounded_before_it_is_read(make):
         return torch._scaled_mm(a, b.T, scale, scale, out_dtype=torch.float8_e4m3fn).float()
 
     a, b = ((make(32, 32) * 4).round().to(torch.float8_e4m3fn) for _ in "ab")
-    backend, scale = WithoutCodegen(), torch.full((), 0.25, device=a.device)
-    assert torch.equal(backend.compile(widened_product)(a, b, scale), widened_product(a, b, scale))
+    backend, scale = WithoutCodegen(), torch.full((), 2.0, device=a.device)  # a fifth of the results overflow
+    got, wanted = backend.compile(widened_product)(a, b, scale), widened_product(a, b, scale)
+    torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
     assert len(backend.epilogues) == 1
 
 

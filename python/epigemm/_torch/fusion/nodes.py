@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from ..._expression.aten import named_arguments
 from ..shapes import hint
 
 PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "_scaled_mm", "_scaled_mm_v2", "_int_mm", "_grouped_mm"}
@@ -34,10 +35,7 @@ def name_of(node: Any) -> str:
 def arguments_of(node: Node) -> dict[str, Any]:
     """By name, in the schema's order, with defaults filled in."""
     target: Any = node.target
-    return {
-        parameter.name: node.args[i] if i < len(node.args) else node.kwargs.get(parameter.name, parameter.default_value)
-        for i, parameter in enumerate(target._schema.arguments)
-    }
+    return named_arguments(target, node.args, node.kwargs)
 
 
 def value_of(node: Any) -> Any:

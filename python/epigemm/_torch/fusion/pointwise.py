@@ -10,9 +10,9 @@ from ..._expression.aten import as_elementwise, installed_dialect
 from ..._expression.conversions import FP8 as FP8_NAMES
 from ..._expression.conversions import Dialect, Typed, converted, number
 from ..._expression.elementwise import PREDICATES, elementwise, has_builder
-from ..._expression.terms import Term, as_term, cast
+from ..._expression.terms import Term
 from ..._types import type_name
-from .nodes import arguments_of, is_tensor, name_of, value_of
+from .nodes import arguments_of, dtype_of, is_tensor, name_of, value_of
 
 WIDE_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -43,22 +43,18 @@ def is_readable(operand: Any, device: torch.device) -> bool:
     return value.dtype in types and value.device == device and value.layout == torch.strided
 
 
-def as_float(x: Term, operand: Any) -> Term:
-    return x if is_float(operand) else cast(x, "f32") if x.number is None else as_term(float(x.number))
-
-
 def _example_number(operand: object) -> float:
     value = value_of(operand)
     return value if isinstance(value, (int, float)) else 1.0 if is_float(operand) else 1
 
 
-def _typed(x: Term, operand: object) -> Typed:
+def typed(x: Term, operand: object) -> Typed:
     if is_tensor(operand):
         return Typed(x, type_name(value_of(operand).dtype))
     return number(_example_number(operand))._replace(term=x)
 
 
-def _dialect(node: Node) -> Dialect:
+def dialect_of(node: Node) -> Dialect:
     dialect = installed_dialect(value_of(node).is_cuda, False)
     # Triton's conversions saturate, and cost less.
     return dialect._replace(saturating=FP8_NAMES) if dialect.gpu else dialect
@@ -73,9 +69,11 @@ def _conversion(node: Node, source: object) -> Pointwise | None:
     to = value_of(node).dtype
     if to not in (*_COMPUTED, *FP8):
         return None
+    if dtype_of(source) == torch.float64 and to not in WIDE_FLOATS:
+        return None  # the epilogue would read it as f32
     if isinstance(source, (int, float)):
-        return Pointwise([], lambda: converted(number(source), type_name(to), _dialect(node)))
-    return Pointwise([source], lambda x: converted(_typed(x, source), type_name(to), _dialect(node)))
+        return Pointwise([], lambda: converted(number(source), type_name(to), dialect_of(node)))
+    return Pointwise([source], lambda x: converted(typed(x, source), type_name(to), dialect_of(node)))
 
 
 def pointwise(node: Node) -> Pointwise | None:
@@ -96,7 +94,7 @@ def pointwise(node: Node) -> Pointwise | None:
         return None
 
     def build(*terms: Term | None) -> Term:
-        operands = [x and _typed(x, operand) for x, operand in zip(terms, row.operands, strict=True)]
-        return elementwise(row.name, operands, type_name(dtype), _dialect(node))
+        operands = [x and typed(x, operand) for x, operand in zip(terms, row.operands, strict=True)]
+        return elementwise(row.name, operands, type_name(dtype), dialect_of(node))
 
     return Pointwise(row.operands, build)

@@ -10,12 +10,13 @@ from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 from torch.nn.functional import ScalingType, SwizzleType
 
-from ..._expression.terms import Term, cast, term
+from ..._expression.conversions import Typed, converted
+from ..._expression.terms import Term, term
 from ..._types import type_name
 from ..shapes import hint
 from .domains import Shape, operand_domain, shape_of
 from .nodes import PRODUCTS, arguments_of, is_tensor, name_of, value_of, without_expansion
-from .pointwise import FP8, WIDE_FLOATS, Builder, is_readable
+from .pointwise import FP8, WIDE_FLOATS, Builder, dialect_of, is_readable
 from .steps import Step
 
 ACCUM = term("accum")
@@ -98,7 +99,7 @@ def _fp8_product(node: Node, factors: list[Node]) -> Product | None:
     def build(bias: Term | None, *scales: Term) -> Term:
         scaled = functools.reduce(operator.mul, scales, ACCUM)
         result = scaled if bias is None else scaled + bias
-        return cast(result, type_name(dtype)) if dtype in FP8 else result
+        return converted(Typed(result, "f32"), type_name(dtype), dialect_of(node)) if dtype in FP8 else result
 
     return Product(node, a, b, [bias, *factors], build, {"fast_accum": True} if arguments["use_fast_accum"] else {})
 

@@ -7,10 +7,12 @@ import torch
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
-from ..._expression.terms import Term, cast, term
+from ..._expression.reductions import reduction, variance
+from ..._expression.terms import term
+from ..._types import type_name
 from .domains import Shape, collapsed, domain_axes, elements, operand_domain, shape_of
 from .nodes import arguments_of, bundle_of, is_view, name_of, value_of, viewed, without_expansion
-from .pointwise import WIDE_FLOATS, Builder, Pointwise, as_float, is_float, is_readable, pointwise
+from .pointwise import WIDE_FLOATS, Builder, Pointwise, dialect_of, is_readable, pointwise, typed
 
 _RESHAPES = {"reshape", "view", "_unsafe_view", "squeeze", "unsqueeze", "alias", "expand"}
 
@@ -107,27 +109,22 @@ def _concatenation(node: Node, members: Mapping[Node, Step]) -> Step | None:
     return Step(joined, list(zip(pieces, domains, strict=True)), lambda *terms: term(form, *terms))
 
 
-def _reducer(kind: str, node: Node, source: Node, axes: list[int], count: Any) -> Builder | None:
-    def reduce(function: str, x: Term) -> Term:
-        return term(f"{function}({{}}, dim={axes}, keepdim=True)", x) if axes else x
-
-    def variance(x: Term) -> Term:
-        deviation = x - reduce("mean", x)
-        return reduce("mean", deviation * deviation) * (count / (count - correction) if correction else 1)
-
-    dtype = value_of(node).dtype
-    if kind == "any":
-        return (lambda x: cast(reduce("max", cast(cast(x, "bool"), "i32")), "bool")) if dtype == torch.bool else None
-    if kind in ("argmax", "argmin"):
-        return (lambda x: reduce(kind, x)) if axes and value_of(source).dtype != torch.bool else None
-    if dtype not in WIDE_FLOATS:
-        return (lambda x: reduce(kind, x)) if dtype == torch.int32 and not is_float(source) else None
-    if kind != "var":
-        return lambda x: reduce(kind, as_float(x, source))
+def _variance(node: Node, source: Node, axes: list[int], count: Any) -> Builder | None:
     correction = arguments_of(bundle_of(node) or node).get("correction", "unknown")
     correction = 1 if correction is None else correction
     known = isinstance(correction, (int, float)) and isinstance(count, int) and count > correction
-    return variance if known or correction == 0 else None
+    if value_of(source).dtype not in WIDE_FLOATS or not (known or correction == 0):
+        return None
+    return lambda x: variance(x, axes, count, correction)
+
+
+def _reducer(kind: str, node: Node, source: Node, axes: list[int]) -> Builder | None:
+    dtype = value_of(node).dtype
+    if kind in ("argmax", "argmin"):
+        known = bool(axes) and value_of(source).dtype != torch.bool
+    else:
+        known = dtype in (*WIDE_FLOATS, torch.int32, torch.bool)
+    return (lambda x: reduction(kind, typed(x, source), axes, type_name(dtype), dialect_of(node))) if known else None
 
 
 def _reduced_dims(node: Node, rank: int) -> Sequence[int]:
@@ -151,7 +148,8 @@ def _reduction(node: Node, source: Node, domain: Shape) -> Step | None:
         raise NeedsFinerDomain
     index: Any = node.args[1] if bundle else 0
     kind = _REDUCTIONS[name_of(bundle or node)][index]
-    builder = _reducer(kind, node, source, axes, elements(domain[axis] for axis in axes))
+    count = elements(domain[axis] for axis in axes)
+    builder = _variance(node, source, axes, count) if kind == "var" else _reducer(kind, node, source, axes)
     return Step(collapsed(domain, axes), [(source, domain)], builder, tuple(axes)) if builder else None
 
 
