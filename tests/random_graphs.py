@@ -25,11 +25,16 @@ WITH_INPUTS = [
     *("torch.where(mask, {0}, c)", "torch.maximum({0}, c)", "{0} * x.shape[1]", "{0} * (small > 3)", "{0} + small"),
 ]
 FUNCTIONS = [
+    *("F.layer_norm({0}, {0}.shape[-1:], eps=1.0)", "F.mish({0})", "F.logsigmoid({0})", "F.hardsigmoid({0})"),
+    *("({0}.abs() + 1) ** -1.5", "{0}.clamp(-4, 4).expm1()", "{0}.clamp(-9, 9).sin()", "torch.lerp({0}, {0} * 3, 0.7)"),
     *("F.gelu({0})", "F.gelu({0}, approximate='tanh')", "F.silu({0})", "{0}.tanh()", "{0}.sigmoid()", "F.elu({0})"),
     *("F.softplus({0})", "F.hardswish({0})", "{0}.clamp(-4, 4).exp()", "({0}.abs() + 1).log()", "{0} / 3", "{0}.erf()"),
     *("({0}.abs() + 1).rsqrt()", "{0}.softmax(-1)", "{0}.log_softmax(-1)", "{0} * 0.1"),
 ]
 STEPS = [
+    *("seen({0}).fmod(4)", "seen({0}).div(4, rounding_mode='trunc')", "seen({0}).frac()"),
+    *("F.hardshrink(seen({0}), 1.0)", "F.threshold(seen({0}), 1.0, -3.0)", "seen({0}).ceil()"),
+    "seen({0}).div(2, rounding_mode='floor')",
     *("seen({0}).floor()", "seen({0}).round()", "seen({0}).trunc()", "seen({0}).sign()", "seen({0}) % 2"),
     *("torch.where(seen({0}) > 1, {0}, {1})", "{0} * (seen({0}) <= seen({1}))", "{0}.masked_fill(seen({0}) == 0, 5)"),
 ]
@@ -46,6 +51,8 @@ SUMMARIES = [
     *("{0}.float().abs().amax().isfinite()", "{0}.isinf()", "({0} - {0}.amax() == 0).any()"),
 ]
 EXACT_SUMMARIES = [
+    *("{0}.nan_to_num().clamp(-999, 999).byte() - 7", "({0}.nan_to_num().clamp(-999, 999).char() * 9).amax({dim})"),
+    *("({0} > 1).sum({dim}, dtype=torch.int32)", "({0} != 0).all({dim})", "{0} > {0}.amin({dim}, keepdim=True) + 1"),
     *("{0}.argmax({dim})", "{0}.argmin()", "{0}.max({dim}).values", "{0}.min({dim}).indices", "({0} > 0).any({dims})"),
     *("{0} == {1}", "{0} >= 2", "{0} == 0.1", "{0}.bool()", "{0}.nan_to_num().clamp(-99, 99).to(torch.int8)"),
     *("{0}.nan_to_num().clamp(-1e4, 1e4).int() * 3", "{0} >= {0}.topk(1).values", "{0}.clamp(max=6e4) < 6e4"),
@@ -141,6 +148,9 @@ class RandomGraph:
             values.append(self._apply(forms, values, forms is not FUNCTIONS))
             if self.random.random() < 0.15:
                 self.outputs.append(values[-1].name)
+        if values[-1].example.shape[-1] == self.width and not self.extreme and self.random.random() < 0.4:
+            # The epilogue of this product's gradient recomputes the chain.
+            self.outputs.append(self._define(f"seen({values[-1].name}.to(low) @ w.T)", False).name)
         for _ in range(self.random.randint(0, 2)):
             forms = self.random.choice([SUMMARIES, *[EXACT_SUMMARIES] * values[-1].exact])
             self.outputs.append(self._apply(forms, values).name)

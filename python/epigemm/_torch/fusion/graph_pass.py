@@ -82,6 +82,7 @@ class JointPass(_Pass):
             joint.merge_compared_duplicates(graph)
             if joint.has_a_backward(graph):
                 joint.keep_compared_values(graph)
+                joint.keep_offset_values(graph)
 
 
 class FusionPass(_Pass):

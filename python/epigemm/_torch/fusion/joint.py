@@ -58,7 +58,7 @@ def _is_recomputed_whole(value: Node, reader: Node) -> bool:
 
 
 def _save(value: Node) -> None:
-    if value.op == "call_function":
+    if value.op == "call_function" and nodes.is_tensor(value):
         value.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
 
@@ -69,22 +69,25 @@ def keep_compared_values(graph: Graph) -> None:
         if has_16_bits(value) or not _is_recomputed_whole(value, comparison):
             _save(value)
 
-    # The backward of a softmax subtracts the saved maximum from recomputed values, and exp magnifies any difference.
+
+def keep_offset_values(graph: Graph) -> None:
+    """The backward of a softmax subtracts the saved maximum from recomputed values, and exp magnifies any difference.
+
+    Saving them is the cure only in f32. Inductor takes the maximum of a 16-bit value before it rounds and stores it, so
+    there an epilogue must do as Inductor does, and never see the value rounded.
+    """
     rounded = precision_of(graph).rounded
     for difference, value in dependence.offset_by_themselves(graph):
-        computed = [node for node in dependence.cone([value]) if nodes.is_fusible(node)]
-        narrow = list(filter(has_16_bits, computed))
-        if not rounded.isdisjoint(narrow):
-            # Saving is no cure here: Inductor takes the maximum of a 16-bit value that it stores before rounding it.
-            for node in narrow:
-                nodes.reserve_for_inductor(node)
-        elif computed and _is_all_f32(value) and not _is_recomputed_whole(value, difference):
+        if not nodes.is_fusible(value):
+            continue
+        sources = dependence.cone([value])
+        narrow = [node for node in sources if has_16_bits(node) and nodes.is_fusible(node)]
+        if not any(map(has_16_bits, sources)) and not _is_recomputed_whole(value, difference):
             _save(value)
-
-
-def _is_all_f32(value: Node) -> bool:
-    """Then saving the value takes no more memory than saving what it is computed from."""
-    return not any(map(has_16_bits, dependence.cone([value])))
+        for reader in nodes.readers_of(value) if narrow else ():
+            nodes.bar(reader, nodes.Role.INPUT)
+        for node in rounded.intersection(narrow):
+            nodes.bar(node, nodes.Role.MEMBER)
 
 
 def has_a_backward(graph: Graph) -> bool:

@@ -1,5 +1,6 @@
 """Facts about the nodes of a graph, and about what Inductor would do with them."""
 
+import enum
 import math
 import operator
 from collections.abc import Iterator
@@ -18,7 +19,15 @@ _FUSED_BY_INDUCTOR = {
     *("convert_element_type", "cat", "copy", "constant_pad_nd", "flip", "rev", "gather", "index"),
     *("sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "any", "var", "var_mean"),
 }
-_RESERVED = "epigemm_reserved_for_inductor"
+
+
+class Role(enum.Enum):
+    """The ways in which an epilogue can compute a node."""
+
+    MEMBER = "epigemm_no_member"
+    """It follows the product."""
+    INPUT = "epigemm_no_input"
+    """It does not depend on the product."""
 
 
 class Unsupported(Exception):
@@ -110,13 +119,13 @@ def is_in_memory(node: Node) -> bool:
     return not is_fusible(node) or any(not is_fusible(reader) and reader.op != "output" for reader in readers_of(node))
 
 
-def reserve_for_inductor(node: Node) -> None:
-    """No epilogue will compute the node, or the copies of it in the forward and the backward graph."""
-    node.meta[_RESERVED] = True
+def bar(node: Node, role: Role) -> None:
+    """Also from the copies of the node in the forward and the backward graph."""
+    node.meta[role.value] = True
 
 
-def is_reserved(node: Node) -> bool:
-    return _RESERVED in node.meta
+def is_barred(node: Node, role: Role) -> bool:
+    return role.value in node.meta
 
 
 def mutates(node: Node) -> bool:

@@ -38,7 +38,7 @@ class _Growth:
     """Reductions across tiles whose results return to larger values, as in a norm. They cost a second kernel."""
 
     def join(self, node: Node) -> bool:
-        if nodes.is_reserved(node):
+        if nodes.is_barred(node, nodes.Role.MEMBER):
             return False
         try:
             step = joining_step(node, self.members)

@@ -98,7 +98,7 @@ class _Translator:
 
     def _input_step(self, node: Node, domain: Shape) -> Step | None:
         """A value that does not depend on the product is computed in the epilogue too, if that saves storing it."""
-        if not nodes.is_tensor(node) or nodes.is_reserved(node):
+        if not nodes.is_tensor(node) or nodes.is_barred(node, nodes.Role.INPUT):
             return None
         if is_reshape(node) and nodes.value_of(node).dtype == nodes.value_of(node.args[0]).dtype:
             return Step(domain, [(node.args[0], domain)], lambda x: x)
