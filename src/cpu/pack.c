@@ -1,5 +1,6 @@
 #include "cpu/pack.h"
 
+#include "base/convert.h"
 #include "cpu/scaling.h"
 
 enum {
@@ -205,4 +206,15 @@ void eg_cpu_pack_b(const eg_cpu_source *b, const eg_cpu_slab *slab, eg_word *to,
   if (slab->k_count == 0) return;
   (b->along_outer ? deal_b : transpose_b)(b, slab, to, panel_stride);
   if (b->operand->scaling) eg_cpu_scale_panels(b, slab, to, panel_stride);
+}
+
+void eg_cpu_read_exactly(const eg_cpu_source *source, const eg_cpu_slab *slab, int line, double *to) {
+  eg_cpu_slab own = *slab;
+  own.first += line;
+  own.count = 1;
+  _Alignas(EG_CACHE_LINE) eg_word buffer[EG_CPU_A_STRIDE];
+  int64_t offset = slab_offset(source, &own) + eg_cpu_offset(source->call, &source->operand->outer, own.first);
+  const eg_word *codes = read_along_k(source, offset, own.k_count, false, buffer);
+  for (int k = 0; k < own.k_count; k++) to[k] = eg_f32_of_bits(codes[k]);
+  if (source->operand->scaling) eg_cpu_scale_exactly(source, &own, to);
 }

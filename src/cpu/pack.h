@@ -43,4 +43,7 @@ void eg_cpu_pack_a(const eg_cpu_source *a, const eg_cpu_slab *slab, eg_word *to)
 // Panels of kernel_cols columns, each with one row for every word of K.
 void eg_cpu_pack_b(const eg_cpu_source *b, const eg_cpu_slab *slab, eg_word *to, int64_t panel_stride);
 
+// The values of one of the slab's lines, in f64. The source is one that is packed as floats.
+void eg_cpu_read_exactly(const eg_cpu_source *source, const eg_cpu_slab *slab, int line, double *to);
+
 #endif

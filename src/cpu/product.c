@@ -11,6 +11,7 @@
 #include "cpu/groups.h"
 #include "cpu/interpreter.h"
 #include "cpu/kernel.h"
+#include "cpu/overflow.h"
 #include "cpu/pack.h"
 #include "cpu/pool.h"
 
@@ -210,8 +211,22 @@ static eg_cpu_slab block_of_b(const task *t, int part) {
   return (eg_cpu_slab){t->area.batch, part, t->area.col, t->k, (int)t->area.cols, t->k_count};
 }
 
-static void finish_strip(const task *t, const eg_cpu_rectangle *strip, const eg_word *sums) {
+static void mend_overflows(const task *t, const eg_cpu_rectangle *strip, eg_word *sums) {
+  const product *p = t->product;
+  for (int a_part = 0; a_part < p->a.operand->parts; a_part++) {
+    for (int b_part = 0; b_part < p->b.operand->parts; b_part++) {
+      eg_cpu_slab rows = {strip->batch, a_part, strip->row, t->k_start, (int)strip->rows},
+                  cols = {strip->batch, b_part, strip->col, t->k_start, (int)strip->cols};
+      eg_cpu_mend_overflows(&p->a, &p->b, rows, cols, t->k_end,
+                            sums + a_part * t->layout.a_part_stride + b_part * t->layout.b_part_stride,
+                            t->layout.row_stride);
+    }
+  }
+}
+
+static void finish_strip(const task *t, const eg_cpu_rectangle *strip, eg_word *sums) {
   if (t->k + t->k_count < t->k_end) return;
+  if (t->product->a.operand->scaling || t->product->b.operand->scaling) mend_overflows(t, strip, sums);
   eg_cpu_accumulators accumulators = t->layout;
   accumulators.first = sums;
   eg_cpu_interpret(&t->product->call, &t->product->kernel->script, strip, accumulators, t->registers);

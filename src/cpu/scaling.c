@@ -1,5 +1,6 @@
 #include "cpu/scaling.h"
 
+#include "base/convert.h"
 #include "base/types.h"
 
 enum { MOST_LINES = EG_CPU_STRIP_ROWS };  // at once; no panel is wider
@@ -77,5 +78,14 @@ void eg_cpu_scale_panels(const eg_cpu_source *source, const eg_cpu_slab *slab, e
     cursor c;
     open_cursor(source, slab, slab->first + col, (int)eg_least(isa->kernel_cols, slab->count - col), &c);
     while (advance(&c)) isa->scale_panel(panels + c.k * isa->kernel_cols, c.k_count, c.scale.values, c.zero.values);
+  }
+}
+
+void eg_cpu_scale_exactly(const eg_cpu_source *source, const eg_cpu_slab *line, double *codes) {
+  cursor c;
+  open_cursor(source, line, line->first, 1, &c);
+  while (advance(&c)) {
+    const double scale = eg_f32_of_bits(c.scale.values[0]), zero = eg_f32_of_bits(c.zero.values[0]);
+    for (int64_t k = c.k; k < c.k + c.k_count; k++) codes[k] = (codes[k] - zero) * scale;
   }
 }

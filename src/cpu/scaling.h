@@ -9,4 +9,7 @@
 void eg_cpu_scale_rows(const eg_cpu_source *source, const eg_cpu_slab *slab, eg_word *rows);
 void eg_cpu_scale_panels(const eg_cpu_source *source, const eg_cpu_slab *slab, eg_word *panels, int64_t panel_stride);
 
+// The values that the codes of one line stand for, in f64, where none overflows.
+void eg_cpu_scale_exactly(const eg_cpu_source *source, const eg_cpu_slab *line, double *codes);
+
 #endif

@@ -117,6 +117,31 @@ static void add_table(eg_builder *builder, const eg_epilogue *epilogue, const ch
   eg_text_add(&builder->code, "};\n\n");
 }
 
+static bool has_wide_range(const eg_table *table) {
+  return table->type == EG_F32 || table->type == EG_BF16 || table->type == EG_F64;
+}
+
+// For kernels/overflow.cuh.
+static bool may_overflow_early(const eg_product *product) {
+  const eg_scaling *a = product->a.scaling, *b = product->b.scaling;
+  if (!b || !eg_scales_sums(product)) return false;
+  return has_wide_range(&b->zero) || (a && (has_wide_range(&a->scale) || has_wide_range(&b->scale)));
+}
+
+static void add_codes(eg_builder *builder, const char *name, const eg_operand *operand) {
+  eg_scope *scope = builder->scope;
+  eg_text *code = &builder->code;
+  eg_text_add(code, "struct %s {\n  static constexpr int TYPE = %s;\n", name, eg_device_type(scope, operand->type));
+  eg_add_map_function(builder, name, "batch", &operand->batch);
+  eg_add_map_function(builder, name, "outer", &operand->outer);
+  eg_text_add(code, "  INLINE const char *start(const params &p) { return %s; }\n",
+              eg_add_member(builder, EG_MEMBER_POINTER, name, operand->address));
+  eg_text_add(code, "  INLINE i64 offset(const params &p, coord b, int part, coord i, coord k) {\n");
+  eg_text_add(code, "    return batch(p, b) + (i64)part * %s + outer(p, i) + (i64)k * %s;\n  }\n};\n\n",
+              add_stride(builder, name, "part_stride", EG_U8, operand->part_stride),
+              add_stride(builder, name, "k_stride", EG_U8, operand->k_stride));
+}
+
 void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_scale_fit *fit, int step_k) {
   const eg_product *product = epilogue->stage->product;
   eg_define(builder, "SCALED", eg_is_scaled(product));
@@ -133,4 +158,9 @@ void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_s
   add_table(builder, epilogue, "x_scale", true, false);
   add_table(builder, epilogue, "y_scale", false, false);
   add_table(builder, epilogue, "zero_point", epilogue->swapped, true);
+  eg_define(builder, "MENDS_OVERFLOWS", may_overflow_early(product));
+  if (may_overflow_early(product)) {
+    add_codes(builder, "x_codes", operand_of(epilogue, true));
+    add_codes(builder, "y_codes", operand_of(epilogue, false));
+  }
 }

@@ -33,12 +33,14 @@ SAMPLES = [
     ("sm_90a", "wgmma", Case("i8 i4", "nt", "plain", 100, 136, 320, b_scale="f16:1x64")),
     ("sm_80", "_mma_", Case("f16 i8", "nt", "plain", 40, 136, 300, b_scale="f16:1x64", groups="k")),
     ("sm_80", "_mma_", Case("i8 u4", "nt", "plain", 40, 136, 300, b_scale="f16:1x64", zero="u8")),
+    ("sm_90a", "wgmma", Case("i8 i4", "nt", "plain", 100, 136, 320, a_scale="f32:1x64", b_scale="f32:1x64")),
 ]
 
 # The files under ptx/ are checked as they are, so they need what their host versions do without.
 DECLARATIONS = """// NOLINTBEGIN(bugprone-reserved-identifier)
 #define __shared__
 unsigned __shfl_sync(unsigned, unsigned, int), __shfl_xor_sync(unsigned, unsigned, int);
+int __any_sync(unsigned, int);
 unsigned __byte_perm(unsigned, unsigned, unsigned);
 unsigned long long __cvta_generic_to_shared(const void *);
 void __syncwarp();

@@ -17,13 +17,21 @@ constexpr int WORD_WEIGHTS = 8 / EIGHT_WEIGHTS;
 constexpr bool SCALES_WEIGHTS = SCALED && !LATE_SCALES;
 
 // In f16 the bits count up from 1024. A bf16 has too few bits for that, so they count up from zero as a subnormal,
-// which the largest power of two brings only to 1/64 of the weight. With late scales f16 does so too, since that saves
-// an instruction, and gets to 1/512. The finished sums are multiplied by SUM_GAIN.
+// which a large power of two brings to a fraction of the weight. With late scales f16 does so too, since that saves an
+// instruction, and gets to 1/512. The finished sums are multiplied by SUM_GAIN.
+//
+// For bf16 the fraction is below 1 for any weight, so that no scale makes it overflow. With late scales it is below
+// 1 / SCALE_K, so that no a makes the sum of a run overflow.
 constexpr bool FROM_ZERO = HALF_TYPE == BF16 || LATE_SCALES;
-constexpr float SUM_GAIN = HALF_TYPE == BF16 ? 64 : FROM_ZERO ? 512 : 1;
+constexpr int WEIGHT_BITS = NIBBLES && zero_point::TYPE == 0 ? 4 : 8;
+constexpr int RUN_BITS = SCALE_K <= 128 ? 7 : 9;
+constexpr int BF16_GAIN_BITS = LATE_SCALES ? WEIGHT_BITS + RUN_BITS : WEIGHT_BITS < 6 ? 6 : WEIGHT_BITS;
+constexpr int GAIN_BITS = HALF_TYPE == BF16 ? BF16_GAIN_BITS : FROM_ZERO ? 9 : 0;
+constexpr float SUM_GAIN = 1 << GAIN_BITS;
+static_assert(SCALE_K <= 1 << RUN_BITS, "a run's sum may overflow");
 
-// The pair of factors that goes with that. The second of two nibbles is 16 times too large.
-constexpr u32 UNIT = HALF_TYPE == BF16 ? 0x7F00 : FROM_ZERO ? 0x7800 : 0x3C00;
+// The pair of factors that goes with that. The least bf16 is 2^-133. The second of two nibbles is 16 times too large.
+constexpr u32 UNIT = HALF_TYPE == BF16 ? (127 + 133 - GAIN_BITS) << 7 : FROM_ZERO ? 0x7800 : 0x3C00;
 constexpr u32 UNITS_PAIR = UNIT | (UNIT - (!NIBBLES ? 0 : HALF_TYPE == BF16 ? 4 << 7 : 4 << 10)) << 16;
 
 // What a line's weights are multiplied by and moved by, as floats and as pairs.

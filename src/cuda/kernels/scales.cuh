@@ -20,14 +20,28 @@ struct table_feed {
   const char *lines[LOTS];
   u32 next[SCALE_LAYERS][LOTS];  // as stored, because converting them would wait for the load
   float now[SCALE_LAYERS][LOTS];
+  float shrinkage[LOTS];  // see shrink.cuh
 };
 
 struct scales {
   table_feed<x_scale> x;
   table_feed<y_scale> y;
   table_feed<zero_point> zero;
-  u32 step;  // within the lap
+  u32 step;       // within the lap
+  float largest;  // of this lane's entries so far; see overflow.cuh
 };
+
+template <int TYPE>
+INLINE u32 load_entry(const char *from) {
+  return BYTES<TYPE> == 1 ? *(const u8 *)from : BYTES<TYPE> == 2 ? *(const u16 *)from : load_table_entry<TYPE>(from);
+}
+
+template <int TYPE>
+INLINE float value_of_entry(u32 loaded) {
+  return LOADS_AS_FLOAT<TYPE> ? as_float(widen<TYPE>(loaded)) : (float)(int)widen<TYPE>(loaded);
+}
+
+INLINE bool rarely(bool condition) { return __builtin_expect(condition, false); }
 
 template <class T>
 INLINE void request_entries(const params &p, const place &at, table_feed<T> &feed, coord k) {
@@ -38,10 +52,7 @@ INLINE void request_entries(const params &p, const place &at, table_feed<T> &fee
       // Another group's scale may be NaN, which even a sum of zero would pass on.
       const coord start = k + run * SCALE_K;
       const coord own = GROUPED_K ? clamp_below(max(start, at.begin), at.end) : clamp_below(start, T::k(p));
-      const char *from = feed.lines[lot] + T::depth(p, own);
-      feed.next[layer][lot] = BYTES<T::TYPE> == 1   ? *(const u8 *)from
-                              : BYTES<T::TYPE> == 2 ? *(const u16 *)from
-                                                    : load_table_entry<T::TYPE>(from);
+      feed.next[layer][lot] = load_entry<T::TYPE>(feed.lines[lot] + T::depth(p, own));
     }
   }
 }
@@ -55,18 +66,20 @@ INLINE void find_lines(const params &p, const place &at, coord batch, table_feed
       const coord row = slab_row(at, cell / 16 % SLABS) + cell % 16, col = at.col + cell % PART_CELLS * SCALE_COLS;
       feed.lines[i] = T::ALONG_ROWS ? T::line(p, batch, cell / 16 / SLABS, clamp_below(row, p.rows))
                                     : T::line(p, batch, cell / PART_CELLS, clamp_below(col, p.cols));
+      feed.shrinkage[i] = 1;
     }
   }
 }
 
 // The shuffle changes nothing, but ptxas cannot move it. Otherwise the wait for a load ends up right after the load.
 template <class T>
-INLINE void take_entries(table_feed<T> &feed) {
+INLINE void take_entries(table_feed<T> &feed, float &largest) {
   if constexpr (T::TYPE != 0) {
 #pragma unroll
     for (int i = 0; i < SCALE_LAYERS * feed.LOTS; i++) {
-      const u32 bits = widen<T::TYPE>(shuffle_xor(feed.next[i / feed.LOTS][i % feed.LOTS], 0));
-      feed.now[i / feed.LOTS][i % feed.LOTS] = LOADS_AS_FLOAT<T::TYPE> ? as_float(bits) : (float)(int)bits;
+      const float value = value_of_entry<T::TYPE>(shuffle_xor(feed.next[i / feed.LOTS][i % feed.LOTS], 0));
+      feed.now[i / feed.LOTS][i % feed.LOTS] = value;
+      largest = fmaxf(largest, fabsf(value));
     }
   }
 }
@@ -84,6 +97,7 @@ INLINE void start_scales(const params &p, const place &at, coord batch, coord k,
   find_lines(p, at, batch, s.zero);
   request_lap(p, at, s, k);
   s.step = LAP_STEPS - 1;
+  s.largest = 0;
 }
 
 // Moves on to the step that starts at k. If a lap starts with it, takes its entries and asks for the next lap's.
@@ -91,9 +105,9 @@ INLINE void advance_scales(const params &p, const place &at, scales &s, coord k)
   if (!SCALED) return;
   s.step = (s.step + 1) % LAP_STEPS;
   if (s.step != 0) return;
-  take_entries(s.x);
-  take_entries(s.y);
-  take_entries(s.zero);
+  take_entries(s.x, s.largest);
+  take_entries(s.y, s.largest);
+  take_entries(s.zero, s.largest);
   request_lap(p, at, s, k + LAP_STEPS * SCALE_RUNS * SCALE_K);
 }
 

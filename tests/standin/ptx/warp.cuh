@@ -12,6 +12,11 @@ INLINE u32 shared_address(u32 offset) { return standin_shared_address(shared_byt
 
 INLINE u32 shuffle(u32 value, int lane) { return standin_shuffle(value, lane); }
 INLINE u32 shuffle_xor(u32 value, int mask) { return standin_shuffle(value, (int)threadIdx.x ^ mask); }
+INLINE bool any_lane(bool condition) {
+  u32 any = condition;
+  for (int mask = 1; mask < 32; mask *= 2) any |= shuffle_xor(any, mask);
+  return any;
+}
 INLINE void warp_sync() { standin_sync_warp(); }
 INLINE void block_sync() { __syncthreads(); }
 

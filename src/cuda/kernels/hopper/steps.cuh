@@ -2,6 +2,8 @@
 #pragma once
 #include "hopper/accumulate.cuh"
 #include "hopper/trim.cuh"
+#include "overflow.cuh"
+#include "shrink.cuh"
 
 // In ping-pong, barrier 1 + g gives group g the tensor cores.
 INLINE void await_turn(int group) { barrier_sync(1 + group, 2 * GROUP_THREADS); }
@@ -24,6 +26,7 @@ INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &rin
 #pragma unroll
     for (int i = 0; i < UNROLLED_STEPS; i++) {
       const u32 stage = ring.stage;
+      shrink_weights(factors, factors.x, acc, at.lane, [] {});
       if (!is_full) mbarrier_wait(full_barrier(stage), ring.lap);
       if constexpr (GROUPED_K) trim_stage(start.offset, tile, step);
       multiply_stage(acc, start, rows, factors, at, step == 0, [&] {
@@ -53,5 +56,8 @@ INLINE void multiply_tile(const params &p, accumulators &acc, ring_position &rin
   const u32 last_stage = multiply_steps(p, acc, ring, tile, factors, at);
   if (passes_turn) pass_turn(group(at));
   finish_sums(acc, at.lane);
+  undo_shrinking(factors.x, acc, at.lane);
+  const int first_k = tile.first_step * STEP_K;
+  mend_overflows(p, at, tile.batch / RANGES, first_k, first_k + tile.steps * STEP_K, factors, acc);
   if constexpr (LEAVES_STAGE_BUSY) release_stage(last_stage, at.lane);
 }

@@ -7,6 +7,8 @@
 #include "mma/accumulate.cuh"
 #include "mma/loader.cuh"
 #include "mma/split.cuh"
+#include "overflow.cuh"
+#include "shrink.cuh"
 
 // A large tile hides its copies between its multiplications, even the empty ones past the end of K. A small one has
 // nothing to hide them behind, and branches around those. With two stages the copies must start at once.
@@ -32,6 +34,12 @@ INLINE void multiply_tile(const params &p, const work &tile, const place &at, lo
 #pragma unroll 1
   for (coord k = tile.first_k; k < tile.end_k; k += STEP_K) {
     advance_scales(p, at, factors, k);
+    shrink_weights(factors, factors.y, s.total, at.lane, [&] {
+      if constexpr (FRAGMENT_SETS == 2) {
+        multiply(s, f[1], factors, SLICES - 1);
+        f[1] = {};
+      }
+    });
     copy_async_wait<STAGES - 2>();
     block_sync();  // this stage has landed for all threads, and all have read the one before
     const bool loads = SPREADS_COPIES || l.k_left > 0;
@@ -49,6 +57,9 @@ INLINE void multiply_tile(const params &p, const work &tile, const place &at, lo
   }
   if constexpr (FRAGMENT_SETS == 2) multiply(s, f[1], factors, SLICES - 1);
   finish_sums(s);
+  if (tile.first_k >= tile.end_k) return;
+  undo_shrinking(factors.y, s.total, at.lane);
+  mend_overflows(p, at, tile.batch, tile.first_k, tile.end_k, factors, s.total);
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void KERNEL(const __grid_constant__ params p) {

@@ -13,6 +13,7 @@ INLINE u32 shared_address(u32 offset) { return (u32)__cvta_generic_to_shared(sha
 
 INLINE u32 shuffle(u32 value, int lane) { return __shfl_sync(~0U, value, lane); }
 INLINE u32 shuffle_xor(u32 value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
+INLINE bool any_lane(bool condition) { return __any_sync(~0U, condition); }
 INLINE void warp_sync() { __syncwarp(); }
 INLINE void block_sync() { __syncthreads(); }
 
