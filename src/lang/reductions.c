@@ -1,4 +1,7 @@
 // Reductions, and the operations that are made of them.
+#include <float.h>
+#include <math.h>
+
 #include "base/types.h"
 #include "lang/typer.h"
 
@@ -19,6 +22,47 @@ unsigned eg_axes_of(const eg_typer *typer, const eg_expr *dims, int rank) {
   return axes;
 }
 
+static const eg_node *clamp_magnitude(eg_graph *graph, const eg_node *x, const eg_node *limit) {
+  return eg_node_apply(graph, EG_OP_CLAMP, x, eg_node_apply(graph, EG_OP_NEGATE, limit, NULL, NULL), limit);
+}
+
+static bool is_square(const eg_node *x) {
+  return x->kind == EG_N_APPLY && x->op == EG_OP_MULTIPLY && x->args[0] == x->args[1];
+}
+
+// Terms and count alike are multiplied by a power of two below 1 / (2 * count), so that no sum overflows.
+static const eg_node *mean_of_large(eg_graph *graph, const eg_node *x, unsigned axes, const eg_node *count) {
+  enum { BIAS = 127, DOUBLING = 1 << 23 };  // of an f32's exponent, and what a factor of 2 adds to its bits
+  eg_syms *syms = graph->syms;
+  eg_sym exponent = eg_sym_div(syms, count->bits, eg_sym_constant(syms, DOUBLING));
+  eg_sym bits = eg_sym_times(syms, eg_sym_sub(syms, eg_sym_constant(syms, 2 * BIAS - 2), exponent), DOUBLING);
+  const eg_node *factor = eg_node_scalar(graph, bits, EG_F32);
+  const eg_node *sum = eg_node_reduce(graph, EG_R_SUM, eg_node_apply(graph, EG_OP_MULTIPLY, x, factor, NULL), axes);
+  const eg_node *divisor = eg_node_apply(graph, EG_OP_MULTIPLY, count, factor, NULL);
+  const eg_node *quotient = eg_node_apply(graph, EG_OP_DIVIDE, sum, divisor, NULL);
+  // Rounding may take the mean of the largest numbers past them. Only an infinite sum may give infinity.
+  const eg_node *size = is_square(x) ? sum : eg_node_apply(graph, EG_OP_ABS, sum, NULL, NULL);
+  const eg_node *limit = eg_node_apply(graph, EG_OP_MAXIMUM, size, eg_node_float(graph, FLT_MAX), NULL);
+  return is_square(x) ? eg_node_apply(graph, EG_OP_MINIMUM, quotient, limit, NULL)
+                      : clamp_magnitude(graph, quotient, limit);
+}
+
+// Small terms would underflow in mean_of_large, so it serves only where the plain sum is not finite. A norm's squares
+// are spared the second sum: they lose digits only near where they underflow anyway.
+static const eg_node *mean(eg_graph *graph, const eg_node *x, unsigned axes) {
+  const eg_formula count_bits = {x->wide ? EG_F_DOUBLE_BITS : EG_F_FLOAT_BITS,
+                                 eg_shape_count(graph->syms, &x->shape, axes)};
+  const eg_node *count = eg_node_scalar(graph, eg_sym_number(graph->syms, count_bits), eg_node_type(x));
+  if (is_square(x) && !x->wide) return mean_of_large(graph, x, axes, count);
+  const eg_node *plain = eg_node_apply(graph, EG_OP_DIVIDE, eg_node_reduce(graph, EG_R_SUM, x, axes), count, NULL);
+  // Over batches alone the sum is the product's own, which lowering may make part of K.
+  const bool over_batches = x->kind == EG_N_ACCUM && axes >> (x->shape.rank - 2) == 0;
+  if (over_batches || x->wide) return plain;
+  const eg_node *size = eg_node_apply(graph, EG_OP_ABS, plain, NULL, NULL);
+  const eg_node *finite = eg_node_apply(graph, EG_OP_LESS_EQUAL, size, eg_node_float(graph, FLT_MAX), NULL);
+  return eg_node_apply(graph, EG_OP_WHERE, finite, plain, mean_of_large(graph, x, axes, count));
+}
+
 static const eg_node *reduce(eg_graph *graph, eg_expr_kind kind, const eg_node *x, unsigned axes) {
   switch (kind) {
     case EG_E_AMAX:
@@ -27,13 +71,7 @@ static const eg_node *reduce(eg_graph *graph, eg_expr_kind kind, const eg_node *
     case EG_E_MIN: return eg_node_reduce(graph, EG_R_MIN, x, axes);
     case EG_E_ARGMAX: return eg_node_reduce(graph, EG_R_ARGMAX, x, axes);
     case EG_E_ARGMIN: return eg_node_reduce(graph, EG_R_ARGMIN, x, axes);
-    case EG_E_MEAN: {
-      const eg_node *sum = eg_node_reduce(graph, EG_R_SUM, x, axes);
-      const eg_formula count = {x->wide ? EG_F_DOUBLE_BITS : EG_F_FLOAT_BITS,
-                                eg_shape_count(graph->syms, &x->shape, axes)};
-      const eg_node *divisor = eg_node_scalar(graph, eg_sym_number(graph->syms, count), eg_node_type(x));
-      return eg_node_apply(graph, EG_OP_DIVIDE, sum, divisor, NULL);
-    }
+    case EG_E_MEAN: return mean(graph, x, axes);
     case EG_E_LOGSUMEXP: {
       const eg_node *largest = eg_node_reduce(graph, EG_R_MAX, x, axes);
       const eg_node *rest = eg_node_apply(graph, EG_OP_LOG, eg_node_reduce(graph, EG_R_SUM_EXP, x, axes), NULL, NULL);
@@ -123,15 +161,22 @@ eg_value eg_type_quantize(eg_typer *typer, const eg_expr *call) {
   const eg_node *magnitude = eg_node_apply(graph, EG_OP_ABS, x, NULL, NULL);
   const eg_node *largest =
       per_row ? eg_node_reduce(graph, EG_R_MAX, magnitude, 1U << last) : eg_node_block_max(graph, magnitude, block);
-  // The maximum of an empty row is minus infinity, and a NaN must stay one.
-  const eg_node *is_zero = eg_node_apply(graph, EG_OP_LESS_EQUAL, largest, eg_node_float(graph, 0), NULL);
-  const eg_node *ratio = eg_node_quotient(graph, largest, eg_node_float(graph, (float)eg_type_largest(type)));
+  const float limit = (float)eg_type_largest(type);
+  const bool saturates = !eg_type_is_float(type) || eg_type_is_fp8(type);
+  const eg_node *ratio = eg_node_quotient(graph, largest, eg_node_float(graph, limit));
+  // Against the range of a wide type most ratios would be subnormal, and have too few digits.
+  if (!saturates) ratio = eg_node_apply(graph, EG_OP_MAXIMUM, ratio, eg_node_float(graph, FLT_MIN), NULL);
+  // Up to this maximum the ratio is 0. The maximum of an empty row is minus infinity, and a NaN must stay one.
+  const float negligible = saturates ? floorf(limit / 2) * FLT_TRUE_MIN : 0;
+  const eg_node *is_zero = eg_node_apply(graph, EG_OP_LESS_EQUAL, largest, eg_node_float(graph, negligible), NULL);
   const eg_node *scale = eg_node_apply(graph, EG_OP_WHERE, is_zero, eg_node_float(graph, 1), ratio);
 
   eg_value result = {.spanned = operand.spanned, .unreduced_axes = operand.unreduced_axes};
   if (call->part == 0) {
     result.node =
         eg_node_quotient(graph, x, per_row ? scale : eg_node_repeat(graph, scale, block, x->shape.size[last]));
+    // A scale that was rounded down takes the largest values past the limit.
+    if (!saturates) result.node = clamp_magnitude(graph, result.node, eg_node_float(graph, limit));
     return eg_type_cast(typer, result, type);
   }
   result.node = scale;

@@ -146,8 +146,11 @@ static const char *reverse_reduction(eg_sweep *sweep, const eg_expr *call) {
   switch (call->kind) {
     case EG_E_SUM: return FORMAT("_expand(%s, %s)", g, x);
     case EG_E_MEAN: return FORMAT("_expand(%s / _count(%s, %s), %s)", g, x, dim, x);
-    case EG_E_LOGSUMEXP:
-      return FORMAT("%s * exp(%s - %s)", g, contents(sweep, operand), keep_axes(sweep, call, contents(sweep, call)));
+    case EG_E_LOGSUMEXP: {
+      // A large x that is rounded otherwise than in the forward, or not at all, could be far above the result.
+      const char *r = keep_axes(sweep, call, contents(sweep, call));
+      return FORMAT("%s * exp(minimum(%s, %s) - %s)", g, contents(sweep, operand), r, r);
+    }
     case EG_E_AMAX: return share_among_ties(sweep, call, "max", g);
     case EG_E_AMIN: return share_among_ties(sweep, call, "min", g);
     default: return FORMAT("where(%s, %s, 0)", first_extreme(sweep, call, eg_call_name(call->kind)), g);

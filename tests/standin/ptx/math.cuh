@@ -1,4 +1,5 @@
-// The host's version of src/cuda/kernels/ptx/math.cuh. It rounds correctly where the GPU approximates.
+// The host's version of src/cuda/kernels/ptx/math.cuh. It rounds correctly where the GPU approximates, and flushes
+// subnormal numbers where the GPU does.
 #pragma once
 
 INLINE float standin_flush(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0.0f, x) : x; }
@@ -8,7 +9,12 @@ INLINE float approximate_reciprocal(float x) { return standin_flush(1.0f / stand
 INLINE float approximate_log2(float x) { return log2f(x); }
 INLINE float approximate_sqrt(float x) { return sqrtf(x); }
 INLINE float approximate_rsqrt(float x) { return 1.0f / sqrtf(x); }
-INLINE float approximate_divide(float x, float y) { return x / y; }
+
+// As div.full is assembled: both operands are scaled until the reciprocal is normal.
+INLINE float approximate_divide(float x, float y) {
+  const float scale = fabsf(y) > 0x1p126f ? 0.25f : fabsf(y) < 0x1p-126f ? 0x1p24f : 1.0f;
+  return x * scale * approximate_reciprocal(y * scale);
+}
 
 // +0 is greater than -0.
 INLINE float max_or_nan(float x, float y) {
