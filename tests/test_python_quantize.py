@@ -68,6 +68,26 @@ def test_each_block_is_within_half_of_its_own_step(convert, dtype, steps, block)
         assert (error[:, inside].max(1) <= abs(x[:, inside]).max(1) / steps * 0.501).all()
 
 
+@pytest.mark.parametrize("scale_dtype", ["f32", "bf16", "f16"])
+@pytest.mark.parametrize(
+    ("dtype", "steps"), [("i4", 7), ("u4", 7), ("i8", 127), ("u8", 127), ("e4m3", 14), ("e5m2", 7)]
+)
+def test_blocks_at_the_ends_of_the_range_come_back(convert, dtype, steps, scale_dtype):
+    largest = 4e5 if scale_dtype == "f16" else np.finfo(np.float32).max
+    maxima = np.geomspace(1e-45, float(largest), 300)[:, None]
+    x = (maxima * np.random.default_rng(0).uniform(-1, 1, (300, 64))).astype(np.float32)
+    x[:, :1], x[:, 1:2], x[:, 32:33] = maxima, -maxima, -maxima
+    back = as_f64(epigemm.dequantize(epigemm.quantize_blocks(convert(x), dtype, (1, 32), scale_dtype)))
+    unresolved = {"f32": 2.0**-133, "bf16": 2.0**-133, "f16": 2.0**-24}[scale_dtype]
+    rounding_of_scale = 2.0**-7
+    assert np.all(abs(back - x) <= (1 / steps + rounding_of_scale) * maxima + unresolved)
+
+
+def test_a_scale_beyond_its_type_is_refused(convert):
+    with pytest.raises(epigemm.Error, match="needs scales beyond f16"):
+        epigemm.quantize_blocks(convert(np.full((2, 32), 1e6, np.float32)), "i4", (1, 32), "f16")
+
+
 def test_a_layer_in_groups_is_close(convert):
     w = epigemm.quantize_blocks(convert(W), "u4", (1, 32), "f16")
     assert str(w.scale.dtype).endswith("float16")

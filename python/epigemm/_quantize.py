@@ -3,6 +3,7 @@
 import sys
 from typing import Any, TypeVar
 
+import ml_dtypes
 import numpy as np
 
 from ._int4 import Int4, int4, uint4
@@ -14,6 +15,7 @@ _Array = TypeVar("_Array")
 
 _LARGEST = {"i4": 7.0, "i8": 127.0, "e4m3": 448.0, "e5m2": 57344.0}
 _LARGEST_UNSIGNED = {"u4": 15.0, "u8": 255.0}
+_LARGEST_F32 = float(np.finfo(np.float32).max)
 
 
 def library_of(x: Any) -> Any:
@@ -146,12 +148,24 @@ def quantize_blocks(x: Any, dtype: Any, block: Block = (1, 128), scale_dtype: An
 
     unsigned = name in _LARGEST_UNSIGNED
     above, below = _largest_of_blocks(blocks), _largest_of_blocks(-blocks)
-    span = above + below if unsigned else library.maximum(above, below)
+    # Only f64 holds the distance between the ends of f32.
+    span = converted(above, "f64") + below if unsigned else converted(library.maximum(above, below), "f64")
+    ratio, info = span / largest, ml_dtypes.finfo(NUMPY_TYPES[scale_type])
+    if scale_type == "f16" and ((ratio > float(info.max)) & library.isfinite(ratio)).any():
+        raise Error(f"quantising these values to {name} needs scales beyond f16; use a scale_dtype of bf16 or f32")
+    if scale_type != "f32":  # rounding a subnormal scale down would cut off the largest values, or all of them
+        least = float(info.smallest_subnormal)
+        ratio = library.where(ratio < float(info.tiny), library.ceil(ratio / least) * least, ratio)
+    if not unsigned:  # rounding up must not take the largest code's value past f32
+        highest = _LARGEST_F32 / largest * (1 - float(info.eps))
+        ratio = library.where(library.isfinite(ratio), ratio.clip(None, highest), ratio)
     # The values are fitted to the scale as it will be stored.
-    scale = converted(converted(span / largest, scale_type), "f32")
+    scale = converted(converted(converted(ratio, "f32"), scale_type), "f32")
     scale[scale == 0] = 1
     q, zero = blocks / scale, None
     if unsigned:
+        most_steps = converted(library.floor(_LARGEST_F32 / converted(scale, "f64")).clip(1, 2 * largest), "f32")
+        q = q.clip(-most_steps, most_steps)
         zero = library.nan_to_num(below / scale).round().clip(0, largest)
         q, zero = q + zero, converted(zero[..., 0, :, 0], "u8")
     q = q.clip(0 if unsigned else -largest, largest)
