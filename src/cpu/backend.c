@@ -72,8 +72,9 @@ static choice *choose(const cpu_backend *self, const eg_stage *stage) {
         (eg_candidate){kernel_name(scope, stage, f), estimate_microseconds(self->syms, stage, f)};
   }
   if (stage->product) {
-    result->best = eg_filter_candidates(scope, self->options, self->interface.preferred, result->candidates,
-                                        result->candidate_count);
+    result->best =
+        eg_filter_candidates(scope, self->options, self->interface.preferred, stage == self->interface.main_stage,
+                             result->candidates, result->candidate_count);
   }
   result->family = usable[result->best];
   return result;
@@ -108,11 +109,10 @@ static void prepare_kernel(const cpu_backend *self, const eg_stage *stage, const
   eg_cpu_prepare_product(self->syms, workspace, kernel);
 }
 
-// Passes follow the first product's instruction set, so that one `allow` decides for the whole plan.
-static const choice *leading_choice(const cpu_backend *self, eg_stage_list stages) {
-  for (int i = 0; i < stages.count; i++)
-    if (stages.stages[i]->product) return stages.stages[i]->schedule;
-  return choose(self, &(eg_stage){0});
+// Passes follow the main stage's instruction set, so that one `allow` decides for the whole plan.
+static const choice *leading_choice(const cpu_backend *self) {
+  const eg_stage *stage = self->interface.main_stage;
+  return stage ? stage->schedule : choose(self, &(eg_stage){0});
 }
 
 const eg_cpu_program *eg_cpu_prepare(eg_backend *backend, eg_stage_list stages, eg_workspace *workspace,
@@ -122,7 +122,7 @@ const eg_cpu_program *eg_cpu_prepare(eg_backend *backend, eg_stage_list stages, 
   eg_cpu_program *program = EG_NEW(syms->scope, eg_cpu_program, 1);
   *program = (eg_cpu_program){EG_NEW(syms->scope, eg_cpu_kernel, stages.count), stages.count};
   *report = (eg_report){.launches = EG_NEW(syms->scope, eg_launch_note, stages.count), .launch_count = stages.count};
-  const choice *leader = leading_choice(self, stages);
+  const choice *leader = leading_choice(self);
   eg_report_candidates(syms->scope, leader->candidates, leader->candidate_count, leader->best, report);
   eg_sym words = EG_SYM_ZERO;
   for (int i = 0; i < stages.count; i++) {

@@ -108,8 +108,8 @@ static void choose_tile(eg_backend *base, eg_stage *stage) {
   }
   for (int i = 0; i < problem->misfit_count; i++) chosen->candidates[problem->offer_count + i] = problem->misfits[i];
   if (backend->options->batch_invariant) fix_row_order(problem, chosen->candidates);
-  chosen->best =
-      eg_filter_candidates(scope, backend->options, base->preferred, chosen->candidates, chosen->candidate_count);
+  chosen->best = eg_filter_candidates(scope, backend->options, base->preferred, stage == base->main_stage,
+                                      chosen->candidates, chosen->candidate_count);
   chosen->schedule = &problem->offers[chosen->best];
   stage->tile_rows = chosen->schedule->tile_rows;
   stage->tile_cols = chosen->schedule->tile_cols;
@@ -138,7 +138,7 @@ const eg_cuda_program *eg_cuda_generate(eg_backend *base, eg_stage_list stages, 
     const eg_schedule *schedule = chosen->schedule;
     schedule->family->generate(&generator, &chosen->problem, schedule,
                                eg_analyse_epilogue(syms, backend->options, stage, schedule->swapped));
-    if (report->kernel) continue;
+    if (stage != base->main_stage) continue;
     eg_report_candidates(syms->scope, chosen->candidates, chosen->candidate_count, chosen->best, report);
   }
   if (!report->kernel) report->kernel = report->launch_count ? report->launches[0].name : "none";

@@ -70,14 +70,23 @@ static int first_usable(const eg_candidate *candidates, int count) {
   return -1;
 }
 
-int eg_filter_candidates(eg_scope *scope, const eg_options *options, const char *preferred, eg_candidate *candidates,
-                         int count) {
+static bool any_is_allowed(eg_scope *scope, const eg_options *options, const eg_candidate *candidates, int count) {
+  eg_candidate *copies = memcpy(EG_NEW(scope, eg_candidate, count), candidates, (size_t)count * sizeof *copies);
+  drop_by_name(scope, "allow", options->allow, false, copies, count);
+  drop_by_name(scope, "deny", options->deny, true, copies, count);
+  return first_usable(copies, count) >= 0;
+}
+
+int eg_filter_candidates(eg_scope *scope, const eg_options *options, const char *preferred, bool is_main,
+                         eg_candidate *candidates, int count) {
   const int unfiltered = first_usable(candidates, count);
   if (unfiltered < 0) {
     eg_raise(scope, EG_UNSUPPORTED, "no kernel can compute this product: %s",
              count ? candidates[0].dropped : "the target has none for these types");
   }
-  drop_by_name(scope, "allow", options->allow, false, candidates, count);
+  if (is_main || any_is_allowed(scope, options, candidates, count)) {
+    drop_by_name(scope, "allow", options->allow, false, candidates, count);
+  }
   drop_by_name(scope, "deny", options->deny, true, candidates, count);
   int best = first_usable(candidates, count);
   if (best < 0) {

@@ -13,6 +13,9 @@ typedef struct eg_backend {
   void (*choose_tile)(struct eg_backend *backend, eg_stage *stage);
 
   const char *preferred;  // the name of a kernel to choose if it is a candidate, or NULL
+
+  // The stage that choose_tile is first called for, whose candidates are reported. It multiplies, if any stage does.
+  const eg_stage *main_stage;
 } eg_backend;
 
 // Start with (eg_workspace){syms}.
@@ -54,7 +57,7 @@ typedef struct eg_launch_note {
 } eg_launch_note;
 
 typedef struct eg_report {
-  const char *kernel;        // computes the first product, or else the first stage
+  const char *kernel;        // of the main stage, or else of the first
   eg_candidate *candidates;  // for that product: usable ones first, best first
   int candidate_count;
   eg_launch_note *launches;  // one for each step, in order
@@ -63,8 +66,9 @@ typedef struct eg_report {
 
 // Applies allow, deny and max_candidates to candidates that are sorted best first, by setting `dropped`. Returns the
 // position of the best one left, and raises an error if there is none. A `preferred` name counts as the best.
-int eg_filter_candidates(eg_scope *scope, const eg_options *options, const char *preferred, eg_candidate *candidates,
-                         int count);
+// Other stages than the main one have other candidates, which no report lists: `allow` holds there if any match it.
+int eg_filter_candidates(eg_scope *scope, const eg_options *options, const char *preferred, bool is_main,
+                         eg_candidate *candidates, int count);
 
 // Sets the report's kernel and candidates from a filtered list.
 void eg_report_candidates(eg_scope *scope, const eg_candidate *candidates, int count, int chosen, eg_report *report);

@@ -208,6 +208,7 @@ eg_built eg_build_stage(eg_job *job, const eg_group *group) {
   place_all_partials(&b, false);
   if (group->multiplies || eg_task_looks_up(first->task)) {
     stage->product = group->multiplies ? eg_group_product(job, group) : eg_lookup_product(job, stage);
+    if (!job->backend->main_stage) job->backend->main_stage = stage;
     job->backend->choose_tile(job->backend, stage);
     place_all_partials(&b, true);
   }

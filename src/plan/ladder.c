@@ -72,19 +72,52 @@ static void drop_a_rung(eg_build **builds, int *count, const eg_build *spared) {
   for (--*count; dropped < *count; dropped++) builds[dropped] = builds[dropped + 1];
 }
 
-// A tuned build, if there is one, becomes the rung that holds the examples' rows.
+typedef struct attempt {
+  const eg_request *request;
+  int64_t rows_hint;
+  eg_build *build;
+} attempt;
+
+static void attempt_build(eg_scope *scope, void *context) {
+  attempt *self = context;
+  self->build = eg_build_program(scope, self->request, self->rows_hint, false);
+}
+
+// The candidates depend on the rows, so allow and deny may leave none for some rungs. Then this gives NULL.
+static eg_build *build_if_allowed(eg_plan *plan, int64_t rows_hint) {
+  const eg_options *options = &plan->request.options;
+  attempt job = {&plan->request, rows_hint};
+  const eg_status status = eg_scope_try(&plan->scope, attempt_build, &job);
+  if (status != EG_INVALID || !(options->allow || options->deny)) eg_must(&plan->scope, status);
+  return job.build;
+}
+
+static eg_build *build_with_any_kernel(eg_plan *plan) {
+  eg_request *request = EG_NEW(&plan->scope, eg_request, 1);
+  *request = plan->request;
+  request->options.allow = request->options.deny = NULL;
+  return eg_build_program(&plan->scope, request, 0, false);
+}
+
+// A tuned build, if there is one, becomes the rung that holds the examples' rows. Every build serves any number of
+// rows, so those of a rung without a kernel go to a neighbour.
 static void climb(eg_plan *plan, int64_t top, eg_build *tuned) {
   const eg_build *spared = NULL;
   int *count = &plan->dispatcher.variant_count;
   for (int64_t rung = LOWEST_RUNG, rows = 0; rows < top; rung *= 2) {
     rows = rung < top && rung <= HIGHEST_RUNG ? rung : top;
     const bool is_tuned = tuned && !spared && (rows == top || rows >= eg_sym_example(tuned->syms, tuned->rows));
-    eg_build *build = is_tuned ? tuned : eg_build_program(&plan->scope, &plan->request, rows, false);
+    eg_build *build = is_tuned ? tuned : build_if_allowed(plan, rows);
+    if (!build) continue;
     if (*count == 0 || !same_launches(plan->builds[*count - 1], build)) {
       *EG_PUSH(&plan->scope, plan->builds, *count) = build;
     }
     plan->builds[*count - 1]->last_row = rows;
     if (is_tuned) spared = plan->builds[*count - 1];
+  }
+  if (*count == 0) {
+    eg_build *for_examples = eg_build_program(&plan->scope, &plan->request, 0, false);  // or it raises the error
+    *EG_PUSH(&plan->scope, plan->builds, *count) = for_examples;
   }
   while (count_kernel_choices(plan->builds, *count) > MOST_KERNEL_CHOICES) drop_a_rung(plan->builds, count, spared);
   plan->builds[*count - 1]->last_row = INT64_MAX;
@@ -96,12 +129,14 @@ static void climb(eg_plan *plan, int64_t top, eg_build *tuned) {
 }
 
 void eg_build_ladder(eg_plan *plan) {
-  eg_build *build = eg_tune_build(plan, eg_build_program(&plan->scope, &plan->request, 0, false));
+  eg_build *usual = build_if_allowed(plan, 0);
+  eg_build *build = usual ? eg_tune_build(plan, usual) : build_with_any_kernel(plan);
   if (build->cuda && varies_with_rows(plan, build)) {
     climb(plan, most_rows(plan, build), plan->tuning.result ? build : NULL);
-  } else {
-    plan->example = *EG_PUSH(&plan->scope, plan->builds, plan->dispatcher.variant_count) = build;
+    return;
   }
+  if (!usual) build = eg_build_program(&plan->scope, &plan->request, 0, false);  // raises the error
+  plan->example = *EG_PUSH(&plan->scope, plan->builds, plan->dispatcher.variant_count) = build;
 }
 
 // ---- The workspace ----

@@ -72,6 +72,7 @@ static int processors(const eg_plan *plan, const eg_residence *residence) {
 static eg_status ask(const eg_plan *plan, const eg_arguments *arguments, eg_binding *binding, eg_choice *choice) {
   const eg_residence *residence = NULL;
   EG_TRY(bind(plan, arguments, binding, &residence));
+  if (plan->request.target && !residence) eg_forget_addresses(&plan->dispatcher.signature, binding);
   int64_t values[plan->dispatcher.value_count];
   return eg_dispatch(&plan->dispatcher, binding, processors(plan, residence), values, choice);
 }

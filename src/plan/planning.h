@@ -8,6 +8,9 @@
 eg_request eg_read_request(eg_scope *scope, const char *epilogue, const eg_arguments *examples,
                            const eg_options *options);
 
+// request.c: host arrays only stand for a GPU's, so they count as aligned. Those at one address still share one.
+void eg_forget_addresses(const eg_signature *signature, eg_binding *binding);
+
 // build.c: types the program for these arguments, and sets the build's syms, graph, parameters and output sizes.
 eg_build *eg_build_graph(eg_scope *scope, const eg_request *request, const eg_binding *arguments, bool general);
 

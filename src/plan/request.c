@@ -86,6 +86,16 @@ static void choose_target(eg_scope *scope, eg_request *request) {
   request->processors = gpu->processors;
 }
 
+void eg_forget_addresses(const eg_signature *signature, eg_binding *binding) {
+  enum { SPACING = EG_WORKSPACE_ALIGNMENT, FIRST = 2 * SPACING };  // past the address of an absent output
+  const eg_passed *passed = binding->passed;
+  for (int i = 0; i < signature->input_count + signature->output_count; i++) {
+    int first = 0;
+    while (first < i && (passed[first].type == EG_NO_TYPE || passed[first].data != passed[i].data)) first++;
+    binding->views[i].address = FIRST + (int64_t)first * SPACING;
+  }
+}
+
 eg_request eg_read_request(eg_scope *scope, const char *epilogue, const eg_arguments *examples,
                            const eg_options *options) {
   eg_request request = {.options = read_options(scope, options)};
@@ -96,5 +106,6 @@ eg_request eg_read_request(eg_scope *scope, const char *epilogue, const eg_argum
   eg_must(scope, eg_bind(&request.signature, examples, binding));
   request.examples = binding;
   choose_target(scope, &request);
+  if (request.target && binding->device == EG_CPU) eg_forget_addresses(&request.signature, binding);
   return request;
 }

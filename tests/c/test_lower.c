@@ -256,7 +256,7 @@ static void test_nibbles_are_packed_along_k(void) {
 
 static void filter(eg_scope *in, void *given) {
   eg_candidate candidates[] = {{"big", 1, "too big"}, {"wide"}, {"tall"}, {"tall_split"}, {"tall_thin"}};
-  assert(eg_filter_candidates(in, given, NULL, candidates, EG_COUNT(candidates)) == 3);
+  assert(eg_filter_candidates(in, given, NULL, true, candidates, EG_COUNT(candidates)) == 3);
   assert(candidates[1].dropped && candidates[2].dropped && !candidates[3].dropped && candidates[4].dropped);
 }
 

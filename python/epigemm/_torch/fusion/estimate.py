@@ -74,7 +74,14 @@ def _layout(node: Node) -> Any:
     if not isinstance(value, torch.Tensor):
         return type(hint(value))(1)
     shape, strides = (tuple(hint(size) for size in sizes) for sizes in (value.shape, value.stride()))
-    return _Layout(type_name(value.dtype), shape, strides, hint(value.storage_offset()) % 16)
+    return _Layout(type_name(value.dtype), shape, strides, hint(value.storage_offset()) % (16 // value.itemsize))
+
+
+def _strides_as_misaligned(layout: _Layout) -> list[int]:
+    """A host example's address counts as aligned, so its lines are put as far off alignment by their strides."""
+    pitch = min((stride for stride in layout.strides if stride > 1), default=1)
+    skewed = pitch | (layout.offset & -layout.offset)
+    return [stride // pitch * skewed + stride % pitch for stride in layout.strides]
 
 
 def _example(layout: Any) -> Any:
@@ -82,10 +89,8 @@ def _example(layout: Any) -> Any:
     if not isinstance(layout, _Layout):
         return layout
     dtype = NUMPY_TYPES[layout.dtype]
-    memory = np.zeros(512, np.uint8)
-    start = -memory.ctypes.data % 256 + layout.offset * dtype.itemsize
-    first = memory[start : start + dtype.itemsize].view(f"u{dtype.itemsize}")
-    strides = [stride * dtype.itemsize for stride in layout.strides] or [dtype.itemsize]
+    first = np.zeros(1, f"u{dtype.itemsize}")
+    strides = [stride * dtype.itemsize for stride in _strides_as_misaligned(layout)] or [dtype.itemsize]
     return as_strided(first, layout.shape or (1,), strides, writeable=False).view(dtype)
 
 
