@@ -4,6 +4,10 @@
 
 #define MOST_ELEMENTS (INT64_C(1) << 52)
 
+bool is_float(eg_type type) {
+  return type == EG_F32 || type == EG_F16 || type == EG_BF16 || type == EG_E4M3 || type == EG_E5M2 || type == EG_F64;
+}
+
 array *find_array(array *arrays, int count, const char *name) {
   for (int i = 0; i < count; i++) {
     if (strcmp(arrays[i].name, name) == 0) return &arrays[i];
@@ -47,11 +51,11 @@ distribution distribution_of(eg_type type) {
     case EG_BOOL: return (distribution){0, 2, true};
     case EG_U4: return (distribution){0, 16, true};
     case EG_I4: return (distribution){-8, 16, true};
-    case EG_U8: return (distribution){0, 256, true};
-    case EG_I8:
-    case EG_I32:
-    case EG_I64: return (distribution){-128, 256, true};
-    default: return (distribution){-1, 2, false};
+    case EG_U8:
+    case EG_U16:
+    case EG_U32:
+    case EG_U64: return (distribution){0, 256, true};
+    default: return is_float(type) ? (distribution){-1, 2, false} : (distribution){-128, 256, true};
   }
 }
 
@@ -81,15 +85,6 @@ void fill_randomly(array *self) {
   refill(self, values);
 }
 
-void convert_array(array *self, eg_type type) {
-  const array old = *self;
-  self->type = type;
-  if (!old.data || old.type == type) return;
-  self->data = allocate(byte_count(self), 1);
-  must(eg_convert(type, self->data, old.type, old.data, element_count(self)));
-  release(old.data);
-}
-
 static void swap_last_two(int64_t *sizes, int rank) {
   const int64_t last = sizes[rank - 1];
   sizes[rank - 1] = sizes[rank - 2];
@@ -103,7 +98,7 @@ void transpose(array *self) {
 }
 
 static void pack_column(const array *values, array *packed, int64_t column) {
-  const int k_axis = values->rank - 2, lowest = packed->type == EG_I4 ? -8 : 0;
+  const int k_axis = values->rank - 2;
   int64_t from = 0, to = 0;
   for (int axis = values->rank - 1; axis >= 0; axis--) {
     if (axis == k_axis) continue;
@@ -113,11 +108,6 @@ static void pack_column(const array *values, array *packed, int64_t column) {
   }
   for (int64_t k = 0; k < values->shape[k_axis]; k++) {
     const int8_t value = ((const int8_t *)values->data)[from + k * values->strides[k_axis]];
-    if (value < lowest || value > lowest + 15) {
-      bad_input(
-          "'%s' has values outside %s's range, %d to %d: it must hold one value in each element, not packed pairs",
-          values->name, eg_type_name(packed->type), lowest, lowest + 15);
-    }
     ((uint8_t *)packed->data)[(to + k) / 2] |= (uint8_t)((value & 15) << (k % 2 * 4));
   }
 }

@@ -4,19 +4,27 @@
 
 #include "common.h"
 
+// The elements that a conversion to a float type changes.
+typedef struct rounding {
+  int64_t changed, to_zero;
+} rounding;
+
 typedef struct array {
   const char *name;
   eg_type type;
   int rank;
   int64_t shape[EG_MAX_RANK], strides[EG_MAX_RANK];
-  void *data;      // from allocate; NULL if only the layout is wanted
-  bool is_random;  // it has data, from fill_randomly
+  void *data;         // from allocate; NULL if only the layout is wanted
+  bool is_random;     // it has data, from fill_randomly
+  rounding rounding;  // of its file's values
 
   // Of a scaled operand.
   struct array *scale, *zero;
   int64_t block[2];
   bool has_block;
 } array;
+
+bool is_float(eg_type type);
 
 // NULL if none has that name.
 array *find_array(array *arrays, int count, const char *name);
@@ -44,13 +52,10 @@ void fill_randomly(array *self);
 // Overwrites a packed array, of 8 bits or more, with other random values.
 void refill(array *self, distribution values);
 
-// To a type of 8 bits or more.
-void convert_array(array *self, eg_type type);
-
 // Swaps the last two axes, moving nothing.
 void transpose(array *self);
 
-// Turns i8 values into a 4-bit b: two to a byte along the last axis but one.
+// Turns i8 values that fit the type into a 4-bit b: two to a byte along the last axis but one.
 void pack_nibbles(array *self, eg_type type);
 
 // The tensor points into the array, and into its scale and zero point.

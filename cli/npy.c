@@ -11,7 +11,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are swapped 
 #define MAGIC "\x93NUMPY"
 enum { MAGIC_BYTES = 6, LONGEST_HEADER = 1 << 20, DATA_ALIGNMENT = 64 };
 
-// NumPy's letter and size for a type. The first row of a type is the one that is written.
+// NumPy's letter and size for a type. The last is ml_dtypes', whose other types are all nameless: of the kind V.
 typedef struct encoding {
   char kind;
   int bytes;
@@ -19,11 +19,12 @@ typedef struct encoding {
 } encoding;
 
 static const encoding encodings[] = {
-    {'f', 4, EG_F32}, {'f', 2, EG_F16},  {'f', 8, EG_F64}, {'i', 1, EG_I8},  {'u', 1, EG_U8},  {'i', 4, EG_I32},
-    {'i', 8, EG_I64}, {'b', 1, EG_BOOL}, {'i', 2, EG_I32}, {'u', 2, EG_I32}, {'u', 4, EG_I64}, {'u', 8, EG_I64},
+    {'f', 4, EG_F32}, {'f', 2, EG_F16}, {'f', 8, EG_F64},  {'i', 1, EG_I8},  {'u', 1, EG_U8},
+    {'i', 4, EG_I32}, {'i', 8, EG_I64}, {'b', 1, EG_BOOL}, {'i', 2, EG_I16}, {'u', 2, EG_U16},
+    {'u', 4, EG_U32}, {'u', 8, EG_U64}, {'f', 1, EG_E5M2},
 };
 
-static bool is_nameless(eg_type type) { return type == EG_BF16 || type == EG_E4M3 || type == EG_E5M2; }
+static bool numpy_lacks(eg_type type) { return type == EG_BF16 || type == EG_E4M3 || type == EG_E5M2; }
 
 // ---- Reading ----
 
@@ -43,12 +44,23 @@ static bool read_bytes(const reader *self, void *to, size_t bytes) {
   return false;
 }
 
+// `start` is the first eight bytes, which in a safetensors file are the length of the JSON that follows.
+static _Noreturn void refuse_format(const reader *self, const unsigned char *start) {
+  const char *advice = "save one array with numpy.save";
+  if (memcmp(start, "PK", 2) == 0) {
+    bad_input("'%s' is not a .npy file but a zip archive, as .npz and torch.save write: load it, and %s", self->path,
+              advice);
+  }
+  if (memcmp(start + 4, "\0\0\0\0", 4) == 0 && fgetc(self->file) == '{') {
+    bad_input("'%s' is not a .npy file but safetensors: read it with safetensors.numpy.load_file, and %s", self->path,
+              advice);
+  }
+  bad_input("'%s' is not a .npy file: %s", self->path, advice);
+}
+
 static const char *read_header(const reader *self) {
   unsigned char start[MAGIC_BYTES + 2] = {0};
-  if (!read_bytes(self, start, sizeof start) || memcmp(start, MAGIC, MAGIC_BYTES) != 0) {
-    bad_input("'%s' is not a .npy file%s", self->path,
-              memcmp(start, "PK", 2) == 0 ? ": it is an archive, such as .npz; save one array with numpy.save" : "");
-  }
+  if (!read_bytes(self, start, sizeof start) || memcmp(start, MAGIC, MAGIC_BYTES) != 0) refuse_format(self, start);
   const int version = start[MAGIC_BYTES];
   if (version < 1 || version > 3) bad_input("'%s' has version %d of the .npy format, not 1 to 3", self->path, version);
   uint32_t length = 0;
@@ -93,23 +105,68 @@ static bool read_order(const reader *self) {
   return fortran_order;
 }
 
-static encoding read_encoding(const reader *self, eg_type declared, bool *big_endian) {
+// Such as "<f4".
+static const char *read_spelling(const reader *self) {
   const char *at = find_value(self, "descr");
   if (!is_quote(*at)) bad_input("'%s' holds records, not numbers", self->path);
-  const char *spelling = format_text("%.*s", (int)strcspn(at + 1, "'\""), at + 1);
+  return format_text("%.*s", (int)strcspn(at + 1, "'\""), at + 1);
+}
+
+// NumPy's own raw bytes are "|V1", which say nothing of their type.
+static bool is_ml_dtypes_byte(const char *spelling) { return strcmp(spelling, "<V1") == 0; }
+
+static encoding nameless_encoding(const reader *self, const char *spelling, int bytes, eg_type declared) {
+  if (declared == EG_E5M2 && is_ml_dtypes_byte(spelling)) {
+    bad_input(
+        "'%s' does not hold e5m2, which ml_dtypes saves as '<f1', but another of its types: for float8_e4m3fn write "
+        ":e4m3, and save any other as float32",
+        self->path);
+  }
+  if (numpy_lacks(declared) && eg_type_bits(declared) == 8 * bytes) return (encoding){'V', bytes, declared};
+  if (eg_type_bits(declared) == 4 && bytes == 1) return (encoding){'V', bytes, EG_I8};
+  bad_input(
+      "'%s' does not name the type of its %d-byte elements: say what was saved, with %s; save any other type as "
+      "float32",
+      self->path, bytes, bytes == 2 ? ":bf16 for bfloat16" : ":e4m3 for float8_e4m3fn, :i4 for int4 or :u4 for uint4");
+}
+
+static encoding find_encoding(const reader *self, const char *spelling, eg_type declared) {
   const char *code = spelling + strspn(spelling, "<>|=");
-  *big_endian = *spelling == '>';
+  if (strcmp(code, "V1") == 0 || strcmp(code, "V2") == 0)
+    return nameless_encoding(self, spelling, code[1] - '0', declared);
   for (int i = 0; i < COUNT(encodings); i++) {
     if (code[0] == encodings[i].kind && code[1] == '0' + encodings[i].bytes && !code[2]) return encodings[i];
   }
-  if (strcmp(code, "V1") != 0 && strcmp(code, "V2") != 0 && strcmp(code, "f1") != 0) {
-    bad_input("'%s' holds elements of NumPy type '%.40s', not floats, integers or bools of up to 64 bits", self->path,
-              spelling);
+  bad_input("'%s' holds elements of NumPy type '%.40s', not floats, integers or bools of up to 64 bits", self->path,
+            spelling);
+}
+
+// Programs without ml_dtypes often save the bits of bf16 or FP8 as integers.
+static void refuse_possible_bits(const reader *self, encoding stored, eg_type declared) {
+  const bool is_integer = stored.kind == 'i' || stored.kind == 'u';
+  if (!is_integer || !numpy_lacks(declared) || eg_type_bits(declared) != 8 * stored.bytes) return;
+  bad_input(
+      "'%s' holds %s, which may be the bits of %s or values to convert: save bits as x.view('V%d'), and values as "
+      "x.astype('float32')",
+      self->path, eg_type_name(stored.type), eg_type_name(declared), stored.bytes);
+}
+
+// ml_dtypes gives each 4-bit integer a byte, whose high half is zero.
+static void settle_nameless_bytes(const reader *self, const char *spelling, array *result, eg_type declared) {
+  uint8_t *bytes = result->data, bits_in_use = 0;
+  const int64_t count = element_count(result);
+  for (int64_t i = 0; i < count; i++) bits_in_use |= bytes[i];
+  const bool are_nibbles = bits_in_use < 16;
+  if (eg_type_bits(declared) == 4 && !are_nibbles) {
+    bad_input("'%s' does not hold ml_dtypes' int4 or uint4: its bytes use more than 4 bits", self->path);
   }
-  const int bytes = code[1] - '0';
-  if (is_nameless(declared) && eg_type_bits(declared) == 8 * bytes) return (encoding){'V', bytes, declared};
-  bad_input("'%s' does not name the type of its %d-byte elements: append %s to its name", self->path, bytes,
-            bytes == 2 ? ":bf16" : ":e4m3 or :e5m2");
+  if (declared == EG_E4M3 && is_ml_dtypes_byte(spelling) && are_nibbles && bits_in_use) {
+    bad_input(
+        "'%s' uses only 4 bits of each byte, as int4 and uint4 do: write :i4 or :u4, or if it is e4m3, save it as "
+        "x.view('V1')",
+        self->path);
+  }
+  for (int64_t i = 0; declared == EG_I4 && i < count; i++) bytes[i] = (uint8_t)((bytes[i] ^ 8) - 8);
 }
 
 static void swap_bytes(unsigned char *data, int64_t count, int bytes) {
@@ -119,17 +176,6 @@ static void swap_bytes(unsigned char *data, int64_t count, int bytes) {
       element[i] = element[bytes - 1 - i];
       element[bytes - 1 - i] = low;
     }
-  }
-}
-
-// In place, from the end. The largest unsigned values saturate, as the epilogue's inputs do.
-static void widen_integers(unsigned char *data, int64_t count, encoding stored) {
-  const int bytes = eg_type_bits(stored.type) / 8;
-  for (int64_t i = count - 1; i >= 0; i--) {
-    uint64_t value = 0;
-    memcpy(&value, data + i * stored.bytes, (size_t)stored.bytes);
-    value = stored.kind == 'i' ? (uint64_t)(int16_t)value : value < INT64_MAX ? value : INT64_MAX;
-    memcpy(data + i * bytes, &value, (size_t)bytes);
   }
 }
 
@@ -143,8 +189,9 @@ static void check_length(const reader *self, int64_t bytes) {
 array read_npy(FILE *file, const char *path, const char *name, eg_type declared, bool with_data) {
   reader self = {path, file};
   self.header = read_header(&self);
-  bool big_endian = false;
-  const encoding stored = read_encoding(&self, declared, &big_endian);
+  const char *spelling = read_spelling(&self);
+  const encoding stored = find_encoding(&self, spelling, declared);
+  refuse_possible_bits(&self, stored, declared);
   array result = {name, stored.type};
   read_shape(&self, &result);
   lay_out(&result, read_order(&self));
@@ -153,10 +200,8 @@ array read_npy(FILE *file, const char *path, const char *name, eg_type declared,
   if (with_data) {
     result.data = allocate(byte_count(&result), 1);
     if (!read_bytes(&self, result.data, (size_t)(count * stored.bytes))) damaged(&self, "it ends in its data");
-    if (big_endian) swap_bytes(result.data, count, stored.bytes);
-    if (8 * stored.bytes < eg_type_bits(stored.type) || (stored.kind == 'u' && stored.bytes == 8)) {
-      widen_integers(result.data, count, stored);
-    }
+    if (*spelling == '>') swap_bytes(result.data, count, stored.bytes);
+    if (stored.kind == 'V' && stored.bytes == 1) settle_nameless_bytes(&self, spelling, &result, declared);
   }
   return result;
 }
@@ -177,7 +222,7 @@ static bool write_header(FILE *file, const array *self, eg_type type) {
 
 bool write_npy(FILE *file, const array *self) {
   enum { CHUNK = 1024 };
-  const eg_type type = is_nameless(self->type) ? EG_F32 : self->type;
+  const eg_type type = numpy_lacks(self->type) ? EG_F32 : self->type;
   const int64_t count = element_count(self);
   bool written = write_header(file, self, type);
   for (int64_t first = 0; written && first < count; first += CHUNK) {

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "convert.h"
 #include "job.h"
 #include "save.h"
 
@@ -155,13 +156,27 @@ static void report_speed(const runner *self, double seconds) {
          rate * (is_fast ? 1e-12 : 1e-9), is_fast ? "T" : "G", type == EG_I8 || type == EG_U8 ? "OP" : "FLOP");
 }
 
+static void report_rounding(const array *given) {
+  if (!given || !given->rounding.changed) return;
+  printf("input:  %s is rounded to %s, which changes %lld of %lld elements", given->name, eg_type_name(given->type),
+         (long long)given->rounding.changed, (long long)element_count(given));
+  if (given->rounding.to_zero) printf(", %lld of them to zero", (long long)given->rounding.to_zero);
+  puts("");
+}
+
+static void report_inputs(const job *given) {
+  for (const array *next = given->inputs; next < given->inputs + given->input_count; next++) {
+    report_rounding(next);
+    report_rounding(next->scale);
+    report_rounding(next->zero);
+  }
+}
+
 static void report_output(const array *output) {
-  double first[4];
-  const int64_t count = element_count(output), shown = count < COUNT(first) ? count : COUNT(first);
-  must(eg_convert(EG_F64, first, output->type, output->data, shown));
-  const int digits = output->type == EG_I32 || output->type == EG_I64 ? 10 : 6;
+  enum { MOST_SHOWN = 4 };
+  const int64_t count = element_count(output), shown = count < MOST_SHOWN ? count : MOST_SHOWN;
   printf("output: %s %s%s", output->name, describe_array(output), count ? " =" : "");
-  for (int i = 0; i < shown; i++) printf("%s %.*g", i ? "," : "", digits, first[i]);
+  for (int i = 0; i < shown; i++) printf("%s %s", i ? "," : "", describe_element(output, i));
   puts(shown < count ? ", ..." : "");
 }
 
@@ -182,6 +197,8 @@ static void check(const runner *self) {
 void run_command(const request *asked) {
   runner self = {load_job(asked, true)};
   prepare(&self);
+  if (asked->output) check_output_path(asked->output, self.output_count);
+  report_inputs(&self.job);
   report_plan(&self);
   report_speed(&self, seconds_per_run(&self));
   for (int i = 0; i < self.output_count; i++) {

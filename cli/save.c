@@ -1,9 +1,11 @@
 #include "save.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -63,13 +65,40 @@ static void make_directory(const char *path) {
   }
 }
 
-void save_outputs(const char *path, const array *outputs, int count) {
+static bool is_directory(const char *path) {
   struct stat status;
-  const bool is_directory = ends_with(path, "/") || (stat(path, &status) == 0 && S_ISDIR(status.st_mode));
-  if (count > 1 && !is_directory && ends_with(path, ".npy")) {
-    bad_input("the epilogue has %d outputs, so -o must name a directory, not '%s'", count, path);
+  return ends_with(path, "/") || (stat(path, &status) == 0 && S_ISDIR(status.st_mode));
+}
+
+// ".npy", or "" if the name has none.
+static const char *extension_of(const char *path) {
+  const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path, *dot = strrchr(name, '.');
+  return dot && dot != name && isalpha((unsigned char)dot[1]) ? dot : "";
+}
+
+// A directory's name may have a dot too.
+static bool names_a_format(const char *extension) {
+  static const char *const formats[] = {".npy", ".npz",  ".safetensors", ".pt",  ".pth", ".csv", ".tsv",
+                                        ".txt", ".json", ".h5",          ".mat", ".bin", ".zip"};
+  for (int i = 0; i < COUNT(formats); i++) {
+    if (strcasecmp(extension, formats[i]) == 0) return true;
   }
-  const bool by_name = count > 1 || is_directory;
+  return false;
+}
+
+void check_output_path(const char *path, int count) {
+  const char *extension = extension_of(path);
+  if (is_directory(path) || !*extension) return;
+  if (count > 1 && names_a_format(extension)) {
+    bad_input("the epilogue has %d outputs, so -o must name a directory for their .npy files, not '%s'", count, path);
+  }
+  if (count == 1 && strcasecmp(extension, ".npy") != 0) {
+    bad_input("-o writes the .npy format, not %s: write -o %.*s.npy", extension, (int)(extension - path), path);
+  }
+}
+
+void save_outputs(const char *path, const array *outputs, int count) {
+  const bool by_name = count > 1 || is_directory(path);
   if (by_name) make_directory(path);
   destination *destinations = allocate((size_t)count, sizeof *destinations);
   for (int i = 0; i < count; i++) {

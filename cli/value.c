@@ -1,10 +1,12 @@
 #include "value.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "convert.h"
 #include "npy.h"
 
 const char *load_epilogue(const char *word) {
@@ -20,14 +22,30 @@ const char *load_epilogue(const char *word) {
   return text;
 }
 
-// A whole number is an integer, and anything else a float.
-static bool read_number(const char *text, array *result) {
-  char *float_end = NULL, *integer_end = NULL;
-  const double number = strtod(text, &float_end);
-  const int64_t integer = strtoll(text, &integer_end, 10);
-  if (!*text || *float_end) return false;
-  result->type = *integer_end ? EG_F64 : EG_I64;
-  result->data = memcpy(allocate(1, sizeof number), *integer_end ? (const void *)&number : &integer, sizeof number);
+static bool read_integer(const char *text, array *result) {
+  char *end = NULL;
+  errno = 0;
+  const int64_t integer = strtoll(text, &end, strpbrk(text, "xX") ? 16 : 10);
+  if (!*text || *end) return false;
+  if (errno == ERANGE) {
+    bad_input("'%s' is %s, which is outside i64's range: for the nearest float, write %s.0", result->name, text, text);
+  }
+  result->type = EG_I64;
+  result->data = memcpy(allocate(1, sizeof integer), &integer, sizeof integer);
+  return true;
+}
+
+static bool read_float(const char *text, array *result) {
+  char *end = NULL;
+  errno = 0;
+  const double number = strtod(text, &end);
+  if (!*text || *end) return false;
+  const bool overflows = isinf((float)number) && !isinf(number), vanishes = (float)number == 0 && number != 0;
+  if (errno == ERANGE || overflows || vanishes) {
+    bad_input("'%s' is %s, which is outside the range of f32, the type of float results", result->name, text);
+  }
+  result->type = EG_F64;
+  result->data = memcpy(allocate(1, sizeof number), &number, sizeof number);
   return true;
 }
 
@@ -56,6 +74,16 @@ static void read_sizes(const char *sizes, array *result) {
   lay_out(result, false);
 }
 
+static void check_operand_type(const array *operand, const char *path) {
+  const eg_type type = operand->type;
+  if (is_float(type) ? type != EG_F64 : type == EG_I8 || type == EG_U8) return;
+  const bool may_be_bits = type == EG_I16 || type == EG_U16;
+  bad_input("'%s' holds %s, which an operand cannot be: %sconvert its values on loading, as in %s=%s:f32%s", path,
+            eg_type_name(type),
+            may_be_bits ? "if these are the bits of bf16, save x.view('V2') and write :bf16; otherwise " : "",
+            operand->name, path, is_float(type) ? "" : ", or with :i8 or :u8 if they fit");
+}
+
 static array load_file(const char *name, const char *path, eg_type type, bool with_data) {
   if (access(path, F_OK) != 0 && !ends_with(path, ".npy")) {
     bad_input("the value of '%s', '%s', is not a number, FILE.npy[:TYPE][:T] or TYPE:SHAPE[:T]; the types are %s", name,
@@ -65,12 +93,12 @@ static array load_file(const char *name, const char *path, eg_type type, bool wi
   if (!file) bad_input("cannot read '%s': %s", path, strerror(errno));
   array result = read_npy(file, path, name, type, with_data);
   (void)fclose(file);
-  const bool is_operand = strcmp(name, "a") == 0 || strcmp(name, "b") == 0;
-  if (is_operand && !type && (eg_type_bits(result.type) == 64 || result.type == EG_I32 || result.type == EG_BOOL)) {
-    bad_input("'%s' holds %s, which an operand cannot be: convert it on loading, as in %s=%s:%s", path,
-              eg_type_name(result.type), name, path, result.type == EG_F64 ? "f32" : "i8");
+  if (type) {
+    convert_array(&result, type);
+  } else if (strcmp(name, "a") == 0 || strcmp(name, "b") == 0) {
+    check_operand_type(&result, path);
   }
-  if (type) convert_array(&result, eg_type_bits(type) == 4 ? EG_I8 : type);
+  if (result.type == EG_F64) (void)checked_rounding(&result, EG_F32);  // its type once it meets the product
   return result;
 }
 
@@ -81,7 +109,7 @@ array load_value(const char *assignment, bool with_data) {
   }
   array result = {format_text("%.*s", (int)(equals - assignment), assignment)};
   char *text = format_text("%s", equals + 1);
-  if (read_number(text, &result)) return result;
+  if (read_integer(text, &result) || read_float(text, &result)) return result;
 
   bool transposed = remove_ending(text, ":T");
   const size_t prefix = strcspn(text, ":");

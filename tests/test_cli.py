@@ -2,9 +2,7 @@
 
 import json
 import math
-import os
 import resource
-import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +10,7 @@ import pytest
 
 import epigemm
 import standin
+from commands import cli, result
 from devices import BUILD
 
 RNG = np.random.default_rng(0)
@@ -22,7 +21,6 @@ BIAS = RNG.integers(-8, 8, 6).astype(np.float32)
 PRODUCT = X.astype(np.float64) @ W.T.astype(np.float64)
 OPERANDS = ("a=x.npy", "b=w.npy:T")
 LAYER = ("gelu(accum + bias)", "a=bf16:70x128", "b=bf16:96x128:T", "bias=f32:96")
-NO_GPU = {"EPIGEMM_DRIVER": "/nonexistent/libcuda.so.1"}
 
 
 @pytest.fixture(autouse=True)
@@ -31,21 +29,6 @@ def folder(tmp_path, monkeypatch):
     for name, array in (("x", X), ("w", W), ("bias", BIAS)):
         np.save(name, array)
     return tmp_path
-
-
-def cli(*words, code=0, env=NO_GPU, **keywords):
-    """Standard output, or the message if the command is to fail."""
-    done = subprocess.run(
-        [BUILD / "epigemm", *words], capture_output=True, text=True, env=os.environ | env, check=False, **keywords
-    )
-    assert done.returncode == code, done.stderr
-    assert done.stderr.count("epigemm: ") == (code != 0)
-    return done.stderr if code else done.stdout
-
-
-def result(epilogue, *words):
-    assert "kernel: cpu_" in cli("run", epilogue, *words, "-o", "d.npy")
-    return np.load("d.npy")
 
 
 def test_run_writes_the_result_and_says_where_and_how_fast():

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "convert.h"
 #include "fuzz.h"
 #include "npy.h"
 
@@ -77,6 +78,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   assert(fwrite(data, 1, size, file) == size);
   read_as(file, EG_BF16);
   read_as(file, EG_E4M3);
+  read_as(file, EG_I4);
   (void)fclose(file);
   return 0;
 }
