@@ -11,7 +11,7 @@ from intervals import TYPE_NAMES
 from reference import evaluate
 
 OPERAND_TYPES = ["f16", "bf16", "f32", "e4m3", ("e5m2", "e4m3"), "i8", ("u8", "i8"), ("i8", "i4")]
-INPUT_TYPES = ["f32", "f16", "bf16", "e4m3", "i8", "u8", "i32", "i64", "f64", "bool"]
+INPUT_TYPES = ["f32", "f16", "bf16", "e4m3", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "f64", "bool"]
 
 # Formulas stay clear of singularities and overflow, where the reference would allow any answer.
 UNARY = [

@@ -97,6 +97,19 @@ def export(device, tmp_path, monkeypatch):
     driver.standin_release(4096)
 
 
+@hopper
+def test_host_scalars_and_wide_values(export):
+    a, b = small_integers((20, 32), np.int8), small_integers((24, 32), np.int8, 1).T
+    inputs = {"ids": np.arange(24, dtype=np.uint64) + 2**63, "short": np.arange(24, dtype=np.int16), "n": 3, "t": 1.7e9}
+    text = "return accum * 2 ** -n * (t - 1699999970), ids + n, cast(accum + short + n, i16), cast(sum(accum), u32)"
+    exported = export("wide", a, b, text, **inputs)
+    scaled, ids, *_ = exported.check(a, b, **inputs)
+    assert scaled.tolist() == ((a.astype(int) @ b) * 30 / 8).tolist()
+    assert ids.tolist() == [2**63 + 3 + i for i in range(24)]
+    with pytest.raises(RuntimeError, match="the host scalar 'n' does not fit i32"):
+        exported.run(a, b, **inputs | {"n": 2**40})
+
+
 def layer_arguments(m, k=128, make=normal):
     return make((m, k), BF16), make((96, k), BF16, 1).T, {"alpha": 0.5, "bias": make(96, BF16, 2)}
 

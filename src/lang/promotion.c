@@ -84,8 +84,8 @@ static census take_census(const eg_value *values, int count) {
 static eg_type common_float(eg_op op, census found) {
   const eg_type_rule rule = eg_operations[op].rule;
   if (rule == EG_RULE_FLOAT && !eg_number_op_of(op)) return EG_F32;
-  const bool compares_wide_integer = rule == EG_RULE_COMPARE && (found.i64 || found.u64) && !found.f32;
-  return (found.f64 || compares_wide_integer) && !found.from_accum ? EG_F64 : EG_F32;
+  const bool compares_wide_integer = rule == EG_RULE_COMPARE && (found.i64 || found.u64);
+  return (found.f64 || compares_wide_integer) && !found.f32 && !found.from_accum ? EG_F64 : EG_F32;
 }
 
 static bool needs_i64(const eg_typer *typer, const eg_expr *expr, eg_op op, const eg_value *values, int index) {

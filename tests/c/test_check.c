@@ -16,6 +16,8 @@ static const char *const epilogues[] = {
     "x = accum * bias; x * rsqrt(mean(x * x, dim=-1, keepdim=True) + 1e-6)",
     "permute(reshape(concat([accum[..., 1::2], -accum[..., 0::2]], -1) * bias, [2, -1, 4, 12]), [0, 2, 1, 3])",
     "cast(cast(accum * bias, i8) * 3 + 1, i32)",
+    "x = cast(accum * bias, i64) * 3 + 5000000000; return x, sum(x, dim=-1), cast(x, u64)",
+    "x = cast(bias, f64) + 1.7e9; return cast(accum * (x - max(x)), f32), cast(x / 3, f64)",
 };
 
 static void *random_array(eg_type type, int count) {
@@ -154,7 +156,31 @@ static void test_groups(void) {
   test_known_result("accum + per_group(c)", inputs, 4, TENSOR(NULL, ((float[]){51, 2, 93}), EG_F32, 3, 1, 1), 3);
 }
 
+// Past 2^53 a double cannot tell neighbours apart.
+static void test_last_bits(void) {
+  const char *epilogue = "x = ids * 6364136223846793005 + accum; return x ^ x >> 33, sum(x // 7, dim=0), argmax(ids + accum, dim=1)";
+  int64_t ids[N], mixed[M * N], sums[N];
+  int32_t positions[M];
+  for (int i = 0; i < N; i++) ids[i] = (INT64_C(1) << 62) + i;
+  eg_tensor inputs[] = {TENSOR("a", random_array(EG_I8, M * K), EG_I8, M, K),
+                        TENSOR("b", random_array(EG_I8, K * N), EG_I8, K, N), TENSOR("ids", ids, EG_I64, N)};
+  const eg_tensor outputs[] = {TENSOR(NULL, mixed, EG_I64, M, N), TENSOR(NULL, sums, EG_I64, N), TENSOR(NULL, positions, EG_I32, M)};
+  const eg_arguments arguments = {sizeof arguments, inputs, EG_COUNT(inputs), outputs, EG_COUNT(outputs)};
+  eg_plan *plan = NULL;
+  size_t bytes = 0;
+  SUCCEEDS(eg_plan_create(epilogue, &arguments, NULL, &plan));
+  SUCCEEDS(eg_plan_workspace_size(plan, &arguments, &bytes));
+  void *workspace = malloc(bytes + 1);
+  SUCCEEDS(eg_plan_run(plan, &arguments, workspace, bytes, NULL));
+  assert(count_wrong(plan, &arguments) == 0);
+  mixed[5] ^= 1, sums[7] ^= 1, positions[3] ^= 1;
+  assert(count_wrong(plan, &arguments) == 3);
+  eg_plan_destroy(plan);
+  free(workspace), free(inputs[0].data), free(inputs[1].data);
+}
+
 int main(void) {
+  test_last_bits();
   const eg_type types[] = {EG_F32, EG_BF16, EG_I8};
   for (int i = 0; i < EG_COUNT(epilogues); i++) {
     for (int t = 0; t < EG_COUNT(types); t++) {
