@@ -186,6 +186,13 @@ def test_the_other_integer_types_in_the_reference(device, type_name):
     check(device, a, b, "abs(accum) * 0.5 + X + v", out_dtype=type_name, **inputs)
 
 
+@pytest.mark.parametrize("text", ["max(row_index() + accum)", "argmax(accum)"])
+def test_positions_past_i32_are_refused(text):
+    a, b = np.broadcast_to(np.float32(1), (2**31, 1)), np.ones((1, 1), np.float32)
+    with pytest.raises(epigemm.Error, match="a position is an i32, which cannot number 2147483648 elements"):
+        epigemm.plan(a, b, text)
+
+
 def test_u64_does_not_meet_signed_tensors(device):
     a, b, _ = operands()
     with pytest.raises(epigemm.Error, match="a u64 meets a signed integer"):

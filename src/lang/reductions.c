@@ -81,8 +81,18 @@ static const eg_node *reduce(eg_graph *graph, eg_expr_kind kind, const eg_node *
   }
 }
 
+static eg_sym fits_i32(eg_syms *syms, eg_sym count) {
+  return eg_sym_less(syms, count, eg_sym_constant(syms, INT64_C(1) << 31));
+}
+
+void eg_require_positions(eg_typer *typer, eg_sym count) {
+  if (eg_sym_require(typer->syms, fits_i32(typer->syms, count), "there are fewer than 2^31 positions")) return;
+  EG_TYPE_ERROR(typer, "a position is an i32, which cannot number %lld elements",
+                (long long)eg_sym_example(typer->syms, count));
+}
+
 static bool count_fits_i32(eg_syms *syms, const eg_node *x, unsigned axes) {
-  const eg_sym fits = eg_sym_less(syms, eg_shape_count(syms, &x->shape, axes), eg_sym_constant(syms, INT32_MAX));
+  const eg_sym fits = fits_i32(syms, eg_shape_count(syms, &x->shape, axes));
   return eg_sym_assume(syms, fits, "a sum of bools has fewer than 2^31 terms");
 }
 
@@ -104,6 +114,9 @@ eg_value eg_type_reduction(eg_typer *typer, const eg_expr *call) {
   int rank = x->shape.rank;
   x = with_an_axis(typer->graph, x);
   unsigned axes = eg_axes_of(typer, call->args[1], x->shape.rank);
+  if (call->kind == EG_E_ARGMAX || call->kind == EG_E_ARGMIN) {
+    eg_require_positions(typer, eg_shape_count(typer->syms, &x->shape, axes));
+  }
   const bool widens = call->kind == EG_E_SUM && eg_node_type(x) == EG_I32 && typer->widened[call->id];
   if (widens && !(operand.boolean && count_fits_i32(typer->syms, x, axes))) x = eg_node_cast(typer->graph, x, EG_I64);
   const eg_node *reduced = reduce(typer->graph, call->kind, x, axes);

@@ -8,8 +8,10 @@ static eg_value type_accum(eg_graph *graph) {
   return (eg_value){eg_node_add(graph, accum), .spanned = (1U << accum.shape.rank) - 1};
 }
 
-static eg_value type_index(eg_graph *graph, int back) {
+static eg_value type_index(eg_typer *typer, int back) {
+  eg_graph *graph = typer->graph;
   eg_sym size = graph->accum_shape.size[graph->accum_shape.rank - back];
+  eg_require_positions(typer, size);
   return (eg_value){eg_node_index(graph, back, 0, size), .spanned = 1U << (back - 1)};
 }
 
@@ -62,8 +64,8 @@ static eg_value type_expression(eg_typer *typer, const eg_expr *expr) {
     case EG_E_INPUT: return type_input(typer, expr);
     case EG_E_OPERATION: return eg_type_operation(typer, expr);
     case EG_E_SUBSCRIPT: return eg_type_subscript(typer, expr);
-    case EG_E_ROW_INDEX: return type_index(typer->graph, 2);
-    case EG_E_COL_INDEX: return type_index(typer->graph, 1);
+    case EG_E_ROW_INDEX: return type_index(typer, 2);
+    case EG_E_COL_INDEX: return type_index(typer, 1);
     case EG_E_PER_GROUP: return eg_type_per_group(typer, expr);
     case EG_E_CAST: return eg_type_cast(typer, eg_operand_of(typer, expr, 0), expr->args[1]->type);
     case EG_E_STOP_GRADIENT: return eg_operand_of(typer, expr, 0);

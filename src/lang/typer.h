@@ -129,6 +129,9 @@ eg_value eg_type_operation(eg_typer *typer, const eg_expr *expr);
 // The axes that a `dim` names, as bits; None names them all.
 unsigned eg_axes_of(const eg_typer *typer, const eg_expr *dims, int rank);
 
+// Refuses more positions than an i32 can number.
+void eg_require_positions(eg_typer *typer, eg_sym count);
+
 eg_value eg_type_reduction(eg_typer *typer, const eg_expr *call);
 eg_value eg_type_softmax(eg_typer *typer, const eg_expr *call);
 eg_value eg_type_quantize(eg_typer *typer, const eg_expr *call);

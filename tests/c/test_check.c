@@ -158,13 +158,15 @@ static void test_groups(void) {
 
 // Past 2^53 a double cannot tell neighbours apart.
 static void test_last_bits(void) {
-  const char *epilogue = "x = ids * 6364136223846793005 + accum; return x ^ x >> 33, sum(x // 7, dim=0), argmax(ids + accum, dim=1)";
+  const char *epilogue =
+      "x = ids * 6364136223846793005 + accum; return x ^ x >> 33, sum(x // 7, dim=0), argmax(ids + accum, dim=1)";
   int64_t ids[N], mixed[M * N], sums[N];
   int32_t positions[M];
   for (int i = 0; i < N; i++) ids[i] = (INT64_C(1) << 62) + i;
   eg_tensor inputs[] = {TENSOR("a", random_array(EG_I8, M * K), EG_I8, M, K),
                         TENSOR("b", random_array(EG_I8, K * N), EG_I8, K, N), TENSOR("ids", ids, EG_I64, N)};
-  const eg_tensor outputs[] = {TENSOR(NULL, mixed, EG_I64, M, N), TENSOR(NULL, sums, EG_I64, N), TENSOR(NULL, positions, EG_I32, M)};
+  const eg_tensor outputs[] = {TENSOR(NULL, mixed, EG_I64, M, N), TENSOR(NULL, sums, EG_I64, N),
+                               TENSOR(NULL, positions, EG_I32, M)};
   const eg_arguments arguments = {sizeof arguments, inputs, EG_COUNT(inputs), outputs, EG_COUNT(outputs)};
   eg_plan *plan = NULL;
   size_t bytes = 0;

@@ -8,6 +8,7 @@ static const struct {
 enum {
   BOOKKEEPING_REGISTERS = 22,  // addresses, counters and the function's own temporaries
   NARROW_COPY_REGISTERS = 10,  // a lane that moves less than 16 bytes at a time has more addresses
+  WIDE_VALUE_REGISTERS = 32,   // a wide value cannot take the place of its accumulator
   MOST_EARLY_REGISTERS = 12,
   UNROLLED_INSTRUCTIONS = 1200,       // take about half a second to compile
   MOST_UNROLLED_INSTRUCTIONS = 5000,  // beyond this the code outgrows its cache
@@ -64,7 +65,9 @@ static int registers_needed(const eg_epilogue *epilogue, const eg_warp_tile *til
   }
   const int values = words * piece_cols / 8 + count[EG_ROLE_PER_ROW] * tile->slabs * 2 +
                      count[EG_ROLE_ACROSS_COLS] * tile->slabs * 2 * col_blocks(epilogue, tile);
-  return BOOKKEEPING_REGISTERS + (narrow ? NARROW_COPY_REGISTERS : 0) + values * epilogue->function.value_bytes / 4;
+  const bool wide = epilogue->function.value_bytes == 8;
+  return BOOKKEEPING_REGISTERS + (narrow ? NARROW_COPY_REGISTERS : 0) +
+         (wide ? WIDE_VALUE_REGISTERS + 2 * values : values);
 }
 
 static void size_buffers(const eg_epilogue *epilogue, const eg_warp_tile *tile, eg_epilogue_fit *fit) {
