@@ -6,6 +6,8 @@ INLINE bool elect_one() {
   return threadIdx.x % 32 == 0;
 }
 
+INLINE void release_shared_to_cluster() {}
+
 INLINE void cluster_meet() {
   standin_cluster_arrive();
   standin_cluster_wait();
@@ -21,6 +23,7 @@ INLINE void send_to_peer(u32 offset, u32 barrier, u32 rank, u32 x, u32 y, u32 z,
 INLINE void mbarrier_init(u32 barrier, u32 arrivals) { standin_mbarrier_init(shared_address(barrier), arrivals); }
 INLINE void mbarrier_init_fence() {}
 INLINE void mbarrier_wait(u32 barrier, u32 parity) { standin_mbarrier_wait(shared_address(barrier), parity); }
+INLINE void mbarrier_wait_for_peers(u32 barrier, u32 parity) { mbarrier_wait(barrier, parity); }
 INLINE bool mbarrier_is_complete(u32 barrier, u32 parity) {
   return standin_mbarrier_test(shared_address(barrier), parity);
 }

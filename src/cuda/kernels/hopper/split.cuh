@@ -20,6 +20,8 @@ INLINE bool sum_splits(accumulators &acc, const place &at) {
   const int distance = (split_rank() - owner_rank(at) + SPLIT) % SPLIT;
   const u32 barrier = inbox_barrier(at.warp);
   if (distance == 0 && at.lane == 0) mbarrier_arrive_expecting(barrier, (SPLIT - 1) * ACC_SLABS * FOURS * 32 * 16);
+  // Elsewhere all that was read from the ring has gone into a wgmma that was awaited.
+  if constexpr (LATE_SCALES) release_shared_to_cluster();
   cluster_meet();  // every ring has been read
   if (distance > 0) {
 #pragma unroll
@@ -32,7 +34,7 @@ INLINE bool sum_splits(accumulators &acc, const place &at) {
     }
     return false;
   }
-  mbarrier_wait(barrier, 0);
+  mbarrier_wait_for_peers(barrier, 0);
 #pragma unroll 1
   for (int sender = 1; sender < SPLIT; sender++) {
 #pragma unroll

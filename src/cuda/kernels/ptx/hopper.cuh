@@ -15,6 +15,16 @@ INLINE bool elect_one() {
 // A barrier of the whole cluster. It publishes no writes, and so need not wait for them.
 INLINE void cluster_meet() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
+// Orders this thread's accesses to its block's shared memory before a cluster_meet that follows. The general fence
+// would also wait for global memory. Before CUDA 12.8 only the proxy fence gives the restricted one's machine code.
+INLINE void release_shared_to_cluster() {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+#else
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
 INLINE u32 peer_address(u32 offset, u32 rank) {
   u32 address;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(offset)), "r"(rank));
@@ -43,6 +53,15 @@ INLINE void mbarrier_wait(u32 barrier, u32 parity) {
                : "memory");
 }
 
+// The same for what peers have sent. The wider scope also empties L1, so it is not for main loops.
+INLINE void mbarrier_wait_for_peers(u32 barrier, u32 parity) {
+  asm volatile(
+      "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}" ::
+          "r"(shared_address(barrier)),
+      "r"(parity)
+      : "memory");
+}
+
 // Does not wait. If it gives true, that serves as a wait.
 INLINE bool mbarrier_is_complete(u32 barrier, u32 parity) {
   u32 complete;
@@ -57,6 +76,7 @@ INLINE void mbarrier_arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
+// It publishes nothing to the peer: a release at the cluster's scope would wait for global memory.
 INLINE void mbarrier_arrive_at_peer(u32 barrier, u32 rank) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(peer_address(barrier, rank)) : "memory");
 }
