@@ -17,17 +17,11 @@ constexpr float LARGEST_STORED = 0;
 // 1 / x, for x rounded down to a power of two.
 INLINE float inverse_of_power(float x) { return as_float((254 << 23) - (as_bits(x) & INFINITY_BITS)); }
 
-// A bound on the weights in a lane's runs of one line, in units of 2^15. Infinite and NaN entries do not count.
+// A bound on the weights of one of a lane's entries, in units of 2^15.
 template <class T>
-INLINE float weight_bound(const scales &s, const table_feed<T> &feed, int lot) {
-  float most = 0;
-#pragma unroll
-  for (int layer = 0; layer < SCALE_LAYERS; layer++) {
-    const float reach = LARGEST_STORED + (zero_point::TYPE != 0 ? fabsf(s.zero.now[layer][lot]) : 0.0f);
-    const float bound = reach * 0x1p-15f * fabsf(feed.now[layer][lot]);
-    most = bound < as_float(INFINITY_BITS) ? fmaxf(most, bound) : most;
-  }
-  return most;
+INLINE float weight_bound(const scales &s, const table_feed<T> &feed, int layer, int lot) {
+  const float reach = LARGEST_STORED + (zero_point::TYPE != 0 ? fabsf(s.zero.now[layer][lot]) : 0.0f);
+  return reach * 0x1p-15f * fabsf(feed.now[layer][lot]);
 }
 
 template <class T>
@@ -53,23 +47,32 @@ INLINE void multiply_lines(accumulators &acc, int lot, float factor, int lane) {
   }
 }
 
-// Comes between advance_scales and the step's first use of the scales. If the sums must change, `settle` is called
-// first, to add all the weights that were dequantised before.
-template <class T, class Settle>
-INLINE void shrink_weights(scales &s, table_feed<T> &feed, accumulators &acc, int lane, Settle settle) {
+// Follows advance_scales. Returns whether shrink_lines must come before the scales are used.
+template <class T>
+INLINE bool shrink_scales(scales &s, table_feed<T> &feed) {
+  if (!SHRINKS_WEIGHTS || s.step != 0) return false;
+  bool overflows = false;
+#pragma unroll
+  for (int lot = 0; lot < feed.LOTS; lot++) {
+    multiply_entries(feed, lot, feed.shrinkage[lot]);
+#pragma unroll
+    for (int layer = 0; layer < SCALE_LAYERS; layer++) overflows |= weight_bound(s, feed, layer, lot) >= 1;
+  }
+  return any_lane(overflows);
+}
+
+// The sums must include all the weights that were dequantised so far.
+template <class T>
+INLINE void shrink_lines(const scales &s, table_feed<T> &feed, accumulators &acc, int lane) {
   if constexpr (SHRINKS_WEIGHTS) {
-    if (s.step != 0) return;
-    bool overflows = false;
 #pragma unroll
     for (int lot = 0; lot < feed.LOTS; lot++) {
-      multiply_entries(feed, lot, feed.shrinkage[lot]);
-      overflows |= weight_bound(s, feed, lot) >= 1;
-    }
-    if (!rarely(any_lane(overflows))) return;
-    settle();
+      float bound = 0;
 #pragma unroll
-    for (int lot = 0; lot < feed.LOTS; lot++) {
-      float bound = weight_bound(s, feed, lot);
+      for (int layer = 0; layer < SCALE_LAYERS; layer++) {
+        const float own = weight_bound(s, feed, layer, lot);
+        if (!is_infinite(as_bits(own))) bound = fmaxf(bound, own);
+      }
 #pragma unroll
       for (int mask = 1; mask < SCALE_SPAN; mask *= 2)
         bound = fmaxf(bound, as_float(shuffle_xor(as_bits(bound), mask)));

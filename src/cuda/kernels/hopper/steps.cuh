@@ -20,19 +20,22 @@ INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &rin
   u32 busy_stage = 0;
   bool is_full = false;
   advance_scales(p, at, factors, tile.first_step * STEP_K);
+  bool must_shrink = shrink_scales(factors, factors.x);
 #pragma unroll 1
   for (int step = 0; step != tile.steps;) {
     if constexpr (UNROLLED_STEPS > 1) factors.step = 0;  // it is 0 already, but the compiler cannot tell
 #pragma unroll
     for (int i = 0; i < UNROLLED_STEPS; i++) {
       const u32 stage = ring.stage;
-      shrink_weights(factors, factors.x, acc, at.lane, [] {});
+      if (rarely(must_shrink)) shrink_lines(factors, factors.x, acc, at.lane);
+      if constexpr (SHRINKS_WEIGHTS) pin_all(acc);
       if (!is_full) mbarrier_wait(full_barrier(stage), ring.lap);
       if constexpr (GROUPED_K) trim_stage(start.offset, tile, step);
       multiply_stage(acc, start, rows, factors, at, step == 0, [&] {
         advance(ring, start);
         if constexpr (PROMOTED) is_full = mbarrier_is_complete(full_barrier(ring.stage), ring.lap);
         advance_scales(p, at, factors, (tile.first_step + step + 1) * STEP_K);
+        must_shrink = shrink_scales(factors, factors.x);
       });
       if (!LEAVES_STAGE_BUSY || step > 0) release_stage(LEAVES_STAGE_BUSY ? busy_stage : stage, at.lane);
       busy_stage = stage;
@@ -52,7 +55,7 @@ INLINE void multiply_tile(const params &p, accumulators &acc, ring_position &rin
     pin_all(acc);  // keeps this a branch, and not a selection for every sum
     return;
   }
-  if constexpr (PROMOTED || LATE_SCALES) clear(acc);
+  if constexpr (PROMOTED || LATE_SCALES || SHRINKS_WEIGHTS) clear(acc);
   const u32 last_stage = multiply_steps(p, acc, ring, tile, factors, at);
   if (passes_turn) pass_turn(group(at));
   finish_sums(acc, at.lane);

@@ -34,12 +34,13 @@ INLINE void multiply_tile(const params &p, const work &tile, const place &at, lo
 #pragma unroll 1
   for (coord k = tile.first_k; k < tile.end_k; k += STEP_K) {
     advance_scales(p, at, factors, k);
-    shrink_weights(factors, factors.y, s.total, at.lane, [&] {
+    if (rarely(shrink_scales(factors, factors.y))) {
       if constexpr (FRAGMENT_SETS == 2) {
         multiply(s, f[1], factors, SLICES - 1);
         f[1] = {};
       }
-    });
+      shrink_lines(factors, factors.y, s.total, at.lane);
+    }
     copy_async_wait<STAGES - 2>();
     block_sync();  // this stage has landed for all threads, and all have read the one before
     const bool loads = SPREADS_COPIES || l.k_left > 0;
