@@ -223,9 +223,13 @@ def quantize(x, type, block=None):
     padding = [(0, 0)] * len(rows) + [(0, count * block - width)]
     magnitudes = arithmetic(np.abs, x, turning_points=[0])
     most = reduction(extreme(1))(magnitudes.view(lambda b: np.pad(b, padding).reshape(*rows, count, block)), dim=-1)
-    scale = where(most == 0, 1.0, quotient(most, largest(type)))
+    ratio, is_wide = quotient(most, largest(type)), type in ("f16", "bf16", "f32")
+    scale = (
+        where(most == 0, 1.0, arithmetic(np.maximum, ratio, 2.0**-126)) if is_wide else where(ratio == 0, 1.0, ratio)
+    )
     spread = scale.view(lambda bound: np.repeat(bound, block, -1)[..., :width])
-    return cast(quotient(x, spread), type), replace(scale, declared="f32")
+    codes = clamp(quotient(x, spread), -largest(type), largest(type)) if is_wide else quotient(x, spread)
+    return cast(codes, type), replace(scale, declared="f32")
 
 
 def join(function, xs, dim):

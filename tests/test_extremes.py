@@ -117,7 +117,7 @@ OF_TWO = {
     ),
 }
 FORMULAS = OF_ONE | OF_TWO
-GRADIENTS = np.array([1, 0, 1e-20, 1e20, LARGEST], np.float32)
+GRADIENTS = np.array([1, 0, 1e-20, 1e20, 3.4e38], np.float32)
 
 
 def grid(*axes):

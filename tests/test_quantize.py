@@ -9,7 +9,15 @@ from reference import check
 
 @pytest.mark.parametrize(
     ("type_name", "block", "n"),
-    [("e4m3", None, 120), ("i8", None, 1100), ("e4m3", 128, 384), ("e5m2", 32, 200), ("i8", 128, 300), ("i8", 7, 45)],
+    [
+        ("e4m3", None, 120),
+        ("i8", None, 1100),
+        ("e4m3", 128, 384),
+        ("e5m2", 32, 200),
+        ("i8", 128, 300),
+        ("i8", 7, 45),
+        ("bf16", 32, 72),
+    ],
 )
 def test_codes_and_scales_are_exact(device, type_name, block, n):
     a, b = Data().operands("bf16", 140, n, 64, whole=True)
