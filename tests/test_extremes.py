@@ -159,11 +159,14 @@ def arguments_of(texts, *more):
 def test_values(device, texts, precise):
     x, y = arguments_of(texts)
     text = ", ".join(texts) + ", accum + y"
-    *results, _ = device.gemm(*operands(len(x)), text, options={"precise": precise}, x=x, y=y)
-    for text, result in zip(texts, results, strict=True):
-        with np.errstate(all="ignore"):
-            exact = np.asarray(FORMULAS[text][0](x.astype(float), y.astype(float)), float)
-        assert_kept(text, result, exact, True, (x, y))
+    arguments = (*operands(len(x)), text)
+    instruction_sets = [] if device.is_gpu else device.plan(*arguments, x=x, y=y).candidates
+    for choice in [{"allow": f"^{kernel}$"} for kernel in instruction_sets] or [{}]:
+        *results, _ = device.gemm(*arguments, options={"precise": precise, **choice}, x=x, y=y)
+        for text, result in zip(texts, results, strict=True):
+            with np.errstate(all="ignore"):
+                exact = np.asarray(FORMULAS[text][0](x.astype(float), y.astype(float)), float)
+            assert_kept(f"{text} on {device.last_plan.kernel}", result, exact, True, (x, y))
 
 
 @pytest.mark.parametrize("texts", groups_of(7), ids=lambda texts: texts[0])
