@@ -54,6 +54,12 @@ EPILOGUES = {
         "return cast(accum, bf16), sum(accum, dim=-1), max(accum, dim=-2)",
         lambda accum: [accum, accum.sum(-1), accum.max(-2)],
     ),
+    "wide": Epilogue(
+        "x = (cast(accum, i64) + col) << 33\n"
+        "return cast(x >> 33, f32), cast(sum(x, dim=-2) >> 33, f32), cast(max(x, dim=-1), f32)",
+        lambda accum, col: [accum + col, (accum + col).sum(-2), (accum + col).max(-1) * 2.0**33],
+        "col:i32:n",
+    ),
     "centred": Epilogue(
         "cast(accum - max(accum, dim=-1, keepdim=True), f16)", lambda x: [x - x.max(-1, keepdims=True)]
     ),
@@ -230,6 +236,7 @@ CASES = [
     Case("f16", "tn", "residual", 90, 136, 200, groups="m"),
     Case("e4m3", "nt", "pairs", 400, 512, 300, a_scale="f32:1x128", b_scale="f32:128x128", groups="m"),
     Case("bf16", "tn", "experts", 200, 136, 700, groups="k"),
+    Case("i8", "nt", "wide", 150, 136, 400),
     Case("e4m3", "nt", "reductions", 101, 264, 900, a_scale="f32:1x128", b_scale="f32:1x128", groups="k"),
 ]
 

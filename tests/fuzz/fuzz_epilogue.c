@@ -29,6 +29,10 @@ static eg_type type_named_by(const char *name) {
   switch (name[strlen(name) - 1]) {
     case 'i': return EG_I32;
     case 'l': return EG_I64;
+    case 'L': return EG_U64;
+    case 'w': return EG_U32;
+    case 't': return EG_I16;
+    case 'd': return EG_F64;
     case 'u': return EG_U8;
     case 'm': return EG_BOOL;
     case 'h': return EG_F16;
@@ -137,7 +141,9 @@ static bool is_small(const eg_build *build) {
 static void run_and_check(eg_scope *scope, const trial *self) {
   size_t bytes = 0;
   assert(eg_plan_workspace_size(self->plan, &self->arguments, &bytes) == EG_OK);
-  assert(eg_plan_run(self->plan, &self->arguments, eg_allocate(scope, bytes, 1), bytes, NULL) == EG_OK);
+  const eg_status status = eg_plan_run(self->plan, &self->arguments, eg_allocate(scope, bytes, 1), bytes, NULL);
+  assert(status == EG_OK || strstr(eg_last_error(), "the host scalar"));
+  eg_must(scope, status);
   eg_check_report report = {sizeof report};
   eg_must(scope, eg_plan_check(self->plan, &self->arguments, &report));
   if (report.wrong) eg_raise(scope, EG_INTERNAL, "%s", report.first_wrong);

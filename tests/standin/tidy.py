@@ -29,6 +29,7 @@ SAMPLES = [
     ("sm_80", "_mma_", Case("f16", "tn", "halves", 200, 272, 200)),
     ("sm_89", "repack.*_split", Case("i8", "tn", "centred", 20, 120, 1100)),
     ("sm_90a", "wgmma", Case("bf16 u4", "nt", "experts", 90, 136, 200, b_scale="f32:1x64", zero="u8", groups="m")),
+    ("sm_80", "_mma_", Case("i8", "nt", "wide", 200, 136, 200)),
     ("sm_90a", "_late", Case("f16 i8", "nt", "plain", 8, 136, 300, b_scale="f16:1x64")),
     ("sm_90a", "wgmma", Case("i8 i4", "nt", "plain", 100, 136, 320, b_scale="f16:1x64")),
     ("sm_80", "_mma_", Case("f16 i8", "nt", "plain", 40, 136, 300, b_scale="f16:1x64", groups="k")),
