@@ -193,6 +193,13 @@ def test_positions_past_i32_are_refused(text):
         epigemm.plan(a, b, text)
 
 
+@pytest.mark.parametrize(("scale_type", "scale", "zero_type"), [("i64", -(2**40), "i16"), ("u32", 2**31, "u64")])
+def test_scales_and_zero_points_keep_their_values(device, scale_type, scale, zero_type):
+    a, b, _ = operands(k=64)
+    scales, zeros = np.full((2, N), scale, TYPES[scale_type]), np.full((2, N), 3, TYPES[zero_type])
+    check(device, a, epigemm.scaled(b, scales, zeros, block=(32, 1)))
+
+
 def test_u64_does_not_meet_signed_tensors(device):
     a, b, _ = operands()
     with pytest.raises(epigemm.Error, match="a u64 meets a signed integer"):
