@@ -3,7 +3,6 @@
 import sys
 from typing import Any, TypeVar
 
-import ml_dtypes
 import numpy as np
 
 from ._int4 import Int4, int4, uint4
@@ -15,7 +14,9 @@ _Array = TypeVar("_Array")
 
 _LARGEST = {"i4": 7.0, "i8": 127.0, "e4m3": 448.0, "e5m2": 57344.0}
 _LARGEST_UNSIGNED = {"u4": 15.0, "u8": 255.0}
-_LARGEST_F32 = float(np.finfo(np.float32).max)
+_LARGEST_F16, _LARGEST_F32 = 65504.0, float(np.finfo(np.float32).max)
+_EPSILON = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23}
+_LEAST_NORMAL = {"f16": 2.0**-14, "bf16": 2.0**-126}
 
 
 def library_of(x: Any) -> Any:
@@ -150,14 +151,14 @@ def quantize_blocks(x: Any, dtype: Any, block: Block = (1, 128), scale_dtype: An
     above, below = _largest_of_blocks(blocks), _largest_of_blocks(-blocks)
     # Only f64 holds the distance between the ends of f32.
     span = converted(above, "f64") + below if unsigned else converted(library.maximum(above, below), "f64")
-    ratio, info = span / largest, ml_dtypes.finfo(NUMPY_TYPES[scale_type])
-    if scale_type == "f16" and ((ratio > float(info.max)) & library.isfinite(ratio)).any():
+    ratio = span / largest
+    if scale_type == "f16" and ((ratio > _LARGEST_F16) & library.isfinite(ratio)).any():
         raise Error(f"quantising these values to {name} needs scales beyond f16; use a scale_dtype of bf16 or f32")
     if scale_type != "f32":  # rounding a subnormal scale down would cut off the largest values, or all of them
-        least = float(info.smallest_subnormal)
-        ratio = library.where(ratio < float(info.tiny), library.ceil(ratio / least) * least, ratio)
+        least = _LEAST_NORMAL[scale_type] * _EPSILON[scale_type]
+        ratio = library.where(ratio < _LEAST_NORMAL[scale_type], library.ceil(ratio / least) * least, ratio)
     if not unsigned:  # rounding up must not take the largest code's value past f32
-        highest = _LARGEST_F32 / largest * (1 - float(info.eps))
+        highest = _LARGEST_F32 / largest * (1 - _EPSILON[scale_type])
         ratio = library.where(library.isfinite(ratio), ratio.clip(None, highest), ratio)
     # The values are fitted to the scale as it will be stored.
     scale = converted(converted(converted(ratio, "f32"), scale_type), "f32")
