@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import epigemm
-from compiling import FORCE, PLACES, QUICK_ENVIRONMENT, assert_close, check, random, run, torch, widened
+from compiling import FORCE, PLACES, QUICK_ENVIRONMENT, WithoutCodegen, assert_close, check, random, run, torch, widened
 from epigemm._torch.fusion import estimate, graph_pass
 from epigemm._torch.op import gemm
 from epigemm._torch.spec import Spec
@@ -115,6 +115,22 @@ def test_dynamic_shapes_compile_once(place):
         assert_close(got, block(*widened(arguments)), 2**-7)
         if calls:
             code.assert_ours(calls)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_integers_and_sizes_keep_64_bits(place):
+    def scaled(x, w, n, counts):
+        y = x @ w
+        return y * 1e9 / n, y + len(x) * 10**9, y / len(x) ** 12, y * 3_000_000_000, y * 1e9 > n, y.int() * counts + n
+
+    backend = WithoutCodegen()
+    compiled = backend.compile(scaled, dynamic=True)
+    for rows, n in [(3, 10**9), (9, 10**10), (12, -(2**40) - 3)]:
+        x, w = ((random(*shape, place=place, dtype=torch.float32) * 2).round() for shape in [(rows, 16), (16, 8)])
+        arguments = x, w, n, w[0].int()
+        torch.testing.assert_close(compiled(*arguments), scaled(*arguments), rtol=1e-5, atol=0)
+    (epilogue,) = backend.epilogues
+    assert epilogue.endswith("D4, D5")
 
 
 def stop_compiling(graph):

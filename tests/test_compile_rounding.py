@@ -66,12 +66,11 @@ def test_a_checkpoint_around_a_maximum_saves_no_activation(place):
 def test_a_value_equals_its_own_maximum(place, dtype):
     def found(x, w):
         y, z = F.gelu(x @ w), (x @ -w).sigmoid() * 3
-        twice = x @ w.flip(0)
         wide = (x @ w.flip(1)).float()
         return (
             (y == y.amax(1, keepdim=True)).any(1),
             (z.float() >= z.float().amax()).any(),
-            (F.silu(twice) == F.silu(twice).amax(1, True)).any(1, True),
+            (F.silu(x @ w.T) == F.silu(x @ w.T).amax(1, True)).any(1),
             (wide - wide.amin(0) == 0).any(0),
         )
 
@@ -85,13 +84,13 @@ def test_a_value_equals_its_own_maximum(place, dtype):
 
 @pytest.mark.parametrize(("dtype", "scale", "fused"), [(torch.float32, 1e9, True), (torch.float16, 1, False)])
 def test_the_backward_of_a_softmax_sees_the_values_whose_maximum_it_subtracts(place, dtype, scale, fused):
-    def probabilities(x, w):
-        return ((x @ w).tanh() * scale + 0.3).softmax(-1)[..., ::2]
+    def expectation(x, w):
+        return (((x @ w).sin() * scale + 0.3).softmax(-1) * x).sum(-1)
 
     backend, operands = WithoutCodegen(), exact_operands(place, dtype, 1)
-    assert_close(gradients(backend.compile(probabilities), *operands), gradients(probabilities, *operands), 2**-7)
+    assert_close(gradients(backend.compile(expectation), *operands), gradients(expectation, *operands), 2**-7)
     assert backend.other_products == []
-    assert (" tanh(" in backend.epilogues[0]) == fused
+    assert (" sin(" in backend.epilogues[0]) == fused
 
 
 GUARDS = [
