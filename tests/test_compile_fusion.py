@@ -4,7 +4,18 @@ import functools
 
 import pytest
 
-from compiling import FORCE, PLACES, WithoutCodegen, assert_close, check, check_training, random, run, torch
+from compiling import (
+    FORCE,
+    PLACES,
+    WithoutCodegen,
+    assert_close,
+    check,
+    check_training,
+    random,
+    run,
+    torch,
+    tree_leaves,
+)
 
 F = torch.nn.functional
 pytestmark = [pytest.mark.parametrize("place", PLACES), pytest.mark.usefixtures("fresh_compiler")]
@@ -198,10 +209,12 @@ def test_casts_and_integers_at_the_ends_of_their_ranges(place):
     )
     arguments += (torch.tensor(2.0**24 + 1, dtype=torch.float64, device=place),)
     backend = WithoutCodegen()
-    # On a GPU, Inductor's conversions to FP8 differ from eager's.
-    reference = torch.compile(edges) if place == "cuda" else edges
-    got, wanted = backend.compile(edges)(*arguments), reference(*arguments)
-    torch.testing.assert_close(got, wanted, rtol=0, atol=0, equal_nan=True)
+    # On a GPU, some of Inductor's conversions differ from eager's.
+    functions = backend.compile(edges), edges, torch.compile(edges) if place == "cuda" else edges
+    for got, *references in zip(*(tree_leaves(function(*arguments)) for function in functions), strict=True):
+        wanted = torch.stack(references)
+        assert got.dtype == wanted.dtype
+        assert ((got == wanted) | (got.isnan() & wanted.isnan())).any(0).all(), (got, wanted)
     (epilogue,) = backend.epilogues
     assert "e5m2" in epilogue
     assert "u8)" in epilogue

@@ -94,7 +94,7 @@ def pointwise(node: Node) -> Pointwise | None:
         return None
 
     def build(*terms: Term | None) -> Term:
-        operands = [x and typed(x, operand) for x, operand in zip(terms, row.operands, strict=True)]
+        operands = [typed(x, operand) if x else None for x, operand in zip(terms, row.operands, strict=True)]
         return elementwise(row.name, operands, type_name(dtype), dialect_of(node))
 
     return Pointwise(row.operands, build)
