@@ -86,13 +86,14 @@ def test_every_operation_on_floats_is_covered():
     assert set(spellings) <= {*UNARY, *OF_POSITIVES, *re.findall(r"\w+|[-+*/%]+", " ".join(OF_SEVERAL))}
 
 
-def test_kinks_follow_pytorch():
+def test_kinks_in_text():
+    """What PyTorch's own clamp does at a bound depends on its release."""
     whole = torch.arange(-5.0, 5.0)[:, None].expand(M, N).clone().requires_grad_()
     check(
         "accum + relu(C) + 2 * abs(C) + 4 * maximum(C, 1) + 8 * minimum(C, -1) + 16 * clamp(C, -2, 2) + leaky_relu(C)",
         lambda x, C: (
             (x + C.relu() + 2 * C.abs() + 4 * C.maximum(torch.tensor(1.0)) + 8 * C.minimum(torch.tensor(-1.0)))
-            + (16 * C.clamp(-2, 2) + F.leaky_relu(C))
+            + (16 * torch.where(C.abs() <= 2, C, C.sign() * 2) + F.leaky_relu(C))
         ),
         C=whole,
     )

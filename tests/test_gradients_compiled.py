@@ -81,6 +81,37 @@ def test_the_idioms_of_pytorch_trace():
         compare(run, idioms, leaf(m, K), leaf(K, N), bias=leaf(N))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_function_means_the_same_when_compiled(dynamic):
+    def function(accum, bias):
+        with torch.no_grad():
+            scale = accum.abs().amax(-1, keepdim=True)
+        accum[:, :4].mul_(2)
+        rounded = accum + (accum.round() - accum).detach()
+        masked = torch.where(((accum > 0) * (bias > 0)).logical_not(), rounded, F.elu(accum))
+        return F.normalize(masked / scale).to(accum.dtype), accum.view(-1, 3, 4).argmax(-1)
+
+    run, graphs = compiled(lambda a, b, bias: epigemm.gemm(a, b, function, bias=bias), dynamic=dynamic)
+    for m in (M, 7)[: 1 + dynamic]:
+        compare(run, function, leaf(m, K), leaf(K, N), bias=torch.randn(N))
+    assert len(graphs) == 1
+
+
+def test_a_custom_backward_is_not_lost_when_compiled():
+    class StraightThrough(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x.round()
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient
+
+    run = torch.compile(lambda a, b: epigemm.gemm(a, b, lambda h: StraightThrough.apply(h)), backend="aot_eager")
+    with pytest.raises(Exception, match=r"autograd\.Function"):
+        run(leaf(M, K), leaf(K, N))
+
+
 def test_what_breaks_the_graph_is_still_right():
     def magnitude(accum):
         return torch.where(~(accum > 0), -accum, accum)

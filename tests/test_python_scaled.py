@@ -87,7 +87,7 @@ def test_a_traced_function_sees_that_scaled_integers_give_floats():
     a = np.ones((2, 128), np.int8)
     for left, right in [(a, a.T), (epigemm.scaled(a, np.ones((2, 1), np.float32)), a.T), (a, weights().T)]:
         epigemm.gemm(left, right, lambda accum: seen.append(accum.dtype) or accum)
-    assert list(dict.fromkeys(seen)) == ["i32", "f32"]
+    assert list(dict.fromkeys(seen)) == [np.int32, np.float32]
     assert seen[-1] == "f32"
 
 

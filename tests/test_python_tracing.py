@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import epigemm
-from epigemm import _native, _trace
+from epigemm import _native
+from epigemm._expression.tracer import trace as _trace
 
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.standard_normal((6, 8), np.float32) / 2, RANDOM.standard_normal((8, 12), np.float32)
@@ -146,7 +147,11 @@ def test_nothing_captured_goes_stale_and_a_changing_number_compiles_twice(monkey
         ("x * np.sum(bias)", False),
         ("x * table[0]", False),
         ("x + bias if rate > 1 else x", False),
-        ("x / x.shape[0]", False),
+        ("x / x.shape[0]", None),  # until the rows change, and the number with them
+        ("np.split(x + bias, 2, -1)[0].clip(0, rate)", True),
+        ("helper(x + bias)", True),
+        ("x * np.random.default_rng(len(table)).random()", False),
+        ("x * np.sqrt(rate)", False),
     ],
 )
 def test_a_trace_is_skipped_only_where_that_changes_nothing(monkeypatch, text, skips):
@@ -155,6 +160,7 @@ def test_a_trace_is_skipped_only_where_that_changes_nothing(monkeypatch, text, s
     bias = BIAS.copy()
     state, table = types.SimpleNamespace(rate=0.25, bias=bias), [0.5]
     scope = {"np": np, "ops": epigemm, "state": state, "table": table, "rate": 0.75}
+    scope["helper"] = eval("lambda x: np.tanh(x * rate) + state.bias", scope)
     close_over = eval(f"lambda bias: lambda x: {text}", scope)
 
     def check(a=A):
@@ -180,6 +186,8 @@ def test_a_trace_is_skipped_only_where_that_changes_nothing(monkeypatch, text, s
         scope["ops"] = types.SimpleNamespace(gelu=epigemm.tanh, sum=epigemm.mean, max=epigemm.min)
         check()
         check(A[:3])
+        scope["helper"] = eval("lambda x: x - rate", scope)
+        check()
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,13 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import _native, _nvrtc
 from ._checkpoints import from_awq, from_gptq, from_gptq_act_order
-from ._gemm import Plan, gemm, plan
-from ._inductor import enable_in_inductor
-from ._int4 import Int4, int4, uint4
-from ._native import Error
-from ._operations import (
+from ._expression.tracer.operations import (
     abs,
     amax,
     amin,
     argmax,
     argmin,
+    broadcast_to,
     cast,
     ceil,
     chunk,
@@ -68,9 +65,13 @@ from ._operations import (
     tanh,
     where,
 )
+from ._expression.tracer.value import Value
+from ._gemm import Plan, gemm, plan
+from ._inductor import enable_in_inductor
+from ._int4 import Int4, int4, uint4
+from ._native import Error
 from ._quantize import dequantize, pack_int4, quantize_activations, quantize_blocks, quantize_weights, unpack_int4
 from ._scaled import Scaled, scaled
-from ._value import Value
 
 __version__ = _native.version
 __all__ = [
@@ -85,6 +86,7 @@ __all__ = [
     "argmax",
     "argmin",
     "bf16",
+    "broadcast_to",
     "cast",
     "ceil",
     "chunk",

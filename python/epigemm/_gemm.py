@@ -2,17 +2,17 @@
 
 import json
 import os
-import sys
 from collections.abc import Callable, Hashable, Mapping
 from enum import IntEnum
 from typing import Any
 
 from . import _native
 from ._binding import Binding, Inputs, make_room, plan_and_bind, reuse_or_plan
+from ._dynamo import tracing_compiler
+from ._expression.tracer.trace import History, text_for, trace
 from ._frameworks import stream_handle
 from ._native import Error, NeedsGradient
 from ._options import Options, parse_options
-from ._trace import History, trace
 
 Epilogue = str | Callable[..., Any] | None
 
@@ -29,12 +29,6 @@ def _option_items(options: Any) -> Any:
     return options.items()
 
 
-def _compiler() -> Any:
-    """torch.compiler while it is tracing the caller. What no operator can stand for, it must run and not trace."""
-    torch = sys.modules.get("torch")
-    return torch.compiler if torch is not None and torch.compiler.is_dynamo_compiling() else None
-
-
 def _torch_call() -> Any:
     """Imports PyTorch, so only for callers that use it."""
     from ._torch import call
@@ -45,6 +39,7 @@ def _torch_call() -> Any:
 def _bind(settings: Any, a: Any, b: Any, inputs: Inputs, out: Any) -> Binding:
     text, out_dtype, *items = (settings, None) if isinstance(settings, str) else settings
     options = parse_options(items, out_dtype)
+    text = text_for(text, a, b, inputs, out, out_dtype)
     make_room(_bindings)
     if not options.max_m:
         return plan_and_bind(text, options, a, b, inputs, out)
@@ -84,7 +79,7 @@ def gemm(
     Raises:
         Error: the arguments or the epilogue break a rule. Nothing was written.
     """
-    if (compiler := _compiler()) is not None:
+    if (compiler := tracing_compiler()) is not None:
         if _torch_call().can_compile(a, out, stream):
             return _torch_call().compiled(a, b, epilogue, inputs, offsets, out, out_dtype, _option_items(options))
         eager = compiler.disable(gemm)
@@ -92,7 +87,7 @@ def gemm(
             a, b, epilogue, out=out, out_dtype=out_dtype, offsets=offsets, stream=stream, options=options, **inputs
         )
     if type(epilogue) is not str:
-        epilogue, inputs = trace(epilogue, a, b, offsets, inputs, _history)
+        epilogue = trace(epilogue, a, b, offsets, inputs, _history)
     if offsets is not None:
         inputs["offsets"] = offsets
     settings = epilogue if options is None and out_dtype is None else (epilogue, out_dtype, *_option_items(options))
@@ -127,9 +122,10 @@ class Plan:
         self._option_items = tuple((name, x) for name, x in options._asdict().items() if x and name != "out_dtype")
         self._history: History = {}
         self._bindings: dict[Hashable, Binding] = {}
-        text, inputs = trace(epilogue, a, b, offsets, inputs, self._history)
+        text = trace(epilogue, a, b, offsets, inputs, self._history)
         if offsets is not None:
             inputs["offsets"] = offsets
+        text = text_for(text, a, b, inputs, out, self._out_dtype)
         first = plan_and_bind(text, options, a, b, inputs, out)
         self._plan = first.plan
         self._workspace_bytes = first.workspace_bytes
@@ -139,7 +135,7 @@ class Plan:
         self, /, a: Any, b: Any, *, out: Any = None, offsets: Any = None, stream: Any = None, **inputs: Any
     ) -> Any:
         """Runs like `gemm`. Arguments that the compiled kernels do not serve are planned for, and remembered."""
-        if (compiler := _compiler()) is not None:
+        if (compiler := tracing_compiler()) is not None:
             if _torch_call().can_compile(a, out, stream):
                 return _torch_call().compiled(
                     a, b, self._epilogue, inputs, offsets, out, self._out_dtype, self._option_items
@@ -147,7 +143,7 @@ class Plan:
             return compiler.disable(Plan.__call__)(self, a, b, out=out, offsets=offsets, stream=stream, **inputs)
         text = self._epilogue
         if type(text) is not str:
-            text, inputs = trace(text, a, b, offsets, inputs, self._history)
+            text = trace(text, a, b, offsets, inputs, self._history)
         if offsets is not None:
             inputs["offsets"] = offsets
         handle = None if stream is None else stream_handle(stream)
@@ -158,6 +154,7 @@ class Plan:
         return _torch_call().with_gradients(a, b, text, inputs, out, self._out_dtype, handle, self._option_items)
 
     def _bind(self, text: str, a: Any, b: Any, inputs: Inputs, out: Any) -> Binding:
+        text = text_for(text, a, b, inputs, out, self._out_dtype)
         make_room(self._bindings)
         make_room(self._plans, 64)
         return reuse_or_plan(self._plans.setdefault(text, []), text, self._options, a, b, inputs, out)

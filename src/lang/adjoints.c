@@ -13,17 +13,12 @@ static _Noreturn void misfit(const eg_typer *typer, const eg_node *x, const eg_n
                 eg_shape_text(typer->syms, &like->shape));
 }
 
-static const eg_node *expand(eg_graph *graph, const eg_node *x, eg_shape shape) {
-  if (eg_shape_equal(&x->shape, &shape)) return x;
-  return eg_node_add(graph, (eg_node){EG_N_APPLY, x->integer, shape, 1, &x, x->wide, .op = EG_OP_IDENTITY});
-}
-
 // _expand(x, like): x broadcast against `like`.
 eg_value eg_type_expand(eg_typer *typer, const eg_expr *call) {
   const eg_node *pair[] = {node_of(typer, call, 1), node_of(typer, call, 0)};
   eg_broadcast(typer, pair, EG_COUNT(pair));
   eg_shape both = eg_node_apply(typer->graph, EG_OP_ADD, pair[0], pair[1], NULL)->shape;
-  return value_of(expand(typer->graph, pair[1], both));
+  return value_of(eg_node_expand(typer->graph, pair[1], both));
 }
 
 // _sum_to(x, like): x summed over the axes along which `like` broadcasts to it.
@@ -57,7 +52,7 @@ static const eg_node *pad(eg_graph *graph, const eg_node *x, int axis, eg_sym be
     eg_shape shape = x->shape;
     shape.size[axis] = sizes[i];
     if (i == 1 || sizes[i] != EG_SYM_ZERO)
-      parts[count++] = expand(graph, i == 1 ? x : eg_node_scalar(graph, EG_SYM_ZERO, eg_node_type(x)), shape);
+      parts[count++] = eg_node_expand(graph, i == 1 ? x : eg_node_scalar(graph, EG_SYM_ZERO, eg_node_type(x)), shape);
   }
   return eg_node_concat(graph, parts, count, axis);
 }

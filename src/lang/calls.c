@@ -50,6 +50,7 @@ static const function functions[] = {
     {"stack",      EG_E_STACK,     2, 2, .parameters = {{"xs", TENSORS}, {"dim", INTEGER}}},
     {"permute",    EG_E_PERMUTE,   2, 2, .parameters = {{"x"}, {"dims", INTEGERS}}},
     {"reshape",    EG_E_RESHAPE,   2, 2, .parameters = {{"x"}, {"shape", INTEGERS}}},
+    {"broadcast_to", EG_E_BROADCAST_TO, 2, 2, .parameters = {{"x"}, {"shape", INTEGERS}}},
     {"quantize",   EG_E_QUANTIZE,  2, 3, .parameters = {{"x"}, {"type", TYPE}, {"block", INTEGER}}},
     {"_expand",    EG_E_EXPAND,    2, 2, .parameters = {{"x"}, {"like"}}},
     {"_sum_to",    EG_E_SUM_TO,    2, 2, .parameters = {{"x"}, {"like"}}},
@@ -62,7 +63,8 @@ static const function functions[] = {
 // What other libraries call the same things.
 static const struct { const char *theirs, *ours; } synonyms[] = {
     {"clip", "clamp"}, {"cat", "concat"}, {"concatenate", "concat"}, {"transpose", "permute"}, {"view", "reshape"},
-    {"swish", "silu"}, {"detach", "stop_gradient"}, {"fma", "multiply_add"}, {"split", "chunk"},
+    {"swish", "silu"}, {"detach", "stop_gradient"},
+    {"expand", "broadcast_to"}, {"fma", "multiply_add"}, {"split", "chunk"},
     {"pow", "x ** y"}, {"square", "x ** 2"}, {"float", "cast(x, f32), or the constant inf"}, {"int", "cast(x, i32)"},
     {"quantise", "quantize"}, {"axis", "dim"}, {"keepdims", "keepdim"}, {"negative_slope", "slope"},
     {"approximate", "gelu_tanh(x)"}, {"float16", "f16"}, {"half", "f16"}, {"bfloat16", "bf16"}, {"float32", "f32"},

@@ -158,6 +158,11 @@ static const eg_node *narrowed_input(eg_graph *graph, const eg_node *x) {
   return eg_node_add(graph, node);
 }
 
+const eg_node *eg_node_expand(eg_graph *graph, const eg_node *x, eg_shape shape) {
+  if (eg_shape_equal(&x->shape, &shape)) return x;
+  return eg_node_add(graph, (eg_node){EG_N_APPLY, x->integer, shape, 1, &x, x->wide, .op = EG_OP_IDENTITY});
+}
+
 const eg_node *eg_node_cast(eg_graph *graph, const eg_node *x, eg_type type) {
   if (type != eg_node_type(x)) x = eg_node_unwidened(x);
   if (type == eg_node_type(x)) return x;

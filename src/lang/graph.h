@@ -147,6 +147,7 @@ const eg_node *eg_node_index(eg_graph *graph, int rank, int axis, eg_sym size);
 // Operands past the operation's arity are NULL.
 const eg_node *eg_node_apply(eg_graph *graph, eg_op op, const eg_node *x, const eg_node *y, const eg_node *z);
 const eg_node *eg_node_cast(eg_graph *graph, const eg_node *x, eg_type type);
+const eg_node *eg_node_expand(eg_graph *graph, const eg_node *x, eg_shape shape);
 const eg_node *eg_node_quotient(eg_graph *graph, const eg_node *x, const eg_node *y);
 
 const eg_node *eg_node_reduce(eg_graph *graph, eg_reduction reduction, const eg_node *x, unsigned axes);

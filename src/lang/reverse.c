@@ -224,6 +224,9 @@ static void reverse(eg_sweep *sweep, const eg_expr *expr) {
     case EG_E_CONCAT:
     case EG_E_STACK: reverse_join(sweep, expr); break;
     case EG_E_PERMUTE: add(sweep, operand, reverse_permute(sweep, expr)); break;
+    case EG_E_BROADCAST_TO:
+      add(sweep, operand, FORMAT("_sum_to(%s, %s)", sweep->gradients[expr->id], spell(sweep, operand)));
+      break;
     case EG_E_SUBSCRIPT:
     case EG_E_RESHAPE: add(sweep, operand, reverse_view(sweep, expr)); break;
     default:

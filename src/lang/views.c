@@ -258,3 +258,27 @@ eg_value eg_type_reshape(eg_typer *typer, const eg_expr *call) {
   }
   return eg_view_of(operand, eg_node_reshape(typer->graph, x, shape));
 }
+
+eg_value eg_type_broadcast_to(eg_typer *typer, const eg_expr *call) {
+  eg_syms *syms = typer->syms;
+  eg_value operand = eg_operand_of(typer, call, 0);
+  const eg_node *x = eg_as_node(typer, operand);
+  const eg_expr *sizes = call->args[1];
+  if (sizes->count < x->shape.rank) EG_TYPE_ERROR(typer, "the shape has fewer axes than the value's %d", x->shape.rank);
+  while (x->shape.rank < sizes->count) x = eg_insert_axis(typer, x, 0);
+  for (int axis = 0; axis < sizes->count; axis++) {
+    if (sizes->args[axis]->whole != -1) x = eg_fix_axis(typer, x, axis);
+  }
+  eg_shape shape = x->shape;
+  for (int axis = 0; axis < sizes->count; axis++) {
+    int64_t wanted = sizes->args[axis]->whole;
+    int64_t size = eg_sym_example(syms, shape.size[axis]);
+    if (wanted == -1) continue;
+    if (wanted < 0 || (size != 1 && size != wanted)) {
+      EG_TYPE_ERROR(typer, "cannot broadcast axis %d of %s to a size of %lld", axis, eg_shape_text(syms, &x->shape),
+                    (long long)wanted);
+    }
+    shape.size[axis] = eg_sym_constant(syms, wanted);
+  }
+  return eg_view_of(operand, eg_node_expand(typer->graph, x, shape));
+}

@@ -67,7 +67,7 @@ def _share_at(bound: float | torch.Tensor) -> float:
 @functools.cache
 def installed_dialect(gpu: bool, differentiated: bool) -> Dialect:
     """PyTorch's releases differ in these, so it is asked."""
-    with _disable_current_modes(), torch.inference_mode(False), torch.enable_grad():  # type: ignore[no-untyped-call]
+    with _disable_current_modes(), torch.inference_mode(False), torch.enable_grad():
         huge = torch.full((), 1e6, device="cpu")
         saturating = tuple(name for name in FP8 if huge.to(torch_type(name)).float().isfinite())
         kinks = Kinks(_share_at(0.0), _share_at(torch.zeros((), device="cpu"))) if differentiated else None

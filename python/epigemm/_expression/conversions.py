@@ -20,6 +20,7 @@ FLOATS = ("f64", "f32", *HALVES, *FP8)
 # The least magnitudes that no longer round to the type's largest value.
 _E4M3_OVERFLOW = float(np.nextafter(np.float32(464), np.float32(480)))
 _E5M2_OVERFLOW = 61440.0
+_LOW_63_BITS = 2**63 - 1
 
 
 class Untranslatable(Error):
@@ -75,19 +76,19 @@ def _limits(dtype: str) -> tuple[int, int]:
 
 
 def _widened(x: Term, dtype: str) -> Term:
-    """Integers that i32 cannot hold are computed in i64."""
-    if dtype == "u64":
-        raise Untranslatable("an epilogue has no arithmetic on u64")
-    return cast(x, "i64") if dtype in ("i64", "u32") and x.number is None else x
+    """Integers that i32 cannot hold are computed in 64 bits."""
+    computed_in = {"i64": "i64", "u32": "i64", "u64": "u64"}.get(dtype)
+    return cast(x, computed_in) if computed_in and x.number is None else x
 
 
 def wrapped(x: Term, dtype: str) -> Term:
-    """An integer modulo the size of the type's range."""
+    """An integer modulo the size of the type's range. 64-bit arithmetic does that by itself."""
     low, high = _limits(dtype)
     if x.number is not None:
-        return as_term((int(x.number) - low) % (high - low + 1) + low)
+        value = (int(x.number) - low) % (high - low + 1) + low
+        return as_term(value) if value <= _LOW_63_BITS else term("~{}", cast(high - value, "u64"))
     x = _widened(x, dtype)
-    if dtype == "i64":
+    if dtype in ("i64", "u64"):
         return x
     bits = x & (high - low)
     return infix(bits, "^", -low) + low if low else bits
@@ -100,13 +101,21 @@ def _integer_from_integer(x: Typed, dtype: str) -> Term:
         return wrapped(x.term, dtype)
     if low <= least and most <= high:
         return _widened(x.term, dtype)
-    result = wrapped(x.term, dtype)
+    value = x.term
+    if "u64" in (x.dtype, dtype):
+        # No type holds both ranges, so the top bit travels by itself.
+        value, other = cast(value, "u64" if x.dtype == "u64" else "i64"), "u64" if dtype == "u64" else "i64"
+        top = cast(infix(value, ">>", 63) & 1, other)
+        value = cast(value & _LOW_63_BITS, other) | infix(top, "<<", 63)
+    result = wrapped(value, dtype)
     return cast(result, "i32") if most >= 2**31 > high else result
 
 
 def _integer_from_float(x: Term, dtype: str, dialect: Dialect) -> Term:
     """Out of range C leaves the result open. This is what x86 and NVIDIA's GPUs give."""
     whole = detached(truncated(x), dialect)
+    if dtype == "u64":
+        return cast(whole, dtype)
     through = "i64" if _limits(dtype)[1] >= 2**31 else "i32"
     least = float(_limits(through)[0])
     fits = infix(call("abs", whole), "<", -least)
@@ -137,7 +146,8 @@ def promoted(x: Typed, dtype: str, dialect: Dialect) -> Term:
     if dtype in FLOATS:
         if x.term.number is not None:
             return as_term(float(x.term.number))
-        return x.term if x.dtype in FLOATS else cast(x.term, "f32")
+        needs_double = dtype == "f64" and x.dtype in ("i32", "u32", "i64", "u64")
+        return x.term if x.dtype in FLOATS else cast(x.term, "f64" if needs_double else "f32")
     if x.dtype in FLOATS:
         return _integer_from_float(as_stored(x.term, x.dtype), dtype, dialect)
     return _integer_from_integer(x, dtype)

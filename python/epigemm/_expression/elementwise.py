@@ -77,7 +77,7 @@ def _hardtanh(x: Term, low: Term, high: Term, *, dialect: Dialect) -> Term:
 
 
 def _nan_to_num(x: Term, nan: Term | None, posinf: Term | None, neginf: Term | None, *, dtype: str) -> Term:
-    largest = float(ml_dtypes.finfo(NUMPY_TYPES[dtype]).max)
+    largest = float(ml_dtypes.finfo(NUMPY_TYPES[dtype]).max)  # type: ignore[no-untyped-call]
     if dtype == "f64" and None in (posinf, neginf):
         raise Untranslatable("an epilogue cannot hold the largest f64, which nan_to_num gives by default")
     infinite = where(infix(x, ">", 0), posinf or largest, neginf or -largest)
@@ -127,7 +127,7 @@ def _round(x: Term, decimals: Term | None = None) -> Term:
         return call("round", x)
     if decimals.number is None:
         raise Untranslatable("round's decimals must be a plain integer, not an input")
-    factor = 10.0 ** abs(decimals.number)
+    factor = math.pow(10, abs(decimals.number))
     return call("round", x * factor) / factor if decimals.number > 0 else call("round", x / factor) * factor
 
 
@@ -214,7 +214,8 @@ _LOGIC: dict[str, Builder] = {
     "logical_not": functools.partial(term, "~{}"),
     **_infix(logical_and="&", logical_or="|", logical_xor="^", mul="&", minimum="&", maximum="|"),
     "add": lambda x, y, alpha=None: x | (y if alpha is None or alpha.number else y & alpha),
-    **dict.fromkeys(["abs", "sign", "nan_to_num"], _first),
+    "clamp_by_tensors": _bounded,
+    **dict.fromkeys(["abs", "sign", "nan_to_num", "floor", "ceil", "trunc"], _first),
 }
 
 _ON_FLOATS = _ANY_TYPE | _NUMBERS | _FLOATS
@@ -224,6 +225,9 @@ _ON_BOOLS = _ANY_TYPE | _BITS | _LOGIC
 NAMES = frozenset(_ON_FLOATS | _ON_INTEGERS | _ON_BOOLS)
 PREDICATES = frozenset(["lt", "le", "gt", "ge", "eq", "ne", "isnan", "isinf", "isfinite"])
 """These give a bool, whatever the type in which their operands meet."""
+
+BY_VALUE = "integers"
+"""In the place of a type: integers are compared as they are, and none is converted."""
 
 # These tell a 16-bit value from the f32 that it was rounded from: by a jump, or by a test for overflow.
 _DISCONTINUOUS = PREDICATES | {"nan_to_num", "floor", "ceil", "round", "trunc", "frac", "sign", "sign_or_nan"}
@@ -258,7 +262,7 @@ def _operand(name: str, position: int, x: Typed, dtype: str, dialect: Dialect) -
         return converted(x, dtype, dialect)
     is_setting = name == "round" and position == 1
     is_integer_bound = name == "clamp" and x.weak and dtype not in FLOATS
-    if is_setting or is_integer_bound:
+    if is_setting or is_integer_bound or dtype == BY_VALUE:
         return x.term
     if name not in _DISCONTINUOUS:
         return promoted(x, dtype, dialect)
@@ -274,5 +278,5 @@ def elementwise(name: str, operands: Sequence[Typed | None], dtype: str, dialect
     terms = [x and _operand(name, position, x, dtype, dialect) for position, x in enumerate(operands)]
     settings = {"dialect": dialect, "dtype": dtype}
     result = builder(*terms, **{keyword: settings[keyword] for keyword in _keywords(builder)})
-    wraps_by_itself = dtype in (*FLOATS, "bool", "i32", "i64") or name in _SELECTIONS
+    wraps_by_itself = dtype in (*FLOATS, "bool", "i32", "i64", "u64") or name in _SELECTIONS
     return result if wraps_by_itself else wrapped(result, dtype)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from .conversions import FLOATS, Dialect, Typed, Untranslatable, as_stored, detached, promoted, wrapped
-from .terms import Term, as_term, call, cast, infix, term, where
+from .terms import Term, call, cast, infix, term, where
 
 Axes = Sequence[int]
 
@@ -31,14 +31,14 @@ def reduction(name: str, x: Typed, axes: Axes, dtype: str, dialect: Dialect) -> 
     if name in ("argmax", "argmin"):
         # The positions of ties must agree with those of the stored values.
         stored = as_stored(x.term, x.dtype)
-        return _over(name, stored, axes) if axes else term("_expand(0, {})", detached(stored, dialect))
+        return _over(name, stored, axes) if axes else where(call("isnan", stored), 0, 0)
     if name in ("any", "all"):
         truths = cast(promoted(x, "bool", dialect), "i32")
         return infix(_over("max" if name == "any" else "min", truths, axes), "!=", 0)
     values = promoted(x, dtype, dialect)
     if name in ("sum", "mean", "logsumexp"):
         result = _over(name, values, axes)
-        if dtype in (*FLOATS, "i32", "i64"):
+        if dtype in (*FLOATS, "i32", "i64", "u64"):
             return result
         return infix(result, "!=", 0) if dtype == "bool" else wrapped(result, dtype)
     if dtype not in FLOATS:
@@ -47,9 +47,10 @@ def reduction(name: str, x: Typed, axes: Axes, dtype: str, dialect: Dialect) -> 
     return _extreme(name, values, axes, dialect)
 
 
-def variance(x: Term, axes: Axes, count: int | None, correction: float) -> Term:
+def variance(x: Term, axes: Axes, count: int | None, correction: float, dialect: Dialect) -> Term:
     """`count` is needed only with a correction."""
-    deviation = x - _over("mean", x, axes)
+    # The deviations add up to zero, so the mean's share of the gradient would be rounding error alone.
+    deviation = x - detached(_over("mean", x, axes), dialect)
     result = _over("mean", deviation * deviation, axes)
     if not correction or count is None:
         return result
@@ -87,5 +88,5 @@ def log_softmax(x: Term, axes: Axes, dialect: Dialect) -> Term:
     return shifted - call("log", _over("sum", call("exp", shifted), axes))
 
 
-def layer_norm(x: Term, axes: Axes, epsilon: Term | float) -> Term:
-    return (x - _over("mean", x, axes)) * call("rsqrt", variance(x, axes, None, 0) + as_term(epsilon))
+def layer_norm(x: Term, axes: Axes, epsilon: Term, dialect: Dialect) -> Term:
+    return (x - _over("mean", x, axes)) * call("rsqrt", variance(x, axes, None, 0, dialect) + epsilon)

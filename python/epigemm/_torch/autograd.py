@@ -130,7 +130,7 @@ def _run_without(index: int, arguments: list[Tensor], scalars: list[float], spec
         f"{name} is {type_name(x.dtype)} and needs a gradient, but one in FP8 would underflow; detach it, or the "
         "tensor that a cast, quantize, quantize_activations or quantize_weights made it from"
     )
-    a, b, *tensors = [*arguments[:index], x.detach(), *arguments[index + 1 :]]
+    a, b, *tensors = (each.detach() if position == index else each for position, each in enumerate(arguments))
     return refusal.tie(run(a, b, tensors, scalars, spec), [x], reason)
 
 

@@ -9,17 +9,17 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from .._binding import Inputs
+from .._expression.tracer.trace import Tape, run_traced, text_for
 from .._int4 import Int4
 from .._native import Error
 from .._options import parse_options
 from .._scaled import Scaled, stored
-from .._trace import run_traced
-from .._value import Trace
 from . import autograd, op, refusal
 from .spec import Spec
+from .tracing import Arguments, CompiledTrace, run_tape
 
 _Items = Iterable[tuple[str, Any]]
 _Output = TypeVar("_Output")
@@ -109,6 +109,7 @@ def with_gradients(
         hash((out_dtype, items))
     except TypeError:
         parse_options(items, out_dtype)  # says what is wrong
+    text = text_for(text, a, b, inputs, out, out_dtype, differentiated=True)
     arguments = _arguments(a, b, text, inputs, out_dtype, items, _encode_once)
     place: Any = contextlib.nullcontext()
     if stream is not None and (a := stored(a)).is_cuda:
@@ -121,25 +122,13 @@ def with_gradients(
         return _result(autograd.run(*arguments))
 
 
-_outside_the_graph = torch.compiler.disable(with_gradients, reason=_NO_OUT)  # type: ignore[no-untyped-call]
+def _write_with_gradients(
+    a: object, b: object, text: str, is_tape: bool, inputs: Inputs, out: object, out_dtype: object, items: _Items
+) -> object:
+    return with_gradients(a, b, Tape(text) if is_tape else text, inputs, out, out_dtype, None, items)
 
 
-class _CompiledTrace(Trace):
-    """Numbers and sizes may be symbols here, and torch.compile's guards keep the rest from going stale."""
-
-    __slots__ = ()
-
-    def number(self, x: float) -> str:
-        return self.literal(guard_scalar(x)) if has_static_value(x) else self.add_input("number", x)
-
-    def infer(self, text: str) -> tuple[str, tuple[int, ...]]:
-        # The result goes unused, so this call does not stay in the graph.
-        with torch.no_grad():
-            result = op.gemm(*_arguments(self.a, self.b, text, self.arguments(), None, (), _encode_while_compiling))[0]
-        return _INTEGER_NAMES.get(result.dtype, "f32"), tuple(result.shape)
-
-
-_INTEGER_NAMES = {torch.bool: "bool", torch.int8: "i8", torch.uint8: "u8", torch.int32: "i32"}
+_outside_the_graph = torch.compiler.disable(_write_with_gradients, reason=_NO_OUT)  # type: ignore[no-untyped-call]
 
 
 def _constant(x: Any) -> Any:
@@ -154,17 +143,20 @@ def can_compile(a: Any, out: Any, stream: Any) -> bool:
 def compiled(
     a: Any, b: Any, epilogue: Any, inputs: Inputs, offsets: Any, out: Any, out_dtype: Any, items: _Items
 ) -> Any:
-    text = "accum" if epilogue is None else epilogue
+    def pack(tape: str, known: Inputs) -> Arguments:
+        return cast(Arguments, _arguments(a, b, tape, known, None, (), _encode_while_compiling))
+
+    text, run = "accum" if epilogue is None else epilogue, op.call
     if not isinstance(text, str):
-        text = run_traced(epilogue, _CompiledTrace(a, b, offsets, inputs, "_", []))
+        text, run = run_traced(epilogue, CompiledTrace(a, b, offsets, inputs, pack), dict(inputs)), run_tape
     if offsets is not None:
         inputs["offsets"] = offsets
     items = tuple((name, _constant(x)) for name, x in items)
-    arguments = _arguments(a, b, text, inputs, out_dtype, items, _encode_while_compiling)
+    arguments: Arguments = _arguments(a, b, text, inputs, out_dtype, items, _encode_while_compiling)
     if out is None:
-        return _result(torch.ops.epigemm.differentiable_gemm.default(*arguments))
+        return _result(run(*arguments, None))
     outputs = _listed(out)
     if torch.is_grad_enabled() and any(x.requires_grad for x in (*arguments[:2], *arguments[2], *outputs)):
-        return _outside_the_graph(a, b, text, inputs, out, out_dtype, None, items)
-    torch.ops.epigemm.gemm_into.default(*arguments, outputs)
+        return _outside_the_graph(a, b, text, run is run_tape, inputs, out, out_dtype, items)
+    run(*arguments, outputs)
     return _result(outputs)

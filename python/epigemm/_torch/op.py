@@ -102,3 +102,18 @@ library.impl("gemm_into", torch.library.fallthrough_kernel, "Autograd")
 torch.library.register_fake("epigemm::gemm_into", lambda *_: None, lib=library)
 
 gemm = torch.ops.epigemm.gemm.default
+
+
+def call(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    tensors: list[torch.Tensor],
+    scalars: list[float],
+    spec: str,
+    out: list[torch.Tensor] | None,
+) -> list[torch.Tensor]:
+    """The operator that stands for a call of `gemm` in a graph."""
+    if out is None:
+        return list(torch.ops.epigemm.differentiable_gemm.default(a, b, tensors, scalars, spec))
+    torch.ops.epigemm.gemm_into.default(a, b, tensors, scalars, spec, out)
+    return []

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 from .. import _native
+from .._expression.tracer.outlines import with_any_scale
 from .._native import Error
 from .._options import parse_options
-from .._shapes import with_any_scale
 from .._types import NUMPY_TYPES, type_name
 
 Layout = tuple[str, tuple[Any, ...]]

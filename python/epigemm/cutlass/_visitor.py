@@ -131,8 +131,9 @@ class Visitor:
             reductions: list[Reduction] = []
             token = REDUCTIONS.set(reductions)
             try:
-                arguments = {name: values[native] for name, native in self._native_names.items()}
-                results = self._function(accum=self._as_declared(accum, highest_rank), **arguments)
+                # CUTLASS computes in the accumulator's type, as the language does, and not in the tensors' own.
+                arguments = {name: epigemm.identity(values[native]) for name, native in self._native_names.items()}
+                results = self._function(accum=self._as_declared(epigemm.identity(accum), highest_rank), **arguments)
             finally:
                 REDUCTIONS.reset(token)
             results = results if isinstance(results, (tuple, list)) else (results,)

@@ -115,7 +115,7 @@ def _variance(node: Node, source: Node, axes: list[int], count: Any) -> Builder 
     known = isinstance(correction, (int, float)) and isinstance(count, int) and count > correction
     if value_of(source).dtype not in WIDE_FLOATS or not (known or correction == 0):
         return None
-    return lambda x: variance(x, axes, count, correction)
+    return lambda x: variance(x, axes, count, correction, dialect_of(node))
 
 
 def _reducer(kind: str, node: Node, source: Node, axes: list[int]) -> Builder | None:

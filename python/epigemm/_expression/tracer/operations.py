@@ -2,32 +2,30 @@
 
 import builtins
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
-from ._native import Error
-from ._types import type_name
-from ._value import Value, active_trace, constant
+from ..._native import Error
+from ..._types import type_name
+from .value import Value, active_trace, constant
 
 Dims = int | Sequence[int] | None
 
 
-def _call(name: str, operands: Sequence[Any], *settings: str) -> Value:
+def _record(name: str, form: str, operands: Sequence[object]) -> Value:
     trace = active_trace(name)
-    return trace.assign(f"{name}({', '.join([*map(trace.operand, operands), *settings])})")
+    return trace.record(f"language('{form}', {', '.join([trace.operand(x) for x in operands])})")
 
 
-def _call_for_several(name: str, count: int, x: Any, *settings: str) -> tuple[Value, ...]:
-    trace = active_trace(name)
-    arguments = ", ".join([trace.operand(x), *settings])
-    names = [f"{trace.prefix}{len(trace.lines)}_{i}" for i in range(count)]
-    trace.lines.append(f"{', '.join(names)} = {name}({arguments})")
-    return tuple(Value(trace, part) for part in names)
+def _call(name: str, operands: Sequence[object], *settings: str) -> Value:
+    return _record(name, f"{name}({', '.join(['{}'] * len(operands) + list(settings))})", operands)
 
 
-def _unary(name: str) -> Callable[[Any], Value]:
-    def operation(x: Any) -> Value:
+def _unary(name: str) -> Callable[[object], Value]:
+    opening = f"language('{name}({{}})', "
+
+    def operation(x: object) -> Value:
         trace = active_trace(name)
-        return trace.assign(f"{name}({trace.operand(x)})")
+        return trace.record(f"{opening}{trace.operand(x)})")
 
     operation.__name__ = operation.__qualname__ = name
     return operation
@@ -63,27 +61,27 @@ hardswish = _unary("hardswish")
 softplus = _unary("softplus")
 
 
-def maximum(x: Any, y: Any) -> Value:
+def maximum(x: object, y: object) -> Value:
     return _call("maximum", (x, y))
 
 
-def minimum(x: Any, y: Any) -> Value:
+def minimum(x: object, y: object) -> Value:
     return _call("minimum", (x, y))
 
 
-def clamp(x: Any, low: Any, high: Any) -> Value:
+def clamp(x: object, low: object, high: object) -> Value:
     return _call("clamp", (x, low, high))
 
 
-def multiply_add(x: Any, y: Any, z: Any) -> Value:
+def multiply_add(x: object, y: object, z: object) -> Value:
     return _call("multiply_add", (x, y, z))
 
 
-def where(condition: Any, x: Any, y: Any) -> Value:
+def where(condition: object, x: object, y: object) -> Value:
     return _call("where", (condition, x, y))
 
 
-def leaky_relu(x: Any, slope: Any = 0.01) -> Value:
+def leaky_relu(x: object, slope: object = 0.01) -> Value:
     return _call("leaky_relu", (x, slope))
 
 
@@ -95,20 +93,20 @@ def col_index() -> Value:
     return _call("col_index", ())
 
 
-def per_group(x: Any) -> Value:
+def per_group(x: object) -> Value:
     return _call("per_group", (x,))
 
 
-def cast(x: Any, dtype: Any) -> Value:
+def cast(x: object, dtype: object) -> Value:
     return _call("cast", (x,), type_name(dtype))
 
 
 class Reduction(Protocol):
-    def __call__(self, x: Any, *, dim: Dims = None, keepdim: bool = False) -> Value: ...
+    def __call__(self, x: object, *, dim: Dims = None, keepdim: bool = False) -> Value: ...
 
 
 def _reduction(name: str) -> Reduction:
-    def operation(x: Any, *others: Any, dim: Dims = None, keepdim: bool = False) -> Value:
+    def operation(x: object, *others: object, dim: Dims = None, keepdim: bool = False) -> Value:
         if others:
             pairwise = f"; for two values use {name}imum" if name in ("max", "min") else ""
             raise Error(f"{name} reduces one value, along dim=...{pairwise}")
@@ -130,39 +128,42 @@ argmax = _reduction("argmax")
 argmin = _reduction("argmin")
 
 
-def softmax(x: Any, dim: int | Sequence[int]) -> Value:
+def softmax(x: object, dim: int | Sequence[int]) -> Value:
     return _call("softmax", (x,), constant(dim, "dim"))
 
 
-def chunk(x: Any, n: int) -> tuple[Value, ...]:
+def chunk(x: object, n: int) -> tuple[Value, ...]:
     count = constant(n, "chunk's n")
     if count == "1":
         return (identity(x),)
     # The library refuses a count this large by itself; naming every part first would take long.
-    return _call_for_several("chunk", builtins.max(builtins.min(n, 1 << 14), 2), x, count)
+    return _call("chunk", (x,), count).parts(builtins.max(builtins.min(n, 1 << 14), 2))
 
 
-def _join(name: str, xs: Sequence[Any], dim: int) -> Value:
-    trace = active_trace(name)
-    return trace.assign(f"{name}([{', '.join(map(trace.operand, xs))}], {constant(dim, 'dim')})")
+def _join(name: str, xs: Sequence[object], dim: int) -> Value:
+    return _record(name, f"{name}([{', '.join(['{}'] * len(xs))}], {constant(dim, 'dim')})", xs)
 
 
-def concat(xs: Sequence[Any], dim: int) -> Value:
+def concat(xs: Sequence[object], dim: int) -> Value:
     return _join("concat", xs, dim)
 
 
-def stack(xs: Sequence[Any], dim: int) -> Value:
+def stack(xs: Sequence[object], dim: int) -> Value:
     return _join("stack", xs, dim)
 
 
-def permute(x: Any, dims: Sequence[int]) -> Value:
+def permute(x: object, dims: Sequence[int]) -> Value:
     return _call("permute", (x,), constant(dims, "permute's dims"))
 
 
-def reshape(x: Any, shape: Sequence[int]) -> Value:
+def reshape(x: object, shape: Sequence[int]) -> Value:
     return _call("reshape", (x,), constant(shape, "reshape's shape"))
 
 
-def quantize(x: Any, dtype: Any, block: int | None = None) -> tuple[Value, ...]:
+def broadcast_to(x: object, shape: Sequence[int]) -> Value:
+    return _call("broadcast_to", (x,), constant(shape, "broadcast_to's shape"))
+
+
+def quantize(x: object, dtype: object, block: int | None = None) -> tuple[Value, ...]:
     settings = [] if block is None else [f"block={constant(block, 'block')}"]
-    return _call_for_several("quantize", 2, x, type_name(dtype), *settings)
+    return _call("quantize", (x,), type_name(dtype), *settings).parts(2)

@@ -1,0 +1,160 @@
+"""From a Python function to a tape, and from that to text.
+
+Unless it has a shortcut, the function runs again on every call, so that no closure, global or attribute can go stale.
+"""
+
+import inspect
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import NamedTuple, cast
+
+from ..._binding import Inputs, make_room
+from ..._dynamo import tracing_compiler
+from ..._native import Error
+from ..._native import inspect as inspect_array
+from ..._scaled import stored
+from .outlines import signature_of
+from .replay import Request, known_text
+from .shortcut import Reads, find, read_again
+from .value import ACTIVE, Trace, Value, spelt_input
+
+
+class Tape(str):
+    """Stands in the place of text until the arguments' layout is known."""
+
+    __slots__ = ()
+
+
+class _Shortcut(NamedTuple):
+    reads: Reads
+    tapes: dict[Hashable, Tape]
+    """By the arguments' layout, or under None if the function never asks about that."""
+
+
+@dataclass(slots=True)
+class _Past:
+    """What earlier runs of a function left."""
+
+    numbers: list[object] = field(default_factory=list)
+    shortcut: _Shortcut | None = None
+    searches_left: int = 4  # a search costs many traces
+
+
+History = dict[object, _Past]
+
+
+def _call(function: Callable[..., object], accum: Value, inputs: dict[str, Value]) -> object:
+    code = getattr(function, "__code__", None)
+    by_name = code is not None and "accum" in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+    args, kwargs = ((), {"accum": accum, **inputs}) if by_name else ((accum,), inputs)
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        try:
+            inspect.signature(function).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            given = ", ".join(["accum", *inputs])
+            raise Error(f"the epilogue function cannot be called with {given}: {mismatch}") from None
+        except ValueError:
+            pass  # a built-in function without a signature
+        raise error
+
+
+def run_traced(function: Callable[..., object], current: Trace, given: Inputs) -> str:
+    """The tape of the function of accum and `given`. What it captures is added to the trace's inputs."""
+    values = {}
+    for name, x in given.items():
+        if not name.isidentifier() or name == "accum":
+            raise Error(f"{name!r} cannot be the name of an input")
+        while name.startswith(current.prefix):
+            current.prefix += "_"
+        values[name] = Value(current, spelt_input(name, x))
+    outer, ACTIVE.trace = ACTIVE.trace, current
+    try:
+        result = _call(function, Value(current, "accum"), values)
+    finally:
+        ACTIVE.trace = outer
+    if type(result) is Value:
+        return current.tape(current.operand(result))
+    if not isinstance(result, (tuple, list)) or not result or not all(isinstance(x, Value) for x in result):
+        raise Error(f"an epilogue function must return a traced value or a tuple of them, not {result!r}")
+    return current.tape(current.setting(tuple(result)))
+
+
+def _layout(a: object, b: object, offsets: object, inputs: Inputs) -> Hashable:
+    arrays = (stored(a), stored(b), *inputs.values(), *(() if offsets is None else (offsets,)))
+    return type(a), type(b), *map(inspect_array, arrays)
+
+
+def _take_shortcut(
+    shortcut: _Shortcut, function: FunctionType, a: object, b: object, offsets: object, inputs: Inputs
+) -> Tape | None:
+    captured = read_again(shortcut.reads, function, inputs)
+    if captured is None:
+        return None
+    tape = shortcut.tapes.get(None) or shortcut.tapes.get(_layout(a, b, offsets, inputs | captured))
+    if tape:
+        inputs |= captured
+    return tape
+
+
+def _find_shortcut(past: _Past, function: FunctionType, tape: Tape, given: Inputs, traced: Trace) -> None:
+    """If the tape is the same with symbols for what was captured, then no contents went into it."""
+    captured = {name: x for name, x in traced.inputs.items() if name not in given}
+    rehearsal = Trace(traced.a, traced.b, traced.offsets, dict(traced.inputs), [])
+    past.searches_left -= 1
+    try:
+        reads, copy = find(function, given, captured, lambda name: Value(rehearsal, spelt_input(name, captured[name])))
+        if run_traced(copy, rehearsal, given) != tape:
+            return
+    except (LookupError, AttributeError, NameError, ValueError, TypeError):
+        return  # it needs a built-in name, a default argument or contents
+    shortcut = past.shortcut
+    if shortcut and shortcut.reads == reads:
+        past.searches_left += 1  # only the layout is new
+    else:
+        shortcut = past.shortcut = _Shortcut(reads, {})
+    make_room(shortcut.tapes)
+    shortcut.tapes[_layout(traced.a, traced.b, traced.offsets, traced.inputs) if rehearsal.was_asked else None] = tape
+
+
+def trace(function: object, a: object, b: object, offsets: object, inputs: Inputs, history: History) -> str:
+    """The text or the tape of any epilogue. What a function captures is added to `inputs`."""
+    if compiler := tracing_compiler():
+        return cast(str, compiler.disable(trace)(function, a, b, offsets, inputs, history))
+    if type(function) is FunctionType:
+        past = history.get(function.__code__)
+        if past and past.shortcut and (known := _take_shortcut(past.shortcut, function, a, b, offsets, inputs)):
+            return known
+    elif not callable(function):
+        if function is not None and not isinstance(function, str):
+            raise Error(f"the epilogue must be text or a function, not a {type(function).__name__}")
+        return "accum" if function is None else str.__str__(function)
+
+    key: object = getattr(function, "__code__", None) or type(function)
+    past = history.get(key)
+    if past is None:
+        make_room(history)
+        past = history[key] = _Past()
+    given, traced = dict(inputs), Trace(a, b, offsets, inputs, past.numbers)
+    tape = Tape(run_traced(function, traced, given))
+    if type(function) is FunctionType and past.searches_left > 0:
+        _find_shortcut(past, function, tape, given, traced)
+    return tape
+
+
+def text_for(
+    epilogue: str, a: object, b: object, inputs: Inputs, out: object, out_dtype: object, differentiated: bool = False
+) -> str:
+    """Replays a tape. Text stays as it is."""
+    if type(epilogue) is not Tape:
+        return epilogue
+    if compiler := tracing_compiler():
+        return cast(str, compiler.disable(text_for)(epilogue, a, b, inputs, out, out_dtype, differentiated))
+    return known_text(epilogue, signature_of(a, b, inputs), request_of(out, out_dtype, differentiated))
+
+
+def request_of(out: object, out_dtype: object, differentiated: bool) -> Request:
+    buffers = out if isinstance(out, (tuple, list)) else [out]
+    return Request(differentiated, out_dtype is not None, tuple([buffer is not None for buffer in buffers]))
