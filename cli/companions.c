@@ -99,15 +99,18 @@ static void refill_tables(const array *operand) {
 
 // The groups have random sizes, and the last one ends with the axis.
 static void refill_offsets(array *offsets, int64_t length) {
-  int32_t *ends = offsets->data;
   const int64_t count = element_count(offsets);
   refill(offsets, (distribution){1, 1024, true});
+  double *ends = allocate((size_t)count, sizeof *ends);
+  must(eg_convert(EG_F64, ends, offsets->type, offsets->data, count));
   double total = 0, so_far = 0;
   for (int64_t i = 0; i < count; i++) total += ends[i];
   for (int64_t i = 0; i < count; i++) {
     so_far += ends[i];
-    ends[i] = (int32_t)(so_far / total * (double)(length < INT32_MAX ? length : INT32_MAX));
+    ends[i] = (double)(int64_t)(so_far / total * (double)length);
   }
+  must(eg_convert(offsets->type, offsets->data, EG_F64, ends, count));
+  release(ends);
 }
 
 // What makes no sense is left as it is, for the library to refuse.
@@ -119,7 +122,7 @@ void settle_companions(array *inputs, int count) {
   }
   const array *a = find_array(inputs, count, "a"), *b = find_array(inputs, count, "b");
   array *offsets = find_array(inputs, count, "offsets");
-  if (a && b && a->rank == 2 && offsets && offsets->is_random && offsets->type == EG_I32) {
+  if (a && b && a->rank == 2 && offsets && offsets->is_random && is_integer(offsets->type)) {
     refill_offsets(offsets, a->shape[b->rank == 2]);
   }
 }

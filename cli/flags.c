@@ -66,7 +66,7 @@ static void print_help(void) {
       "  b.scale=VALUE          scales for blocks of b, as it is after :T; likewise a.scale\n"
       "  b.zero=VALUE           zero points, subtracted first\n"
       "  b.block=128x1          the rows and columns of one block; by default inferred from the shapes\n"
-      "  offsets=VALUE          each group's end, as i32: in M if b has three axes, else in K\n\n",
+      "  offsets=VALUE          each group's end, as i32 or i64: in M if b has three axes, else in K\n\n",
       type_names());
   for (const flag *f = flags; f < flags + COUNT(flags); f++) {
     printf("  %-22s %s\n", format_text("%s %s", f->name, f->argument), f->help);

@@ -129,7 +129,8 @@ static const array *input(const job *given, const char *name) {
 
 static double count_operations(const job *given) {
   const array *a = input(given, "a"), *b = input(given, "b");
-  double count = 2 * (double)a->shape[a->rank - 2] * (double)a->shape[a->rank - 1] * (double)b->shape[b->rank - 1];
+  const int64_t m = a->rank > 1 ? a->shape[a->rank - 2] : 1, n = b->rank > 1 ? b->shape[b->rank - 1] : 1;
+  double count = 2 * (double)m * (double)a->shape[a->rank - 1] * (double)n;
   if (input(given, "offsets")) return count;
   for (int back = 3; back <= a->rank || back <= b->rank; back++) {
     const int64_t of_a = back <= a->rank ? a->shape[a->rank - back] : 1;

@@ -248,7 +248,9 @@ def join(function, xs, dim):
     )
 
 
-def operations(shape, accuracy):
+def operations(shape, accuracy, vectors=(False, False)):
+    """`shape` is that of the product of matrices; `vectors` says whether a and b have one axis."""
+    rows = 0 if vectors[0] else np.arange(shape[-2]) if vectors[1] else np.arange(shape[-2])[:, None]
     table = {name: lambda x, name=name: approximate(name, x, accuracy) for name in FUNCTIONS}
     exact = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "sign": np.sign}
     table |= {name: lambda x, function=function: arithmetic(function, x) for name, function in exact.items()}
@@ -261,8 +263,8 @@ def operations(shape, accuracy):
         "where": where,
         "isnan": lambda x: predicate(np.isnan, x),
         "isinf": lambda x: predicate(np.isinf, x),
-        "row_index": lambda: lift(np.arange(shape[-2], dtype=np.int32)[:, None]),
-        "col_index": lambda: lift(np.arange(shape[-1], dtype=np.int32)),
+        "row_index": lambda: lift(np.asarray(rows, np.int32)),
+        "col_index": lambda: lift(np.asarray(0 if vectors[1] else np.arange(shape[-1]), np.int32)),
         "identity": lift,
         "stop_gradient": lift,
         "relu": lambda x: arithmetic(np.maximum, x, 0),
@@ -421,9 +423,11 @@ def evaluate(a, b, epilogue=None, *, offsets=None, options=None, on_gpu=False, a
         body.append(last)
     result = last.targets[0] if isinstance(last, ast.Assign) else getattr(last, "target", last.value)
     with np.errstate(all="ignore"):
-        accum = product(a, b, offsets, options or {}, on_gpu)
+        vectors = len(a.shape) == 1, len(b.shape) == 1
+        whole = product(a[None] if vectors[0] else a, b[:, None] if vectors[1] else b, offsets, options or {}, on_gpu)
+        accum = whole[..., 0 if vectors[0] else slice(None), 0 if vectors[1] else slice(None)]
         names = {name: name for name in TYPES} | {"inf": math.inf, "nan": math.nan, "accum": accum}
-        names |= {"_call_" + name: function for name, function in operations(accum.shape, accuracy).items()}
+        names |= {"_call_" + name: function for name, function in operations(whole.shape, accuracy, vectors).items()}
         names["_call_per_group"] = lambda x: per_group(x, offsets, accum.shape)
         names |= {name: lift(value) for name, value in inputs.items()}
         exec("\n".join(map(ast.unparse, body)), names)

@@ -95,7 +95,7 @@ def test_a_number_serves_a_whole_operand():
 def test_offsets_from_a_file(device):
     np.save("experts", np.stack([W, 0 * W, -W]))
     np.save("ends", [2, 2, 5])
-    words = ("a=x.npy:bf16", "b=experts.npy:bf16:T", "offsets=ends.npy:i32", "--out-dtype=f32")
+    words = ("a=x.npy:bf16", "b=experts.npy:bf16:T", "offsets=ends.npy", "--out-dtype=f32")
     cli("run", "accum", *words, "--target", device.target, "--check", "-o", "d.npy", env={})
     np.testing.assert_array_equal(np.load("d.npy"), np.vstack([PRODUCT[:2], -PRODUCT[2:]]))
 
@@ -210,7 +210,7 @@ def test_epilogue_from_a_file(folder):
         ("run accum a=f16:4x64 b=i8:64x8 b.scale=f32:4x8", "multiple of 32"),
         ("run accum a=f16:4x64 b=i8:64x8 b.scale=f32:8", "needs two axes"),
         ("run accum a=f16:4x288 b=i8:288x8 b.scale=f32:3x8", "every 96 or every 128 of 288 elements"),
-        ("run accum a=x.npy b=w.npy:T offsets=i64:3", "i32"),
+        ("run accum a=x.npy b=w.npy:T offsets=f32:3", "i32 or i64"),
         ("run accum a=x.npy b=w.npy:T offsets=3", "offsets"),
         ("run @absent a=x.npy b=w.npy:T", "cannot read 'absent'"),
         ("run @utf16.py a=x.npy b=w.npy:T", "UTF-8"),

@@ -62,7 +62,7 @@ def product(a, b, s):
 def test_each_gradient_is_right_or_refused(a_type, b_type, s_type):
     types = {"a": a_type, "b": b_type, "s": s_type}
     floating = [name for name in types if types[name] not in INTEGERS]
-    for count, (of_a, of_b) in itertools.product((1, 2, 3), [((M, K), (K, N)), ((1, K), (2, K, N))]):
+    for count, (of_a, of_b) in itertools.product((1, 2, 3), [((M, K), (K, N)), ((K,), (2, K, N))]):
         for tracked in itertools.combinations(floating, count):
             made = {"a": make(a_type, *of_a), "b": make(b_type, *of_b), "s": make(s_type, N)}
             ours, exact = ({name: pair[i] for name, pair in made.items()} for i in range(2))
@@ -126,6 +126,12 @@ def test_an_infinite_f16_gradient_stays_in_its_row():
     epigemm.gemm(a, b, "accum * 2", out_dtype="f32").backward(seeds)
     assert a.grad[0].isinf().all()
     assert torch.equal(a.grad[1:], torch.full((M - 1, K), 2.0 * N).half())
+
+
+@pytest.mark.parametrize(("of_a", "of_b"), [((K,), (3, K, N)), ((3, M, K), (K,)), ((K,), (K,))])
+def test_vectors(wrap, of_a, of_b):
+    run = wrap(lambda a, b, s: epigemm.gemm(a, b, "tanh(accum * s / 8)", s=s))
+    compare(run, lambda x, s: (x * s / 8).tanh(), leaf(*of_a), leaf(*of_b), s=leaf())
 
 
 # ---- What has no gradient. Each function has a residual, so that a cut would leave a plausible gradient. ----

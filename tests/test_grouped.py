@@ -54,6 +54,23 @@ def test_groups_along_m(device, kind):
     assert plan.launches == 1 or kind.layout != "nt"
 
 
+@pytest.mark.parametrize("along_m", [True, False], ids=["m", "k"])
+def test_offsets_of_64_bits_are_clamped_whole(device, along_m):
+    data, plan, limits = Data(), None, np.iinfo(np.int64)
+    a, b = BF16.operands(data, *((300, 24, 32) if along_m else (32, 24, 300)), whole=True, b_batch=(5,) * along_m)
+    bias = data.whole("f32", 5, 24)
+    for offsets in [
+        np.cumsum([5, 0, 162, 100, 20]),
+        np.int64([7, 100 - 2**32, 50, 2**32 + 60, 70]),
+        np.int64([limits.min, 9, limits.min, 2**31, limits.max]),
+    ]:
+        offsets = place(offsets, step=3, flip=(0,))
+        check(device, a, b, "accum + per_group(bias)", plan=plan, offsets=offsets, bias=bias)
+        plan = device.last_plan
+    device.assert_family()
+    assert plan.launches == 1
+
+
 @pytest.mark.parametrize("kind", ALONG_K, ids=str)
 def test_groups_along_k(device, kind):
     data, plan = Data(), None
@@ -226,7 +243,7 @@ def ones(*shape):
 
 
 BAD_CALLS = {
-    "i64": ({"offsets": np.int64([2, 4])}, "offsets.*i32"),
+    "f32": ({"offsets": np.float32([2, 4])}, "offsets.*i32"),
     "rank": ({"offsets": np.int32([[2, 4]])}, "offsets"),
     "count": ({"offsets": ends(1, 1, 2)}, "offsets"),
     "batched_a": ({"a": ones(2, 4, 16)}, "offsets|group"),

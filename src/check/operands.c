@@ -61,8 +61,8 @@ eg_group_bounds eg_read_offsets(const eg_graph *graph) {
   int64_t *bounds = EG_NEW(syms->scope, int64_t, count + 1);
   for (int64_t g = 0; g < count; g++) {
     const int64_t offset = g * syms->example.arguments[groups->argument].strides[0];
-    const int64_t end = (int64_t)eg_read_argument(syms, groups->argument, EG_I32, offset);
-    bounds[g + 1] = end < bounds[g] ? bounds[g] : end > length ? length : end;
+    const double end = eg_read_argument(syms, groups->argument, groups->type, offset);
+    bounds[g + 1] = end < (double)bounds[g] ? bounds[g] : end > (double)length ? length : (int64_t)end;
   }
   return (eg_group_bounds){count, bounds};
 }

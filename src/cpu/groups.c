@@ -5,8 +5,9 @@ eg_sym eg_cpu_group_list_bytes(eg_syms *syms, const eg_offsets *offsets) {
 }
 
 static int64_t read_offset(const eg_cpu_call *call, const eg_offsets *offsets, int64_t group) {
-  const eg_word *first = eg_cpu_pointer(call->values[offsets->address]);
-  return (int32_t)first[group * call->values[offsets->stride]];
+  const void *first = eg_cpu_pointer(call->values[offsets->address]);
+  const int64_t index = group * call->values[offsets->stride];
+  return offsets->type == EG_I64 ? ((const int64_t *)first)[index] : ((const int32_t *)first)[index];
 }
 
 eg_cpu_groups eg_cpu_read_groups(const eg_cpu_call *call, const eg_offsets *offsets, int64_t axis_length,
@@ -14,7 +15,7 @@ eg_cpu_groups eg_cpu_read_groups(const eg_cpu_call *call, const eg_offsets *offs
   eg_cpu_groups groups = {list, call->values[offsets->count] + 1};
   for (int64_t i = 0, start = 0; i < groups.count; i++) {
     int64_t end = i + 1 < groups.count ? read_offset(call, offsets, i) : axis_length;
-    list[i] = (eg_cpu_group){start, eg_greatest(eg_least(end, axis_length) - start, 0)};
+    list[i] = (eg_cpu_group){start, eg_greatest(eg_least(end, axis_length), start) - start};
     groups.longest = eg_greatest(groups.longest, list[i].length);
     start += list[i].length;
   }

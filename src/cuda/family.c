@@ -52,6 +52,7 @@ static eg_sym add_groups(eg_builder *builder, const eg_stage *stage, int tile_m,
   if (offsets->grouping == EG_NO_GROUPS) return tiles;
   const eg_sym along_n = eg_sym_blocks(syms, stage->cols, tile_n);
   eg_add_member(builder, EG_MEMBER_COORD, "k", stage->product->k);
+  eg_define_text(builder, "offset_t", offsets->type == EG_I64 ? "i64" : "int");
   eg_add_member(builder, EG_MEMBER_COORD, "groups", offsets->count);
   eg_add_member(builder, EG_MEMBER_POINTER, "offsets", offsets->address);
   eg_add_member(builder, EG_MEMBER_I64, "offsets_stride", offsets->stride);

@@ -106,6 +106,7 @@ typedef struct eg_scales {
 typedef struct eg_groups_of_product {
   eg_grouping grouping;
   int argument;  // the offsets
+  eg_type type;  // theirs
   eg_sym count;
 } eg_groups_of_product;
 
@@ -116,6 +117,7 @@ typedef struct eg_graph {
   eg_layout a, b;
   eg_shape accum_shape;  // N is a constant
   eg_sym k;
+  bool is_vector[2];  // a or b has one axis: M or N is 1, and the text's accum is a view without that axis
   bool integer_accum;
   eg_scales scales[2];  // of a and of b
   eg_groups_of_product groups;

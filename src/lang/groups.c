@@ -4,11 +4,12 @@
 void eg_type_offsets(eg_graph *graph, const eg_argument_type *arguments, int argument) {
   eg_syms *syms = graph->syms;
   const eg_argument_type given = arguments[argument];
-  if (given.type != EG_I32 || given.rank != 1) {
-    eg_raise(syms->scope, EG_INVALID, "offsets is %s %s, but it must be i32 with one axis: the end of each group",
+  if ((given.type != EG_I32 && given.type != EG_I64) || given.rank != 1) {
+    eg_raise(syms->scope, EG_INVALID,
+             "offsets is %s %s, but it must be i32 or i64 with one axis: the end of each group",
              eg_type_name(given.type), eg_argument_shape_text(syms, arguments, argument));
   }
-  if (arguments[0].rank != 2 || arguments[1].rank > 3) {
+  if (arguments[0].rank != 2 || arguments[1].rank < 2 || arguments[1].rank > 3) {
     eg_raise(syms->scope, EG_INVALID,
              "a is %s and b is %s, but with offsets a must be [M, K], and b [G, K, N] for groups of rows or [K, N] for "
              "groups along K",
@@ -16,7 +17,7 @@ void eg_type_offsets(eg_graph *graph, const eg_argument_type *arguments, int arg
   }
   const eg_sym count = eg_sym_leaf(syms, EG_F_SHAPE, argument, 0);
   const bool split_m = arguments[1].rank == 3;
-  graph->groups = (eg_groups_of_product){split_m ? EG_GROUPS_SPLIT_M : EG_GROUPS_SPLIT_K, argument, count};
+  graph->groups = (eg_groups_of_product){split_m ? EG_GROUPS_SPLIT_M : EG_GROUPS_SPLIT_K, argument, given.type, count};
   if (!split_m) return;
   const eg_sym matrices = eg_sym_leaf(syms, EG_F_SHAPE, 1, 0);
   if (!eg_sym_require(syms, eg_sym_equal(syms, matrices, count), "b has one matrix for each offset")) {

@@ -75,24 +75,33 @@ static _Noreturn void shapes_disagree(eg_syms *syms, const eg_argument_type *arg
            eg_argument_shape_text(syms, arguments, 1), rule);
 }
 
+static void row_to_column(eg_shape *shape, eg_layout *layout) {
+  const int last = shape->rank - 1;
+  shape->size[last - 1] = shape->size[last];
+  layout->stride[last - 1] = layout->stride[last];
+  shape->size[last] = EG_SYM_ONE;
+  layout->stride[last] = EG_SYM_ZERO;
+}
+
 void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const eg_companions *companions) {
   eg_syms *syms = graph->syms;
-  if (arguments[0].rank < 2)
-    shapes_disagree(syms, arguments, "a needs two axes or more, [..., M, K]; a vector is [1, K]");
-  if (arguments[1].rank < 2)
-    shapes_disagree(syms, arguments, "b needs two axes or more, [..., K, N]; a vector is [K, 1]");
+  if (arguments[0].rank == 0) shapes_disagree(syms, arguments, "a needs an axis: it is [..., M, K] or [K]");
+  if (arguments[1].rank == 0) shapes_disagree(syms, arguments, "b needs an axis: it is [..., K, N] or [K]");
+  for (int side = 0; side < 2; side++) graph->is_vector[side] = arguments[side].rank == 1;
   check_types(syms->scope, arguments[0].type, arguments[1].type);
   if (companions->offsets) eg_type_offsets(graph, arguments, companions->offsets);
 
   int rank = arguments[0].rank > arguments[1].rank ? arguments[0].rank : arguments[1].rank;
+  if (rank < 2) rank = 2;
   const eg_grouping grouping = graph->groups.grouping;
   if (grouping != EG_NO_GROUPS) rank = grouping == EG_GROUPS_SPLIT_M ? 2 : 3;
   eg_shape a = eg_read_layout(syms, 0, arguments[0], rank, &graph->a);
   eg_shape b = eg_read_layout(syms, 1, arguments[1], rank, &graph->b);
+  if (graph->is_vector[1]) row_to_column(&b, &graph->b);
   if (grouping == EG_GROUPS_SPLIT_M) graph->b.group_stride = eg_sym_leaf(syms, EG_F_STRIDE, 1, 0);
   graph->k = a.size[rank - 1];
   if (!eg_sym_require(syms, eg_sym_equal(syms, graph->k, b.size[rank - 2]), "a has as many columns as b has rows")) {
-    bool transposed = eg_sym_example(syms, graph->k) == eg_sym_example(syms, b.size[rank - 1]);
+    bool transposed = !graph->is_vector[1] && eg_sym_example(syms, graph->k) == eg_sym_example(syms, b.size[rank - 1]);
     shapes_disagree(syms, arguments,
                     transposed ? "K differs: a must be [..., M, K] and b [..., K, N]; pass b transposed"
                                : "K differs: a must be [..., M, K] and b [..., K, N]");
@@ -108,4 +117,26 @@ void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const e
   if (grouping == EG_GROUPS_SPLIT_K) graph->accum_shape.size[0] = graph->groups.count;
   for (int side = 0; side < 2; side++) eg_type_scales(graph, arguments, companions, side);
   graph->integer_accum = is_byte(arguments[0].type) && !eg_graph_has_scales(graph);
+}
+
+// ---- The product's values in the text. As in matmul, they lack the axis of M or N if a or b is a vector. ----
+
+eg_value eg_type_accum(eg_graph *graph) {
+  const eg_shape *whole = &graph->accum_shape;
+  eg_shape shape = {0};
+  for (int axis = 0; axis < whole->rank; axis++) {
+    const int side = axis - (whole->rank - 2);
+    if (side < 0 || !graph->is_vector[side]) shape.size[shape.rank++] = whole->size[axis];
+  }
+  const eg_node *accum = eg_node_add(graph, (eg_node){EG_N_ACCUM, graph->integer_accum, *whole});
+  return (eg_value){eg_node_reshape(graph, accum, shape), .spanned = (1U << shape.rank) - 1};
+}
+
+eg_value eg_type_line_index(eg_typer *typer, int side) {
+  eg_graph *graph = typer->graph;
+  if (graph->is_vector[side]) return (eg_value){eg_node_integer(graph, 0)};
+  const int rank = side == 0 && !graph->is_vector[1] ? 2 : 1;
+  const eg_sym size = graph->accum_shape.size[graph->accum_shape.rank - 2 + side];
+  eg_require_positions(typer, size);
+  return (eg_value){eg_node_index(graph, rank, 0, size), .spanned = 1U << (rank - 1)};
 }

@@ -138,6 +138,10 @@ void eg_type_scales(eg_graph *graph, const eg_argument_type *arguments, const eg
   if (!companions->scale[side]) return;
   const scaled_operand self = {graph->syms, arguments, side, side ? "b" : "a", companions->block[side]};
   check_types(&self, companions->zero[side] != 0);
+  if (graph->is_vector[side]) {
+    eg_raise(graph->syms->scope, EG_INVALID, "%s has one axis and a scale, but blocks need two axes: pass it as %s",
+             self.name, side ? "[K, 1]" : "[1, K]");
+  }
 
   eg_layout unused;
   eg_shape operand = eg_read_layout(graph->syms, side, arguments[side], arguments[side].rank, &unused);

@@ -3,18 +3,6 @@
 
 #include "base/types.h"
 
-static eg_value type_accum(eg_graph *graph) {
-  eg_node accum = {EG_N_ACCUM, graph->integer_accum, graph->accum_shape};
-  return (eg_value){eg_node_add(graph, accum), .spanned = (1U << accum.shape.rank) - 1};
-}
-
-static eg_value type_index(eg_typer *typer, int back) {
-  eg_graph *graph = typer->graph;
-  eg_sym size = graph->accum_shape.size[graph->accum_shape.rank - back];
-  eg_require_positions(typer, size);
-  return (eg_value){eg_node_index(graph, back, 0, size), .spanned = 1U << (back - 1)};
-}
-
 static bool only_per_group_reads(const eg_syntax *syntax, const eg_expr *input) {
   bool read = false;
   for (int i = input->id + 1; i < syntax->expr_count; i++) {
@@ -60,12 +48,12 @@ static eg_value type_input(eg_typer *typer, const eg_expr *input) {
 static eg_value type_expression(eg_typer *typer, const eg_expr *expr) {
   switch (expr->kind) {
     case EG_E_NUMBER: return eg_number_value(typer, eg_number_of_literal(typer->syms, expr), expr->type == EG_BOOL);
-    case EG_E_ACCUM: return type_accum(typer->graph);
+    case EG_E_ACCUM: return eg_type_accum(typer->graph);
     case EG_E_INPUT: return type_input(typer, expr);
     case EG_E_OPERATION: return eg_type_operation(typer, expr);
     case EG_E_SUBSCRIPT: return eg_type_subscript(typer, expr);
-    case EG_E_ROW_INDEX: return type_index(typer, 2);
-    case EG_E_COL_INDEX: return type_index(typer, 1);
+    case EG_E_ROW_INDEX: return eg_type_line_index(typer, 0);
+    case EG_E_COL_INDEX: return eg_type_line_index(typer, 1);
     case EG_E_PER_GROUP: return eg_type_per_group(typer, expr);
     case EG_E_CAST: return eg_type_cast(typer, eg_operand_of(typer, expr, 0), expr->args[1]->type);
     case EG_E_STOP_GRADIENT: return eg_operand_of(typer, expr, 0);

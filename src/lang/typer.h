@@ -46,6 +46,11 @@ typedef struct eg_typer {
 // Checks a, b and their companions, and fills in the graph's description of their product.
 void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const eg_companions *companions);
 
+eg_value eg_type_accum(eg_graph *graph);
+
+// row_index() for side 0, and col_index() for side 1.
+eg_value eg_type_line_index(eg_typer *typer, int side);
+
 // An argument's last `rank` axes, with axes of size 1 in front if it has fewer.
 eg_shape eg_read_layout(eg_syms *syms, int argument, eg_argument_type type, int rank, eg_layout *layout);
 

@@ -33,7 +33,7 @@ eg_offsets eg_job_offsets(const eg_job *job) {
   const eg_groups_of_product *groups = &job->graph->groups;
   if (groups->grouping == EG_NO_GROUPS) return (eg_offsets){EG_NO_GROUPS};
   return (eg_offsets){groups->grouping, groups->count, eg_sym_leaf(job->syms, EG_F_ADDRESS, groups->argument, 0),
-                      eg_sym_leaf(job->syms, EG_F_STRIDE, groups->argument, 0)};
+                      eg_sym_leaf(job->syms, EG_F_STRIDE, groups->argument, 0), groups->type};
 }
 
 void eg_index_by_group(const eg_job *job, eg_sym group_stride, eg_map *batch) {

@@ -65,8 +65,9 @@ typedef struct eg_operand {
 // EG_GROUPS_SPLIT_K: batch g of the stage is the sum over group g of K. The operands' `batch` maps have rank 0.
 typedef struct eg_offsets {
   eg_grouping grouping;
-  eg_sym count;            // may be 0
-  eg_sym address, stride;  // of i32
+  eg_sym count;  // may be 0
+  eg_sym address, stride;
+  eg_type type;  // i32 or i64
 } eg_offsets;
 
 typedef struct eg_product {

@@ -227,7 +227,7 @@ static void test_errors(void) {
   fails(EG_INVALID, "cast(accum, i8)", F16 ">D=f16", "the buffer passed for it is f16");
   fails(EG_INVALID, "accum", "a=f64:6x8 b=f64:8x12", "astype");
   fails(EG_INVALID, "accum", "a=f16:6x8 b=bf16:8x12", "a is f16 and b is bf16");
-  fails(EG_INVALID, "accum", "a=f16:8 b=f16:8x12", "a needs two axes");
+  fails(EG_INVALID, "accum", "a=f16 b=f16:8x12", "a needs an axis");
   fails(EG_INVALID, "accum", "a=f16:6x8 b=f16:12x8", "pass b transposed");
   fails(EG_INVALID, "accum", "a=f16:2x6x8 b=f16:3x8x12", "batch dimensions");
   gives("accum", "a=f16:6x8 b=i4:8x12", "D:f16[6, 12]");

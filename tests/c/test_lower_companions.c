@@ -200,7 +200,7 @@ static void test_batches(void) {
 static void test_bad_groups(void) {
   REFUSES(EG_INVALID, "a must be [M, K]", "accum", A(EG_F16, G, M, K), B(EG_F16, G, K, N), OFFSETS(G));
   REFUSES(EG_INVALID, "one matrix for each group", "accum", A(EG_F16, M, K), B(EG_F16, 1, K, N), OFFSETS(G));
-  REFUSES(EG_INVALID, "i32", "accum", A(EG_F16, M, K), B(EG_F16, K, N), TENSOR("offsets", NULL, EG_I64, G));
+  REFUSES(EG_INVALID, "i32", "accum", A(EG_F16, M, K), B(EG_F16, K, N), TENSOR("offsets", NULL, EG_F32, G));
   REFUSES(EG_INVALID, "stride along axis -3 must be even", "accum", A(EG_F16, M, K),
           strided(B(EG_I4, G, K, N), SIZES((int64_t)K * N + 1, 1, K)), OFFSETS(G));
   REFUSES(EG_INVALID, "no offsets were passed", "per_group(c)", A(EG_F16, M, K), B(EG_F16, K, N), INPUT("c", G));

@@ -88,8 +88,8 @@ def _match(values: Sequence[int], points: Sequence[Point], sizes: Sequence[torch
 def output_layouts(
     text: str, out_dtype: str | None, a: Any, b: Any, inputs: Mapping[str, Any], is_scaled: bool = False
 ) -> list[Layout]:
-    if a.ndim >= 2 and b.ndim >= 2 and hint(a.shape[-1]) == hint(b.shape[-2]):
-        torch._check(a.shape[-1] == b.shape[-2])  # type: ignore[no-untyped-call]
+    if a.ndim and b.ndim and hint(a.shape[-1]) == hint(k := b.shape[-2:][0]):
+        torch._check(a.shape[-1] == k)  # type: ignore[no-untyped-call]
     layouts = [layout_of(value) for value in (a, b, *inputs.values())]
     symbolic = (size for _, shape in layouts for size in shape if isinstance(size, torch.SymInt))
     sizes = list({size.node.expr: size for size in symbolic if size.node.expr.free_symbols}.values())

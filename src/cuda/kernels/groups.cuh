@@ -21,10 +21,13 @@ struct grouped_tile {
 
 #if GROUPED_M || GROUPED_K
 
+// An offset that is wider than a coordinate is clamped before it is narrowed.
 INLINE void read_group_end(const params &p, group_cursor &group) {
-  const coord length = GROUPED_K ? p.k : SWAPPED ? p.cols : p.rows;
-  const coord offset = group.number < p.groups ? ((const int *)p.offsets)[group.number * p.offsets_stride] : length;
-  group.end = min(max(offset, group.begin), length);
+  using wider = decltype(offset_t() + coord());
+  const wider length = GROUPED_K ? p.k : SWAPPED ? p.cols : p.rows;
+  const wider offset =
+      group.number < p.groups ? ((const offset_t *)p.offsets)[group.number * p.offsets_stride] : length;
+  group.end = (coord)min(max(offset, (wider)group.begin), length);
 }
 
 INLINE group_cursor first_group(const params &p) {

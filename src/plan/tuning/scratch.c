@@ -118,11 +118,12 @@ static void fill_offsets(const eg_scratch *self, int argument) {
   const eg_view *views = self->plan->example->syms->example.arguments, *view = &views[argument];
   const eg_region *region = &self->regions[argument];
   const bool split_k = self->plan->dispatcher.signature.parameters[1].rank == 2;
-  const double length = fmin((double)views[0].shape[split_k], INT32_MAX);
-  int32_t *image = EG_NEW(self->scope, int32_t, region->bytes / sizeof *image);
-  int32_t *ends = image + (region->origin - region->start) / sizeof *image;
+  const double length = (double)views[0].shape[split_k];
+  char *image = EG_NEW(self->scope, char, region->bytes);
+  char *ends = image + (region->origin - region->start);
   for (int64_t group = 0; group < view->shape[0]; group++) {
-    ends[group * view->strides[0]] = (int32_t)(length * (double)(group + 1) / (double)view->shape[0]);
+    const double end = floor(length * (double)(group + 1) / (double)view->shape[0]);
+    eg_element_set(region->type, ends, group * view->strides[0], end);
   }
   copy_bytes(self, self->memory + region->start, image, region->bytes);
 }
