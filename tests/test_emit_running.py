@@ -262,6 +262,14 @@ def expert_arguments(ends, m, k=256, make=normal):
 
 
 @hopper
+def test_a_vector(device, export):
+    a, b = normal((64,), BF16), normal((72, 64), BF16, 1).T
+    vector = export("vector", a, b, "relu(accum)")
+    assert vector.check(a, b).shape == (72,)
+    assert vector.check(a[::2], b[:32]).shape == (72,)
+
+
+@hopper
 def test_block_scaled_experts(device, export):
     a, b, inputs = expert_arguments([30, 30, 100], 100)
     experts = export("experts", a, b, "accum + per_group(c)", **inputs)
