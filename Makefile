@@ -97,7 +97,7 @@ lint-emitted: all test-tools
 	  -isystem "$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/nvidia/cu13/include"
 
 lint-kernels: all test-tools
-	PYTHONPATH=$(abspath $(BUILD))/python:tests $(PYTHON) -m standin.tidy
+	PYTHONPATH=$(abspath $(BUILD))/python:tests/support:tests $(PYTHON) -m standin.tidy
 
 lint-python: lint-tools
 	$(PYTHON) -m ruff format --check .

@@ -6,8 +6,11 @@ d = epigemm.gemm(x, w.T, "gelu(accum + bias)", bias=bias)
 import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from . import _native, _nvrtc
-from ._checkpoints import from_awq, from_gptq, from_gptq_act_order
+from . import _native
+from ._arrays.int4 import Int4, int4, uint4
+from ._arrays.scaled import Scaled, scaled
+from ._call import nvrtc as _nvrtc
+from ._call.gemm import Plan, gemm, plan
 from ._expression.tracer.operations import (
     abs,
     amax,
@@ -66,12 +69,17 @@ from ._expression.tracer.operations import (
     where,
 )
 from ._expression.tracer.value import Value
-from ._gemm import Plan, gemm, plan
 from ._inductor import enable_in_inductor
-from ._int4 import Int4, int4, uint4
 from ._native import Error
-from ._quantize import dequantize, pack_int4, quantize_activations, quantize_blocks, quantize_weights, unpack_int4
-from ._scaled import Scaled, scaled
+from ._quantize.checkpoints import from_awq, from_gptq, from_gptq_act_order
+from ._quantize.quantize import (
+    dequantize,
+    pack_int4,
+    quantize_activations,
+    quantize_blocks,
+    quantize_weights,
+    unpack_int4,
+)
 
 __version__ = _native.version
 __all__ = [

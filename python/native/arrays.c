@@ -5,7 +5,7 @@
 
 #include "dlpack.h"
 
-// The values of Reader in _frameworks.py.
+// The values of Reader in _arrays/frameworks.py.
 typedef enum reader { DESCRIBED, NUMPY, TORCH, NIBBLES, TRUTH, INTEGER, REAL } reader;
 
 typedef struct kind {

@@ -1,4 +1,4 @@
-// From one Python object to an eg_tensor, without a copy. epigemm/_frameworks.py says how each type is read.
+// From one Python object to an eg_tensor, without a copy. epigemm/_arrays/frameworks.py says how each type is read.
 #ifndef EG_PYTHON_ARRAYS_H
 #define EG_PYTHON_ARRAYS_H
 

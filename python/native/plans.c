@@ -14,7 +14,7 @@ int to_plan(PyObject *capsule, void *plan) {
 
 static void destroy_plan(PyObject *capsule) { eg_plan_destroy(PyCapsule_GetPointer(capsule, capsule_name)); }
 
-// The order is that of Options in _options.py.
+// The order is that of Options in _call/options.py.
 bool read_options(PyObject *fields, eg_options *options) {
   const char *out_dtype;
   long long max_m;

@@ -9,7 +9,7 @@
 
 enum { A, B, INPUTS, OUT, STREAM, SETTINGS, BINDINGS, BIND, PARAMETER_COUNT };
 
-// The fields of Binding in _binding.py.
+// The fields of Binding in _call/binding.py.
 enum { PLAN, OUTPUT_ALLOCATORS, WORKSPACE_ALLOCATOR, WORKSPACE_BYTES };
 
 // The largest power of two, up to 16, that divides the address.

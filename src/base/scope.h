@@ -6,7 +6,7 @@
 #include <setjmp.h>
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "runtime/error.h"
 
 typedef struct eg_scope {
   struct eg_chunk *chunks;

@@ -3,8 +3,8 @@
 #ifndef EG_BASE_SYM_H
 #define EG_BASE_SYM_H
 
-#include "base/formula.h"
 #include "base/scope.h"
+#include "runtime/formula.h"
 
 typedef struct eg_syms {
   eg_scope *scope;

@@ -3,11 +3,11 @@
 #include <float.h>
 #include <stdio.h>
 
-#include "base/binding.h"
 #include "check/evaluate.h"
 #include "check/integers.h"
 #include "check/operands.h"
 #include "check/product.h"
+#include "runtime/binding.h"
 
 // About 20 seconds of work: a product of 4096^3.
 #define MOST_MULTIPLICATIONS 0x1p36

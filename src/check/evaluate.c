@@ -2,11 +2,11 @@
 
 #include <float.h>
 
-#include "base/convert.h"
-#include "base/types.h"
 #include "check/integers.h"
 #include "check/operands.h"
 #include "check/product.h"
+#include "runtime/convert.h"
+#include "runtime/types.h"
 
 // A reduction keeps all its results. Other nodes keep a few, so that a value with many uses is computed once.
 enum { RECENT_RESULTS = 64 };

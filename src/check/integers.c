@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "base/convert.h"
-#include "base/types.h"
+#include "runtime/convert.h"
+#include "runtime/types.h"
 
 typedef __int128 whole;
 

@@ -1,7 +1,7 @@
 #include "check/operands.h"
 
-#include "base/convert.h"
 #include "check/integers.h"
+#include "runtime/convert.h"
 
 static const void *elements_of(const eg_syms *syms, int argument) {
   return (const void *)(intptr_t)syms->example.arguments[argument].address;  // NOLINT(performance-no-int-to-ptr)

@@ -2,8 +2,8 @@
 
 #include <float.h>
 
-#include "base/convert.h"
-#include "base/types.h"
+#include "runtime/convert.h"
+#include "runtime/types.h"
 
 // FP8 tensor cores keep about 14 bits of a partial sum, which moves to f32 after this many terms.
 enum { FP8_RUN = 128 };

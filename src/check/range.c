@@ -2,9 +2,9 @@
 
 #include <float.h>
 
-#include "base/convert.h"
-#include "base/types.h"
 #include "check/functions.h"
+#include "runtime/convert.h"
+#include "runtime/types.h"
 
 // The accuracy that functions promise for f32 results.
 #define FUNCTION_RELATIVE 1e-5

@@ -1,7 +1,7 @@
 #include "cpu/access.h"
 
-#include "base/types.h"
 #include "cpu/wide.h"
+#include "runtime/types.h"
 
 // Shorter runs of neighbouring elements are not worth a call each.
 enum { SHORTEST_RUN = 16 };

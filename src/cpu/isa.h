@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-#include "base/convert.h"
 #include "lang/operations.h"
+#include "runtime/convert.h"
 
 // The bits of an f32, of an i32, or of several packed integers.
 typedef uint32_t eg_word __attribute__((may_alias, aligned(1)));

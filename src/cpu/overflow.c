@@ -1,6 +1,6 @@
 #include "cpu/overflow.h"
 
-#include "base/convert.h"
+#include "runtime/convert.h"
 
 enum { COLS_AT_ONCE = 8 };
 

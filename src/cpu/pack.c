@@ -1,7 +1,7 @@
 #include "cpu/pack.h"
 
-#include "base/convert.h"
 #include "cpu/scaling.h"
+#include "runtime/convert.h"
 
 enum {
   MOST_PER_WORD = 4,

@@ -1,7 +1,7 @@
 #include "cpu/scaling.h"
 
-#include "base/convert.h"
-#include "base/types.h"
+#include "runtime/convert.h"
+#include "runtime/types.h"
 
 enum { MOST_LINES = EG_CPU_STRIP_ROWS };  // at once; no panel is wider
 

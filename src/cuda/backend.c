@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cuda/family.h"
-#include "cuda/pass.h"
+#include "cuda/families/family.h"
+#include "cuda/families/pass/pass.h"
 
 static const eg_family *const families[] = {&eg_hopper_family, &eg_mma_family};
 
@@ -21,7 +21,7 @@ typedef struct cuda_backend {
 } cuda_backend;
 
 typedef struct choice {
-  eg_problem problem;
+  eg_gemm_problem problem;
   const eg_schedule *schedule;
   eg_candidate *candidates;  // the offers, then the misfits
   int candidate_count, best;
@@ -37,10 +37,10 @@ static eg_sym is_narrow(eg_syms *syms, const eg_stage *stage) {
                      eg_sym_constant(syms, narrow_limit));
 }
 
-static eg_problem problem_of(const cuda_backend *backend, const eg_stage *stage) {
+static eg_gemm_problem problem_of(const cuda_backend *backend, const eg_stage *stage) {
   eg_syms *syms = backend->syms;
   const int processors = (int)syms->example.processors;
-  return (eg_problem){
+  return (eg_gemm_problem){
       .scope = syms->scope,
       .syms = syms,
       .options = backend->options,
@@ -58,7 +58,7 @@ static eg_problem problem_of(const cuda_backend *backend, const eg_stage *stage)
   };
 }
 
-static void spread_over_groups(eg_problem *problem) {
+static void spread_over_groups(eg_gemm_problem *problem) {
   if (!eg_grouping_of(problem)) return;
   int64_t *length = eg_grouping_of(problem) == EG_GROUPS_SPLIT_M ? &problem->rows : &problem->k;
   int64_t groups = eg_sym_example(problem->syms, problem->stage->product->offsets.count);
@@ -73,7 +73,7 @@ static int faster_first(const void *left, const void *right) {
 }
 
 // The order in which a row is summed follows from the tile's width, so that must not be left to the estimates.
-static void fix_row_order(const eg_problem *problem, eg_candidate *candidates) {
+static void fix_row_order(const eg_gemm_problem *problem, eg_candidate *candidates) {
   enum { USUAL_COLS = 128 };
   if (problem->epilogues[0]->role_count[EG_ROLE_ACROSS_COLS] == 0) return;
   const eg_schedule *model = NULL;
@@ -95,7 +95,7 @@ static void choose_tile(eg_backend *base, eg_stage *stage) {
   const cuda_backend *backend = (const cuda_backend *)base;
   eg_scope *scope = backend->syms->scope;
   choice *chosen = EG_NEW(scope, choice, 1);
-  eg_problem *problem = &chosen->problem;
+  eg_gemm_problem *problem = &chosen->problem;
   *problem = problem_of(backend, stage);
   spread_over_groups(problem);
   for (int i = 0; i < EG_COUNT(families); i++) families[i]->offer(problem);

@@ -2,9 +2,9 @@
 #ifndef EG_CUDA_BACKEND_H
 #define EG_CUDA_BACKEND_H
 
-#include "cuda/launch.h"
 #include "cuda/target.h"
 #include "lower/backend.h"
+#include "runtime/cuda/launch.h"
 
 typedef struct eg_kernel_source {
   const char *name;  // also the name of its extern "C" entry point

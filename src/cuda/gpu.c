@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "base/error.h"
-#include "cuda/context.h"
-#include "cuda/nvrtc_search.h"
+#include "cuda/jit/search.h"
+#include "runtime/cuda/context.h"
+#include "runtime/error.h"
 
 // NVRTC 12 has no sm_110, but such a card also runs the PTX of sm_100.
 static const eg_target *best_target(const eg_gpu *gpu) {

@@ -2,8 +2,8 @@
 #ifndef EG_CUDA_GPU_H
 #define EG_CUDA_GPU_H
 
-#include "cuda/driver.h"
 #include "cuda/target.h"
+#include "runtime/cuda/driver.h"
 
 // The best target for this GPU; EG_UNSUPPORTED for one older than Ampere.
 eg_status eg_gpu_target(const eg_gpu *gpu, const eg_target **target);

@@ -1,6 +1,6 @@
 #include "cuda/stopwatch.h"
 
-#include "base/error.h"
+#include "runtime/error.h"
 
 eg_status eg_stopwatch_open(eg_stopwatch *watch, const eg_gpu *gpu, void *callers_stream) {
   const eg_driver *driver = gpu->driver;

@@ -3,7 +3,7 @@
 #ifndef EG_CUDA_STOPWATCH_H
 #define EG_CUDA_STOPWATCH_H
 
-#include "cuda/context.h"
+#include "runtime/cuda/context.h"
 
 typedef struct eg_stopwatch {
   const eg_gpu *gpu;  // its context is current from opening to closing

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "cuda/cache.h"
+#include "cuda/jit/cache.h"
 #include "emit/export.h"
 #include "emit/folder.h"
 #include "emit/template.h"
@@ -80,16 +80,16 @@ static bool needs_libm(const eg_variant *variant) {
 // Returns a digest of the code.
 static uint64_t add_c_files(emitter *self) {
   static const char *const runtime[] = {
-      "base/error.c",   "base/types.c",   "base/sized.c",    "base/numbers.c",
-      "base/formula.c", "base/binding.c", "base/overlap.c",  "base/dispatch.c",
-      "cuda/driver.c",  "cuda/context.c", "cuda/launcher.c", "emit/templates/project.c",
+      "runtime/error.c",       "runtime/types.c",        "runtime/sized.c",         "runtime/numbers.c",
+      "runtime/formula.c",     "runtime/binding.c",      "runtime/overlap.c",       "runtime/dispatch.c",
+      "runtime/cuda/driver.c", "runtime/cuda/context.c", "runtime/cuda/launcher.c", "emit/templates/project.c",
   };
   const eg_export *export = &self->export;
   eg_scope *scope = export->scope;
   const bool libm = needs_libm(&export->builds[0]->variant);
   if (!libm) eg_text_add(&self->unit.text, "#define EG_WITHOUT_LIBM\n");
   for (int i = 0; i < EG_COUNT(runtime); i++) eg_unit_add(&self->unit, runtime[i]);
-  if (export->plan->request.options.debug) eg_unit_add(&self->unit, "cuda/trace.c");
+  if (export->plan->request.options.debug) eg_unit_add(&self->unit, "runtime/cuda/debug.c");
   const eg_blank blanks[] = {
       {"NAME", export->name},
       {"TARGET", export->plan->request.target->name},

@@ -1,6 +1,6 @@
 #include "emit/export.h"
 
-#include "base/types.h"
+#include "runtime/types.h"
 
 int eg_export_find_kernel(const eg_export *export, const eg_module *module) {
   int position = 0;

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "cuda/cache.h"
+#include "cuda/jit/cache.h"
 
 // After this, each line is a checksum, a space and a path.
 #define MANIFEST_START "epigemm manifest 1\n"

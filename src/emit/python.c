@@ -2,10 +2,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/types.h"
 #include "emit/export.h"
 #include "emit/template.h"
 #include "emit/templates/torch_shim.h"
+#include "runtime/types.h"
 
 #define DTYPE_NAME(type, name) [type] = #name,
 static const char *const dtype_names[] = {EG_TORCH_TYPES(DTYPE_NAME)};

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "base/types.h"
+#include "runtime/types.h"
 
 // ---- The table of nodes ----
 

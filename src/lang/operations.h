@@ -2,7 +2,7 @@
 #ifndef EG_LANG_OPERATIONS_H
 #define EG_LANG_OPERATIONS_H
 
-#include "base/numbers.h"
+#include "runtime/numbers.h"
 
 typedef enum eg_op {
 #define EG_OPERATION(id, ...) EG_OP_##id,

@@ -1,9 +1,9 @@
 // A graph as text for people. It resembles the language, but also shows the nodes that the language has no word for.
 #include <string.h>
 
-#include "base/convert.h"
 #include "base/text.h"
 #include "lang/graph.h"
+#include "runtime/convert.h"
 
 typedef struct printer {
   const eg_graph *graph;

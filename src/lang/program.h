@@ -3,8 +3,8 @@
 #ifndef EG_LANG_PROGRAM_H
 #define EG_LANG_PROGRAM_H
 
-#include "base/binding.h"
 #include "lang/graph.h"
+#include "runtime/binding.h"
 
 // Past these, a text is EG_UNSUPPORTED.
 enum {

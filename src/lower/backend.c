@@ -3,8 +3,8 @@
 #include <regex.h>
 #include <string.h>
 
-#include "base/convert.h"
-#include "base/types.h"
+#include "runtime/convert.h"
+#include "runtime/types.h"
 
 eg_sym eg_workspace_take(eg_workspace *workspace, eg_sym bytes) {
   eg_syms *syms = workspace->syms;

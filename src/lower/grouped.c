@@ -1,7 +1,7 @@
 // What the offsets of a grouped product add to its stages, and what they forbid.
-#include "base/types.h"
 #include "lower/group.h"
 #include "lower/sizes.h"
+#include "runtime/types.h"
 
 static bool forms_equal(const eg_syms *syms, const eg_form *x, const eg_form *y) {
   bool equal = eg_same(syms, x->offset, y->offset);

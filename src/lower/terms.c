@@ -1,8 +1,8 @@
 // Turns a task's visits into terms, operands first, and spells reductions with sums, maxima and minima alone.
 #include <assert.h>
 
-#include "base/types.h"
 #include "lower/visit.h"
+#include "runtime/types.h"
 
 typedef struct maker {
   eg_job *job;

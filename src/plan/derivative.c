@@ -1,5 +1,5 @@
 // The public functions on derivatives.
-#include "lang/derivative.h"
+#include "lang/derive/derivative.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 // The public functions that need no plan.
-#include "base/convert.h"
-#include "base/sized.h"
 #include "cpu/backend.h"
 #include "cuda/gpu.h"
+#include "runtime/convert.h"
+#include "runtime/sized.h"
 
 const char *eg_version(void) { return EG_VERSION; }
 

@@ -1,10 +1,10 @@
 // The public functions on plans.
 #include <stdlib.h>
 
-#include "base/sized.h"
 #include "check/check.h"
-#include "cuda/trace.h"
 #include "plan/planning.h"
+#include "runtime/cuda/debug.h"
+#include "runtime/sized.h"
 
 // ---- Making ----
 

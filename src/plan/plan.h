@@ -2,11 +2,11 @@
 #ifndef EG_PLAN_PLAN_H
 #define EG_PLAN_PLAN_H
 
-#include "base/dispatch.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
-#include "cuda/modules.h"
+#include "cuda/jit/modules.h"
 #include "lang/program.h"
+#include "runtime/dispatch.h"
 
 // The plan's own copy of what it was made from.
 typedef struct eg_request {

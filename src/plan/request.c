@@ -1,10 +1,10 @@
 // Validates and copies what eg_plan_create is given.
 #include <string.h>
 
-#include "base/sized.h"
 #include "base/text.h"
 #include "cuda/gpu.h"
 #include "plan/planning.h"
+#include "runtime/sized.h"
 
 _Static_assert(EG_OPERAND_COUNT + EG_MAX_INPUTS + EG_MAX_COMPANIONS + EG_MAX_OUTPUTS <= EG_MAX_ARGUMENTS,
                "a binding holds any program");

@@ -1,7 +1,7 @@
 // Arguments are found by name and validated, whichever release's header the caller was built with.
 #include <stddef.h>
 
-#include "base/binding.h"
+#include "runtime/binding.h"
 #include "tensors.h"
 
 static const eg_parameter parameters[] = {{"a"}, {"b"}, {"s"}, {"D"}, {"E"}};

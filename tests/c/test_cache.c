@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "cuda/cache.h"
+#include "cuda/jit/cache.h"
 
 static char root[] = "/tmp/epigemm cache é XXXXXX";
 static char entries[PATH_MAX];

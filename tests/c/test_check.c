@@ -1,8 +1,8 @@
 // eg_plan_check passes what a run computes, and finds a single element that is slightly off.
 #include <math.h>
 
-#include "base/convert.h"
-#include "base/types.h"
+#include "runtime/convert.h"
+#include "runtime/types.h"
 #include "tensors.h"
 
 enum { BATCHES = 2, M = 19, N = 48, K = 70, MOST_OUTPUTS = 3 };

@@ -1,6 +1,6 @@
 // Work stays in the caller's context, fits its part of the GPU, and survives a reset. The driver is the stand-in.
-#include "cuda/driver.h"
 #include "gpu_problem.h"
+#include "runtime/cuda/driver.h"
 
 enum { CARD = 6, ANY_CLUSTER = 8 };
 

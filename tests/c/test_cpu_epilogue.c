@@ -1,8 +1,8 @@
 // The interpreter on every instruction set, with each tensor and the workspace an allocation of exactly its size, so
 // that the sanitizers see any step past an edge. The library's float64 checker judges the results.
-#include "base/convert.h"
 #include "cpu/machine.h"
 #include "cpu/pack.h"
+#include "runtime/convert.h"
 #include "tensors.h"
 
 enum { K = 3, MOST_OUTPUTS = 4 };

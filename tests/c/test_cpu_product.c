@@ -1,10 +1,10 @@
 // The CPU's main loop on stages built by hand: every kernel, type pair and layout, at sizes around the tiles. The
 // elements are small whole numbers, so every sum is exact, and each buffer is no larger than it must be.
-#include "base/convert.h"
-#include "base/types.h"
 #include "cpu/backend.h"
 #include "cpu/machine.h"
 #include "cpu/pack.h"
+#include "runtime/convert.h"
+#include "runtime/types.h"
 #include "tensors.h"
 
 typedef enum layout { ALONG_K, ALONG_OUTER, SPARSE_BACKWARDS, NESTED, LAYOUT_COUNT } layout;

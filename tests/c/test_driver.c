@@ -1,7 +1,7 @@
 // The library against the stand-in driver: what it launches, on which device, and what it does when any call fails.
-#include "cuda/driver.h"
-#include "cuda/nvrtc_search.h"
+#include "cuda/jit/search.h"
 #include "gpu_problem.h"
+#include "runtime/cuda/driver.h"
 
 static standin_tensor_map map_of(const standin_launch *launch, const void *address) {
   standin_tensor_map map = {0};

@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cuda/modules.h"
-#include "cuda/nvrtc_search.h"
+#include "cuda/jit/modules.h"
+#include "cuda/jit/search.h"
 
 #define STANDIN EG_BINARY_DIR "/tests/standin/libstandin_driver.so"
 enum { SKIPPED = 77, KIB = 1024 };

@@ -1,5 +1,5 @@
 // The shape of what lowering makes: stages, parts, blocks, temporaries, guards and outputs in place. Nothing is run;
-// tests/test_lowering.py checks the numbers.
+// tests/language/test_lowering.py checks the numbers.
 #include "base/text.h"
 #include "lower/lower.h"
 #include "plan/planning.h"

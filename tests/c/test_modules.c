@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cuda/modules.h"
-#include "cuda/nvrtc_search.h"
+#include "cuda/jit/modules.h"
+#include "cuda/jit/search.h"
 
 enum { SKIPPED = 77, THREADS = 6 };
 

@@ -1,5 +1,5 @@
 // The overlap rule agrees with marking every half byte, and is quick on large views.
-#include "base/overlap.h"
+#include "runtime/overlap.h"
 #include "tensors.h"
 
 enum { MEMORY_BYTES = 4096 };

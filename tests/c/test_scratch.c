@@ -1,8 +1,8 @@
 // What tuning's own tensors hold for scaled operands and groups.
 #include <math.h>
 
-#include "base/convert.h"
 #include "plan/tuning/scratch.h"
+#include "runtime/convert.h"
 #include "tensors.h"
 
 enum { M = 12, K = 96, N = 8, GROUPS = 3 };

@@ -3,7 +3,7 @@
 #include <limits.h>
 
 #include "base/files.h"
-#include "cuda/nvrtc_search.h"
+#include "cuda/jit/search.h"
 #include "gpu_problem.h"
 
 #define MACHINE EG_BINARY_DIR "/search-test"

@@ -1,8 +1,8 @@
 // Compiling leaves the process's signals to the process, although NVRTC would take them over.
 #include <signal.h>
 
-#include "cuda/modules.h"
-#include "cuda/nvrtc_search.h"
+#include "cuda/jit/modules.h"
+#include "cuda/jit/search.h"
 #include "gpu_problem.h"
 
 static const int numbers[] = {SIGINT, SIGTERM};

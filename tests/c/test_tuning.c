@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 
 #include "../standin/standin.h"
-#include "cuda/context.h"
+#include "runtime/cuda/context.h"
 #include "tensors.h"
 
 #define STANDIN_FILE(name) EG_BINARY_DIR "/tests/standin/libstandin_" name ".so"

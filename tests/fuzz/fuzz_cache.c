@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/files.h"
-#include "cuda/cache.h"
-#include "cuda/nvrtc.h"
+#include "cuda/jit/cache.h"
+#include "cuda/jit/nvrtc.h"
 #include "fuzz.h"
 
 static const char key[] = "key";

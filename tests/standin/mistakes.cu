@@ -1,5 +1,5 @@
 // A correct Hopper kernel, D = A B^T for a cluster of two 64 x 16 tiles of f16, that can make one mistake on request.
-// tests/test_standin.py puts base.cuh before it, and checks that the emulator catches each mistake.
+// tests/support/test_standin.py puts base.cuh before it, and checks that the emulator catches each mistake.
 #include "ptx/warp.cuh"
 // The host versions include nothing themselves.
 #include "ptx/convert.cuh"

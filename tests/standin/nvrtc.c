@@ -1,6 +1,6 @@
 // A stand-in for NVRTC that compiles a kernel with the host's compiler, for the emulator. Its "cubin" is the
 // shared object, and its "PTX" is the same as text.
-#include "cuda/nvrtc.h"
+#include "cuda/jit/nvrtc.h"
 
 #include <fcntl.h>
 #include <signal.h>

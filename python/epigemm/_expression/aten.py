@@ -8,7 +8,7 @@ import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
 
-from .._types import NUMPY_TYPES
+from .._arrays.types import NUMPY_TYPES
 from .conversions import FP8, Dialect, Kinks
 from .elementwise import NAMES
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._arrays.types import NUMPY_TYPES
 from .._native import Error
-from .._types import NUMPY_TYPES
 from .terms import Term, as_term, call, cast, infix, term, where
 
 HALVES = ("f16", "bf16")

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 import ml_dtypes
 
-from .._types import NUMPY_TYPES
+from .._arrays.types import NUMPY_TYPES
 from .conversions import (
     FLOATS,
     Dialect,

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from .._arrays.types import type_name
 from .._native import Error
-from .._types import type_name
 from . import op, refusal
 from .derivative import EVERY_OUTPUT, Derivative, derive, outline
 from .operands import Gradient, as_matrices, gradient_of_a, gradient_of_b, unpacked

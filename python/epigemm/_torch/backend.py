@@ -7,8 +7,8 @@ import torch
 from torch._dynamo.backends import registry
 from torch._inductor import config
 
+from .._call.options import parse_options
 from .._native import Error
-from .._options import parse_options
 from .fusion.graph_pass import NAME_IN_BACKENDS, FusionPass, JointPass, gemm_backends
 
 _PREFIX = "epigemm."

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from .._binding import Inputs
+from .._arrays.int4 import Int4
+from .._arrays.scaled import Scaled, stored
+from .._call.binding import Inputs
+from .._call.options import parse_options
 from .._expression.tracer.trace import Tape, run_traced, text_for
-from .._int4 import Int4
 from .._native import Error
-from .._options import parse_options
-from .._scaled import Scaled, stored
 from . import autograd, op, refusal
 from .spec import Spec
 from .tracing import Arguments, CompiledTrace, run_tape

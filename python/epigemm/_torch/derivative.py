@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from .. import _native
-from .._options import parse_options
-from .._types import NUMPY_TYPES, type_name
+from .._arrays.types import NUMPY_TYPES, type_name
+from .._call.options import parse_options
 from .shapes import Layout, hint, layout_of
 from .spec import decode
 

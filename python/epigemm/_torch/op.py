@@ -5,11 +5,12 @@ from typing import Any
 
 import torch
 
-from .. import _gemm, _native
-from .._binding import make_room
-from .._int4 import Int4
+from .. import _native
+from .._arrays.int4 import Int4
+from .._arrays.scaled import Scaled, checked_block
+from .._call import gemm as _gemm
+from .._call.binding import make_room
 from .._native import Error
-from .._scaled import Scaled, checked_block
 from .shapes import output_layouts, torch_type
 from .spec import decode
 

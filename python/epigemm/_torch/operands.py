@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._types import type_name
+from .._arrays.types import type_name
 from . import op
 from .spec import Spec
 

@@ -15,10 +15,10 @@ import numpy as np
 import torch
 
 from .. import _native
+from .._arrays.types import NUMPY_TYPES, type_name
+from .._call.options import parse_options
 from .._expression.tracer.outlines import with_any_scale
 from .._native import Error
-from .._options import parse_options
-from .._types import NUMPY_TYPES, type_name
 
 Layout = tuple[str, tuple[Any, ...]]
 """A type and a shape."""

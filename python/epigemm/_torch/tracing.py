@@ -10,12 +10,12 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 from torch.utils._python_dispatch import _disable_current_modes
 
+from .._arrays.types import type_name
 from .._expression.aten import torch_type
 from .._expression.tracer import replay
 from .._expression.tracer.outlines import Outline, Signature
 from .._expression.tracer.trace import request_of
 from .._expression.tracer.value import Trace, is_method
-from .._types import type_name
 from . import op
 from .shapes import layout_of, output_layouts
 from .spec import decode

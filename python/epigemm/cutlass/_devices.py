@@ -2,7 +2,8 @@
 
 import os
 
-from .. import Error, _gpu
+from .. import Error
+from .._arrays import gpu as _gpu
 
 _OLDEST = 80
 

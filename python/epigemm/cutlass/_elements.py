@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import Error
-from .._types import NUMPY_TYPES, type_name
+from .._arrays.types import NUMPY_TYPES, type_name
 from ._enums import DataType
 
 _RENAMED = {"i8": DataType.s8, "i16": DataType.s16, "i32": DataType.s32, "i64": DataType.s64, "bool": DataType.b1}

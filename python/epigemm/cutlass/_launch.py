@@ -8,7 +8,8 @@ import numpy as np
 
 import epigemm
 
-from .. import Error, _gpu
+from .. import Error
+from .._arrays import gpu as _gpu
 from ._devices import default_gpu
 from ._elements import numpy_type
 from ._functions import is_torch

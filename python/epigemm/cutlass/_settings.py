@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 import epigemm
 
-from .. import Error, _gpu
+from .. import Error
+from .._arrays import gpu as _gpu
 from . import _tiles, swizzle
 from ._devices import capability, default_gpu, target_for
 from ._elements import library_type

@@ -2,8 +2,8 @@
 #ifndef EG_CPU_VECTOR_EXACT_H
 #define EG_CPU_VECTOR_EXACT_H
 
-#include "base/convert.h"
 #include "cpu/vector/compiler.h"
+#include "runtime/convert.h"
 
 EG_INLINE int32_t eg_add(int32_t x, int32_t y) { return (int32_t)((uint32_t)x + (uint32_t)y); }
 EG_INLINE int32_t eg_subtract(int32_t x, int32_t y) { return (int32_t)((uint32_t)x - (uint32_t)y); }

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "base/error.h"
+#include "runtime/error.h"
 
 static pthread_mutex_t project_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool project_loaded[EG_MAX_GPUS];

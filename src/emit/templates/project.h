@@ -2,8 +2,8 @@
 #ifndef EG_EMIT_PROJECT_H
 #define EG_EMIT_PROJECT_H
 
-#include "base/dispatch.h"
-#include "cuda/launcher.h"
+#include "runtime/cuda/launcher.h"
+#include "runtime/dispatch.h"
 
 typedef struct eg_step_list {
   const eg_step *steps;

@@ -2,10 +2,10 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "base/error.h"
-#include "base/types.h"
 #include "emit/templates/project.h"
 #include "emit/templates/torch_shim.h"
+#include "runtime/error.h"
+#include "runtime/types.h"
 
 static struct {
 #define EG_TORCH_MEMBER(result, name, parameters) result(*name) parameters;  // NOLINT(bugprone-macro-parentheses)

@@ -1,9 +1,9 @@
 // The products are equal, so outputs differ only by the order of reductions and by the rounding of the epilogue.
 #include "plan/tuning/compare.h"
 
-#include "base/convert.h"
 #include "base/text.h"
-#include "base/types.h"
+#include "runtime/convert.h"
+#include "runtime/types.h"
 
 enum { BLOCK_BYTES = 256, SAMPLES = 4096 };
 

@@ -1,7 +1,7 @@
 #include "plan/tuning/scratch.h"
 
-#include "base/convert.h"
 #include "plan/tuning/values.h"
+#include "runtime/convert.h"
 
 enum {
   ALIGNMENT = 256,

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "cuda/cache.h"
+#include "cuda/jit/cache.h"
 
 #define FOLDER "tuning"
 // Releases with different formats can share a cache.

@@ -3,12 +3,12 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "base/types.h"
 #include "cuda/gpu.h"
 #include "plan/planning.h"
 #include "plan/tuning/entrants.h"
 #include "plan/tuning/race.h"
 #include "plan/tuning/store.h"
+#include "runtime/types.h"
 
 // ---- The problem, as results are stored under it. These texts are part of the format. ----
 

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/types.h"
+#include "runtime/types.h"
 
 // Half the number of an integer type's values.
 static double half_range(eg_type type) { return 1 << (eg_type_bits(type) - 1); }

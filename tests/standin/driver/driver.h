@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-#include "cuda/driver.h"
 #include "emulator/instructions.h"
+#include "runtime/cuda/driver.h"
 #include "standin.h"
 
 #define DECLARE_CALL(name, parameters) int name parameters;

@@ -4,8 +4,8 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from ..._arrays.types import type_name
 from ..._native import Error
-from ..._types import type_name
 from .value import Value, active_trace, constant
 
 Dims = int | Sequence[int] | None

@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ... import _native
-from ..._frameworks import CuPy, Framework, Jax, NumPy, Torch
-from ..._options import Options
-from ..._scaled import Scaled, stored
-from ..._types import NUMPY_TYPES
+from ..._arrays.frameworks import CuPy, Framework, Jax, NumPy, Torch
+from ..._arrays.scaled import Scaled, stored
+from ..._arrays.types import NUMPY_TYPES
+from ..._call.options import Options
 
 Shape = tuple[int, ...]
 Library = Literal["torch", "numpy", "jax32", "other"]

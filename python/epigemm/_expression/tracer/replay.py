@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._arrays.types import NUMPY_TYPES
 from ..._native import Error
-from ..._types import NUMPY_TYPES
 from ..conversions import FLOATS, HALVES, Dialect
 from ..terms import MULTIPLY, Term, cast, statements, term
 from . import with_numpy

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._binding import Inputs
+from ..._call.binding import Inputs
 from . import operations
 from .value import Value
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import NamedTuple, cast
 
-from ..._binding import Inputs, make_room
-from ..._dynamo import tracing_compiler
+from ..._arrays.scaled import stored
+from ..._call.binding import Inputs, make_room
+from ..._call.dynamo import tracing_compiler
 from ..._native import Error
 from ..._native import inspect as inspect_array
-from ..._scaled import stored
 from .outlines import signature_of
 from .replay import Request, known_text
 from .shortcut import Reads, find, read_again

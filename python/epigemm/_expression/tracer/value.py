@@ -11,9 +11,9 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from ..._arrays.scaled import stored
+from ..._arrays.types import NUMPY_TYPES, type_name
 from ..._native import Error
-from ..._scaled import stored
-from ..._types import NUMPY_TYPES, type_name
 from .outlines import Outline, Shape, signature_of
 from .replay import IN_A_CUSTOM_FUNCTION, RECORDED, UNDER_NO_GRAD, known_outlines
 

@@ -9,8 +9,8 @@ from typing import TypeVar, cast
 import numpy as np
 import numpy.typing as npt
 
+from ..._arrays.types import NUMPY_TYPES, type_name
 from ..._native import Error
-from ..._types import NUMPY_TYPES, type_name
 from ..conversions import FLOATS, FP8
 from ..elementwise import BY_VALUE, PREDICATES
 from .arrays import Array, plain_integer

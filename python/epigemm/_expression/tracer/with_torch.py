@@ -16,8 +16,8 @@ import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from ..._arrays.types import type_name
 from ..._native import Error
-from ..._types import type_name
 from .. import reductions
 from ..aten import as_elementwise, named_arguments, torch_type
 from ..conversions import FP8, Untranslatable

@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import as_strided
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from ..._gemm import plan
-from ..._types import NUMPY_TYPES, type_name
+from ..._arrays.types import NUMPY_TYPES, type_name
+from ..._call.gemm import plan
 from ..op import with_scales
 from ..shapes import hint
 from ..spec import Spec, decode

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
+from ..._arrays.types import type_name
 from ..._expression.aten import as_elementwise, installed_dialect
 from ..._expression.conversions import FP8 as FP8_NAMES
 from ..._expression.conversions import Dialect, Typed, converted, number
 from ..._expression.elementwise import PREDICATES, elementwise, has_builder
 from ..._expression.terms import Term
-from ..._types import type_name
 from .nodes import arguments_of, dtype_of, is_tensor, name_of, value_of
 
 WIDE_FLOATS = (torch.float32, torch.float16, torch.bfloat16)

@@ -10,9 +10,9 @@ from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 from torch.nn.functional import ScalingType, SwizzleType
 
+from ..._arrays.types import type_name
 from ..._expression.conversions import Typed, converted
 from ..._expression.terms import Term, term
-from ..._types import type_name
 from ..shapes import hint
 from .domains import Shape, operand_domain, shape_of
 from .nodes import PRODUCTS, arguments_of, is_tensor, name_of, value_of, without_expansion

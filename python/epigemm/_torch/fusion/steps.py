@@ -7,9 +7,9 @@ import torch
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
+from ..._arrays.types import type_name
 from ..._expression.reductions import reduction, variance
 from ..._expression.terms import term
-from ..._types import type_name
 from .domains import Shape, collapsed, domain_axes, elements, operand_domain, shape_of
 from .nodes import arguments_of, bundle_of, is_view, name_of, value_of, viewed, without_expansion
 from .pointwise import WIDE_FLOATS, Builder, Pointwise, dialect_of, is_readable, pointwise, typed

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from torch.fx import Node
 
+from ..._arrays.types import type_name
 from ..._expression.terms import Term, as_term, cast, program_text, term
-from ..._types import type_name
 from ..spec import Spec
 from . import nodes
 from .domains import Shape, elements, shape_of

@@ -1,6 +1,6 @@
 // How wgmma gets its operands from a stage: by descriptor, or for weights narrower than y through registers.
 #pragma once
-#include "dequantize.cuh"
+#include "decode/dequantize.cuh"
 #include "hopper/ring.cuh"
 
 // A slice is four instructions deep. Its lines have the 128-byte swizzle and come in groups of eight, 1024 bytes apart.

@@ -2,8 +2,8 @@
 // A tile that lies past the edge, beside a peer's that does not, still loads its half of what they share.
 // With RANGES above 1, each batch has that many batch numbers, one for each p.steps steps of K.
 #pragma once
-#include "groups.cuh"
 #include "hopper/ring.cuh"
+#include "schedule/groups.cuh"
 
 static_assert(!(GROUPED_M || GROUPED_K) || (!PINGPONG && SPLIT * RANGES == 1), "tiles differ in their steps");
 

@@ -1,9 +1,9 @@
 // Takes a warpgroup through the steps of one tile's K.
 #pragma once
+#include "decode/overflow.cuh"
+#include "decode/shrink.cuh"
 #include "hopper/accumulate.cuh"
 #include "hopper/trim.cuh"
-#include "overflow.cuh"
-#include "shrink.cuh"
 
 // In ping-pong, barrier 1 + g gives group g the tensor cores.
 INLINE void await_turn(int group) { barrier_sync(1 + group, 2 * GROUP_THREADS); }

@@ -5,7 +5,7 @@
 // For bytes against 4-bit weights a thread instead holds K = 8 * t to 8 * t + 7 of both: x's words 2 * t + r / 2, and
 // y[n]. Weights against a 16-bit x become its type here.
 #pragma once
-#include "dequantize.cuh"
+#include "decode/dequantize.cuh"
 #include "mma/ring.cuh"
 
 constexpr bool FOUR_BITS = (Y_TYPE == I4 || Y_TYPE == U4) && !DEQUANTIZED;

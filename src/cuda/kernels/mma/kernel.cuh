@@ -3,12 +3,12 @@
 // the epilogue's buffers take the ring's place at the end.
 #include "prelude.cuh"
 // The prelude comes first.
+#include "decode/overflow.cuh"
+#include "decode/shrink.cuh"
 #include "epilogue/epilogue.cuh"
 #include "mma/accumulate.cuh"
 #include "mma/loader.cuh"
 #include "mma/split.cuh"
-#include "overflow.cuh"
-#include "shrink.cuh"
 
 // A large tile hides its copies between its multiplications, even the empty ones past the end of K. A small one has
 // nothing to hide them behind, and branches around those. With two stages the copies must start at once.

@@ -1,7 +1,7 @@
 // Which work a block does: one tile, or with SPLIT_K one of p.splits ranges of its K.
 #pragma once
-#include "groups.cuh"
 #include "mma/ring.cuh"
+#include "schedule/groups.cuh"
 
 struct work {
   coord batch, row, col;

@@ -1,0 +1,1 @@
+"""`gemm` and `plan`: from a call to a plan, and running it."""

@@ -1,0 +1,1 @@
+"""Making quantised operands: from real values, and from checkpoints."""

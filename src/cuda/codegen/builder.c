@@ -1,0 +1,179 @@
+#include "cuda/codegen/builder.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "cuda/codegen/source.h"
+
+typedef struct eg_params_member {
+  const char *declaration, *name;
+  int bytes;
+  eg_sym value;
+  eg_tensor_map map;
+} eg_params_member;
+
+enum { MAP_BYTES = 128 };
+
+eg_builder *eg_builder_new(eg_generator *generator, const char *name, bool wide) {
+  eg_scope *scope = generator->scope;
+  eg_builder *builder = EG_NEW(scope, eg_builder, 1);
+  *builder = (eg_builder){generator, scope, generator->syms, name, wide, {scope}, {scope}};
+  builder->step.cluster = 1;
+  builder->step.overlaps = generator->target->capability >= 90;
+  eg_define_text(builder, "KERNEL", name);
+  return builder;
+}
+
+void eg_define(eg_builder *builder, const char *name, int64_t value) {
+  eg_text_add(&builder->constants, "#define %s %lld\n", name, (long long)value);
+}
+
+void eg_define_text(eg_builder *builder, const char *name, const char *value) {
+  eg_text_add(&builder->constants, "#define %s %s\n", name, value);
+}
+
+const char *eg_device_type(eg_scope *scope, eg_type type) {
+  char *name = eg_format(scope, "%s", eg_type_name(type));
+  for (char *c = name; *c; c++) *c = (char)(*c >= 'a' ? *c - 'a' + 'A' : *c);
+  return name;
+}
+
+const char *eg_identifier(eg_scope *scope, const char *name, int number) {
+  char letters[25] = "";
+  size_t length = 0;
+  for (const char *c = name ? name : ""; *c && length + 1 < sizeof letters; c++) {
+    bool ascii = (unsigned char)*c < 128;
+    if (ascii && (isalpha(*c) || (length > 0 && (isdigit(*c) || *c == '_')))) letters[length++] = *c;
+  }
+  return eg_format(scope, "%s_%d", length ? letters : "value", number);
+}
+
+const char *eg_add_member(eg_builder *builder, eg_member_type type, const char *name, eg_sym value) {
+  static const char *const declarations[] = {"coord ", "u32 ", "i64 ", "char *"};
+  bool known = false;
+  for (int i = 0; i < builder->member_count; i++) known |= strcmp(builder->members[i].name, name) == 0;
+  if (!known) {
+    int bytes = type == EG_MEMBER_U32 || (type == EG_MEMBER_COORD && !builder->wide) ? 4 : 8;
+    *EG_PUSH(builder->scope, builder->members, builder->member_count) =
+        (eg_params_member){declarations[type], name, bytes, value};
+  }
+  return eg_format(builder->scope, "p.%s", name);
+}
+
+const char *eg_add_tensor_map(eg_builder *builder, const char *name, eg_tensor_map map) {
+  *EG_PUSH(builder->scope, builder->members, builder->member_count) =
+      (eg_params_member){"tensor_map ", name, MAP_BYTES, EG_SYM_ZERO, map};
+  return eg_format(builder->scope, "p.%s", name);
+}
+
+// Divisors are spelt out when they are constants, because dividing by those is cheap.
+static const char *divisor(eg_builder *builder, const char *name, int digit, eg_sym value) {
+  eg_syms *syms = builder->syms;
+  value = eg_sym_max(syms, value, EG_SYM_ONE);
+  if (eg_sym_is_constant(syms, value)) return eg_format(builder->scope, "%lld", (long long)eg_sym_example(syms, value));
+  return eg_add_member(builder, EG_MEMBER_COORD, eg_format(builder->scope, "%s_size%d", name, digit), value);
+}
+
+const char *eg_digit(eg_builder *builder, const char *name, const eg_map *map, int digit, const char *coordinate) {
+  eg_text text = {builder->scope};
+  eg_text_add(&text, "%s", coordinate);
+  for (int inner = map->rank - 1; inner > digit; inner--) {
+    eg_text_add(&text, " / %s", divisor(builder, name, inner, map->size[inner]));
+  }
+  if (digit > 0) eg_text_add(&text, " %% %s", divisor(builder, name, digit, map->size[digit]));
+  return eg_text_string(&text);
+}
+
+void eg_add_map_function(eg_builder *builder, const char *name, const char *function, const eg_map *map) {
+  const char *prefix = eg_format(builder->scope, "%s_%s", name, function);
+  eg_text sum = {builder->scope};
+  for (int digit = 0; digit < map->rank; digit++) {
+    if (map->stride[digit] == EG_SYM_ZERO) continue;
+    eg_text_add(&sum, "%s%s", sum.length ? " + " : "", eg_digit(builder, prefix, map, digit, "i"));
+    if (map->stride[digit] == EG_SYM_ONE) continue;
+    const char *stride = eg_format(builder->scope, "%s_stride%d", prefix, digit);
+    eg_text_add(&sum, " * %s", eg_add_member(builder, EG_MEMBER_I64, stride, map->stride[digit]));
+  }
+  eg_text_add(&builder->code, "  INLINE i64 %s(const params &p, coord i) { return %s; }\n", function,
+              sum.length ? eg_text_string(&sum) : "0");
+}
+
+void eg_add_access(eg_builder *builder, const char *name, const eg_access *access, bool is_index) {
+  const char *arguments = "const params &p, coord b, coord r, coord c";
+  const char *offset = "batch(p, b) + row(p, r) + col(p, c)";
+  const char *base = eg_add_member(builder, is_index ? EG_MEMBER_I64 : EG_MEMBER_POINTER, name, access->base);
+  eg_text_add(&builder->code, "  static constexpr int TYPE = %s;\n",
+              eg_device_type(builder->scope, is_index ? EG_I32 : access->type));
+  eg_add_map_function(builder, name, "batch", &access->batch);
+  eg_add_map_function(builder, name, "row", &access->row);
+  eg_add_map_function(builder, name, "col", &access->col);
+  if (is_index) {
+    eg_text_add(&builder->code, "  INLINE u32 number(%s) { return (u32)(%s + %s); }\n", arguments, base, offset);
+  } else {
+    eg_text_add(&builder->code, "  INLINE char *at(%s) { return %s + (%s) * BYTES<TYPE>; }\n", arguments, base, offset);
+  }
+}
+
+// Lays the members out widest first, so that the struct has no gaps.
+static void declare_members(eg_builder *builder, eg_text *prelude) {
+  static const int widths[] = {MAP_BYTES, 8, 4};
+  eg_step *step = &builder->step;
+  eg_params_member *fields = NULL;
+  eg_tensor_map *maps = NULL;
+  int offset = 0, alignment = 4;
+  eg_text_add(prelude, "struct params {\n");
+  for (int w = 0; w < EG_COUNT(widths); w++) {
+    for (int i = 0; i < builder->member_count; i++) {
+      eg_params_member *member = &builder->members[i];
+      if (member->bytes != widths[w]) continue;
+      eg_text_add(prelude, "  %s%s;\n", member->declaration, member->name);
+      if (member->bytes == MAP_BYTES) {
+        member->map.offset = offset;
+        *EG_PUSH(builder->scope, maps, step->map_count) = member->map;
+      } else {
+        *EG_PUSH(builder->scope, fields, step->field_count) = (eg_params_member){offset, member->bytes, member->value};
+      }
+      offset += member->bytes;
+      if (member->bytes > alignment) alignment = member->bytes;
+    }
+  }
+  eg_text_add(prelude, "};\n\n");
+  step->fields = fields;
+  step->maps = maps;
+  step->parameter_bytes = (offset + alignment - 1) / alignment * alignment;
+  if (step->parameter_bytes > EG_MAX_PARAMETER_BYTES) {
+    eg_raise(builder->scope, EG_UNSUPPORTED,
+             "the epilogue's tensors need %d bytes of kernel parameters; the limit is %d", step->parameter_bytes,
+             EG_MAX_PARAMETER_BYTES);
+  }
+}
+
+static void add_step(eg_generator *generator, eg_step step, const char *name, const char *purpose) {
+  eg_cuda_program *program = generator->program;
+  eg_report *report = generator->report;
+  *EG_PUSH(generator->scope, program->steps, program->step_count) = step;
+  *EG_PUSH(generator->scope, report->launches, report->launch_count) =
+      (eg_launch_note){name, purpose, generator->stage};
+}
+
+void eg_builder_finish(eg_builder *builder, const char *file, const char *purpose) {
+  eg_text prelude = {builder->scope};
+  eg_text_add(&prelude, "%s\n#include \"base.cuh\"\n\ntypedef %s coord;\n\n", eg_text_string(&builder->constants),
+              builder->wide ? "i64" : "int");
+  declare_members(builder, &prelude);
+  eg_text_add(&prelude, "%s", eg_text_string(&builder->code));
+
+  const eg_generated_file generated[] = {{"prelude.cuh", eg_text_string(&prelude)},
+                                         {"ptx/generated.cuh", builder->instruction}};
+  const char *text = eg_assemble_source(builder->scope, file, generated, EG_COUNT(generated));
+  eg_cuda_program *program = builder->generator->program;
+  builder->step.kernel = program->kernel_count;
+  *EG_PUSH(builder->scope, program->kernels, program->kernel_count) =
+      (eg_kernel_source){builder->name, text, builder->step.shared_bytes};
+  add_step(builder->generator, builder->step, builder->name, purpose);
+}
+
+void eg_add_clear(eg_generator *generator, eg_sym address, eg_sym words, const char *purpose) {
+  add_step(generator, (eg_step){.kind = EG_STEP_CLEAR, .clear_address = address, .clear_words = words}, "clear",
+           purpose);
+}

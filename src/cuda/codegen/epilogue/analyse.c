@@ -1,0 +1,178 @@
+// Gives each of a stage's values its role and its passes.
+#include "cuda/codegen/epilogue/epilogue.h"
+
+enum { MOST_PASSES = 63, NARROWEST_ASYNC_COPY = 4, DIRECT_ACCESS_COST = 8 };
+
+static eg_access oriented(const eg_access *access, bool swapped) {
+  eg_access result = *access;
+  if (swapped) {
+    result.row = access->col;
+    result.col = access->row;
+  }
+  return result;
+}
+
+eg_lines eg_port_layout(const eg_epilogue *epilogue, const eg_port *port) {
+  const eg_access *access = &port->access;
+  const eg_layout_axis row = eg_axis(&access->row, epilogue->rows, "r"),
+                       col = eg_axis(&access->col, epilogue->cols, "c");
+  return (eg_lines){access->base,
+                    eg_type_bits(access->type) / 8,
+                    3,
+                    {port->transposed ? row : col, port->transposed ? col : row, {access->batch, "b"}}};
+}
+
+static int widest_tma_piece(eg_syms *syms, const eg_lines *layout, bool transposed) {
+  if (!eg_sym_could_assume(syms, eg_layout_suits_tma(syms, layout)) ||
+      !eg_sym_could_assume(syms, eg_layout_has_runs(syms, layout, !transposed, 16))) {
+    return 0;
+  }
+  int piece = 64;
+  while (piece >= 16 && !eg_sym_could_assume(syms, eg_layout_has_runs(syms, layout, transposed, piece))) piece /= 2;
+  return piece;
+}
+
+static void place_full_tensor(eg_syms *syms, const eg_epilogue *epilogue, eg_port *port) {
+  port->role = EG_ROLE_DIRECT;
+  port->transposed = !eg_map_is_contiguous(&port->access.col);
+  const eg_lines layout = eg_port_layout(epilogue, port);
+  // A group may start at any row of a, so no vector or box can rely on its alignment along M.
+  const bool grouped = epilogue->stage->product->offsets.grouping == EG_GROUPS_SPLIT_M;
+  if (layout.element_bytes > 4 || (grouped && port->transposed != epilogue->swapped)) return;
+  const int narrowest = port->is_store ? layout.element_bytes : NARROWEST_ASYNC_COPY;
+  int bytes = 16;
+  while (bytes >= narrowest && !eg_sym_could_assume(syms, eg_layout_has_vectors(syms, &layout, bytes))) bytes /= 2;
+  if (bytes < narrowest) return;
+  port->role = EG_ROLE_STAGED;
+  port->vector_bytes = bytes;
+  if (!port->is_store || bytes < 16 || (grouped && layout.axes[1].map.rank > 1)) return;
+  port->tma_piece = widest_tma_piece(syms, &layout, port->transposed);
+}
+
+// Records the block's length, and returns whether it lies across the tensor cores' columns.
+static bool note_block(eg_epilogue *epilogue, eg_block block) {
+  const bool across_cols = (block.span == EG_ACROSS_COLS) != epilogue->swapped;
+  *(across_cols ? &epilogue->col_block : &epilogue->row_block) = block.length;
+  return across_cols;
+}
+
+static void add_port(eg_scope *scope, eg_epilogue *epilogue, eg_port port) {
+  port.number = epilogue->role_count[port.role]++;
+  *EG_PUSH(scope, epilogue->ports, epilogue->port_count) = port;
+}
+
+static void add_source(eg_syms *syms, eg_epilogue *epilogue, int position) {
+  const eg_instruction *instruction = &epilogue->stage->instructions[position];
+  eg_port port = {.position = position};
+  if (instruction->access) port.access = oriented(instruction->access, epilogue->swapped);
+  switch (instruction->kind) {
+    case EG_I_ACCUM: port.role = EG_ROLE_ACCUMULATOR; break;
+    case EG_I_SCALAR: port.role = EG_ROLE_SCALAR; break;
+    case EG_I_INDEX: port.role = EG_ROLE_INDEX; break;
+    case EG_I_REDUCE:
+      port.role = note_block(epilogue, instruction->block) ? EG_ROLE_ACROSS_COLS : EG_ROLE_ACROSS_ROWS;
+      break;
+    default:
+      port.role = port.access.col.rank == 0 ? EG_ROLE_PER_ROW : EG_ROLE_PER_COLUMN;
+      if (port.access.col.rank > 0 && port.access.row.rank > 0) place_full_tensor(syms, epilogue, &port);
+  }
+  add_port(syms->scope, epilogue, port);
+}
+
+static void add_store(eg_syms *syms, eg_epilogue *epilogue, int position) {
+  const eg_store *store = &epilogue->stage->stores[position];
+  eg_port port = {.position = position, .is_store = true, .access = oriented(&store->access, epilogue->swapped)};
+  if (store->block.span == EG_POINT) {
+    place_full_tensor(syms, epilogue, &port);
+  } else {
+    port.role = note_block(epilogue, store->block) ? EG_ROLE_PER_COL_BLOCK : EG_ROLE_PER_ROW_BLOCK;
+  }
+  add_port(syms->scope, epilogue, port);
+}
+
+// Hands each value's passes down to what it is computed from.
+static void spread_needs(const eg_stage *stage, uint64_t *needed) {
+  for (int i = stage->instruction_count - 1; i >= 0; i--) {
+    const eg_instruction *instruction = &stage->instructions[i];
+    if (instruction->kind == EG_I_REDUCE) continue;
+    for (int arg = 0; arg < instruction->arg_count; arg++) needed[instruction->args[arg]] |= needed[i];
+  }
+}
+
+static bool is_full_size(const eg_port *port) { return port->role == EG_ROLE_STAGED || port->role == EG_ROLE_DIRECT; }
+
+static int passes_spanned(uint64_t passes) { return passes ? 64 - __builtin_clzll(passes) : 0; }
+
+static int larger(int x, int y) { return x > y ? x : y; }
+
+// Blocks are stored in the last pass. Points are stored as early as they are known, but not before the last pass that
+// reads a full-size input, which they may overwrite.
+static void assign_passes(eg_scope *scope, eg_epilogue *epilogue) {
+  const eg_stage *stage = epilogue->stage;
+  const int *ready = epilogue->function.ready;
+  for (int i = 0; i < stage->instruction_count; i++) epilogue->passes = larger(epilogue->passes, ready[i] + 1);
+  if (epilogue->passes > MOST_PASSES) {
+    eg_raise(scope, EG_UNSUPPORTED, "the epilogue chains more than %d reductions", MOST_PASSES - 1);
+  }
+  uint64_t *needed = EG_NEW(scope, uint64_t, (size_t)stage->instruction_count);
+  for (int i = 0; i < stage->instruction_count; i++) {
+    if (stage->instructions[i].kind == EG_I_REDUCE) needed[stage->instructions[i].args[0]] |= 1ULL << (ready[i] - 1);
+  }
+  for (int s = 0; s < stage->store_count; s++) {
+    const eg_store *store = &stage->stores[s];
+    if (store->block.span != EG_POINT) needed[store->value] |= 1ULL << (epilogue->passes - 1);
+    if (store->block.span == EG_POINT) epilogue->store_pass = larger(epilogue->store_pass, ready[store->value]);
+  }
+  spread_needs(stage, needed);
+  for (int i = 0; i < epilogue->port_count; i++) {
+    const eg_port *port = &epilogue->ports[i];
+    if (port->is_store || !is_full_size(port)) continue;
+    epilogue->store_pass = larger(epilogue->store_pass, passes_spanned(needed[port->position]) - 1);
+  }
+  for (int s = 0; s < stage->store_count; s++) {
+    if (stage->stores[s].block.span == EG_POINT) needed[stage->stores[s].value] |= 1ULL << epilogue->store_pass;
+  }
+  spread_needs(stage, needed);
+  for (int i = 0; i < epilogue->port_count; i++) {
+    eg_port *port = &epilogue->ports[i];
+    if (port->is_store) continue;
+    port->passes = needed[port->position];
+    if (port->role == EG_ROLE_STAGED)
+      epilogue->load_passes = larger(epilogue->load_passes, passes_spanned(port->passes));
+  }
+}
+
+static void estimate_work(eg_epilogue *epilogue, const eg_options *options) {
+  epilogue->instructions = epilogue->function.cost * (options->precise ? 3 : 1);
+  for (int i = 0; i < epilogue->port_count; i++) {
+    const eg_port *port = &epilogue->ports[i];
+    if (port->role == EG_ROLE_ACROSS_ROWS) epilogue->instructions += 3;
+    if (!is_full_size(port)) continue;
+    epilogue->bytes += eg_type_bits(port->access.type) / 8.0;
+    epilogue->instructions += port->role == EG_ROLE_DIRECT ? DIRECT_ACCESS_COST : 1 + (port->vector_bytes < 8 ? 6 : 0);
+  }
+}
+
+const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options, const eg_stage *stage, bool swapped) {
+  const eg_product *product = stage->product;
+  eg_epilogue *epilogue = EG_NEW(syms->scope, eg_epilogue, 1);
+  *epilogue = (eg_epilogue){.stage = stage,
+                            .swapped = swapped,
+                            .rows = swapped ? stage->cols : stage->rows,
+                            .cols = swapped ? stage->rows : stage->cols,
+                            .row_parts = swapped ? product->b.parts : product->a.parts,
+                            .col_parts = swapped ? product->a.parts : product->b.parts,
+                            .function = eg_function_analyse(syms, stage),
+                            .passes = 1,
+                            .row_block = EG_PER_TILE,
+                            .col_block = EG_PER_TILE};
+  epilogue->example_rows = eg_sym_example(syms, epilogue->rows);
+  epilogue->example_cols = eg_sym_example(syms, epilogue->cols);
+  for (int i = 0; i < stage->instruction_count; i++) {
+    if (epilogue->function.in_slot[i] >= 0) add_source(syms, epilogue, i);
+  }
+  for (int s = 0; s < stage->store_count; s++) add_store(syms, epilogue, s);
+  assign_passes(syms->scope, epilogue);
+  estimate_work(epilogue, options);
+  return epilogue;
+}

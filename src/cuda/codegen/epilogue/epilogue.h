@@ -1,0 +1,92 @@
+// The host's side of kernels/epilogue: how each of a stage's tensors and reductions is handled in a warp's tile.
+// Rows and columns are the tensor cores' here, so they trade places when the operands are swapped.
+#ifndef EG_CUDA_CODEGEN_EPILOGUE_EPILOGUE_H
+#define EG_CUDA_CODEGEN_EPILOGUE_EPILOGUE_H
+
+#include "cuda/codegen/function.h"
+#include "cuda/codegen/lines.h"
+
+// As in kernels/epilogue/roles.cuh.
+typedef enum eg_role {
+  EG_ROLE_ACCUMULATOR,
+  EG_ROLE_SCALAR,
+  EG_ROLE_INDEX,
+  EG_ROLE_PER_ROW,
+  EG_ROLE_PER_COLUMN,
+  EG_ROLE_STAGED,
+  EG_ROLE_DIRECT,
+  EG_ROLE_ACROSS_COLS,
+  EG_ROLE_ACROSS_ROWS,
+  EG_ROLE_PER_COL_BLOCK,
+  EG_ROLE_PER_ROW_BLOCK,
+  EG_ROLE_COUNT
+} eg_role;
+
+// A source of the epilogue function, or a store.
+typedef struct eg_port {
+  eg_role role;
+  int position;  // of its instruction, or of its store
+  bool is_store;
+  int number;       // among those of its role
+  uint64_t passes;  // bit i: a source is needed in pass i
+  eg_access access;
+  // For EG_ROLE_STAGED:
+  bool transposed;
+  int vector_bytes;
+  int tma_piece;  // the widest piece that TMA could store, or 0
+} eg_port;
+
+typedef struct eg_epilogue {
+  const eg_stage *stage;
+  bool swapped;
+  eg_sym rows, cols;
+  int row_parts, col_parts;
+  eg_function function;
+  eg_port *ports;
+  int port_count;
+  int role_count[EG_ROLE_COUNT];
+  int passes, load_passes, store_pass;
+  int row_block, col_block;  // an eg_block length
+  int64_t example_rows, example_cols;
+  double instructions;  // for one point, over all passes
+  double bytes;         // of full-size tensors, for one point
+} eg_epilogue;
+
+// Makes no guard, and reads only the types of EG_PER_TILE stores.
+const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options, const eg_stage *stage, bool swapped);
+
+// The layout of a staged tensor, with the coordinates b, r and c.
+eg_lines eg_port_layout(const eg_epilogue *epilogue, const eg_port *port);
+
+// What a main loop tells the epilogue (see kernels/epilogue/layout.cuh).
+typedef struct eg_warp_tile {
+  int groups, group_warps;
+  int slabs, cols;      // of one part
+  int spare_registers;  // those that the accumulators leave
+  bool paired_cols;     // two column parts arrive interleaved
+} eg_warp_tile;
+
+// From the most shared memory to the least.
+enum { EG_STAGING_LEVELS = 6 };
+
+typedef struct eg_epilogue_fit {
+  const char *refused;  // why this tile cannot run the epilogue, or NULL
+  int piece_cols;
+  int rounds;  // of the loop over the pieces
+  bool stages, early_vectors;
+  int in_depth, out_depth, in_bytes, out_bytes;
+  int shared_bytes;
+  double clocks;  // for one warp's tile, when the warp has a scheduler to itself
+} eg_epilogue_fit;
+
+eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile *tile, int staging_level);
+
+// Adds the guards, constants, descriptions and function that kernels/epilogue needs, with the members rows and cols.
+// The shared memory starts at `offset`, a multiple of 1024. The main loop defines accum_t.
+void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_warp_tile *tile,
+                     const eg_epilogue_fit *fit, int offset);
+
+// The room that a staged tensor takes in a buffer.
+int eg_staged_bytes(const eg_port *port, int piece_cols);
+
+#endif

@@ -1,0 +1,137 @@
+// Writes the epilogue's part of a kernel's prelude.
+#include "cuda/codegen/epilogue/epilogue.h"
+
+static const char *const role_names[EG_ROLE_COUNT] = {"ACCUMULATOR", "SCALAR",        "INDEX",        "PER_ROW",
+                                                      "PER_COLUMN",  "STAGED",        "DIRECT",       "ACROSS_COLS",
+                                                      "ACROSS_ROWS", "PER_COL_BLOCK", "PER_ROW_BLOCK"};
+
+typedef struct writer {
+  eg_builder *builder;
+  const eg_epilogue *epilogue;
+  const eg_epilogue_fit *fit;
+  eg_text sources, sinks;
+  int staged_bytes[2];  // taken so far by inputs and by outputs
+  bool tma_outputs;
+} writer;
+
+static void add_staging(writer *state, const char *name, const eg_port *port) {
+  eg_builder *builder = state->builder;
+  const int piece = state->fit->piece_cols;
+  const eg_lines layout = eg_port_layout(state->epilogue, port);
+  const bool by_tma = builder->generator->target->wgmma && !builder->wide && port->tma_piece >= piece;
+  eg_sym_assume(builder->syms, eg_layout_has_vectors(builder->syms, &layout, port->vector_bytes),
+                "the lines of %s start and end at multiples of %d bytes", port->access.name, port->vector_bytes);
+  eg_text_add(&builder->code, "  static constexpr int TRANSPOSED = %d, VECTOR = %d, OFFSET = %d, BY_TMA = %d;\n",
+              port->transposed, port->vector_bytes, state->staged_bytes[port->is_store], by_tma);
+  eg_text_add(&builder->code, "  static constexpr int EVEN_LINES = %d;\n", layout.axes[1].map.rank == 1);
+  state->staged_bytes[port->is_store] += eg_staged_bytes(port, piece);
+  if (!by_tma) return;
+  eg_add_tma(builder, name, &layout, port->transposed ? 16 : piece, port->transposed ? piece : 16,
+             "int b, int r, int c");
+  state->tma_outputs = true;
+}
+
+static void describe_source(writer *state, const char *name, const eg_port *port) {
+  eg_builder *builder = state->builder;
+  const eg_epilogue *epilogue = state->epilogue;
+  const eg_instruction *instruction = &epilogue->stage->instructions[port->position];
+  eg_text_add(&builder->code, "  static constexpr int SLOT = %d;\n  static constexpr u64 NEEDED_IN = 0x%llx;\n",
+              epilogue->function.in_slot[port->position], (unsigned long long)port->passes);
+  eg_text_add(&state->sources, " f<%s>(__VA_ARGS__);", name);
+  if (instruction->kind == EG_I_ACCUM) {
+    eg_text_add(&builder->code, "  static constexpr int ROW_PART = %d, COL_PART = %d;\n",
+                epilogue->swapped ? instruction->b_part : instruction->a_part,
+                epilogue->swapped ? instruction->a_part : instruction->b_part);
+  } else if (instruction->kind == EG_I_SCALAR) {
+    eg_text_add(&builder->code, "  INLINE value_bits bits(const params &p) { return %s; }\n",
+                eg_add_member(builder, instruction->wide ? EG_MEMBER_I64 : EG_MEMBER_U32, name, instruction->bits));
+  } else if (instruction->kind == EG_I_REDUCE) {
+    const eg_op op = instruction->op;
+    eg_text_add(&builder->code, "  static constexpr int OP = %s, TYPE = %s, TERM = %d, PASS = %d;\n",
+                op == EG_OP_ADD       ? "SUM"
+                : op == EG_OP_MAXIMUM ? "MAXIMUM"
+                                      : "MINIMUM",
+                eg_device_type(builder->scope, eg_instruction_type(instruction)),
+                epilogue->function.term_slot[port->position], epilogue->function.ready[port->position] - 1);
+    eg_text_add(&state->sinks, " f<%s>(__VA_ARGS__);", name);
+  } else {
+    eg_add_access(builder, name, &port->access, instruction->kind == EG_I_INDEX);
+  }
+}
+
+static void describe_store(writer *state, const char *name, const eg_port *port) {
+  const eg_epilogue *epilogue = state->epilogue;
+  const bool per_point = epilogue->stage->stores[port->position].block.span == EG_POINT;
+  eg_text_add(&state->builder->code, "  static constexpr int SLOT = %d, PASS = %d;\n", port->position,
+              per_point ? epilogue->store_pass : epilogue->passes - 1);
+  eg_text_add(&state->sinks, " f<%s>(__VA_ARGS__);", name);
+  eg_add_access(state->builder, name, &port->access, false);
+}
+
+static void describe(writer *state, const eg_port *port, int number) {
+  eg_builder *builder = state->builder;
+  const eg_role role = port->role == EG_ROLE_STAGED && !state->fit->stages ? EG_ROLE_DIRECT : port->role;
+  const char *meaning = port->access.name ? port->access.name : port->role == EG_ROLE_ACCUMULATOR ? "accum" : NULL;
+  const char *name = eg_format(builder->scope, "%s_%s", port->is_store ? "to" : "from",
+                               eg_identifier(builder->scope, meaning, number));
+  eg_text_add(&builder->code, "struct %s {\n  static constexpr int ROLE = %s, NUMBER = %d;\n", name, role_names[role],
+              port->number);
+  if (port->is_store) {
+    describe_store(state, name, port);
+  } else {
+    describe_source(state, name, port);
+  }
+  if (role == EG_ROLE_STAGED) add_staging(state, name, port);
+  eg_text_add(&builder->code, "};\n\n");
+}
+
+static void define_tile(eg_builder *builder, const eg_epilogue *epilogue, const eg_warp_tile *tile) {
+  eg_syms *syms = builder->syms;
+  const eg_sym whole_tiles = eg_sym_is_multiple(syms, epilogue->cols, tile->cols);
+  eg_define(builder, "SWAPPED", epilogue->swapped);
+  eg_define(builder, "GROUPS", tile->groups);
+  eg_define(builder, "GROUP_WARPS", tile->group_warps);
+  eg_define(builder, "SLABS", tile->slabs);
+  eg_define(builder, "WARP_COLS", tile->cols);
+  eg_define(builder, "ROW_PARTS", epilogue->row_parts);
+  eg_define(builder, "COL_PARTS", epilogue->col_parts);
+  eg_define(builder, "PAIRED_COLS", tile->paired_cols);
+  eg_define(builder, "BLOCK_COLS", epilogue->col_block > 0 ? epilogue->col_block : tile->cols);
+  eg_define(builder, "RAGGED_COLS", epilogue->role_count[EG_ROLE_ACROSS_COLS] > 0 && whole_tiles != EG_SYM_ONE);
+}
+
+static void define_passes(eg_builder *builder, const eg_epilogue *epilogue, const eg_epilogue_fit *fit) {
+  eg_define(builder, "ROW_INPUTS", epilogue->role_count[EG_ROLE_PER_ROW]);
+  eg_define(builder, "COLUMN_INPUTS", epilogue->role_count[EG_ROLE_PER_COLUMN]);
+  eg_define(builder, "COL_REDUCTIONS", epilogue->role_count[EG_ROLE_ACROSS_COLS]);
+  eg_define(builder, "ROW_REDUCTIONS", epilogue->role_count[EG_ROLE_ACROSS_ROWS]);
+  eg_define(builder, "ROW_BLOCK_OUTPUTS", epilogue->role_count[EG_ROLE_PER_ROW_BLOCK]);
+  eg_define(builder, "PASSES", epilogue->passes);
+  eg_define(builder, "LOAD_PASSES", fit->stages ? epilogue->load_passes : 0);
+  eg_define(builder, "STORE_PASS", epilogue->store_pass);
+  eg_define(builder, "PIECE_COLS", fit->piece_cols);
+  eg_define(builder, "PIECE_ROUNDS", fit->rounds);
+  eg_define(builder, "EARLY_VECTORS", fit->early_vectors);
+  eg_define(builder, "IN_DEPTH", fit->in_depth);
+  eg_define(builder, "IN_BYTES", fit->in_bytes);
+  eg_define(builder, "OUT_DEPTH", fit->out_depth);
+  eg_define(builder, "OUT_BYTES", fit->out_bytes);
+}
+
+void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_warp_tile *tile,
+                     const eg_epilogue_fit *fit, int offset) {
+  define_tile(builder, epilogue, tile);
+  define_passes(builder, epilogue, fit);
+  eg_define(builder, "EPILOGUE_OFFSET", offset);
+  eg_define(builder, "HAS_STMATRIX", builder->generator->target->capability >= 90);
+  eg_add_member(builder, EG_MEMBER_COORD, "rows", epilogue->rows);
+  eg_add_member(builder, EG_MEMBER_COORD, "cols", epilogue->cols);
+  eg_add_function(builder, epilogue->stage, &epilogue->function);
+
+  writer state = {builder, epilogue, fit, {builder->scope}, {builder->scope}};
+  eg_text_add(&builder->code, "#include \"epilogue/roles.cuh\"\n#include \"reduce.cuh\"\n\n");
+  for (int i = 0; i < epilogue->port_count; i++) describe(&state, &epilogue->ports[i], i);
+  eg_define(builder, "TMA_OUTPUTS", state.tma_outputs);
+  eg_text_add(&builder->code, "#define FOR_SOURCES(f, ...)%s\n#define FOR_SINKS(f, ...)%s\n\n",
+              eg_text_string(&state.sources), eg_text_string(&state.sinks));
+}

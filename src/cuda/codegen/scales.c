@@ -1,0 +1,166 @@
+#include "cuda/codegen/scales.h"
+
+static const eg_operand *operand_of(const eg_epilogue *epilogue, bool along_rows) {
+  return along_rows == epilogue->swapped ? &epilogue->stage->product->b : &epilogue->stage->product->a;
+}
+
+bool eg_can_scale_late(const eg_product *product) {
+  const eg_type whole = product->b.type == EG_I4 || product->b.type == EG_I8 ? EG_I8 : EG_U8;
+  return eg_is_dequantized(product) && (!eg_has_zero_points(product) || product->b.scaling->zero.type == whole);
+}
+
+// Whether every aligned run of this many of the stage's coordinates lies within one block of lines.
+static bool runs_share_a_scale(const eg_syms *syms, const eg_operand *operand, int length) {
+  const eg_scaling *scaling = operand->scaling;
+  if (scaling->scale.outer.rank > 0 || scaling->zero.outer.rank > 0) return false;
+  if (scaling->scale.line_stride == EG_SYM_ZERO && scaling->zero.line_stride == EG_SYM_ZERO) return true;
+  if (scaling->batch.rank > 0 || scaling->outer.rank != 1) return false;
+  const eg_sym terms[] = {scaling->first_line, scaling->part_lines, scaling->outer.stride[0]};
+  for (int i = 0; i < EG_COUNT(terms); i++) {
+    if (!eg_sym_is_constant(syms, terms[i])) return false;
+  }
+  const int64_t step = eg_sym_example(syms, scaling->outer.stride[0]), span = step * length;
+  bool shared = step > 0 && scaling->block_lines % span == 0;
+  for (int part = 0; shared && part < operand->parts; part++) {
+    shared =
+        (eg_sym_example(syms, scaling->first_line) + part * eg_sym_example(syms, scaling->part_lines)) % span < step;
+  }
+  return shared;
+}
+
+static int cell_cols(const eg_syms *syms, const eg_epilogue *epilogue, int most) {
+  const eg_product *product = epilogue->stage->product;
+  const eg_operand *y = operand_of(epilogue, false);
+  if (!y->scaling) return most;
+  const bool tiles_start_anywhere = epilogue->swapped && product->offsets.grouping == EG_GROUPS_SPLIT_M;
+  if (eg_is_dequantized(product) || tiles_start_anywhere) return 1;
+  while (most >= 8 && !runs_share_a_scale(syms, y, most)) most /= 2;
+  return most >= 8 ? most : 1;
+}
+
+static int table_count(const eg_operand *operand) {
+  return !operand->scaling ? 0 : operand->scaling->zero.type == EG_NO_TYPE ? 1 : 2;
+}
+
+// A longer span hides more of memory's latency and visits fewer of its lines, but takes registers. Late scales come
+// with few sums, and so can spare them; other kernels that unpack, and grouped ones, cannot.
+static int span_for(const eg_product *product, int cells, bool late) {
+  if (late) return cells <= 64 ? 4 : 2;
+  const bool unpacks = eg_type_bits(product->b.type) < eg_type_bits(product->a.type);
+  const int lanes = unpacks || product->offsets.grouping != EG_NO_GROUPS ? 32 : 64;
+  return cells * 4 <= lanes ? 4 : cells * 2 <= lanes ? 2 : 1;
+}
+
+// For each lot of cells an address, and the entries of two laps.
+static int table_registers(int cells, int span, int runs) {
+  return (cells * span + 31) / 32 * (2 + 2 * ((runs + span - 1) / span));
+}
+
+eg_scale_fit eg_fit_scales(eg_syms *syms, const eg_epilogue *epilogue, const eg_warp_tile *tile, int step_k,
+                           int cols_at_once, bool late) {
+  const eg_operand *x = operand_of(epilogue, true), *y = operand_of(epilogue, false);
+  const int widths = tile->cols | cols_at_once;
+  eg_scale_fit fit = {step_k, cell_cols(syms, epilogue, widths & -widths), 1, .late = late};
+  if (!x->scaling && !y->scaling) return fit;
+  while ((x->scaling && x->scaling->block_k % fit.k) || (y->scaling && y->scaling->block_k % fit.k)) fit.k /= 2;
+
+  const int runs = step_k / fit.k, slabs = tile->slabs * epilogue->row_parts;
+  const int x_cells = slabs * 16, y_cells = tile->cols * epilogue->col_parts / fit.cols;
+  fit.span =
+      span_for(epilogue->stage->product, y->scaling && (!x->scaling || y_cells > x_cells) ? y_cells : x_cells, late);
+  const int shuffled = table_count(x) * 2 * (eg_is_dequantized(epilogue->stage->product) ? slabs : 1) +
+                       table_count(y) * cols_at_once / (fit.cols > 1 ? fit.cols : 4);
+  fit.registers = table_count(x) * table_registers(x_cells, fit.span, runs) +
+                  table_count(y) * table_registers(y_cells, fit.span, runs) + shuffled;
+  return fit;
+}
+
+// Gives the expression for a stride in bytes.
+static const char *add_stride(eg_builder *builder, const char *table, const char *name, eg_type type, eg_sym stride) {
+  const int bytes = eg_type_bits(type) / 8;
+  if (stride == EG_SYM_ZERO || stride == EG_SYM_ONE)
+    return eg_format(builder->scope, "%d", stride == EG_SYM_ONE ? bytes : 0);
+  return eg_add_member(builder, EG_MEMBER_I64, eg_format(builder->scope, "%s_%s", table, name),
+                       eg_sym_times(builder->syms, stride, bytes));
+}
+
+static void add_addressing(eg_builder *builder, const char *name, const eg_scaling *scaling, const eg_table *table,
+                           eg_sym k) {
+  eg_scope *scope = builder->scope;
+  eg_text *code = &builder->code;
+  eg_add_map_function(builder, name, "batch", &table->batch);
+  eg_add_map_function(builder, name, "outer", &table->outer);
+  eg_add_map_function(builder, name, "batch_line", &scaling->batch);
+  eg_add_map_function(builder, name, "outer_line", &scaling->outer);
+  eg_text_add(code, "  INLINE const char *line(const params &p, coord b, int part, coord i) {\n");
+  eg_text_add(code, "    const u64 number = %s + part * %s + batch_line(p, b) + outer_line(p, i);\n",
+              eg_add_member(builder, EG_MEMBER_I64, eg_format(scope, "%s_first_line", name), scaling->first_line),
+              eg_add_member(builder, EG_MEMBER_I64, eg_format(scope, "%s_part_lines", name), scaling->part_lines));
+  eg_text_add(code, "    return %s + (batch(p, b) + outer(p, i)) * BYTES<TYPE> + (i64)(number / %lld) * %s;\n  }\n",
+              eg_add_member(builder, EG_MEMBER_POINTER, name, table->address), (long long)scaling->block_lines,
+              add_stride(builder, name, "line_stride", table->type, table->line_stride));
+  eg_text_add(code, "  INLINE i64 depth(const params &p, coord k) { return (i64)((%s)k / %lld) * %s; }\n",
+              builder->wide ? "u64" : "u32", (long long)(scaling->block_k ? scaling->block_k : 1),
+              add_stride(builder, name, "group_stride", table->type, table->group_stride));
+  eg_text_add(code, "  INLINE coord k(const params &p) { return %s; }\n",
+              eg_add_member(builder, EG_MEMBER_COORD, "k", k));
+}
+
+static void add_table(eg_builder *builder, const eg_epilogue *epilogue, const char *name, bool along_rows,
+                      bool is_zero) {
+  const eg_scaling *scaling = operand_of(epilogue, along_rows)->scaling;
+  const eg_table *table = !scaling ? NULL : is_zero ? &scaling->zero : &scaling->scale;
+  const bool present = table && table->type != EG_NO_TYPE;
+  eg_text_add(&builder->code, "struct %s {\n  static constexpr int TYPE = %s, ALONG_ROWS = %d, ABSENT = %d;\n", name,
+              present ? eg_device_type(builder->scope, table->type) : "0", along_rows, !is_zero);
+  if (present) add_addressing(builder, name, scaling, table, epilogue->stage->product->k);
+  eg_text_add(&builder->code, "};\n\n");
+}
+
+static bool has_wide_range(const eg_table *table) {
+  return table->type == EG_F32 || table->type == EG_BF16 || table->type == EG_F64;
+}
+
+// For kernels/decode/overflow.cuh.
+static bool may_overflow_early(const eg_product *product) {
+  const eg_scaling *a = product->a.scaling, *b = product->b.scaling;
+  if (!b || !eg_scales_sums(product)) return false;
+  return has_wide_range(&b->zero) || (a && (has_wide_range(&a->scale) || has_wide_range(&b->scale)));
+}
+
+static void add_codes(eg_builder *builder, const char *name, const eg_operand *operand) {
+  eg_scope *scope = builder->scope;
+  eg_text *code = &builder->code;
+  eg_text_add(code, "struct %s {\n  static constexpr int TYPE = %s;\n", name, eg_device_type(scope, operand->type));
+  eg_add_map_function(builder, name, "batch", &operand->batch);
+  eg_add_map_function(builder, name, "outer", &operand->outer);
+  eg_text_add(code, "  INLINE const char *start(const params &p) { return %s; }\n",
+              eg_add_member(builder, EG_MEMBER_POINTER, name, operand->address));
+  eg_text_add(code, "  INLINE i64 offset(const params &p, coord b, int part, coord i, coord k) {\n");
+  eg_text_add(code, "    return batch(p, b) + (i64)part * %s + outer(p, i) + (i64)k * %s;\n  }\n};\n\n",
+              add_stride(builder, name, "part_stride", EG_U8, operand->part_stride),
+              add_stride(builder, name, "k_stride", EG_U8, operand->k_stride));
+}
+
+void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_scale_fit *fit, int step_k) {
+  const eg_product *product = epilogue->stage->product;
+  eg_define(builder, "SCALED", eg_is_scaled(product));
+  eg_define(builder, "SCALE_K", fit->k);
+  eg_define(builder, "SCALE_RUNS", step_k / fit->k);
+  eg_define(builder, "SCALE_SPAN", fit->span);
+  eg_define(builder, "SCALE_COLS", fit->cols);
+  eg_define(builder, "LATE_SCALES", fit->late);
+  eg_define(builder, "DEQUANTIZED", eg_is_dequantized(product));
+  if (eg_is_dequantized(product)) {
+    eg_define_text(builder, "HALF_TYPE", eg_device_type(builder->scope, product->a.type));
+    eg_define_text(builder, "WEIGHT_TYPE", eg_device_type(builder->scope, product->b.type));
+  }
+  add_table(builder, epilogue, "x_scale", true, false);
+  add_table(builder, epilogue, "y_scale", false, false);
+  add_table(builder, epilogue, "zero_point", epilogue->swapped, true);
+  eg_define(builder, "MENDS_OVERFLOWS", may_overflow_early(product));
+  if (may_overflow_early(product)) {
+    add_codes(builder, "x_codes", operand_of(epilogue, true));
+    add_codes(builder, "y_codes", operand_of(epilogue, false));
+  }
+}

@@ -1,0 +1,85 @@
+#include "cuda/families/family.h"
+
+#include "runtime/types.h"
+
+const char *eg_product_name(const eg_gemm_problem *problem) {
+  const eg_product *product = problem->stage->product;
+  const eg_operand *a = &product->a, *b = &product->b;
+  return eg_format(problem->scope, "%s%s_%c%c%s%s%s", eg_type_name(a->type),
+                   a->type == b->type ? "" : eg_type_name(b->type), a->k_stride == EG_SYM_ONE ? 'n' : 't',
+                   b->k_stride == EG_SYM_ONE ? 't' : 'n', eg_is_scaled(product) ? "_scaled" : "",
+                   eg_grouping_of(problem) ? "_grouped" : "",
+                   a->type == EG_F32 && problem->options->tf32 ? "_tf32" : "");
+}
+
+void eg_add_misfit(eg_gemm_problem *problem, const char *name, const char *reason) {
+  *EG_PUSH(problem->scope, problem->misfits, problem->misfit_count) = (eg_candidate){name, .dropped = reason};
+}
+
+// For `divide` in kernels/schedule/tile_order.cuh.
+static void add_divisor(eg_builder *builder, const char *name, eg_sym divisor) {
+  eg_syms *syms = builder->syms;
+  const eg_sym reciprocal = eg_sym_div(syms, eg_sym_constant(syms, (int64_t)1 << 62), divisor);
+  eg_add_member(builder, EG_MEMBER_COORD, name, divisor);
+  eg_add_member(builder, EG_MEMBER_I64, eg_format(builder->scope, "per_%s", name),
+                eg_sym_add(syms, reciprocal, EG_SYM_ONE));
+}
+
+double eg_operand_bytes(const eg_gemm_problem *problem, const eg_operand *operand, double extent) {
+  const double batches = operand->batch.rank > 0 || eg_grouping_of(problem) ? (double)problem->batches : 1;
+  return batches * extent * operand->parts * (double)problem->k * eg_type_bits(operand->type) / 8;
+}
+
+// Whether b is i4, and K short enough for the sums to hold 16 times their value; guards that.
+static bool assume_sixteenfold(eg_syms *syms, const eg_product *product) {
+  enum { LONGEST_K = 65536 };  // 16 * 8 * 255 * K stays below 2^31
+  const eg_sym short_k = eg_sym_less(syms, product->k, eg_sym_constant(syms, LONGEST_K + 1));
+  return product->b.type == EG_I4 && product->integer && eg_sym_assume(syms, short_k, "K is at most %d", LONGEST_K);
+}
+
+void eg_define_sums(eg_builder *builder, const eg_product *product) {
+  eg_define_text(builder, "accum_t", product->integer ? "int" : "float");
+  eg_define_text(builder, "partial_t", eg_type_is_float(product->a.type) ? "float" : "int");
+  eg_define(builder, "SIXTEENFOLD", assume_sixteenfold(builder->syms, product));
+}
+
+// For kernels/schedule/groups.cuh. Returns the most tiles there can be: when groups split M, each may leave one partly
+// empty.
+static eg_sym add_groups(eg_builder *builder, const eg_stage *stage, int tile_m, int tile_n, eg_sym tiles) {
+  eg_syms *syms = builder->syms;
+  const eg_offsets *offsets = &stage->product->offsets;
+  eg_define(builder, "GROUPED_M", offsets->grouping == EG_GROUPS_SPLIT_M);
+  eg_define(builder, "GROUPED_K", offsets->grouping == EG_GROUPS_SPLIT_K);
+  if (offsets->grouping == EG_NO_GROUPS) return tiles;
+  const eg_sym along_n = eg_sym_blocks(syms, stage->cols, tile_n);
+  eg_add_member(builder, EG_MEMBER_COORD, "k", stage->product->k);
+  eg_define_text(builder, "offset_t", offsets->type == EG_I64 ? "i64" : "int");
+  eg_add_member(builder, EG_MEMBER_COORD, "groups", offsets->count);
+  eg_add_member(builder, EG_MEMBER_POINTER, "offsets", offsets->address);
+  eg_add_member(builder, EG_MEMBER_I64, "offsets_stride", offsets->stride);
+  add_divisor(builder, "tiles_along_n", along_n);
+  if (offsets->grouping == EG_GROUPS_SPLIT_K) return tiles;
+  const eg_sym along_m = eg_sym_add(syms, eg_sym_blocks(syms, stage->rows, tile_m), offsets->count);
+  return eg_sym_mul(syms, eg_sym_min(syms, along_m, stage->rows), along_n);
+}
+
+eg_sym eg_add_tile_order(eg_builder *builder, const eg_epilogue *epilogue, int tile_rows, int tile_cols, int band_tiles,
+                         int strip_tiles) {
+  eg_syms *syms = builder->syms;
+  const eg_sym batches = epilogue->stage->batches;
+  const eg_sym down = eg_sym_blocks(syms, epilogue->rows, tile_rows),
+               across = eg_sym_blocks(syms, epilogue->cols, tile_cols);
+  const eg_sym tiles =
+      add_groups(builder, epilogue->stage, epilogue->swapped ? tile_cols : tile_rows,
+                 epilogue->swapped ? tile_rows : tile_cols, eg_sym_mul(syms, batches, eg_sym_mul(syms, down, across)));
+  eg_define(builder, "BATCHED", batches != EG_SYM_ONE);
+  eg_define(builder, "BAND_TILES", band_tiles);
+  add_divisor(builder, "batch_tiles", eg_sym_mul(syms, down, across));
+  add_divisor(builder, "tiles_across", across);
+  eg_define(builder, "STRIP_TILES", strip_tiles);
+  add_divisor(builder, "last_strip_tiles", eg_sym_mod(syms, across, eg_sym_constant(syms, strip_tiles)));
+  add_divisor(builder, "last_band_tiles", eg_sym_mod(syms, down, eg_sym_constant(syms, band_tiles)));
+  eg_add_member(builder, EG_MEMBER_COORD, "whole_bands", eg_sym_div(syms, down, eg_sym_constant(syms, band_tiles)));
+  eg_add_member(builder, EG_MEMBER_COORD, "tiles", tiles);
+  return tiles;
+}

@@ -1,0 +1,67 @@
+// A family is one main loop. It offers the schedules it has for a product, each with an estimate of its time, and
+// generates the one that is chosen. backend.c lists the families.
+#ifndef EG_CUDA_FAMILIES_FAMILY_H
+#define EG_CUDA_FAMILIES_FAMILY_H
+
+#include "cuda/codegen/scales.h"
+
+typedef struct eg_schedule {
+  const struct eg_family *family;
+  const char *name;
+  double microseconds;
+  bool swapped;
+  int tile_rows, tile_cols;  // the stage's: what an EG_PER_TILE block spans
+  const void *settings;      // the family's own
+} eg_schedule;
+
+// A stage with a product, and the sizes to choose for. Offering makes no guard.
+typedef struct eg_gemm_problem {
+  eg_scope *scope;
+  eg_syms *syms;
+  const eg_options *options;
+  const eg_target *target;
+  const eg_stage *stage;
+  const eg_epilogue *epilogues[2];  // as it is, and with the operands swapped
+  int64_t batches, rows, cols, k;   // groups count as batches of their mean size
+  bool wide;                        // coordinates need 64 bits, or nothing may be assumed of them
+  int processors;
+  double memory_bytes_per_microsecond;
+  eg_schedule *offers;  // those of earlier families too
+  int offer_count;
+  eg_candidate *misfits;
+  int misfit_count;
+} eg_gemm_problem;
+
+static inline eg_grouping eg_grouping_of(const eg_gemm_problem *problem) {
+  return problem->stage->product->offsets.grouping;
+}
+
+typedef struct eg_family {
+  void (*offer)(eg_gemm_problem *problem);
+  // The epilogue is analysed afresh from the finished stage, in the schedule's orientation.
+  void (*generate)(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
+                   const eg_epilogue *epilogue);
+} eg_family;
+
+extern const eg_family eg_hopper_family, eg_mma_family;
+
+// Notes, for `explain`, a tile that cannot be offered. One note stands for all its clusters and splits.
+void eg_add_misfit(eg_gemm_problem *problem, const char *name, const char *reason);
+#define EG_LACKS_REGISTERS "needs more registers than a thread has"
+#define EG_LACKS_SHARED_MEMORY "needs more shared memory than a block has"
+
+// The bytes of all of an operand's parts and batches, when each part has this extent.
+double eg_operand_bytes(const eg_gemm_problem *problem, const eg_operand *operand, double extent);
+
+// Defines accum_t; partial_t, the type of the tensor cores' own sums; and SIXTEENFOLD.
+void eg_define_sums(eg_builder *builder, const eg_product *product);
+
+// "bf16" or "i8i4", then the layout: for a and for b, n if it is row-major, else t. Then "_scaled", "_grouped"
+// and "_tf32".
+const char *eg_product_name(const eg_gemm_problem *problem);
+
+// Defines what kernels/schedule/tile_order.cuh and schedule/groups.cuh need, with the member `tiles`, which it returns.
+eg_sym eg_add_tile_order(eg_builder *builder, const eg_epilogue *epilogue, int tile_rows, int tile_cols, int band_tiles,
+                         int strip_tiles);
+
+#endif

@@ -1,0 +1,206 @@
+// Writes the prelude of kernels/hopper/kernel.cuh, and its launch.
+#include "cuda/families/hopper/hopper.h"
+#include "cuda/families/pass/pass.h"
+#include "cuda/families/ranges.h"
+#include "cuda/families/repack.h"
+#include "runtime/types.h"
+
+enum { LAUNCH_REGISTERS = 168 };  // of each of 384 threads
+
+// The type that wgmma sees.
+static eg_type widened(eg_type type) { return type == EG_I4 ? EG_I8 : type == EG_U4 ? EG_U8 : type; }
+
+static eg_type x_type(const eg_hopper_settings *s) {
+  return eg_hopper_dequantizes(s) ? s->y.operand.type : widened(s->x.operand.type);
+}
+
+static const char *ptx_type(eg_type type) {
+  return type == EG_I8 ? "s8" : type == EG_F32 ? "tf32" : eg_type_name(type);
+}
+
+static const char *wgmma_function(eg_scope *scope, const eg_hopper_settings *s) {
+  const bool integer = !eg_type_is_float(s->y.operand.type), in_registers = eg_hopper_unpacks(s);
+  const int bits = eg_type_bits(s->y.operand.type), count = s->mma_cols / 2, y = count + (in_registers ? 4 : 1);
+  eg_text text = {scope};
+  eg_text_add(&text, "INLINE void wgmma(partial_t *c, %s, u64 y, int add) {\n",
+              in_registers ? "const u32 *x" : "u64 x");
+  eg_text_add(&text, "  asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0; \"\n", y + 1);
+  eg_text_add(&text, "    \"wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s {", s->mma_cols, 256 / bits,
+              integer ? "s32" : "f32", ptx_type(x_type(s)), ptx_type(s->y.operand.type));
+  for (int i = 0; i < count; i++) eg_text_add(&text, "%s%s%%%d", i ? "," : "", i % 24 ? "" : "\"\n    \"", i);
+  if (in_registers) {
+    eg_text_add(&text, "}, {%%%d, %%%d, %%%d, %%%d}", count, count + 1, count + 2, count + 3);
+  } else {
+    eg_text_add(&text, "}, %%%d", count);
+  }
+  eg_text_add(&text, ", %%%d, p%s", y, integer ? "" : ", 1, 1");
+  if (bits == 16 && !in_registers) eg_text_add(&text, ", %d", !s->x.k_major);
+  if (bits == 16) eg_text_add(&text, ", %d", !s->y.k_major);
+  eg_text_add(&text, ";}\"\n    :");
+  for (int i = 0; i < count; i++) {
+    eg_text_add(&text, "%s%s \"+%c\"(c[%d])", i ? "," : "", i && i % 8 == 0 ? "\n     " : "", integer ? 'r' : 'f', i);
+  }
+  eg_text_add(&text, "\n    : %s, \"l\"(y), \"r\"(add));\n}\n",
+              in_registers ? "\"r\"(x[0]), \"r\"(x[1]), \"r\"(x[2]), \"r\"(x[3])" : "\"l\"(x)");
+  return eg_text_string(&text);
+}
+
+// A second map, whose box ends with the operand's last row.
+static void add_edge(eg_builder *builder, const eg_hopper_source *source, eg_tensor_map map, int box_rows) {
+  eg_syms *syms = builder->syms;
+  const eg_sym left_over = eg_sym_mod(syms, source->extent, eg_sym_constant(syms, box_rows));
+  const bool has_edge =
+      source->k_major && !source->grouped && source->operand.outer.rank < 2 && left_over != EG_SYM_ZERO;
+  const char *extent =
+      eg_add_member(builder, EG_MEMBER_COORD, eg_format(builder->scope, "%s_rows", source->name), source->extent);
+  const char *edge = "*map(p)";
+  if (has_edge) {
+    map.box[1] = left_over;
+    map.size[1] = eg_sym_select(syms, left_over, map.size[1], EG_SYM_ZERO);  // not encoded where it is not used
+    edge = eg_add_tensor_map(builder, eg_format(builder->scope, "%s_edge_map", source->name), map);
+  }
+  eg_text_add(&builder->code, "  static constexpr int HAS_EDGE_MAP = %d;\n", has_edge);
+  eg_text_add(&builder->code, "  INLINE int rows(const params &p) { return %s; }\n", extent);
+  eg_text_add(&builder->code, "  INLINE const tensor_map *edge_map(const params &p) { return &%s; }\n", edge);
+}
+
+// Describes an operand's boxes (see kernels/hopper/loader.cuh). Peers that share it need an even number of them.
+static void add_operand(eg_builder *builder, const char *side, const eg_hopper_source *source, eg_sym k, int lines,
+                        int stage_bytes, int sharers) {
+  eg_lines layout = eg_operand_layout(builder->syms, &source->operand, source->extent, k, source->k_major);
+  layout.rounds_to_tf32 = source->operand.type == EG_F32;
+  const int parts = source->operand.parts, part_rows = lines / parts,
+            step_k = stage_bytes / lines / layout.element_bytes;
+  int box_rows = 64, box_k = 128 / layout.element_bytes, k_cuts = 1;
+  if (source->k_major) {
+    if (step_k < box_k) box_k = step_k;
+    box_rows = part_rows > 256 ? part_rows / 2 : part_rows;
+    if (source->operand.outer.rank > 1)
+      box_rows = (part_rows & -part_rows) < source->run ? part_rows & -part_rows : source->run;
+  }
+  if (parts * (part_rows / box_rows) * (step_k / box_k) % sharers) {
+    k_cuts = source->k_major ? 1 : 2;
+    *(source->k_major ? &box_rows : &box_k) /= 2;
+  }
+  eg_text_add(&builder->code, "struct %s_operand {\n", side);
+  eg_text_add(&builder->code, "  static constexpr int STAGE_BYTES = %d, STEP_K = %d, PARTS = %d, PART_ROWS = %d;\n",
+              stage_bytes, step_k, parts, part_rows);
+  eg_text_add(&builder->code, "  static constexpr int BOXES = %d, BOX_ROWS = %d, BOX_K = %d, K_CUTS = %d;\n",
+              parts * (part_rows / box_rows) * (step_k / box_k), box_rows, box_k, k_cuts);
+  const eg_tensor_map map = eg_add_tma(builder, source->name, &layout, source->k_major ? box_k : box_rows,
+                                       source->k_major ? box_rows : box_k, "int b, int part, int i, int k");
+  add_edge(builder, source, map, box_rows);
+  eg_text_add(&builder->code, "};\n\n");
+}
+
+static void define_arithmetic(eg_builder *builder, const eg_hopper_settings *s, const eg_product *product) {
+  eg_define_sums(builder, product);
+  eg_define_text(builder, "MMA_X_TYPE", eg_device_type(builder->scope, x_type(s)));
+  eg_define_text(builder, "MMA_Y_TYPE", eg_device_type(builder->scope, s->y.operand.type));
+  eg_define(builder, "MMA_COLS", s->mma_cols);
+  eg_define(builder, "X_K_MAJOR", s->x.k_major);
+  eg_define(builder, "Y_K_MAJOR", s->y.k_major);
+  eg_define(builder, "X_IN_REGISTERS", eg_hopper_unpacks(s));
+  eg_define(builder, "PROMOTED", s->promoted);
+  builder->instruction = wgmma_function(builder->scope, s);
+}
+
+static void define_team(eg_builder *builder, const eg_hopper_settings *s, const eg_epilogue *epilogue) {
+  eg_step *step = &builder->step;
+  step->threads = s->tile.groups * 128 + (eg_hopper_math_registers(s) ? 128 : 32);
+  step->cluster = eg_hopper_peers(s) * s->split;
+  eg_define(builder, "THREADS", step->threads);
+  eg_define(builder, "MATH_REGISTERS", eg_hopper_math_registers(s));
+  eg_define(builder, "LOADER_REGISTERS", 3 * LAUNCH_REGISTERS - 2 * eg_hopper_math_registers(s));
+  eg_define(builder, "PINGPONG", s->pingpong);
+  eg_define(builder, "CLUSTER", step->cluster);
+  eg_define(builder, "PEERS_DOWN", s->peers_down);
+  eg_define(builder, "PEERS_ACROSS", s->peers_across);
+  eg_define(builder, "SPLIT", s->split);
+  eg_define(builder, "RANGES", s->ranges);
+  eg_define(builder, "OWNER_WARPS", eg_hopper_owner_warps(epilogue));
+  eg_define(builder, "STAGES", s->stages);
+  eg_define(builder, "SLICES", s->slices);
+}
+
+// What is read once should not push out of L2 what is read again and again: weights against few rows, or full-size
+// inputs and outputs that dwarf the operands. Where the rest does not fit L2 either, as with groups, marking the
+// weights measured slower.
+static void define_eviction(eg_builder *builder, const eg_gemm_problem *problem, const eg_hopper_settings *s) {
+  enum { FITS_L2_BYTES = 20 << 20, SMALL_BYTES = 8 << 20, DWARFING = 16 };
+  const eg_product *product = problem->stage->product;
+  const double rows = (double)problem->rows, cols = (double)problem->cols;
+  const double a = eg_operand_bytes(problem, &product->a, rows),
+               operands = a + eg_operand_bytes(problem, &product->b, cols);
+  const double streamed = (double)problem->batches * rows * cols * problem->epilogues[0]->bytes;
+  const char *usual = operands <= FITS_L2_BYTES && streamed > DWARFING * operands && streamed > 4.0 * FITS_L2_BYTES
+                          ? "EVICT_LAST"
+                          : "EVICT_NORMAL";
+  const bool rest_is_small = eg_hopper_streams(s) || (a + streamed <= SMALL_BYTES && !eg_grouping_of(problem));
+  const char *weights = rest_is_small && eg_hopper_reads_b_once(problem, s) ? "EVICT_FIRST" : usual;
+  eg_define_text(builder, "X_EVICTION", s->swapped ? weights : usual);
+  eg_define_text(builder, "Y_EVICTION", s->swapped ? usual : weights);
+}
+
+// As few clusters as finish in the least number of waves: the rest would only draw power.
+static eg_sym persistent_clusters(eg_syms *syms, const eg_hopper_settings *s, eg_sym tiles) {
+  const eg_sym room = eg_sym_leaf(syms, EG_F_PROCESSORS, 0, 0);
+  const eg_sym slots = eg_sym_max(syms, eg_sym_div(syms, room, eg_sym_constant(syms, eg_hopper_peers(s))), EG_SYM_ONE);
+  if (eg_hopper_streams(s) || s->x.grouped || s->y.grouped) return eg_sym_min(syms, tiles, slots);
+  return eg_sym_ceil_div(syms, tiles, eg_sym_ceil_div(syms, tiles, slots));
+}
+
+// About 16 neighbouring blocks share a path to L2, and load least over it when their tiles form a square. Peers that
+// lie side by side, and lone blocks, measured no faster in strips.
+static int strip_tiles(const eg_hopper_settings *s) {
+  if (s->peers_down == 1) return 1;
+  const int clusters = 16 / (eg_hopper_peers(s) * s->split);
+  const int x = eg_hopper_x_bytes(s) * s->peers_down, y = eg_hopper_y_bytes(s) * s->peers_across;
+  int width = 1;
+  while (width * 2 <= clusters && 2 * width * width * y <= clusters * x) width *= 2;
+  return width;
+}
+
+static void repack_if_needed(eg_generator *generator, eg_hopper_source *source, eg_sym k) {
+  if (source->repacked)
+    source->operand = eg_repack(generator, source->name, &source->operand, source->extent, k, source->k_major);
+}
+
+void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
+                        const eg_epilogue *epilogue) {
+  eg_syms *syms = generator->syms;
+  const eg_product *product = problem->stage->product;
+  eg_hopper_settings s = *(const eg_hopper_settings *)schedule->settings;
+  repack_if_needed(generator, &s.x, product->k);
+  repack_if_needed(generator, &s.y, product->k);
+  if (s.ranges > 1) {
+    const eg_sym sums = eg_workspace_take(generator->workspace, eg_partial_bytes(syms, problem->stage, s.ranges));
+    epilogue = eg_analyse_epilogue(syms, generator->options, eg_partial_stage(syms, problem->stage, s.ranges, sums),
+                                   s.swapped);
+  }
+
+  eg_builder *builder = eg_builder_new(generator, schedule->name, false);
+  const int ring_bytes = s.stages * eg_hopper_stage_bytes(&s), cluster_rows = eg_hopper_tile_rows(&s) * s.peers_down;
+  define_arithmetic(builder, &s, product);
+  define_team(builder, &s, epilogue);
+  define_eviction(builder, problem, &s);
+  eg_define(builder, "BARRIER_OFFSET", ring_bytes + s.fit.shared_bytes);
+  eg_add_member(builder, EG_MEMBER_COORD, "steps",
+                eg_sym_blocks(syms, product->k, (int64_t)eg_hopper_step_k(&s) * s.ranges));
+  const eg_sym tiles = eg_add_tile_order(builder, epilogue, cluster_rows, s.tile.cols * s.peers_across,
+                                         EG_HOPPER_BAND_LINES / (cluster_rows * epilogue->row_parts), strip_tiles(&s));
+  eg_add_epilogue(builder, epilogue, &s.tile, &s.fit, ring_bytes);
+  eg_add_scaling(builder, epilogue, &s.scales, eg_hopper_step_k(&s));
+  add_operand(builder, "x", &s.x, product->k, eg_hopper_x_lines(&s), eg_hopper_x_bytes(&s), s.peers_across);
+  add_operand(builder, "y", &s.y, product->k, eg_hopper_y_lines(&s), eg_hopper_y_bytes(&s), s.peers_down);
+
+  builder->step.shared_bytes = ring_bytes + s.fit.shared_bytes + EG_HOPPER_BARRIER_BYTES;
+  builder->step.blocks =
+      eg_sym_times(syms, s.split > 1 ? tiles : persistent_clusters(syms, &s, tiles), builder->step.cluster);
+  eg_builder_finish(builder, "hopper/kernel.cuh",
+                    s.ranges > 1 ? "the product, in ranges of K" : "the product and its epilogue");
+  if (s.ranges > 1) {
+    eg_generate_pass(generator, eg_summing_stage(syms, problem->stage, epilogue->stage, s.ranges),
+                     "adds the ranges, which made enough tiles to fill the GPU, and runs the epilogue");
+  }
+}

@@ -1,0 +1,100 @@
+// The family of kernels/hopper: TMA and wgmma. x is the operand along the tensor cores' rows, and y the other: a and b,
+// or b and a when they are swapped.
+#ifndef EG_CUDA_FAMILIES_HOPPER_HOPPER_H
+#define EG_CUDA_FAMILIES_HOPPER_HOPPER_H
+
+#include "cuda/families/family.h"
+
+// How one operand reaches shared memory.
+typedef struct eg_hopper_source {
+  const char *name;
+  eg_operand operand;
+  eg_sym extent;
+  bool k_major;
+  bool repacked;
+  bool grouped;   // its tiles start at any row
+  int alignment;  // of its lines, up to 128 bytes
+  bool paired;    // two interleaved parts, loaded as one of twice the extent
+  int run;        // how many of its rows a box may span
+} eg_hopper_source;
+
+typedef struct eg_hopper_settings {
+  eg_hopper_source x, y;
+  bool swapped, pingpong, promoted;
+  eg_warp_tile tile;
+  int peers_down, peers_across;
+  int split;   // ranges of K that a cluster adds up
+  int ranges;  // ranges of K that a second launch adds up (cuda/families/ranges.h)
+  int slices;  // 128 bytes of y's K each, in one stage
+  int stages;
+  int mma_cols;
+  eg_epilogue_fit fit;
+  eg_scale_fit scales;
+} eg_hopper_settings;
+
+static inline bool eg_hopper_unpacks(const eg_hopper_settings *s) {
+  return eg_type_bits(s->x.operand.type) < eg_type_bits(s->y.operand.type);
+}
+static inline bool eg_hopper_dequantizes(const eg_hopper_settings *s) {
+  return eg_hopper_unpacks(s) && eg_type_bits(s->y.operand.type) == 16;
+}
+static inline int eg_hopper_tile_groups(const eg_hopper_settings *s) { return s->pingpong ? 1 : s->tile.groups; }
+static inline int eg_hopper_tile_rows(const eg_hopper_settings *s) {
+  return eg_hopper_tile_groups(s) * s->tile.slabs * 64;
+}
+static inline int eg_hopper_peers(const eg_hopper_settings *s) { return s->peers_down * s->peers_across; }
+static inline int eg_hopper_step_k(const eg_hopper_settings *s) {
+  return s->slices * 1024 / eg_type_bits(s->y.operand.type);
+}
+
+// The lines of x and of y in a tile, with all their parts, and the bytes of one stage.
+static inline int eg_hopper_x_lines(const eg_hopper_settings *s) { return eg_hopper_tile_rows(s) * s->x.operand.parts; }
+static inline int eg_hopper_y_lines(const eg_hopper_settings *s) {
+  return s->tile.cols * (s->y.paired ? 2 : s->y.operand.parts);
+}
+static inline int eg_hopper_x_bytes(const eg_hopper_settings *s) {
+  return eg_hopper_x_lines(s) * eg_hopper_step_k(s) * eg_type_bits(s->x.operand.type) / 8;
+}
+static inline int eg_hopper_y_bytes(const eg_hopper_settings *s) { return eg_hopper_y_lines(s) * s->slices * 128; }
+static inline int eg_hopper_stage_bytes(const eg_hopper_settings *s) {
+  return eg_hopper_x_bytes(s) + eg_hopper_y_bytes(s);
+}
+
+// Of one thread.
+static inline int eg_hopper_accumulators(const eg_hopper_settings *s) {
+  return s->tile.slabs * s->x.operand.parts * eg_hopper_y_lines(s) / 2;
+}
+
+// With a reduction across rows, a split tile is finished by whole groups.
+static inline int eg_hopper_owner_warps(const eg_epilogue *epilogue) {
+  return epilogue->role_count[EG_ROLE_ACROSS_ROWS] > 0 ? 4 : 1;
+}
+
+// A thread's registers where the loader's are handed over; 0 where they are not.
+static inline int eg_hopper_math_registers(const eg_hopper_settings *s) {
+  if (s->tile.groups != 2) return 0;
+  return eg_hopper_accumulators(s) * (s->promoted ? 3 : 2) > 320 ? 240 : 232;
+}
+
+// Few rows against weights that come straight from memory: every multiprocessor should then be loading.
+static inline bool eg_hopper_streams(const eg_hopper_settings *s) { return s->swapped && eg_hopper_y_lines(s) <= 64; }
+
+// Whether one cluster has all the rows that meet a line of b.
+static inline bool eg_hopper_reads_b_once(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
+  const bool serves_every_batch =
+      problem->batches > s->ranges && problem->stage->product->b.batch.rank == 0 && !eg_grouping_of(problem);
+  return !serves_every_batch &&
+         problem->rows <= (s->swapped ? s->tile.cols * s->peers_across : eg_hopper_tile_rows(s) * s->peers_down);
+}
+
+enum {
+  EG_HOPPER_BARRIER_BYTES = 256,
+  EG_HOPPER_BAND_LINES = 2048,  // a wave of tiles then reads about as much of x as of y
+};
+
+void eg_hopper_offer(eg_gemm_problem *problem);
+double eg_hopper_microseconds(const eg_gemm_problem *problem, const eg_hopper_settings *settings);
+void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
+                        const eg_epilogue *epilogue);
+
+#endif

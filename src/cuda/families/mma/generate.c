@@ -1,0 +1,126 @@
+// Writes the prelude of kernels/mma/kernel.cuh, and its launch.
+#include <stdlib.h>
+
+#include "cuda/families/mma/mma.h"
+#include "cuda/families/repack.h"
+
+enum {
+  BAND_ROWS = 2048,  // a wave of tiles then reads about as much of x as of y
+};
+
+static void prepare_source(eg_generator *generator, eg_mma_source *source, eg_sym k) {
+  if (source->repacked) {
+    source->operand = eg_repack(generator, source->name, &source->operand, source->extent, k, source->k_major);
+  } else if (source->vector_bytes) {
+    eg_sym_assume(generator->syms, eg_mma_has_vectors(generator->syms, source, k, source->vector_bytes),
+                  "the lines of %s start at multiples of %d bytes", source->name, source->vector_bytes);
+  }
+}
+
+// Only the speed of gathering rests on this, so it needs no guard.
+static bool lines_are_closer(const eg_syms *syms, const eg_operand *operand) {
+  const eg_map *outer = &operand->outer;
+  return outer->rank > 0 &&
+         llabs(eg_sym_example(syms, outer->stride[outer->rank - 1])) < llabs(eg_sym_example(syms, operand->k_stride));
+}
+
+// Whether distances within a stage, which has at most 512 lines, fit 32 bits; guards that. Each saves a register.
+static bool has_short_strides(eg_syms *syms, const eg_mma_source *source) {
+  const eg_operand *operand = &source->operand;
+  if (operand->outer.rank != 1) return false;
+  const eg_sym strides[] = {operand->k_stride, operand->outer.stride[0]};
+  const eg_sym least = eg_sym_min(syms, strides[0], strides[1]), most = eg_sym_max(syms, strides[0], strides[1]);
+  const eg_sym holds = eg_sym_and(syms, eg_sym_not(syms, eg_sym_less(syms, least, EG_SYM_ZERO)),
+                                  eg_sym_less(syms, most, eg_sym_constant(syms, 1 << 20)));
+  return eg_sym_assume(syms, holds, "the strides of %s are between 0 and 2^20", source->name);
+}
+
+// Describes an operand as kernels/mma/ring.cuh and loader.cuh need it.
+static void add_operand(eg_builder *builder, const eg_mma_settings *s, const eg_mma_source *source, eg_sym k) {
+  static const char *const maps[] = {"depth", "outer", "part", "batch"};
+  const eg_lines layout = eg_operand_layout(builder->syms, &source->operand, source->extent, k, true);
+  const bool is_x = source == &s->x, gathers = !source->vector_bytes;
+  const int bits = eg_type_bits(source->operand.type);
+  const bool by_ldmatrix =
+      is_x && bits == 8 && eg_type_bits(s->y.operand.type) == 4 ? false : source->k_major || bits == 16;
+  eg_text *code = &builder->code;
+  eg_text_add(code, "struct %s_operand {\n", is_x ? "x" : "y");
+  eg_text_add(code, "  static constexpr int SIZE = %d, PARTS = %d, EXTENT = %d, DEPTH = %d, OFFSET = %d;\n",
+              layout.element_bytes, source->operand.parts, eg_mma_extent(s, source), s->step_k / (bits == 4 ? 2 : 1),
+              is_x ? 0 : eg_mma_operand_bytes(s, &s->x));
+  eg_text_add(code, "  static constexpr int VECTOR = %d, GRAIN = %d;\n",
+              gathers ? EG_MMA_GATHERED_BYTES : source->vector_bytes, by_ldmatrix ? 16 : 32);
+  eg_text_add(code, "  static constexpr bool K_MAJOR = %d, ELEMENTWISE = %d, THREADS_CROSS_LINES = %d;\n",
+              source->k_major, gathers, gathers && lines_are_closer(builder->syms, &source->operand));
+  eg_text_add(code, "  typedef %s distance;\n", has_short_strides(builder->syms, source) ? "u32" : "i64");
+  eg_text_add(code, "  INLINE const char *address(const params &p) { return %s; }\n",
+              eg_add_member(builder, EG_MEMBER_POINTER, source->name, layout.address));
+  eg_text_add(code, "  INLINE coord extent(const params &p) { return p.%s%s; }\n", is_x ? "rows" : "cols",
+              source->paired ? " * 2" : "");
+  for (int axis = 0; axis < EG_COUNT(maps); axis++) {
+    eg_add_map_function(builder, source->name, maps[axis], &layout.axes[axis].map);
+  }
+  eg_text_add(code, "};\n\n");
+}
+
+static void define_arithmetic(eg_builder *builder, const eg_mma_settings *s, const eg_product *product) {
+  eg_define_sums(builder, product);
+  eg_define_text(builder, "X_TYPE", eg_device_type(builder->scope, s->x.operand.type));
+  eg_define_text(builder, "Y_TYPE", eg_device_type(builder->scope, s->y.operand.type));
+  eg_define(builder, "PROMOTED", s->promoted);
+  eg_define(builder, "COMPENSATED", s->compensated);
+  eg_define(builder, "WIDENED", s->widened);
+}
+
+// A call with more tiles than were chosen for splits less, so the workspace has one size for every M.
+static eg_sym add_split(eg_builder *builder, const eg_gemm_problem *problem, const eg_mma_settings *s, eg_sym tiles) {
+  eg_syms *syms = builder->syms;
+  eg_sym splits = EG_SYM_ONE, partials = EG_SYM_ZERO, arrivals = EG_SYM_ZERO;
+  if (s->split > 1) {
+    const eg_sym most_blocks = eg_sym_constant(syms, eg_mma_tiles(problem, s) * s->split);
+    const int64_t block_bytes = 16LL * eg_mma_slabs(s) * eg_mma_eights(s) * eg_mma_threads(s);
+    splits = eg_sym_min(syms, eg_sym_div(syms, most_blocks, tiles), eg_sym_constant(syms, s->split));
+    splits = eg_sym_max(syms, splits, EG_SYM_ONE);
+    partials = eg_workspace_take(builder->generator->workspace, eg_sym_times(syms, most_blocks, block_bytes));
+    arrivals = eg_workspace_take(builder->generator->workspace, eg_sym_times(syms, most_blocks, 4));
+    eg_add_clear(builder->generator, arrivals, eg_sym_mul(syms, tiles, eg_sym_less(syms, EG_SYM_ONE, splits)),
+                 "zeroes the counts of the blocks that share a tile's K");
+  }
+  const eg_sym k = problem->stage->product->k;
+  eg_define(builder, "SPLIT_K", s->split > 1);
+  eg_add_member(builder, EG_MEMBER_COORD, "k", k);
+  eg_add_member(builder, EG_MEMBER_COORD, "steps", eg_sym_ceil_div(syms, eg_sym_blocks(syms, k, s->step_k), splits));
+  eg_add_member(builder, EG_MEMBER_U32, "splits", splits);
+  eg_add_member(builder, EG_MEMBER_POINTER, "partials", partials);
+  eg_add_member(builder, EG_MEMBER_POINTER, "arrivals", arrivals);
+  return splits;
+}
+
+void eg_mma_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
+                     const eg_epilogue *epilogue) {
+  const eg_product *product = problem->stage->product;
+  eg_mma_settings s = *(const eg_mma_settings *)schedule->settings;
+  prepare_source(generator, &s.x, product->k);
+  prepare_source(generator, &s.y, product->k);
+
+  eg_builder *builder = eg_builder_new(generator, schedule->name, problem->wide);
+  define_arithmetic(builder, &s, product);
+  eg_define(builder, "THREADS", eg_mma_threads(&s));
+  eg_define(builder, "RESIDENT", s.resident);
+  eg_define(builder, "STAGES", s.stages);
+  eg_define(builder, "FRAGMENT_SETS", s.fragment_sets);
+  eg_define(builder, "EARLY_INPUTS", s.early_inputs);
+  const eg_sym tiles = eg_add_tile_order(builder, epilogue, eg_mma_tile_rows(&s), eg_mma_tile_cols(&s),
+                                         BAND_ROWS / (eg_mma_tile_rows(&s) * epilogue->row_parts), 1);
+  const eg_sym splits = add_split(builder, problem, &s, tiles);
+  eg_add_epilogue(builder, epilogue, &s.tile, &s.fit, 0);
+  eg_add_scaling(builder, epilogue, &s.scales, s.step_k);
+  add_operand(builder, &s, &s.x, product->k);
+  add_operand(builder, &s, &s.y, product->k);
+
+  const int ring_bytes = s.stages * eg_mma_stage_bytes(&s);
+  builder->step.threads = eg_mma_threads(&s);
+  builder->step.shared_bytes = ring_bytes > s.fit.shared_bytes ? ring_bytes : s.fit.shared_bytes;
+  builder->step.blocks = eg_sym_mul(generator->syms, tiles, splits);
+  eg_builder_finish(builder, "mma/kernel.cuh", "the product and its epilogue");
+}

@@ -1,0 +1,142 @@
+// The types and shapes of a, b and their product.
+#include "lang/type/typer.h"
+#include "runtime/types.h"
+
+static const char *const operand_names[] = {"a", "b"};
+
+static bool is_byte(eg_type type) { return type == EG_I8 || type == EG_U8; }
+static bool is_nibble(eg_type type) { return type == EG_I4 || type == EG_U4; }
+static bool is_half(eg_type type) { return type == EG_F16 || type == EG_BF16; }
+
+static void check_types(eg_scope *scope, eg_type a, eg_type b) {
+  if (a == EG_F64 || b == EG_F64) {
+    const char *name = operand_names[a != EG_F64];
+    eg_raise(scope, EG_INVALID,
+             "%s is f64, which is not an operand type. Convert it to f32, f16 or bf16: %s.astype('float32') in NumPy, "
+             "%s.float() in PyTorch, %s=FILE.npy:f32 on the command line",
+             name, name, name, name);
+  }
+  if ((a == b && (a == EG_F32 || is_half(a))) || (eg_type_is_fp8(a) && eg_type_is_fp8(b))) return;
+  if ((is_byte(a) && is_byte(b)) || (a == EG_I8 && is_nibble(b))) return;
+  if (is_half(a) && (is_nibble(b) || is_byte(b))) return;
+  eg_raise(scope, EG_INVALID,
+           "a is %s and b is %s, but the operands must be both f16, both bf16, both f32, any two of e4m3 and e5m2, "
+           "any two of i8 and u8, i8 with an i4 or u4 b, or f16 or bf16 with an i8, u8, i4 or u4 b",
+           eg_type_name(a), eg_type_name(b));
+}
+
+eg_shape eg_read_layout(eg_syms *syms, int argument, eg_argument_type type, int rank, eg_layout *layout) {
+  eg_shape shape = {rank};
+  *layout = (eg_layout){argument, type.type};
+  for (int i = 0; i < rank; i++) {
+    int axis = i - (rank - type.rank);
+    shape.size[i] = axis < 0 ? EG_SYM_ONE : eg_sym_leaf(syms, EG_F_SHAPE, argument, axis);
+    layout->stride[i] = axis < 0 ? EG_SYM_ZERO : eg_sym_leaf(syms, EG_F_STRIDE, argument, axis);
+  }
+  return shape;
+}
+
+const char *eg_argument_shape_text(eg_syms *syms, const eg_argument_type *arguments, int argument) {
+  eg_layout unused;
+  eg_shape shape = eg_read_layout(syms, argument, arguments[argument], arguments[argument].rank, &unused);
+  return eg_shape_text(syms, &shape);
+}
+
+static bool broadcast_batch(eg_graph *graph, int axis, eg_sym of_a, eg_sym of_b) {
+  eg_syms *syms = graph->syms;
+  eg_sym *size = &graph->accum_shape.size[axis];
+  *size = of_a == EG_SYM_ONE ? of_b : of_a;
+  if (of_a == EG_SYM_ONE || of_b == EG_SYM_ONE) return true;
+
+  eg_sym a_is_one = eg_sym_is(syms, of_a, 1);
+  eg_sym b_is_one = eg_sym_is(syms, of_b, 1);
+  if (eg_sym_example(syms, a_is_one) && eg_sym_example(syms, b_is_one)) {
+    // The example does not show which side will broadcast, so either may.
+    *size = eg_sym_select(syms, a_is_one, of_b, of_a);
+    graph->a.stride[axis] = eg_sym_select(syms, a_is_one, EG_SYM_ZERO, graph->a.stride[axis]);
+    graph->b.stride[axis] = eg_sym_select(syms, b_is_one, EG_SYM_ZERO, graph->b.stride[axis]);
+    eg_sym fits = eg_sym_or(syms, b_is_one, eg_sym_equal(syms, of_b, *size));
+    return eg_sym_require(syms, fits, "a and b broadcast along axis %d", axis);
+  }
+  if (eg_sym_require(syms, a_is_one, "a broadcasts along axis %d", axis)) {
+    *size = of_b;
+    graph->a.stride[axis] = EG_SYM_ZERO;
+    return true;
+  }
+  if (eg_sym_require(syms, b_is_one, "b broadcasts along axis %d", axis)) {
+    graph->b.stride[axis] = EG_SYM_ZERO;
+    return true;
+  }
+  return eg_sym_require(syms, eg_sym_equal(syms, of_a, of_b), "a and b have one size along axis %d", axis);
+}
+
+static _Noreturn void shapes_disagree(eg_syms *syms, const eg_argument_type *arguments, const char *rule) {
+  eg_raise(syms->scope, EG_INVALID, "a is %s and b is %s, but %s", eg_argument_shape_text(syms, arguments, 0),
+           eg_argument_shape_text(syms, arguments, 1), rule);
+}
+
+static void row_to_column(eg_shape *shape, eg_layout *layout) {
+  const int last = shape->rank - 1;
+  shape->size[last - 1] = shape->size[last];
+  layout->stride[last - 1] = layout->stride[last];
+  shape->size[last] = EG_SYM_ONE;
+  layout->stride[last] = EG_SYM_ZERO;
+}
+
+void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const eg_companions *companions) {
+  eg_syms *syms = graph->syms;
+  if (arguments[0].rank == 0) shapes_disagree(syms, arguments, "a needs an axis: it is [..., M, K] or [K]");
+  if (arguments[1].rank == 0) shapes_disagree(syms, arguments, "b needs an axis: it is [..., K, N] or [K]");
+  for (int side = 0; side < 2; side++) graph->is_vector[side] = arguments[side].rank == 1;
+  check_types(syms->scope, arguments[0].type, arguments[1].type);
+  if (companions->offsets) eg_type_offsets(graph, arguments, companions->offsets);
+
+  int rank = arguments[0].rank > arguments[1].rank ? arguments[0].rank : arguments[1].rank;
+  if (rank < 2) rank = 2;
+  const eg_grouping grouping = graph->groups.grouping;
+  if (grouping != EG_NO_GROUPS) rank = grouping == EG_GROUPS_SPLIT_M ? 2 : 3;
+  eg_shape a = eg_read_layout(syms, 0, arguments[0], rank, &graph->a);
+  eg_shape b = eg_read_layout(syms, 1, arguments[1], rank, &graph->b);
+  if (graph->is_vector[1]) row_to_column(&b, &graph->b);
+  if (grouping == EG_GROUPS_SPLIT_M) graph->b.group_stride = eg_sym_leaf(syms, EG_F_STRIDE, 1, 0);
+  graph->k = a.size[rank - 1];
+  if (!eg_sym_require(syms, eg_sym_equal(syms, graph->k, b.size[rank - 2]), "a has as many columns as b has rows")) {
+    bool transposed = !graph->is_vector[1] && eg_sym_example(syms, graph->k) == eg_sym_example(syms, b.size[rank - 1]);
+    shapes_disagree(syms, arguments,
+                    transposed ? "K differs: a must be [..., M, K] and b [..., K, N]; pass b transposed"
+                               : "K differs: a must be [..., M, K] and b [..., K, N]");
+  }
+  graph->accum_shape.rank = rank;
+  graph->accum_shape.size[rank - 2] = a.size[rank - 2];
+  graph->accum_shape.size[rank - 1] = eg_sym_fix(syms, b.size[rank - 1], "N");
+  for (int axis = 0; axis < rank - 2; axis++) {
+    if (!broadcast_batch(graph, axis, a.size[axis], b.size[axis])) {
+      shapes_disagree(syms, arguments, "their batch dimensions do not broadcast");
+    }
+  }
+  if (grouping == EG_GROUPS_SPLIT_K) graph->accum_shape.size[0] = graph->groups.count;
+  for (int side = 0; side < 2; side++) eg_type_scales(graph, arguments, companions, side);
+  graph->integer_accum = is_byte(arguments[0].type) && !eg_graph_has_scales(graph);
+}
+
+// ---- The product's values in the text. As in matmul, they lack the axis of M or N if a or b is a vector. ----
+
+eg_value eg_type_accum(eg_graph *graph) {
+  const eg_shape *whole = &graph->accum_shape;
+  eg_shape shape = {0};
+  for (int axis = 0; axis < whole->rank; axis++) {
+    const int side = axis - (whole->rank - 2);
+    if (side < 0 || !graph->is_vector[side]) shape.size[shape.rank++] = whole->size[axis];
+  }
+  const eg_node *accum = eg_node_add(graph, (eg_node){EG_N_ACCUM, graph->integer_accum, *whole});
+  return (eg_value){eg_node_reshape(graph, accum, shape), .spanned = (1U << shape.rank) - 1};
+}
+
+eg_value eg_type_line_index(eg_typer *typer, int side) {
+  eg_graph *graph = typer->graph;
+  if (graph->is_vector[side]) return (eg_value){eg_node_integer(graph, 0)};
+  const int rank = side == 0 && !graph->is_vector[1] ? 2 : 1;
+  const eg_sym size = graph->accum_shape.size[graph->accum_shape.rank - 2 + side];
+  eg_require_positions(typer, size);
+  return (eg_value){eg_node_index(graph, rank, 0, size), .spanned = 1U << (rank - 1)};
+}

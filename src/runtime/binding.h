@@ -1,0 +1,93 @@
+// From the caller's named tensors to numbered, validated views. Emitted projects carry this file.
+#ifndef EG_RUNTIME_BINDING_H
+#define EG_RUNTIME_BINDING_H
+
+#include "runtime/formula.h"
+
+enum { EG_OPERAND_COUNT = 2, EG_MAX_COMPANIONS = 5, EG_MAX_ARGUMENTS = EG_OPERAND_COUNT + 64 + EG_MAX_COMPANIONS + 64 };
+
+#define EG_NEEDS_A_PLAN "these arguments need a plan of their own: this one requires that "
+
+// The arguments that the epilogue's text does not name: the operands' scales and zero points, and the offsets. Their
+// numbers follow those of the epilogue's inputs, and the outputs' follow theirs. 0 stands for one that is not passed.
+typedef struct eg_companions {
+  int count;
+  int scale[2], zero[2];  // of a and of b
+  int64_t block[2][2];    // as the caller gave them
+  int offsets;
+} eg_companions;
+
+typedef struct eg_parameter {
+  const char *name;
+  eg_type type;
+  int rank;
+  bool host_scalar;
+} eg_parameter;
+
+typedef struct eg_signature {
+  const eg_parameter *parameters;  // by argument number: a, b, the epilogue's inputs, the companions, the outputs
+  int input_count;                 // with a, b and the companions
+  int output_count;
+  const char *const *unused;  // inputs that may be passed or left out
+  int unused_count;
+  eg_companions companions;
+} eg_signature;
+
+static inline int eg_first_companion(const eg_signature *signature) {
+  return signature->input_count - signature->companions.count;
+}
+
+static inline bool eg_is_epilogue_input(const eg_signature *signature, int argument) {
+  return argument >= EG_OPERAND_COUNT && argument < eg_first_companion(signature);
+}
+
+// What a call passed for one parameter, besides its view.
+typedef struct eg_passed {
+  eg_type type;  // EG_NO_TYPE for an output that was left out
+  int rank;
+  bool host_scalar;
+  const void *data;
+  int64_t first_byte, end_byte;  // every element lies between these addresses, which are equal if there is none
+} eg_passed;
+
+// Both arrays are indexed by argument number.
+typedef struct eg_binding {
+  eg_device device;  // of every argument but the host scalars
+  int device_index;
+  eg_passed passed[EG_MAX_ARGUMENTS];
+  eg_view views[EG_MAX_ARGUMENTS];
+} eg_binding;
+
+// The block that goes with an argument, if that is a scale; else NULL.
+static inline const int64_t *eg_block_of_scale(const eg_signature *signature, int argument) {
+  const eg_companions *companions = &signature->companions;
+  const int side = argument == companions->scale[1];
+  return argument > 0 && argument == companions->scale[side] ? companions->block[side] : NULL;
+}
+
+// Which companions a call passes, numbered from `first` on.
+eg_status eg_find_companions(const eg_arguments *arguments, int first, eg_companions *companions);
+
+// Uses only the signature's names and companions, and reads no tensor's contents. A call with other companions, or
+// other blocks, is EG_REPLAN.
+eg_status eg_bind(const eg_signature *signature, const eg_arguments *arguments, eg_binding *binding);
+
+// The call that passes these tensors, which are indexed by argument number. Points a and b at their companions.
+eg_arguments eg_arguments_of(const eg_signature *signature, eg_tensor *tensors);
+
+// Makes an output that was left out packed and row-major, at an aligned address. Its view holds the shape already.
+eg_status eg_bind_absent_output(const eg_parameter *parameter, eg_view *view);
+
+// Checks that every argument has memory, as running needs, and reads the host scalars into their views.
+eg_status eg_bind_memory(const eg_signature *signature, eg_binding *binding);
+
+// Fills the caller's struct from a binding whose outputs have their shapes.
+eg_status eg_describe_output(const eg_signature *signature, const eg_binding *binding, int index, eg_output_info *info);
+
+// "[16, 4096]", for messages.
+typedef struct eg_sizes_text {
+  char text[EG_MAX_RANK * 22 + 3];
+} eg_sizes_text;
+eg_sizes_text eg_print_sizes(const int64_t *sizes, int rank);
+
+#endif

@@ -1,0 +1,217 @@
+"""What is particular to the CPU: the interpreter on each instruction set, bits that never vary, and the threads."""
+
+import hashlib
+import math
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import epigemm
+
+STRIP_ROWS, WIDEST_TILE, CHUNK = 48, 512, 1024
+INT32 = np.iinfo(np.int32)
+erf, erfc = np.vectorize(math.erf), np.vectorize(math.erfc)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+@pytest.fixture(params=["avx512", "avx2", "portable"])
+def gemm(request):
+    """epigemm.gemm on one instruction set."""
+    prefix = f"cpu_{request.param}_"
+    if not any(name.startswith(prefix) for name in epigemm.plan(normal(1, 1), normal(1, 1)).candidates):
+        pytest.skip(f"this processor lacks {request.param}")
+
+    def run(a, b, epilogue=None, *, precise=False, **arguments):
+        plan = epigemm.plan(a, b, epilogue, options={"allow": prefix, "precise": precise}, **arguments)
+        assert all(kernel.startswith(prefix) for kernel in plan.kernels), plan.kernels
+        return plan(a, b, **arguments)
+
+    return run
+
+
+def pointwise(gemm, expression, precise=False, **vectors):
+    """The expression at each element of the vectors. Its accum is zero, and only makes a product part of the plan."""
+    ones = np.ones((1, len(vectors["x"])), np.float32)
+    inputs = {name: vector[None] for name, vector in vectors.items()}
+    return gemm(np.zeros((1, 1), np.float32), ones, f"{expression}, accum", precise=precise, **inputs)[0][0]
+
+
+def awkward_floats():
+    edges = [0, 1, 0.3, 0.5, 87.3, 88.7, 89, 126, 127.99, 128, 1e-45, 1e-38, 3.4e38, np.inf, np.nan, np.pi, np.pi / 2]
+    magnitudes = np.concatenate([edges, np.linspace(0, 20, 4001), np.geomspace(1e-44, 3e38, 4001)])
+    return np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+FUNCTIONS = {
+    **{
+        name: getattr(np, name)
+        for name in ["sqrt", "exp", "exp2", "log", "log2", "log1p", "sin", "cos", "tanh", "floor", "ceil", "round"]
+    },
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": erf,
+    "sigmoid": sigmoid,
+    "silu": lambda x: x * sigmoid(x),
+    "gelu": lambda x: x / 2 * erfc(-x / math.sqrt(2)),
+    "gelu_tanh": lambda x: x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
+    "softplus": lambda x: np.logaddexp(x, 0),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(("precise", "relative", "absolute"), [(False, 1e-5, 1e-30), (True, 4e-7, 1e-36)])
+def test_functions_keep_their_relative_accuracy(gemm, name, precise, relative, absolute):
+    x = awkward_floats()
+    with np.errstate(all="ignore"):
+        expected = FUNCTIONS[name](x.astype(np.float64)).astype(np.float32)
+    if name.startswith("gelu") and not precise:
+        absolute = 1e-10  # deep in the tail, rounding the exponent's argument is more than the relative bound
+    np.testing.assert_allclose(pointwise(gemm, f"{name}(x)", precise, x=x), expected, relative, absolute)
+
+
+def integer_power(x, y):
+    return pow(x, y, 1 << 32) if y >= 0 else x ** (-y % 2) if abs(x) == 1 else 0
+
+
+INTEGER_OPERATORS = {
+    "//": lambda x, y: x // y if y else 0,
+    "%": lambda x, y: x % y if y else 0,
+    "*": lambda x, y: x * y,
+    "**": integer_power,
+    "<<": lambda x, y: x << y if 0 <= y < 32 else 0,
+    ">>": lambda x, y: x >> (y if 0 <= y < 32 else 31),
+}
+
+
+@pytest.mark.parametrize("operator", INTEGER_OPERATORS)
+def test_integer_operators_at_their_edges(gemm, operator):
+    edges = [INT32.min, INT32.min + 1, -33, -7, -2, -1, 0, 1, 2, 3, 31, 32, 46341, INT32.max - 1, INT32.max]
+    x, y = (grid.ravel() for grid in np.meshgrid(np.int32(edges), np.int32(edges)))
+    expected = np.int64(list(map(INTEGER_OPERATORS[operator], x.tolist(), y.tolist()))).astype(np.int32)
+    np.testing.assert_array_equal(pointwise(gemm, f"x {operator} y", x=x, y=y), expected, strict=True)
+
+
+NARROW_FLOATS = {
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+}
+
+
+@pytest.mark.parametrize("name", NARROW_FLOATS)
+def test_every_code_loads_and_every_tie_rounds_to_even(gemm, name):
+    dtype = np.dtype(NARROW_FLOATS[name])
+    codes = np.arange(1 << 8 * dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype)
+    with np.errstate(all="ignore"):
+        values = codes.astype(np.float32)
+        np.testing.assert_array_equal(pointwise(gemm, "cast(x, f32)", x=codes), values)
+
+        ties = values[:-1] / 2 + values[1:] / 2
+        x = np.concatenate([values, ties, np.nextafter(ties, 0), np.nextafter(ties, ties * 2), awkward_floats()])
+        largest = float(ml_dtypes.finfo(dtype).max) if dtype.itemsize == 1 else np.inf
+        saturated = np.where(np.isinf(x) & (name == "e5m2"), x, np.clip(x, -largest, largest))
+        expected = saturated.astype(dtype).astype(np.float32)
+        np.testing.assert_array_equal(pointwise(gemm, f"cast(x, {name})", x=x).astype(np.float32), expected)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("i8", np.int8), ("u8", np.uint8), ("i32", np.int32)])
+def test_casts_to_integers_round_and_saturate(gemm, name, dtype):
+    x = np.concatenate([awkward_floats(), np.arange(-300, 300, 0.5), [2**31, -(2**31), 2**31 - 128]]).astype(np.float32)
+    expected = np.clip(np.rint(np.nan_to_num(x.astype(np.float64))), np.iinfo(dtype).min, np.iinfo(dtype).max)
+    np.testing.assert_array_equal(pointwise(gemm, f"cast(x, {name})", x=x), expected.astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("rows", [1, STRIP_ROWS + 1])
+@pytest.mark.parametrize("cols", [1, 17, WIDEST_TILE, WIDEST_TILE + 1, 2 * CHUNK + 1])
+@pytest.mark.parametrize("dim", [-1, -2])
+def test_reductions_around_the_tile(gemm, rows, cols, dim):
+    a, b = normal(2, rows, 3), normal(3, cols)
+    x = a.astype(np.float64) @ b
+    exponentials = np.exp(x).sum(dim, keepdims=True)
+    expected = [x.sum(dim), x.min(dim), x.argmax(dim), np.log(exponentials).squeeze(dim), np.exp(x) / exponentials]
+    epilogue = ", ".join(f"{name}(accum, dim={dim})" for name in ("sum", "min", "argmax", "logsumexp", "softmax"))
+    for actual, wanted in zip(gemm(a, b, epilogue), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, 1e-5, 1e-5)
+
+
+def test_nan_survives_a_maximum_at_any_position(gemm):
+    c = np.where(np.eye(90, 89), np.float32(np.nan), normal(90, 89))
+    zeros = np.zeros((90, 1), np.float32)
+    across, down = gemm(zeros, normal(1, 89), "max(accum + c, dim=-1), min(accum + c, dim=0)", c=c)
+    np.testing.assert_array_equal(across, c.max(-1))
+    np.testing.assert_array_equal(down, c.min(0))
+
+
+def test_a_very_long_sum_stays_accurate(gemm):
+    x = np.full((1, 1 << 22), 0.1, np.float32)
+    _, total = gemm(normal(1, 1), normal(1, 1), "accum, sum(x, dim=-1)", x=x)
+    np.testing.assert_allclose(total, x.sum(-1, np.float64), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("cols", [3, 160])
+def test_a_rows_bits_do_not_depend_on_m_or_its_position(gemm, dtype, order, cols):
+    a, b = normal(STRIP_ROWS + 7, 600).astype(dtype), normal(600, cols).astype(dtype, order=order)
+    epilogue = "cast(gelu(accum), f32), logsumexp(accum, dim=-1)"
+    whole = gemm(a, b, epilogue)
+    for rows in (slice(0, 1), slice(50, 55), slice(7, 19), slice(30, 43)):
+        for actual, expected in zip(gemm(a[rows], b, epilogue), whole, strict=True):
+            assert actual.tobytes() == expected[rows].tobytes()
+
+
+def test_integer_sums_wrap(gemm):
+    a = np.full((2, 40000), 255, np.uint8)
+    np.testing.assert_array_equal(gemm(a, a.T), np.full((2, 2), 255 * 255 * 40000).astype(np.int32), strict=True)
+
+
+def digest():
+    """Of products that are large enough for every thread to take part."""
+    epilogue = "softmax(accum / 16, dim=-1), sum(accum, dim=0), sum(accum)"
+    results = epigemm.gemm(normal(300, 300), normal(300, 1100), epilogue)
+    a, offsets = normal(300, 300).astype(np.float16), np.int32([3, 3, 52, 290])
+    experts = epigemm.scaled((normal(4, 300, 300) * 20).astype(np.int8), normal(4, 300, 3)).T
+    results += epigemm.gemm(a, experts, epilogue, offsets=offsets) + epigemm.gemm(a, a, epilogue, offsets=offsets)
+    return hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()
+
+
+def run_with_threads(threads, program):
+    paths = os.pathsep.join(sys.path)
+    environment = os.environ | {"EPIGEMM_THREADS": threads, "PYTHONPATH": paths}
+    command = [sys.executable, "-c", f"import os; from test_cpu import digest\n{program}"]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
+
+
+@pytest.mark.parametrize("threads", ["1", "7"])
+def test_bits_do_not_depend_on_the_thread_count_or_on_a_fork(threads):
+    result = run_with_threads(threads, "print(digest(), flush=True)\nif os.fork(): os.wait()\nprint(digest())")
+    assert result.stdout.split() == [digest()] * 3, result.stderr
+
+
+def test_a_bad_thread_count_is_named():
+    assert "EPIGEMM_THREADS is 'many'" in run_with_threads("many", "digest()").stderr
+
+
+def test_concurrent_callers_get_the_same_bits():
+    with ThreadPoolExecutor(4) as callers:
+        assert set(callers.map(lambda _: digest(), range(12))) == {digest()}
+
+
+def test_the_workspace_does_not_grow_with_the_problem():
+    def workspace(size):
+        operand = np.broadcast_to(np.float32(0), (size, size))
+        return epigemm.plan(operand, operand, "gelu(accum)").workspace_bytes
+
+    assert workspace(1 << 12) == workspace(1 << 15)
