@@ -1,0 +1,1 @@
+"""Timings of candidate kernels, and the fit of the Hopper cost model to them: `python -m bench.fit --help`."""
