@@ -46,7 +46,7 @@ def check_compiled(plan, spilled_bytes=0):
         assert registers * threads * constant(source, "RESIDENT") <= REGISTER_FILE
         if math_registers := constant(source, "MATH_REGISTERS"):
             # A block that asks setmaxnreg for more than it was launched with waits forever.
-            wanted = constant(source, "GROUPS") * math_registers + constant(source, "LOADER_REGISTERS")
+            wanted = constant(source, "WARPGROUPS") * math_registers + constant(source, "LOADER_REGISTERS")
             assert 128 * wanted <= registers * threads, log
 
 

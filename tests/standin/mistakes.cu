@@ -69,7 +69,7 @@ INLINE void multiply(const params &p, float *c) {
     if (MAKES(READS_ACCUMULATOR_EARLY)) c[0] += 1;
     if (!MAKES(RELEASES_EARLY)) wgmma_wait<0>();
     if (MAKES(RELEASES_UNFENCED_READ) && threadIdx.x == 0) p.words[0] = shared<u32>(A);
-    if (threadIdx.x % 32 < 2) mbarrier_arrive_at_peer(EMPTY, threadIdx.x % 32);
+    if (threadIdx.x % 32 < 2) mbarrier_arrive_remote(EMPTY, threadIdx.x % 32);
   }
   wgmma_wait<0>();
 }

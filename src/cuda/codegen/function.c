@@ -36,8 +36,8 @@ eg_function eg_function_analyse(eg_syms *syms, const eg_stage *stage) {
   for (int i = 0; i < stage->instruction_count; i++) {
     const eg_instruction *instruction = &stage->instructions[i];
     bool reduces = instruction->kind == EG_I_REDUCE;
-    function.in_slot[i] = is_computed(instruction) || is_constant(syms, instruction) ? -1 : function.in_count++;
-    function.term_slot[i] = reduces ? function.out_count++ : -1;
+    function.in_port[i] = is_computed(instruction) || is_constant(syms, instruction) ? -1 : function.in_count++;
+    function.term_port[i] = reduces ? function.out_count++ : -1;
     for (int arg = 0; arg < instruction->arg_count; arg++) {
       int ready = function.ready[instruction->args[arg]] + reduces;
       if (ready > function.ready[i]) function.ready[i] = ready;
@@ -143,7 +143,7 @@ static const char *expression(const printer *state, int position) {
     default: {
       const eg_type type = type_at(state, position);
       const eg_type given = instruction->kind == EG_I_LOAD ? travel_type(state, instruction->access->type) : type;
-      const char *value = from_bits(scope, given, eg_format(scope, "in[%d]", state->function->in_slot[position]));
+      const char *value = from_bits(scope, given, eg_format(scope, "in[%d]", state->function->in_port[position]));
       return given == type ? value : cast(scope, type, given, value);
     }
   }
@@ -173,7 +173,7 @@ static void print_instruction(printer *state, int position) {
     return;
   }
   if (instruction->kind == EG_I_REDUCE) {
-    eg_text_add(&builder->code, "  out[%d] = %s;\n", state->function->term_slot[position],
+    eg_text_add(&builder->code, "  out[%d] = %s;\n", state->function->term_port[position],
                 to_bits(builder->scope, type_at(state, position), state->spelling[instruction->args[0]]));
   }
   state->spelling[position] = eg_identifier(builder->scope, name_of(instruction), position);

@@ -3,8 +3,8 @@
 // Values travel as their bits. The kernel fills `in` with the program's sources: accumulators, loads (widened),
 // indices, scalars that are not constants, and finished reductions. out[s] is store s's value, as an f32 for a floating
 // type and as an i32 otherwise, or in a stage with wide values as its type's eg_value_type; the terms of the reductions
-// follow. A kernel makes several passes when reductions feed later instructions, and leaves it to the compiler to drop
-// what a pass does not use.
+// follow. A kernel makes several sweeps when reductions feed later instructions, and leaves it to the compiler to drop
+// what a sweep does not use.
 #ifndef EG_CUDA_CODEGEN_FUNCTION_H
 #define EG_CUDA_CODEGEN_FUNCTION_H
 
@@ -13,9 +13,9 @@
 typedef struct eg_function {
   int in_count, out_count;
   // For each instruction:
-  int *in_slot;     // its place in `in`, or -1
-  int *term_slot;   // for a reduction, the place of its term in `out`; else -1
-  int *ready;       // the first pass in which its value is known; a reduction's terms come in the pass before
+  int *in_port;     // its place in `in`, or -1
+  int *term_port;   // for a reduction, the place of its term in `out`; else -1
+  int *ready;       // the first sweep in which its value is known; a reduction's terms come in the sweep before
   int cost;         // GPU instructions for one point, roughly
   int value_bytes;  // 8 in a stage with wide values, else 4
 } eg_function;

@@ -51,7 +51,7 @@ static int span_for(const eg_product *product, int cells, bool late) {
   return cells * 4 <= lanes ? 4 : cells * 2 <= lanes ? 2 : 1;
 }
 
-// For each lot of cells an address, and the entries of two laps.
+// For each register of cells an address, and the entries of two periods.
 static int table_registers(int cells, int span, int runs) {
   return (cells * span + 31) / 32 * (2 + 2 * ((runs + span - 1) / span));
 }
@@ -64,11 +64,11 @@ eg_scale_fit eg_fit_scales(eg_syms *syms, const eg_epilogue *epilogue, const eg_
   if (!x->scaling && !y->scaling) return fit;
   while ((x->scaling && x->scaling->block_k % fit.k) || (y->scaling && y->scaling->block_k % fit.k)) fit.k /= 2;
 
-  const int runs = step_k / fit.k, slabs = tile->slabs * epilogue->row_parts;
-  const int x_cells = slabs * 16, y_cells = tile->cols * epilogue->col_parts / fit.cols;
+  const int runs = step_k / fit.k, atoms = tile->atoms * epilogue->row_parts;
+  const int x_cells = atoms * 16, y_cells = tile->cols * epilogue->col_parts / fit.cols;
   fit.span =
       span_for(epilogue->stage->product, y->scaling && (!x->scaling || y_cells > x_cells) ? y_cells : x_cells, late);
-  const int shuffled = table_count(x) * 2 * (eg_is_dequantized(epilogue->stage->product) ? slabs : 1) +
+  const int shuffled = table_count(x) * 2 * (eg_is_dequantized(epilogue->stage->product) ? atoms : 1) +
                        table_count(y) * cols_at_once / (fit.cols > 1 ? fit.cols : 4);
   fit.registers = table_count(x) * table_registers(x_cells, fit.span, runs) +
                   table_count(y) * table_registers(y_cells, fit.span, runs) + shuffled;

@@ -31,7 +31,7 @@ double eg_operand_bytes(const eg_gemm_problem *problem, const eg_operand *operan
 }
 
 // Whether b is i4, and K short enough for the sums to hold 16 times their value; guards that.
-static bool assume_sixteenfold(eg_syms *syms, const eg_product *product) {
+static bool assume_high_nibble(eg_syms *syms, const eg_product *product) {
   enum { LONGEST_K = 65536 };  // 16 * 8 * 255 * K stays below 2^31
   const eg_sym short_k = eg_sym_less(syms, product->k, eg_sym_constant(syms, LONGEST_K + 1));
   return product->b.type == EG_I4 && product->integer && eg_sym_assume(syms, short_k, "K is at most %d", LONGEST_K);
@@ -40,7 +40,7 @@ static bool assume_sixteenfold(eg_syms *syms, const eg_product *product) {
 void eg_define_sums(eg_builder *builder, const eg_product *product) {
   eg_define_text(builder, "accum_t", product->integer ? "int" : "float");
   eg_define_text(builder, "partial_t", eg_type_is_float(product->a.type) ? "float" : "int");
-  eg_define(builder, "SIXTEENFOLD", assume_sixteenfold(builder->syms, product));
+  eg_define(builder, "HIGH_NIBBLE", assume_high_nibble(builder->syms, product));
 }
 
 // For kernels/schedule/groups.cuh. Returns the most tiles there can be: when groups split M, each may leave one partly

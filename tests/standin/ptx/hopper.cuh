@@ -13,22 +13,22 @@ INLINE void cluster_meet() {
   standin_cluster_wait();
 }
 
-INLINE u32 peer_address(u32 offset, u32 rank) { return standin_map_to_rank(shared_address(offset), rank); }
+INLINE u32 remote_address(u32 offset, u32 rank) { return standin_map_to_rank(shared_address(offset), rank); }
 
-INLINE void send_to_peer(u32 offset, u32 barrier, u32 rank, u32 x, u32 y, u32 z, u32 w) {
-  *(words<16> *)standin_shared_pointer(peer_address(offset, rank)) = {{x, y, z, w}};
-  standin_mbarrier_complete(peer_address(barrier, rank), 16);
+INLINE void store_remote(u32 offset, u32 barrier, u32 rank, u32 x, u32 y, u32 z, u32 w) {
+  *(words<16> *)standin_shared_pointer(remote_address(offset, rank)) = {{x, y, z, w}};
+  standin_mbarrier_complete(remote_address(barrier, rank), 16);
 }
 
 INLINE void mbarrier_init(u32 barrier, u32 arrivals) { standin_mbarrier_init(shared_address(barrier), arrivals); }
 INLINE void mbarrier_init_fence() {}
 INLINE void mbarrier_wait(u32 barrier, u32 parity) { standin_mbarrier_wait(shared_address(barrier), parity); }
-INLINE void mbarrier_wait_for_peers(u32 barrier, u32 parity) { mbarrier_wait(barrier, parity); }
+INLINE void mbarrier_wait_in_cluster(u32 barrier, u32 parity) { mbarrier_wait(barrier, parity); }
 INLINE bool mbarrier_is_complete(u32 barrier, u32 parity) {
   return standin_mbarrier_test(shared_address(barrier), parity);
 }
 INLINE void mbarrier_arrive(u32 barrier) { standin_mbarrier_arrive(shared_address(barrier), 0); }
-INLINE void mbarrier_arrive_at_peer(u32 barrier, u32 rank) { standin_mbarrier_arrive(peer_address(barrier, rank), 0); }
+INLINE void mbarrier_arrive_remote(u32 barrier, u32 rank) { standin_mbarrier_arrive(remote_address(barrier, rank), 0); }
 INLINE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
   standin_mbarrier_arrive(shared_address(barrier), bytes);
 }

@@ -1,7 +1,7 @@
-// Gives each of a stage's values its role and its passes.
+// Gives each of a stage's values its role and its sweeps.
 #include "cuda/codegen/epilogue/epilogue.h"
 
-enum { MOST_PASSES = 63, NARROWEST_ASYNC_COPY = 4, DIRECT_ACCESS_COST = 8 };
+enum { MOST_SWEEPS = 63, NARROWEST_ASYNC_COPY = 4, DIRECT_ACCESS_COST = 8 };
 
 static eg_access oriented(const eg_access *access, bool swapped) {
   eg_access result = *access;
@@ -43,7 +43,7 @@ static void place_full_tensor(eg_syms *syms, const eg_epilogue *epilogue, eg_por
   int bytes = 16;
   while (bytes >= narrowest && !eg_sym_could_assume(syms, eg_layout_has_vectors(syms, &layout, bytes))) bytes /= 2;
   if (bytes < narrowest) return;
-  port->role = EG_ROLE_STAGED;
+  port->role = EG_ROLE_BUFFERED;
   port->vector_bytes = bytes;
   if (!port->is_store || bytes < 16 || (grouped && layout.axes[1].map.rank > 1)) return;
   port->tma_piece = widest_tma_piece(syms, &layout, port->transposed);
@@ -90,7 +90,7 @@ static void add_store(eg_syms *syms, eg_epilogue *epilogue, int position) {
   add_port(syms->scope, epilogue, port);
 }
 
-// Hands each value's passes down to what it is computed from.
+// Hands each value's sweeps down to what it is computed from.
 static void spread_needs(const eg_stage *stage, uint64_t *needed) {
   for (int i = stage->instruction_count - 1; i >= 0; i--) {
     const eg_instruction *instruction = &stage->instructions[i];
@@ -99,20 +99,20 @@ static void spread_needs(const eg_stage *stage, uint64_t *needed) {
   }
 }
 
-static bool is_full_size(const eg_port *port) { return port->role == EG_ROLE_STAGED || port->role == EG_ROLE_DIRECT; }
+static bool is_full_size(const eg_port *port) { return port->role == EG_ROLE_BUFFERED || port->role == EG_ROLE_DIRECT; }
 
-static int passes_spanned(uint64_t passes) { return passes ? 64 - __builtin_clzll(passes) : 0; }
+static int sweeps_spanned(uint64_t sweeps) { return sweeps ? 64 - __builtin_clzll(sweeps) : 0; }
 
 static int larger(int x, int y) { return x > y ? x : y; }
 
-// Blocks are stored in the last pass. Points are stored as early as they are known, but not before the last pass that
+// Blocks are stored in the last sweep. Points are stored as early as they are known, but not before the last sweep that
 // reads a full-size input, which they may overwrite.
-static void assign_passes(eg_scope *scope, eg_epilogue *epilogue) {
+static void assign_sweeps(eg_scope *scope, eg_epilogue *epilogue) {
   const eg_stage *stage = epilogue->stage;
   const int *ready = epilogue->function.ready;
-  for (int i = 0; i < stage->instruction_count; i++) epilogue->passes = larger(epilogue->passes, ready[i] + 1);
-  if (epilogue->passes > MOST_PASSES) {
-    eg_raise(scope, EG_UNSUPPORTED, "the epilogue chains more than %d reductions", MOST_PASSES - 1);
+  for (int i = 0; i < stage->instruction_count; i++) epilogue->sweeps = larger(epilogue->sweeps, ready[i] + 1);
+  if (epilogue->sweeps > MOST_SWEEPS) {
+    eg_raise(scope, EG_UNSUPPORTED, "the epilogue chains more than %d reductions", MOST_SWEEPS - 1);
   }
   uint64_t *needed = EG_NEW(scope, uint64_t, (size_t)stage->instruction_count);
   for (int i = 0; i < stage->instruction_count; i++) {
@@ -120,25 +120,25 @@ static void assign_passes(eg_scope *scope, eg_epilogue *epilogue) {
   }
   for (int s = 0; s < stage->store_count; s++) {
     const eg_store *store = &stage->stores[s];
-    if (store->block.span != EG_POINT) needed[store->value] |= 1ULL << (epilogue->passes - 1);
-    if (store->block.span == EG_POINT) epilogue->store_pass = larger(epilogue->store_pass, ready[store->value]);
+    if (store->block.span != EG_POINT) needed[store->value] |= 1ULL << (epilogue->sweeps - 1);
+    if (store->block.span == EG_POINT) epilogue->store_sweep = larger(epilogue->store_sweep, ready[store->value]);
   }
   spread_needs(stage, needed);
   for (int i = 0; i < epilogue->port_count; i++) {
     const eg_port *port = &epilogue->ports[i];
     if (port->is_store || !is_full_size(port)) continue;
-    epilogue->store_pass = larger(epilogue->store_pass, passes_spanned(needed[port->position]) - 1);
+    epilogue->store_sweep = larger(epilogue->store_sweep, sweeps_spanned(needed[port->position]) - 1);
   }
   for (int s = 0; s < stage->store_count; s++) {
-    if (stage->stores[s].block.span == EG_POINT) needed[stage->stores[s].value] |= 1ULL << epilogue->store_pass;
+    if (stage->stores[s].block.span == EG_POINT) needed[stage->stores[s].value] |= 1ULL << epilogue->store_sweep;
   }
   spread_needs(stage, needed);
   for (int i = 0; i < epilogue->port_count; i++) {
     eg_port *port = &epilogue->ports[i];
     if (port->is_store) continue;
-    port->passes = needed[port->position];
-    if (port->role == EG_ROLE_STAGED)
-      epilogue->load_passes = larger(epilogue->load_passes, passes_spanned(port->passes));
+    port->sweeps = needed[port->position];
+    if (port->role == EG_ROLE_BUFFERED)
+      epilogue->load_sweeps = larger(epilogue->load_sweeps, sweeps_spanned(port->sweeps));
   }
 }
 
@@ -163,16 +163,16 @@ const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options,
                             .row_parts = swapped ? product->b.parts : product->a.parts,
                             .col_parts = swapped ? product->a.parts : product->b.parts,
                             .function = eg_function_analyse(syms, stage),
-                            .passes = 1,
+                            .sweeps = 1,
                             .row_block = EG_PER_TILE,
                             .col_block = EG_PER_TILE};
   epilogue->example_rows = eg_sym_example(syms, epilogue->rows);
   epilogue->example_cols = eg_sym_example(syms, epilogue->cols);
   for (int i = 0; i < stage->instruction_count; i++) {
-    if (epilogue->function.in_slot[i] >= 0) add_source(syms, epilogue, i);
+    if (epilogue->function.in_port[i] >= 0) add_source(syms, epilogue, i);
   }
   for (int s = 0; s < stage->store_count; s++) add_store(syms, epilogue, s);
-  assign_passes(syms->scope, epilogue);
+  assign_sweeps(syms->scope, epilogue);
   estimate_work(epilogue, options);
   return epilogue;
 }

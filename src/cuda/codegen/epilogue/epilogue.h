@@ -13,7 +13,7 @@ typedef enum eg_role {
   EG_ROLE_INDEX,
   EG_ROLE_PER_ROW,
   EG_ROLE_PER_COLUMN,
-  EG_ROLE_STAGED,
+  EG_ROLE_BUFFERED,
   EG_ROLE_DIRECT,
   EG_ROLE_ACROSS_COLS,
   EG_ROLE_ACROSS_ROWS,
@@ -28,9 +28,9 @@ typedef struct eg_port {
   int position;  // of its instruction, or of its store
   bool is_store;
   int number;       // among those of its role
-  uint64_t passes;  // bit i: a source is needed in pass i
+  uint64_t sweeps;  // bit i: a source is needed in sweep i
   eg_access access;
-  // For EG_ROLE_STAGED:
+  // For EG_ROLE_BUFFERED:
   bool transposed;
   int vector_bytes;
   int tma_piece;  // the widest piece that TMA could store, or 0
@@ -45,48 +45,48 @@ typedef struct eg_epilogue {
   eg_port *ports;
   int port_count;
   int role_count[EG_ROLE_COUNT];
-  int passes, load_passes, store_pass;
+  int sweeps, load_sweeps, store_sweep;
   int row_block, col_block;  // an eg_block length
   int64_t example_rows, example_cols;
-  double instructions;  // for one point, over all passes
+  double instructions;  // for one point, over all sweeps
   double bytes;         // of full-size tensors, for one point
 } eg_epilogue;
 
 // Makes no guard, and reads only the types of EG_PER_TILE stores.
 const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options, const eg_stage *stage, bool swapped);
 
-// The layout of a staged tensor, with the coordinates b, r and c.
+// The layout of a buffered tensor, with the coordinates b, r and c.
 eg_lines eg_port_layout(const eg_epilogue *epilogue, const eg_port *port);
 
 // What a main loop tells the epilogue (see kernels/epilogue/layout.cuh).
 typedef struct eg_warp_tile {
-  int groups, group_warps;
-  int slabs, cols;      // of one part
+  int warpgroups, warpgroup_warps;
+  int atoms, cols;      // of one part
   int spare_registers;  // those that the accumulators leave
   bool paired_cols;     // two column parts arrive interleaved
 } eg_warp_tile;
 
 // From the most shared memory to the least.
-enum { EG_STAGING_LEVELS = 6 };
+enum { EG_BUFFERING_LEVELS = 6 };
 
 typedef struct eg_epilogue_fit {
   const char *refused;  // why this tile cannot run the epilogue, or NULL
   int piece_cols;
   int rounds;  // of the loop over the pieces
-  bool stages, early_vectors;
+  bool buffered, early_vectors;
   int in_depth, out_depth, in_bytes, out_bytes;
   int shared_bytes;
   double clocks;  // for one warp's tile, when the warp has a scheduler to itself
 } eg_epilogue_fit;
 
-eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile *tile, int staging_level);
+eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile *tile, int buffering_level);
 
 // Adds the guards, constants, descriptions and function that kernels/epilogue needs, with the members rows and cols.
 // The shared memory starts at `offset`, a multiple of 1024. The main loop defines accum_t.
 void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_warp_tile *tile,
                      const eg_epilogue_fit *fit, int offset);
 
-// The room that a staged tensor takes in a buffer.
-int eg_staged_bytes(const eg_port *port, int piece_cols);
+// The room that a buffered tensor takes in a buffer.
+int eg_buffered_bytes(const eg_port *port, int piece_cols);
 
 #endif

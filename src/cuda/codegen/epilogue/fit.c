@@ -3,7 +3,7 @@
 
 static const struct {
   int piece_cols, in_depth, out_depth;
-} staging_levels[EG_STAGING_LEVELS] = {{64, 3, 2}, {64, 2, 2}, {64, 2, 1}, {32, 2, 2}, {32, 2, 1}, {16, 1, 1}};
+} buffering_levels[EG_BUFFERING_LEVELS] = {{64, 3, 2}, {64, 2, 2}, {64, 2, 1}, {32, 2, 2}, {32, 2, 1}, {16, 1, 1}};
 
 enum {
   BOOKKEEPING_REGISTERS = 22,  // addresses, counters and the function's own temporaries
@@ -12,7 +12,7 @@ enum {
   MOST_EARLY_REGISTERS = 12,
   UNROLLED_INSTRUCTIONS = 1200,       // take about half a second to compile
   MOST_UNROLLED_INSTRUCTIONS = 5000,  // beyond this the code outgrows its cache
-  MOST_STAGING_BYTES = 72 * 1024,
+  MOST_BUFFER_BYTES = 72 * 1024,
 };
 
 // Clocks, fitted together with those of the Hopper family.
@@ -26,13 +26,13 @@ static const struct {
     .load_latency = 338,
 };
 
-int eg_staged_bytes(const eg_port *port, int piece_cols) {
+int eg_buffered_bytes(const eg_port *port, int piece_cols) {
   const int bytes = 16 * piece_cols * eg_type_bits(port->access.type) / 8;
   return (bytes + 1023) / 1024 * 1024;  // the swizzle repeats every 1024 bytes
 }
 
 static const char *block_mismatch(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
-  const int rows = tile->group_warps * tile->slabs * 16;
+  const int rows = tile->warpgroup_warps * tile->atoms * 16;
   const bool rows_fit = epilogue->row_block == EG_WHOLE
                             ? epilogue->example_rows <= rows
                             : epilogue->row_block == EG_PER_TILE || epilogue->row_block == rows;
@@ -47,8 +47,8 @@ static int col_blocks(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
 }
 
 static int vector_registers(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
-  const int threads = tile->group_warps * 32;
-  return epilogue->role_count[EG_ROLE_PER_ROW] * tile->slabs * 2 +
+  const int threads = tile->warpgroup_warps * 32;
+  return epilogue->role_count[EG_ROLE_PER_ROW] * tile->atoms * 2 +
          epilogue->role_count[EG_ROLE_PER_COLUMN] * ((tile->cols + threads - 1) / threads);
 }
 
@@ -59,12 +59,12 @@ static int registers_needed(const eg_epilogue *epilogue, const eg_warp_tile *til
   bool narrow = false;
   for (int i = 0; i < epilogue->port_count; i++) {
     const eg_port *port = &epilogue->ports[i];
-    if (port->role != EG_ROLE_STAGED) continue;
+    if (port->role != EG_ROLE_BUFFERED) continue;
     words += eg_type_bits(port->access.type) > 16 ? 4 : 2;
     narrow |= port->vector_bytes < 16;
   }
-  const int values = words * piece_cols / 8 + count[EG_ROLE_PER_ROW] * tile->slabs * 2 +
-                     count[EG_ROLE_ACROSS_COLS] * tile->slabs * 2 * col_blocks(epilogue, tile);
+  const int values = words * piece_cols / 8 + count[EG_ROLE_PER_ROW] * tile->atoms * 2 +
+                     count[EG_ROLE_ACROSS_COLS] * tile->atoms * 2 * col_blocks(epilogue, tile);
   const bool wide = epilogue->function.value_bytes == 8;
   return BOOKKEEPING_REGISTERS + (narrow ? NARROW_COPY_REGISTERS : 0) +
          (wide ? WIDE_VALUE_REGISTERS + 2 * values : values);
@@ -72,22 +72,22 @@ static int registers_needed(const eg_epilogue *epilogue, const eg_warp_tile *til
 
 static void size_buffers(const eg_epilogue *epilogue, const eg_warp_tile *tile, eg_epilogue_fit *fit) {
   fit->in_bytes = fit->out_bytes = 0;
-  for (int i = 0; i < epilogue->port_count && fit->stages; i++) {
+  for (int i = 0; i < epilogue->port_count && fit->buffered; i++) {
     const eg_port *port = &epilogue->ports[i];
-    if (port->role != EG_ROLE_STAGED) continue;
-    *(port->is_store ? &fit->out_bytes : &fit->in_bytes) += eg_staged_bytes(port, fit->piece_cols);
+    if (port->role != EG_ROLE_BUFFERED) continue;
+    *(port->is_store ? &fit->out_bytes : &fit->in_bytes) += eg_buffered_bytes(port, fit->piece_cols);
   }
-  const int vectors =
-      epilogue->role_count[EG_ROLE_PER_COLUMN] + epilogue->role_count[EG_ROLE_ACROSS_ROWS] * (1 + tile->group_warps);
+  const int vectors = epilogue->role_count[EG_ROLE_PER_COLUMN] +
+                      epilogue->role_count[EG_ROLE_ACROSS_ROWS] * (1 + tile->warpgroup_warps);
   const int warp_bytes = fit->in_depth * fit->in_bytes + fit->out_depth * fit->out_bytes;
   fit->shared_bytes =
-      tile->groups * (tile->group_warps * warp_bytes + vectors * tile->cols * epilogue->function.value_bytes);
+      tile->warpgroups * (tile->warpgroup_warps * warp_bytes + vectors * tile->cols * epilogue->function.value_bytes);
 }
 
 static int widest_piece(const eg_epilogue *epilogue, const eg_warp_tile *tile, int piece) {
   for (int i = 0; i < epilogue->port_count; i++) {
     const eg_port *port = &epilogue->ports[i];
-    if (port->role != EG_ROLE_STAGED) continue;
+    if (port->role != EG_ROLE_BUFFERED) continue;
     if (!port->transposed && eg_type_bits(port->access.type) * piece > 128 * 8) piece /= 2;  // a swizzled line's limit
     if (port->tma_piece >= 32 && port->tma_piece < piece) piece = port->tma_piece;
   }
@@ -96,13 +96,13 @@ static int widest_piece(const eg_epilogue *epilogue, const eg_warp_tile *tile, i
   return piece;
 }
 
-// Rolling costs moves, and a later pass can no longer reuse what an earlier one computed, so those get more room.
+// Rolling costs moves, and a later sweep can no longer reuse what an earlier one computed, so those get more room.
 // So do epilogues that memory limits, for the order of their units (kernels/epilogue/layout.cuh).
 static void choose_rounds(const eg_epilogue *epilogue, const eg_warp_tile *tile, eg_epilogue_fit *fit) {
-  const double per_col = epilogue->instructions * tile->slabs / 2;
-  const bool one_pass = epilogue->store_pass == 0 && epilogue->passes <= 2;
-  const int room = !one_pass ? MOST_UNROLLED_INSTRUCTIONS
-                             : UNROLLED_INSTRUCTIONS * (epilogue->role_count[EG_ROLE_STAGED] > 2 ? 2 : 1);
+  const double per_col = epilogue->instructions * tile->atoms / 2;
+  const bool one_sweep = epilogue->store_sweep == 0 && epilogue->sweeps <= 2;
+  const int room = !one_sweep ? MOST_UNROLLED_INSTRUCTIONS
+                              : UNROLLED_INSTRUCTIONS * (epilogue->role_count[EG_ROLE_BUFFERED] > 2 ? 2 : 1);
   fit->rounds = 1;
   if (col_blocks(epilogue, tile) > 1) return;
   while (fit->piece_cols > 16 && per_col * fit->piece_cols > MOST_UNROLLED_INSTRUCTIONS / 2.0) fit->piece_cols /= 2;
@@ -113,22 +113,24 @@ static void choose_rounds(const eg_epilogue *epilogue, const eg_warp_tile *tile,
   }
 }
 
-eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile *tile, int staging_level) {
+eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile *tile, int buffering_level) {
   eg_epilogue_fit fit = {block_mismatch(epilogue, tile)};
   if (fit.refused) return fit;
-  const int points = tile->slabs * tile->cols / 2;
-  fit.piece_cols = widest_piece(epilogue, tile, staging_levels[staging_level].piece_cols);
+  const int points = tile->atoms * tile->cols / 2;
+  fit.piece_cols = widest_piece(epilogue, tile, buffering_levels[buffering_level].piece_cols);
   choose_rounds(epilogue, tile, &fit);
   fit.early_vectors = vector_registers(epilogue, tile) * epilogue->function.value_bytes / 4 <= MOST_EARLY_REGISTERS;
 
-  const int units = tile->slabs * tile->cols / fit.piece_cols;
-  fit.in_depth = staging_levels[staging_level].in_depth < units ? staging_levels[staging_level].in_depth : units;
-  fit.out_depth = staging_levels[staging_level].out_depth < units ? staging_levels[staging_level].out_depth : units;
-  fit.stages = fit.piece_cols >= 16;
+  const int units = tile->atoms * tile->cols / fit.piece_cols;
+  fit.in_depth =
+      buffering_levels[buffering_level].in_depth < units ? buffering_levels[buffering_level].in_depth : units;
+  fit.out_depth =
+      buffering_levels[buffering_level].out_depth < units ? buffering_levels[buffering_level].out_depth : units;
+  fit.buffered = fit.piece_cols >= 16;
   size_buffers(epilogue, tile, &fit);
   // With very many tensors, even the smallest buffers would crowd out the operands.
-  if (staging_level == EG_STAGING_LEVELS - 1 && fit.shared_bytes > MOST_STAGING_BYTES * tile->groups / 2) {
-    fit.stages = false;
+  if (buffering_level == EG_BUFFERING_LEVELS - 1 && fit.shared_bytes > MOST_BUFFER_BYTES * tile->warpgroups / 2) {
+    fit.buffered = false;
     size_buffers(epilogue, tile, &fit);
   }
 
@@ -137,9 +139,9 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
   const double per_point =
       epilogue->instructions + (tile->paired_cols ? 3.0 * parts : 0) + parts * (fit.rounds - 1) / 2.0;
 
-  fit.clocks = fitted.instruction * per_point * points + fitted.pass * epilogue->passes;
+  fit.clocks = fitted.instruction * per_point * points + fitted.pass * epilogue->sweeps;
   if (fit.out_bytes > 0) fit.clocks += units * (fitted.store + fitted.store_latency / fit.out_depth);
-  if (fit.in_bytes > 0) fit.clocks += units * epilogue->load_passes * fitted.load_latency / fit.in_depth;
+  if (fit.in_bytes > 0) fit.clocks += units * epilogue->load_sweeps * fitted.load_latency / fit.in_depth;
   if (spilled > 0) fit.clocks += 2000 + 200.0 * spilled;
   return fit;
 }

@@ -2,7 +2,7 @@
 #include "cuda/codegen/epilogue/epilogue.h"
 
 static const char *const role_names[EG_ROLE_COUNT] = {"ACCUMULATOR", "SCALAR",        "INDEX",        "PER_ROW",
-                                                      "PER_COLUMN",  "STAGED",        "DIRECT",       "ACROSS_COLS",
+                                                      "PER_COLUMN",  "BUFFERED",      "DIRECT",       "ACROSS_COLS",
                                                       "ACROSS_ROWS", "PER_COL_BLOCK", "PER_ROW_BLOCK"};
 
 typedef struct writer {
@@ -10,11 +10,11 @@ typedef struct writer {
   const eg_epilogue *epilogue;
   const eg_epilogue_fit *fit;
   eg_text sources, sinks;
-  int staged_bytes[2];  // taken so far by inputs and by outputs
+  int buffered_bytes[2];  // taken so far by inputs and by outputs
   bool tma_outputs;
 } writer;
 
-static void add_staging(writer *state, const char *name, const eg_port *port) {
+static void add_buffering(writer *state, const char *name, const eg_port *port) {
   eg_builder *builder = state->builder;
   const int piece = state->fit->piece_cols;
   const eg_lines layout = eg_port_layout(state->epilogue, port);
@@ -22,9 +22,9 @@ static void add_staging(writer *state, const char *name, const eg_port *port) {
   eg_sym_assume(builder->syms, eg_layout_has_vectors(builder->syms, &layout, port->vector_bytes),
                 "the lines of %s start and end at multiples of %d bytes", port->access.name, port->vector_bytes);
   eg_text_add(&builder->code, "  static constexpr int TRANSPOSED = %d, VECTOR = %d, OFFSET = %d, BY_TMA = %d;\n",
-              port->transposed, port->vector_bytes, state->staged_bytes[port->is_store], by_tma);
+              port->transposed, port->vector_bytes, state->buffered_bytes[port->is_store], by_tma);
   eg_text_add(&builder->code, "  static constexpr int EVEN_LINES = %d;\n", layout.axes[1].map.rank == 1);
-  state->staged_bytes[port->is_store] += eg_staged_bytes(port, piece);
+  state->buffered_bytes[port->is_store] += eg_buffered_bytes(port, piece);
   if (!by_tma) return;
   eg_add_tma(builder, name, &layout, port->transposed ? 16 : piece, port->transposed ? piece : 16,
              "int b, int r, int c");
@@ -35,8 +35,8 @@ static void describe_source(writer *state, const char *name, const eg_port *port
   eg_builder *builder = state->builder;
   const eg_epilogue *epilogue = state->epilogue;
   const eg_instruction *instruction = &epilogue->stage->instructions[port->position];
-  eg_text_add(&builder->code, "  static constexpr int SLOT = %d;\n  static constexpr u64 NEEDED_IN = 0x%llx;\n",
-              epilogue->function.in_slot[port->position], (unsigned long long)port->passes);
+  eg_text_add(&builder->code, "  static constexpr int PORT = %d;\n  static constexpr u64 NEEDED_IN = 0x%llx;\n",
+              epilogue->function.in_port[port->position], (unsigned long long)port->sweeps);
   eg_text_add(&state->sources, " f<%s>(__VA_ARGS__);", name);
   if (instruction->kind == EG_I_ACCUM) {
     eg_text_add(&builder->code, "  static constexpr int ROW_PART = %d, COL_PART = %d;\n",
@@ -47,12 +47,12 @@ static void describe_source(writer *state, const char *name, const eg_port *port
                 eg_add_member(builder, instruction->wide ? EG_MEMBER_I64 : EG_MEMBER_U32, name, instruction->bits));
   } else if (instruction->kind == EG_I_REDUCE) {
     const eg_op op = instruction->op;
-    eg_text_add(&builder->code, "  static constexpr int OP = %s, TYPE = %s, TERM = %d, PASS = %d;\n",
+    eg_text_add(&builder->code, "  static constexpr int OP = %s, TYPE = %s, TERM = %d, SWEEP = %d;\n",
                 op == EG_OP_ADD       ? "SUM"
                 : op == EG_OP_MAXIMUM ? "MAXIMUM"
                                       : "MINIMUM",
                 eg_device_type(builder->scope, eg_instruction_type(instruction)),
-                epilogue->function.term_slot[port->position], epilogue->function.ready[port->position] - 1);
+                epilogue->function.term_port[port->position], epilogue->function.ready[port->position] - 1);
     eg_text_add(&state->sinks, " f<%s>(__VA_ARGS__);", name);
   } else {
     eg_add_access(builder, name, &port->access, instruction->kind == EG_I_INDEX);
@@ -62,15 +62,15 @@ static void describe_source(writer *state, const char *name, const eg_port *port
 static void describe_store(writer *state, const char *name, const eg_port *port) {
   const eg_epilogue *epilogue = state->epilogue;
   const bool per_point = epilogue->stage->stores[port->position].block.span == EG_POINT;
-  eg_text_add(&state->builder->code, "  static constexpr int SLOT = %d, PASS = %d;\n", port->position,
-              per_point ? epilogue->store_pass : epilogue->passes - 1);
+  eg_text_add(&state->builder->code, "  static constexpr int PORT = %d, SWEEP = %d;\n", port->position,
+              per_point ? epilogue->store_sweep : epilogue->sweeps - 1);
   eg_text_add(&state->sinks, " f<%s>(__VA_ARGS__);", name);
   eg_add_access(state->builder, name, &port->access, false);
 }
 
 static void describe(writer *state, const eg_port *port, int number) {
   eg_builder *builder = state->builder;
-  const eg_role role = port->role == EG_ROLE_STAGED && !state->fit->stages ? EG_ROLE_DIRECT : port->role;
+  const eg_role role = port->role == EG_ROLE_BUFFERED && !state->fit->buffered ? EG_ROLE_DIRECT : port->role;
   const char *meaning = port->access.name ? port->access.name : port->role == EG_ROLE_ACCUMULATOR ? "accum" : NULL;
   const char *name = eg_format(builder->scope, "%s_%s", port->is_store ? "to" : "from",
                                eg_identifier(builder->scope, meaning, number));
@@ -81,7 +81,7 @@ static void describe(writer *state, const eg_port *port, int number) {
   } else {
     describe_source(state, name, port);
   }
-  if (role == EG_ROLE_STAGED) add_staging(state, name, port);
+  if (role == EG_ROLE_BUFFERED) add_buffering(state, name, port);
   eg_text_add(&builder->code, "};\n\n");
 }
 
@@ -89,9 +89,9 @@ static void define_tile(eg_builder *builder, const eg_epilogue *epilogue, const 
   eg_syms *syms = builder->syms;
   const eg_sym whole_tiles = eg_sym_is_multiple(syms, epilogue->cols, tile->cols);
   eg_define(builder, "SWAPPED", epilogue->swapped);
-  eg_define(builder, "GROUPS", tile->groups);
-  eg_define(builder, "GROUP_WARPS", tile->group_warps);
-  eg_define(builder, "SLABS", tile->slabs);
+  eg_define(builder, "WARPGROUPS", tile->warpgroups);
+  eg_define(builder, "WARPGROUP_WARPS", tile->warpgroup_warps);
+  eg_define(builder, "ATOMS", tile->atoms);
   eg_define(builder, "WARP_COLS", tile->cols);
   eg_define(builder, "ROW_PARTS", epilogue->row_parts);
   eg_define(builder, "COL_PARTS", epilogue->col_parts);
@@ -100,15 +100,15 @@ static void define_tile(eg_builder *builder, const eg_epilogue *epilogue, const 
   eg_define(builder, "RAGGED_COLS", epilogue->role_count[EG_ROLE_ACROSS_COLS] > 0 && whole_tiles != EG_SYM_ONE);
 }
 
-static void define_passes(eg_builder *builder, const eg_epilogue *epilogue, const eg_epilogue_fit *fit) {
+static void define_sweeps(eg_builder *builder, const eg_epilogue *epilogue, const eg_epilogue_fit *fit) {
   eg_define(builder, "ROW_INPUTS", epilogue->role_count[EG_ROLE_PER_ROW]);
   eg_define(builder, "COLUMN_INPUTS", epilogue->role_count[EG_ROLE_PER_COLUMN]);
   eg_define(builder, "COL_REDUCTIONS", epilogue->role_count[EG_ROLE_ACROSS_COLS]);
   eg_define(builder, "ROW_REDUCTIONS", epilogue->role_count[EG_ROLE_ACROSS_ROWS]);
   eg_define(builder, "ROW_BLOCK_OUTPUTS", epilogue->role_count[EG_ROLE_PER_ROW_BLOCK]);
-  eg_define(builder, "PASSES", epilogue->passes);
-  eg_define(builder, "LOAD_PASSES", fit->stages ? epilogue->load_passes : 0);
-  eg_define(builder, "STORE_PASS", epilogue->store_pass);
+  eg_define(builder, "SWEEPS", epilogue->sweeps);
+  eg_define(builder, "LOAD_SWEEPS", fit->buffered ? epilogue->load_sweeps : 0);
+  eg_define(builder, "STORE_SWEEP", epilogue->store_sweep);
   eg_define(builder, "PIECE_COLS", fit->piece_cols);
   eg_define(builder, "PIECE_ROUNDS", fit->rounds);
   eg_define(builder, "EARLY_VECTORS", fit->early_vectors);
@@ -121,7 +121,7 @@ static void define_passes(eg_builder *builder, const eg_epilogue *epilogue, cons
 void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_warp_tile *tile,
                      const eg_epilogue_fit *fit, int offset) {
   define_tile(builder, epilogue, tile);
-  define_passes(builder, epilogue, fit);
+  define_sweeps(builder, epilogue, fit);
   eg_define(builder, "EPILOGUE_OFFSET", offset);
   eg_define(builder, "HAS_STMATRIX", builder->generator->target->capability >= 90);
   eg_add_member(builder, EG_MEMBER_COORD, "rows", epilogue->rows);

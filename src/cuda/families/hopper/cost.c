@@ -85,8 +85,8 @@ static double soft_max(double x, double y, double sharpness) {
 
 static double operand_bytes(const eg_gemm_problem *problem, const eg_hopper_settings *s, const eg_hopper_source *source,
                             double extent) {
-  const int ranges = source->operand.batch.rank > 0 ? 1 : s->ranges;  // the others count among the batches
-  return eg_operand_bytes(problem, &source->operand, extent * (source->paired ? 2 : 1)) * ranges;
+  const int k_partitions = source->operand.batch.rank > 0 ? 1 : s->k_partitions;  // the others count among the batches
+  return eg_operand_bytes(problem, &source->operand, extent * (source->paired ? 2 : 1)) * k_partitions;
 }
 
 // For each accumulator: the addition, a conversion, and a scale of its column's own.
@@ -94,36 +94,36 @@ static double promotion_instructions(const eg_hopper_settings *s) {
   return 1 + !eg_type_is_float(s->y.operand.type) + (s->scales.cols == 1 ? fitted.column_scales : 0);
 }
 
-// Fetching the scales of one share of a tile: those of its rows, which peers side by side each fetch, and those of each
-// cell of its columns.
+// Fetching the scales of one share of a tile: those of its rows, which blocks side by side each fetch, and those of
+// each cell of its columns.
 static double scale_clocks(const eg_hopper_settings *s) {
   if (!s->x.operand.scaling && !s->y.operand.scaling) return 0;
-  return fitted.row_scales * s->tile.slabs * s->peers_across +
+  return fitted.row_scales * s->tile.atoms * s->cluster_across +
          (s->scales.cols > 1 ? fitted.cell_scales * s->mma_cols / s->scales.cols : 0);
 }
 
-// The tensor cores' time for one stage. Below 64 columns an instruction waits for shared memory.
+// The tensor cores' time for one slot. Below 64 columns an instruction waits for shared memory.
 static double math_clocks(const eg_hopper_settings *s) {
-  const int groups = eg_hopper_tile_groups(s);
+  const int warpgroups = eg_hopper_tile_warpgroups(s);
   const double shares = eg_hopper_x_lines(s) / 64.0 * s->slices * eg_hopper_y_lines(s) / s->mma_cols;
   if (s->scales.late) {
     const double each = fitted.late_unpacking + fitted.late_columns * s->mma_cols;
-    return 4 * shares * each * (groups == 1 ? fitted.late_lone_group : 1) + fitted.late_step;
+    return 4 * shares * each * (warpgroups == 1 ? fitted.late_lone_group : 1) + fitted.late_step;
   }
   const double instruction = fmax(s->mma_cols / 2.0, fitted.shortest_instruction + s->mma_cols / 4.0);
   const double tensor = 4 * shares * instruction * (1 + fitted.transposed_share * !s->y.k_major);
-  if (!s->promoted && !eg_hopper_unpacks(s)) return tensor * (groups == 1 ? fitted.lone_group : 1) + fitted.step;
+  if (!s->promoted && !eg_hopper_unpacks(s)) return tensor * (warpgroups == 1 ? fitted.lone_group : 1) + fitted.step;
 
-  // A group that waits for its own instructions leaves the tensor cores to the other, if there is one.
-  const double layers = shares / groups * (s->scales.k < 128 && s->promoted ? 128.0 / s->scales.k : 1);
+  // A warpgroup that waits for its own instructions leaves the tensor cores to the other, if there is one.
+  const double layers = shares / warpgroups * (s->scales.k < 128 && s->promoted ? 128.0 / s->scales.k : 1);
   const double waits = s->promoted && layers * s->mma_cols > 64 ? layers : 1;
   const double work = (s->promoted ? layers * fitted.promotion * promotion_instructions(s) * s->mma_cols / 2 : 0) +
-                      (eg_hopper_unpacks(s) ? shares / groups * 4 * fitted.unpacking : 0);
-  const double one_group = tensor / groups + work + waits * fitted.wait;
+                      (eg_hopper_unpacks(s) ? shares / warpgroups * 4 * fitted.unpacking : 0);
+  const double one_warpgroup = tensor / warpgroups + work + waits * fitted.wait;
   const double in_the_way =
       waits * fitted.shared_wait + (s->promoted ? layers * scale_clocks(s) : shares * fitted.shared_unpacking);
   const bool scaled = s->promoted && (s->x.operand.scaling || s->y.operand.scaling);
-  return soft_max(tensor + in_the_way, one_group, fitted.step_sharpness) + (scaled ? fitted.scaled_step : 0);
+  return soft_max(tensor + in_the_way, one_warpgroup, fitted.step_sharpness) + (scaled ? fitted.scaled_step : 0);
 }
 
 // What TMA takes for 128 bytes that straddle two lines of memory.
@@ -139,19 +139,20 @@ typedef struct grid {
   double down, across, x_share, y_share;
 } grid;
 
-// One stage of one tile, while `busy` multiprocessors are at work. Requests for one line merge on their way, so
+// One slot of one tile, while `busy` multiprocessors are at work. Requests for one line merge on their way, so
 // a line costs the less the more tiles share it.
 static double step_clocks(const eg_hopper_settings *s, double busy, grid tiles) {
   const double x = eg_hopper_x_bytes(s) * (1 - fitted.unused_line * (1 - tiles.x_share));
   const double y = eg_hopper_y_bytes(s) * (1 - fitted.unused_line * (1 - tiles.y_share));
-  const double asked =
-      x / s->peers_across / sqrt(tiles.across * s->peers_across) + y / s->peers_down / sqrt(tiles.down * s->peers_down);
-  const double crowding = s->peers_down > 1 ? 1 + fitted.multicast_down * fmin(tiles.down, 8) / 8 : 1;
+  const double asked = x / s->cluster_across / sqrt(tiles.across * s->cluster_across) +
+                       y / s->cluster_down / sqrt(tiles.down * s->cluster_down);
+  const double crowding = s->cluster_down > 1 ? 1 + fitted.multicast_down * fmin(tiles.down, 8) / 8 : 1;
   const double from_l2 = asked * crowding * busy / fitted.l2_bytes_per_clock;
-  const double straddling = (x / s->peers_across * line_clocks(&s->x) + y / s->peers_down * line_clocks(&s->y)) / 128;
+  const double straddling =
+      (x / s->cluster_across * line_clocks(&s->x) + y / s->cluster_down * line_clocks(&s->y)) / 128;
   const double feed =
       soft_max(fmax(from_l2, straddling), (x + y) / fitted.block_bytes_per_clock, fitted.step_sharpness);
-  const double supply = soft_max(feed, fitted.latency / (s->stages - 1), fitted.step_sharpness);
+  const double supply = soft_max(feed, fitted.latency / (s->slots - 1), fitted.step_sharpness);
   return soft_max(math_clocks(s), supply, fitted.step_sharpness) + fitted.feed_share * from_l2;
 }
 
@@ -163,21 +164,22 @@ static double usable_processors(const eg_gemm_problem *problem, int cluster) {
 
 static double block_clocks(const eg_hopper_settings *s, double waves, double main_loop, double wave_bytes) {
   const double arithmetic = s->fit.clocks *
-                            (eg_hopper_tile_groups(s) == 2 && s->split == 1 ? fitted.shared_epilogue : 1) *
-                            (s->tile.slabs > 1 && s->fit.in_bytes > 0 && !s->pingpong ? fitted.tall_inputs : 1);
+                            (eg_hopper_tile_warpgroups(s) == 2 && s->split == 1 ? fitted.shared_epilogue : 1) *
+                            (s->tile.atoms > 1 && s->fit.in_bytes > 0 && !s->pingpong ? fitted.tall_inputs : 1);
   const double scatter =
       (s->swapped ? fitted.transposed_store : 1 + fitted.short_piece * (64.0 / s->fit.piece_cols - 1));
   const double moving = wave_bytes * scatter / fitted.store_bytes_per_clock;
   const double epilogue = soft_max(arithmetic, moving, fitted.total_sharpness);
   if (s->pingpong) {
-    // Peers wait for each other's epilogues, where those are not hidden.
-    const double coupling = eg_hopper_peers(s) > 1 ? fitted.coupled_epilogue * fmax(0, epilogue - main_loop) : 0;
+    // A cluster's blocks wait for each other's epilogues, where those are not hidden.
+    const double coupling =
+        eg_hopper_multicast_blocks(s) > 1 ? fitted.coupled_epilogue * fmax(0, epilogue - main_loop) : 0;
     const double turn =
         coupling + soft_max(main_loop * (1 + fitted.pingpong_share + fitted.input_share * (s->fit.in_bytes > 0)),
                             (main_loop + epilogue) / 2, fitted.step_sharpness);
     return main_loop + epilogue + (waves - 1) * (turn + fitted.hidden_epilogue * epilogue) + fitted.pingpong;
   }
-  const double summing = (fitted.split + fitted.split_per_register * eg_hopper_accumulators(s) * s->tile.groups) *
+  const double summing = (fitted.split + fitted.split_per_register * eg_hopper_accumulators(s) * s->tile.warpgroups) *
                          (s->scales.late ? fitted.late_split : 1);
   return waves * (main_loop + epilogue + fitted.tile + (s->split > 1 ? summing : 0));
 }
@@ -189,7 +191,7 @@ static double tiles_along(const eg_hopper_source *source, double extent, int til
   return source->grouped ? (even + fmax(1, extent / tile + empty)) / 2 : even;
 }
 
-// How much longer memory takes over b than over a copy of as many bytes. It is fastest when a stage has long runs of
+// How much longer memory takes over b than over a copy of as many bytes. It is fastest when a slot has long runs of
 // few lines, and when one cluster alone asks for them.
 static double b_slowness(const eg_gemm_problem *problem, const eg_hopper_settings *s, double waves) {
   if (eg_grouping_of(problem) || problem->rows > 256) return 1;  // not known for groups, and hidden by arithmetic
@@ -204,21 +206,21 @@ double eg_hopper_microseconds(const eg_gemm_problem *problem, const eg_hopper_se
   const double rows = fmax(1, (double)(s->swapped ? problem->cols : problem->rows));
   const double cols = fmax(1, (double)(s->swapped ? problem->rows : problem->cols));
   const double batches = fmax(1, (double)problem->batches);
-  const int cluster = eg_hopper_peers(s) * s->split;
-  const int cluster_rows = eg_hopper_tile_rows(s) * s->peers_down, cluster_cols = s->tile.cols * s->peers_across;
-  const double empty = s->peers_down == 2 ? fitted.empty_pair : 0.5;
+  const int cluster = eg_hopper_multicast_blocks(s) * s->split;
+  const int cluster_rows = eg_hopper_tile_rows(s) * s->cluster_down, cluster_cols = s->tile.cols * s->cluster_across;
+  const double empty = s->cluster_down == 2 ? fitted.empty_pair : 0.5;
   const double down = tiles_along(&s->x, rows, cluster_rows, empty);
   const double across = tiles_along(&s->y, cols, cluster_cols, 0.5);
   const double blocks = batches * down * across * cluster;
   const double waves = ceil(blocks / usable_processors(problem, cluster)), busy = blocks / waves;
 
   const double steps = ceil(ceil((double)problem->k / eg_hopper_step_k(s)) / s->split);
-  const double wave_down = fmin(down, fmax(1, (double)EG_HOPPER_BAND_LINES / (eg_hopper_x_lines(s) * s->peers_down)));
+  const double wave_down = fmin(down, fmax(1, (double)EG_HOPPER_BAND_LINES / (eg_hopper_x_lines(s) * s->cluster_down)));
   const double wave_across = fmin(across, fmax(1, problem->processors / (wave_down * cluster)));
   const double step = step_clocks(
       s, busy, (grid){wave_down, wave_across, rows / (down * cluster_rows), cols / (across * cluster_cols)});
   const double epilogue_bytes = batches * rows * cols * problem->epilogues[s->swapped]->bytes;
-  const double first_stage = fitted.first_stage * eg_hopper_stage_bytes(s) / fitted.block_bytes_per_clock;
+  const double first_stage = fitted.first_stage * eg_hopper_slot_bytes(s) / fitted.block_bytes_per_clock;
   const double clocks =
       first_stage + block_clocks(s, waves, steps * step, epilogue_bytes / waves) + (cluster > 1 ? fitted.cluster : 0);
   // The clock follows the power drawn, so idle multiprocessors give some of their time back.
@@ -233,7 +235,7 @@ double eg_hopper_microseconds(const eg_gemm_problem *problem, const eg_hopper_se
   const double memory = bytes / (fitted.memory_share * problem->memory_bytes_per_microsecond);
   const double running = soft_max(compute, memory, fitted.total_sharpness);
   const double summing =
-      s->ranges > 1 ? fitted.summing_microseconds + epilogue_bytes / fitted.summing_bytes_per_microsecond : 0;
+      s->k_partitions > 1 ? fitted.summing_microseconds + epilogue_bytes / fitted.summing_bytes_per_microsecond : 0;
   return fitted.launch_microseconds + running + summing +
          (s->x.repacked ? eg_repack_microseconds(problem, x_bytes) : 0) +
          (s->y.repacked ? eg_repack_microseconds(problem, y_bytes) : 0);

@@ -1,7 +1,7 @@
 // Writes the prelude of kernels/hopper/kernel.cuh, and its launch.
 #include "cuda/families/hopper/hopper.h"
+#include "cuda/families/parallel_split.h"
 #include "cuda/families/pass/pass.h"
-#include "cuda/families/ranges.h"
 #include "cuda/families/repack.h"
 #include "runtime/types.h"
 
@@ -64,13 +64,13 @@ static void add_edge(eg_builder *builder, const eg_hopper_source *source, eg_ten
   eg_text_add(&builder->code, "  INLINE const tensor_map *edge_map(const params &p) { return &%s; }\n", edge);
 }
 
-// Describes an operand's boxes (see kernels/hopper/loader.cuh). Peers that share it need an even number of them.
+// Describes an operand's boxes (see kernels/hopper/loader.cuh). Blocks that share it need an even number of them.
 static void add_operand(eg_builder *builder, const char *side, const eg_hopper_source *source, eg_sym k, int lines,
-                        int stage_bytes, int sharers) {
+                        int slot_bytes, int sharers) {
   eg_lines layout = eg_operand_layout(builder->syms, &source->operand, source->extent, k, source->k_major);
   layout.rounds_to_tf32 = source->operand.type == EG_F32;
   const int parts = source->operand.parts, part_rows = lines / parts,
-            step_k = stage_bytes / lines / layout.element_bytes;
+            step_k = slot_bytes / lines / layout.element_bytes;
   int box_rows = 64, box_k = 128 / layout.element_bytes, k_cuts = 1;
   if (source->k_major) {
     if (step_k < box_k) box_k = step_k;
@@ -83,8 +83,8 @@ static void add_operand(eg_builder *builder, const char *side, const eg_hopper_s
     *(source->k_major ? &box_rows : &box_k) /= 2;
   }
   eg_text_add(&builder->code, "struct %s_operand {\n", side);
-  eg_text_add(&builder->code, "  static constexpr int STAGE_BYTES = %d, STEP_K = %d, PARTS = %d, PART_ROWS = %d;\n",
-              stage_bytes, step_k, parts, part_rows);
+  eg_text_add(&builder->code, "  static constexpr int SLOT_BYTES = %d, STEP_K = %d, PARTS = %d, PART_ROWS = %d;\n",
+              slot_bytes, step_k, parts, part_rows);
   eg_text_add(&builder->code, "  static constexpr int BOXES = %d, BOX_ROWS = %d, BOX_K = %d, K_CUTS = %d;\n",
               parts * (part_rows / box_rows) * (step_k / box_k), box_rows, box_k, k_cuts);
   const eg_tensor_map map = eg_add_tma(builder, source->name, &layout, source->k_major ? box_k : box_rows,
@@ -105,21 +105,21 @@ static void define_arithmetic(eg_builder *builder, const eg_hopper_settings *s, 
   builder->instruction = wgmma_function(builder->scope, s);
 }
 
-static void define_team(eg_builder *builder, const eg_hopper_settings *s, const eg_epilogue *epilogue) {
+static void define_threads(eg_builder *builder, const eg_hopper_settings *s, const eg_epilogue *epilogue) {
   eg_step *step = &builder->step;
-  step->threads = s->tile.groups * 128 + (eg_hopper_math_registers(s) ? 128 : 32);
-  step->cluster = eg_hopper_peers(s) * s->split;
+  step->threads = s->tile.warpgroups * 128 + (eg_hopper_math_registers(s) ? 128 : 32);
+  step->cluster = eg_hopper_multicast_blocks(s) * s->split;
   eg_define(builder, "THREADS", step->threads);
   eg_define(builder, "MATH_REGISTERS", eg_hopper_math_registers(s));
   eg_define(builder, "LOADER_REGISTERS", 3 * LAUNCH_REGISTERS - 2 * eg_hopper_math_registers(s));
   eg_define(builder, "PINGPONG", s->pingpong);
   eg_define(builder, "CLUSTER", step->cluster);
-  eg_define(builder, "PEERS_DOWN", s->peers_down);
-  eg_define(builder, "PEERS_ACROSS", s->peers_across);
+  eg_define(builder, "CLUSTER_DOWN", s->cluster_down);
+  eg_define(builder, "CLUSTER_ACROSS", s->cluster_across);
   eg_define(builder, "SPLIT", s->split);
-  eg_define(builder, "RANGES", s->ranges);
+  eg_define(builder, "K_PARTITIONS", s->k_partitions);
   eg_define(builder, "OWNER_WARPS", eg_hopper_owner_warps(epilogue));
-  eg_define(builder, "STAGES", s->stages);
+  eg_define(builder, "SLOTS", s->slots);
   eg_define(builder, "SLICES", s->slices);
 }
 
@@ -145,17 +145,18 @@ static void define_eviction(eg_builder *builder, const eg_gemm_problem *problem,
 // As few clusters as finish in the least number of waves: the rest would only draw power.
 static eg_sym persistent_clusters(eg_syms *syms, const eg_hopper_settings *s, eg_sym tiles) {
   const eg_sym room = eg_sym_leaf(syms, EG_F_PROCESSORS, 0, 0);
-  const eg_sym slots = eg_sym_max(syms, eg_sym_div(syms, room, eg_sym_constant(syms, eg_hopper_peers(s))), EG_SYM_ONE);
-  if (eg_hopper_streams(s) || s->x.grouped || s->y.grouped) return eg_sym_min(syms, tiles, slots);
-  return eg_sym_ceil_div(syms, tiles, eg_sym_ceil_div(syms, tiles, slots));
+  const eg_sym resident =
+      eg_sym_max(syms, eg_sym_div(syms, room, eg_sym_constant(syms, eg_hopper_multicast_blocks(s))), EG_SYM_ONE);
+  if (eg_hopper_streams(s) || s->x.grouped || s->y.grouped) return eg_sym_min(syms, tiles, resident);
+  return eg_sym_ceil_div(syms, tiles, eg_sym_ceil_div(syms, tiles, resident));
 }
 
-// About 16 neighbouring blocks share a path to L2, and load least over it when their tiles form a square. Peers that
+// About 16 neighbouring blocks share a path to L2, and load least over it when their tiles form a square. Pairs that
 // lie side by side, and lone blocks, measured no faster in strips.
 static int strip_tiles(const eg_hopper_settings *s) {
-  if (s->peers_down == 1) return 1;
-  const int clusters = 16 / (eg_hopper_peers(s) * s->split);
-  const int x = eg_hopper_x_bytes(s) * s->peers_down, y = eg_hopper_y_bytes(s) * s->peers_across;
+  if (s->cluster_down == 1) return 1;
+  const int clusters = 16 / (eg_hopper_multicast_blocks(s) * s->split);
+  const int x = eg_hopper_x_bytes(s) * s->cluster_down, y = eg_hopper_y_bytes(s) * s->cluster_across;
   int width = 1;
   while (width * 2 <= clusters && 2 * width * width * y <= clusters * x) width *= 2;
   return width;
@@ -173,34 +174,34 @@ void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem,
   eg_hopper_settings s = *(const eg_hopper_settings *)schedule->settings;
   repack_if_needed(generator, &s.x, product->k);
   repack_if_needed(generator, &s.y, product->k);
-  if (s.ranges > 1) {
-    const eg_sym sums = eg_workspace_take(generator->workspace, eg_partial_bytes(syms, problem->stage, s.ranges));
-    epilogue = eg_analyse_epilogue(syms, generator->options, eg_partial_stage(syms, problem->stage, s.ranges, sums),
-                                   s.swapped);
+  if (s.k_partitions > 1) {
+    const eg_sym sums = eg_workspace_take(generator->workspace, eg_partial_bytes(syms, problem->stage, s.k_partitions));
+    epilogue = eg_analyse_epilogue(syms, generator->options,
+                                   eg_partial_stage(syms, problem->stage, s.k_partitions, sums), s.swapped);
   }
 
   eg_builder *builder = eg_builder_new(generator, schedule->name, false);
-  const int ring_bytes = s.stages * eg_hopper_stage_bytes(&s), cluster_rows = eg_hopper_tile_rows(&s) * s.peers_down;
+  const int ring_bytes = s.slots * eg_hopper_slot_bytes(&s), cluster_rows = eg_hopper_tile_rows(&s) * s.cluster_down;
   define_arithmetic(builder, &s, product);
-  define_team(builder, &s, epilogue);
+  define_threads(builder, &s, epilogue);
   define_eviction(builder, problem, &s);
   eg_define(builder, "BARRIER_OFFSET", ring_bytes + s.fit.shared_bytes);
   eg_add_member(builder, EG_MEMBER_COORD, "steps",
-                eg_sym_blocks(syms, product->k, (int64_t)eg_hopper_step_k(&s) * s.ranges));
-  const eg_sym tiles = eg_add_tile_order(builder, epilogue, cluster_rows, s.tile.cols * s.peers_across,
+                eg_sym_blocks(syms, product->k, (int64_t)eg_hopper_step_k(&s) * s.k_partitions));
+  const eg_sym tiles = eg_add_tile_order(builder, epilogue, cluster_rows, s.tile.cols * s.cluster_across,
                                          EG_HOPPER_BAND_LINES / (cluster_rows * epilogue->row_parts), strip_tiles(&s));
   eg_add_epilogue(builder, epilogue, &s.tile, &s.fit, ring_bytes);
   eg_add_scaling(builder, epilogue, &s.scales, eg_hopper_step_k(&s));
-  add_operand(builder, "x", &s.x, product->k, eg_hopper_x_lines(&s), eg_hopper_x_bytes(&s), s.peers_across);
-  add_operand(builder, "y", &s.y, product->k, eg_hopper_y_lines(&s), eg_hopper_y_bytes(&s), s.peers_down);
+  add_operand(builder, "x", &s.x, product->k, eg_hopper_x_lines(&s), eg_hopper_x_bytes(&s), s.cluster_across);
+  add_operand(builder, "y", &s.y, product->k, eg_hopper_y_lines(&s), eg_hopper_y_bytes(&s), s.cluster_down);
 
   builder->step.shared_bytes = ring_bytes + s.fit.shared_bytes + EG_HOPPER_BARRIER_BYTES;
   builder->step.blocks =
       eg_sym_times(syms, s.split > 1 ? tiles : persistent_clusters(syms, &s, tiles), builder->step.cluster);
   eg_builder_finish(builder, "hopper/kernel.cuh",
-                    s.ranges > 1 ? "the product, in ranges of K" : "the product and its epilogue");
-  if (s.ranges > 1) {
-    eg_generate_pass(generator, eg_summing_stage(syms, problem->stage, epilogue->stage, s.ranges),
+                    s.k_partitions > 1 ? "the product, in ranges of K" : "the product and its epilogue");
+  if (s.k_partitions > 1) {
+    eg_generate_pass(generator, eg_summing_stage(syms, problem->stage, epilogue->stage, s.k_partitions),
                      "adds the ranges, which made enough tiles to fill the GPU, and runs the epilogue");
   }
 }

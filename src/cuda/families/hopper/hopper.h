@@ -22,11 +22,11 @@ typedef struct eg_hopper_settings {
   eg_hopper_source x, y;
   bool swapped, pingpong, promoted;
   eg_warp_tile tile;
-  int peers_down, peers_across;
-  int split;   // ranges of K that a cluster adds up
-  int ranges;  // ranges of K that a second launch adds up (cuda/families/ranges.h)
-  int slices;  // 128 bytes of y's K each, in one stage
-  int stages;
+  int cluster_down, cluster_across;
+  int split;         // partitions of K that a cluster adds up
+  int k_partitions;  // those that a second launch adds up (families/parallel_split.h)
+  int slices;        // 128 bytes of y's K each, in one slot
+  int slots;
   int mma_cols;
   eg_epilogue_fit fit;
   eg_scale_fit scales;
@@ -38,16 +38,20 @@ static inline bool eg_hopper_unpacks(const eg_hopper_settings *s) {
 static inline bool eg_hopper_dequantizes(const eg_hopper_settings *s) {
   return eg_hopper_unpacks(s) && eg_type_bits(s->y.operand.type) == 16;
 }
-static inline int eg_hopper_tile_groups(const eg_hopper_settings *s) { return s->pingpong ? 1 : s->tile.groups; }
-static inline int eg_hopper_tile_rows(const eg_hopper_settings *s) {
-  return eg_hopper_tile_groups(s) * s->tile.slabs * 64;
+static inline int eg_hopper_tile_warpgroups(const eg_hopper_settings *s) {
+  return s->pingpong ? 1 : s->tile.warpgroups;
 }
-static inline int eg_hopper_peers(const eg_hopper_settings *s) { return s->peers_down * s->peers_across; }
+static inline int eg_hopper_tile_rows(const eg_hopper_settings *s) {
+  return eg_hopper_tile_warpgroups(s) * s->tile.atoms * 64;
+}
+static inline int eg_hopper_multicast_blocks(const eg_hopper_settings *s) {
+  return s->cluster_down * s->cluster_across;
+}
 static inline int eg_hopper_step_k(const eg_hopper_settings *s) {
   return s->slices * 1024 / eg_type_bits(s->y.operand.type);
 }
 
-// The lines of x and of y in a tile, with all their parts, and the bytes of one stage.
+// The lines of x and of y in a tile, with all their parts, and the bytes of one slot.
 static inline int eg_hopper_x_lines(const eg_hopper_settings *s) { return eg_hopper_tile_rows(s) * s->x.operand.parts; }
 static inline int eg_hopper_y_lines(const eg_hopper_settings *s) {
   return s->tile.cols * (s->y.paired ? 2 : s->y.operand.parts);
@@ -56,23 +60,23 @@ static inline int eg_hopper_x_bytes(const eg_hopper_settings *s) {
   return eg_hopper_x_lines(s) * eg_hopper_step_k(s) * eg_type_bits(s->x.operand.type) / 8;
 }
 static inline int eg_hopper_y_bytes(const eg_hopper_settings *s) { return eg_hopper_y_lines(s) * s->slices * 128; }
-static inline int eg_hopper_stage_bytes(const eg_hopper_settings *s) {
+static inline int eg_hopper_slot_bytes(const eg_hopper_settings *s) {
   return eg_hopper_x_bytes(s) + eg_hopper_y_bytes(s);
 }
 
 // Of one thread.
 static inline int eg_hopper_accumulators(const eg_hopper_settings *s) {
-  return s->tile.slabs * s->x.operand.parts * eg_hopper_y_lines(s) / 2;
+  return s->tile.atoms * s->x.operand.parts * eg_hopper_y_lines(s) / 2;
 }
 
-// With a reduction across rows, a split tile is finished by whole groups.
+// With a reduction across rows, a split tile is finished by whole warpgroups.
 static inline int eg_hopper_owner_warps(const eg_epilogue *epilogue) {
   return epilogue->role_count[EG_ROLE_ACROSS_ROWS] > 0 ? 4 : 1;
 }
 
 // A thread's registers where the loader's are handed over; 0 where they are not.
 static inline int eg_hopper_math_registers(const eg_hopper_settings *s) {
-  if (s->tile.groups != 2) return 0;
+  if (s->tile.warpgroups != 2) return 0;
   return eg_hopper_accumulators(s) * (s->promoted ? 3 : 2) > 320 ? 240 : 232;
 }
 
@@ -82,9 +86,9 @@ static inline bool eg_hopper_streams(const eg_hopper_settings *s) { return s->sw
 // Whether one cluster has all the rows that meet a line of b.
 static inline bool eg_hopper_reads_b_once(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
   const bool serves_every_batch =
-      problem->batches > s->ranges && problem->stage->product->b.batch.rank == 0 && !eg_grouping_of(problem);
+      problem->batches > s->k_partitions && problem->stage->product->b.batch.rank == 0 && !eg_grouping_of(problem);
   return !serves_every_batch &&
-         problem->rows <= (s->swapped ? s->tile.cols * s->peers_across : eg_hopper_tile_rows(s) * s->peers_down);
+         problem->rows <= (s->swapped ? s->tile.cols * s->cluster_across : eg_hopper_tile_rows(s) * s->cluster_down);
 }
 
 enum {

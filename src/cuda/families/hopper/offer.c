@@ -1,6 +1,6 @@
 // Lists the schedules that the Hopper family has for a product.
 #include "cuda/families/hopper/hopper.h"
-#include "cuda/families/ranges.h"
+#include "cuda/families/parallel_split.h"
 #include "runtime/types.h"
 
 const eg_family eg_hopper_family = {eg_hopper_offer, eg_hopper_generate};
@@ -12,8 +12,8 @@ enum {
   MOST_CLUSTER = 8,
   MAIN_LOOP_REGISTERS = 24,
   MOST_FRAGMENT_REGISTERS = 64,
-  LONE_GROUP_REGISTERS = 248,
-  THREE_GROUPS_REGISTERS = 112,  // of 128, since with the loader one scheduler has four warps
+  ONE_WARPGROUP_REGISTERS = 248,
+  THREE_WARPGROUPS_REGISTERS = 112,  // of 128, since with the loader one scheduler has four warps
 };
 
 static bool suits_tma(const eg_gemm_problem *problem, eg_hopper_source *source) {
@@ -86,9 +86,9 @@ static void fit_scales(const eg_gemm_problem *problem, eg_hopper_settings *s, in
 }
 
 static int thread_registers(const eg_hopper_settings *s) {
-  return s->tile.groups == 1   ? LONE_GROUP_REGISTERS
-         : s->tile.groups == 2 ? eg_hopper_math_registers(s)
-                               : THREE_GROUPS_REGISTERS;
+  return s->tile.warpgroups == 1   ? ONE_WARPGROUP_REGISTERS
+         : s->tile.warpgroups == 2 ? eg_hopper_math_registers(s)
+                                   : THREE_WARPGROUPS_REGISTERS;
 }
 
 static bool assign_registers(const eg_gemm_problem *problem, eg_hopper_settings *s) {
@@ -99,50 +99,50 @@ static bool assign_registers(const eg_gemm_problem *problem, eg_hopper_settings 
   if (s->promoted && lines / 2 + MAIN_LOOP_REGISTERS + s->scales.registers > spare && lines % step == 0)
     fit_scales(problem, s, lines / 2);
   const int fragments =
-      eg_hopper_unpacks(s) ? (s->scales.late ? 4 : 16 * s->slices) * s->tile.slabs * s->x.operand.parts : 0;
+      eg_hopper_unpacks(s) ? (s->scales.late ? 4 : 16 * s->slices) * s->tile.atoms * s->x.operand.parts : 0;
   const int partial = !s->promoted ? 0 : s->mma_cols > 64 ? s->mma_cols / 2 : 32;
   // Against 16 bits a slice has half the weights, so as long a line of them takes twice the fragments.
   return spare >= MAIN_LOOP_REGISTERS + fragments + partial + s->scales.registers &&
          fragments <= MOST_FRAGMENT_REGISTERS * (eg_hopper_dequantizes(s) ? 2 : 1);
 }
 
-// Each stage has two barriers, and each warp has one.
-static int most_stages(const eg_hopper_settings *s) {
-  const int with_barriers = (EG_HOPPER_BARRIER_BYTES / 8 - (s->tile.groups == 3 ? 12 : 8)) / 2;
+// Each slot has two barriers, and each warp has one.
+static int most_slots(const eg_hopper_settings *s) {
+  const int with_barriers = (EG_HOPPER_BARRIER_BYTES / 8 - (s->tile.warpgroups == 3 ? 12 : 8)) / 2;
   if (!eg_hopper_unpacks(s) || !eg_hopper_streams(s)) return with_barriers;
-  const int narrow = NARROW_RING_BYTES / eg_hopper_stage_bytes(s);
+  const int narrow = NARROW_RING_BYTES / eg_hopper_slot_bytes(s);
   return narrow < 3 ? 3 : narrow < with_barriers ? narrow : with_barriers;
 }
 
-// Takes the richest staging that leaves a deep ring; if none does, the richest that leaves as deep a ring as any.
+// Takes the richest buffering that leaves a deep ring; if none does, the richest that leaves as deep a ring as any.
 // Returns why the tile does not fit, or NULL.
 static const char *assign_shared_memory(const eg_gemm_problem *problem, eg_hopper_settings *s) {
-  const bool waits_for_inputs = problem->epilogues[s->swapped]->load_passes > 0;
+  const bool waits_for_inputs = problem->epilogues[s->swapped]->load_sweeps > 0;
   const int room = problem->target->shared_bytes - EG_HOPPER_BARRIER_BYTES;
-  const int stage_bytes = eg_hopper_stage_bytes(s),
-            ring_bytes = waits_for_inputs ? SHALLOW_RING_BYTES : DEEP_RING_BYTES;
-  const int most = most_stages(s), deep = (ring_bytes + stage_bytes - 1) / stage_bytes;
+  const int slot_bytes = eg_hopper_slot_bytes(s), ring_bytes = waits_for_inputs ? SHALLOW_RING_BYTES : DEEP_RING_BYTES;
+  const int most = most_slots(s), deep = (ring_bytes + slot_bytes - 1) / slot_bytes;
   const int wanted = deep < most ? deep : most;
-  s->stages = 0;
-  for (int level = 0; level < EG_STAGING_LEVELS && s->stages < wanted; level++) {
-    if (level == EG_STAGING_LEVELS - 1 && s->stages >= 3) break;  // its small pieces cost more than a stage gains
+  s->slots = 0;
+  for (int level = 0; level < EG_BUFFERING_LEVELS && s->slots < wanted; level++) {
+    if (level == EG_BUFFERING_LEVELS - 1 && s->slots >= 3) break;  // its small pieces cost more than a slot gains
     const eg_epilogue_fit fit = eg_fit_epilogue(problem->epilogues[s->swapped], &s->tile, level);
     if (fit.refused) return fit.refused;
-    const int stages = (room - fit.shared_bytes) / stage_bytes;
-    if (stages <= s->stages) continue;
-    s->stages = stages < most ? stages : most;
+    const int slots = (room - fit.shared_bytes) / slot_bytes;
+    if (slots <= s->slots) continue;
+    s->slots = slots < most ? slots : most;
     s->fit = fit;
   }
-  return s->stages >= 2 ? NULL : EG_LACKS_SHARED_MEMORY;
+  return s->slots >= 2 ? NULL : EG_LACKS_SHARED_MEMORY;
 }
 
 static bool split_fits(const eg_gemm_problem *problem, const eg_hopper_settings *s, int64_t blocks) {
   const int owner_warps = eg_hopper_owner_warps(problem->epilogues[s->swapped]);
-  const int owned = (s->tile.groups * 4 / owner_warps + s->split - 1) / s->split * owner_warps;
+  const int owned = (s->tile.warpgroups * 4 / owner_warps + s->split - 1) / s->split * owner_warps;
   const int inbox_bytes = owned * (s->split - 1) * eg_hopper_accumulators(s) * 128;
-  return !s->pingpong && s->ranges == 1 && !eg_grouping_of(problem) && !problem->options->batch_invariant &&
-         eg_hopper_peers(s) * s->split <= MOST_CLUSTER && inbox_bytes <= s->stages * eg_hopper_stage_bytes(s) &&
-         problem->k >= (int64_t)s->split * eg_hopper_step_k(s) && blocks * s->split <= 2LL * problem->processors;
+  return !s->pingpong && s->k_partitions == 1 && !eg_grouping_of(problem) && !problem->options->batch_invariant &&
+         eg_hopper_multicast_blocks(s) * s->split <= MOST_CLUSTER &&
+         inbox_bytes <= s->slots * eg_hopper_slot_bytes(s) && problem->k >= (int64_t)s->split * eg_hopper_step_k(s) &&
+         blocks * s->split <= 2LL * problem->processors;
 }
 
 static const char *name_of(const eg_gemm_problem *problem, const char *product, const eg_hopper_settings *s) {
@@ -150,14 +150,14 @@ static const char *name_of(const eg_gemm_problem *problem, const char *product, 
   const int x = eg_hopper_x_lines(s), y = eg_hopper_y_lines(s);
   eg_text_add(&name, "sm90a_wgmma_%s_%dx%dx%d_%s%s%s", product, s->swapped ? y : x, s->swapped ? x : y,
               eg_hopper_step_k(s),
-              s->pingpong           ? "pingpong"
-              : s->tile.groups >= 2 ? "shared"
-                                    : "single",
+              s->pingpong               ? "pingpong"
+              : s->tile.warpgroups >= 2 ? "shared"
+                                        : "single",
               s->swapped ? "_swapped" : "",
-              eg_hopper_peers(s) == 1              ? ""
-              : (s->peers_down == 2) != s->swapped ? "_pairm"
-                                                   : "_pairn");
-  if (s->ranges > 1) eg_text_add(&name, "_ranges%d", s->ranges);
+              eg_hopper_multicast_blocks(s) == 1     ? ""
+              : (s->cluster_down == 2) != s->swapped ? "_pairm"
+                                                     : "_pairn");
+  if (s->k_partitions > 1) eg_text_add(&name, "_ranges%d", s->k_partitions);
   if (s->split > 1) eg_text_add(&name, "_split%d", s->split);
   return eg_text_string(&name);
 }
@@ -165,14 +165,14 @@ static const char *name_of(const eg_gemm_problem *problem, const char *product, 
 static void add_offer(eg_gemm_problem *problem, const char *product, const eg_hopper_settings *s) {
   eg_hopper_settings *kept = EG_NEW(problem->scope, eg_hopper_settings, 1);
   *kept = *s;
-  const int group_rows = s->tile.slabs * 64;
+  const int warpgroup_rows = s->tile.atoms * 64;
   *EG_PUSH(problem->scope, problem->offers, problem->offer_count) =
       (eg_schedule){&eg_hopper_family,
                     name_of(problem, product, s),
                     eg_hopper_microseconds(problem, s),
                     s->swapped,
-                    s->swapped ? s->tile.cols : group_rows,
-                    s->swapped ? group_rows : s->tile.cols,
+                    s->swapped ? s->tile.cols : warpgroup_rows,
+                    s->swapped ? warpgroup_rows : s->tile.cols,
                     kept};
 }
 
@@ -181,10 +181,10 @@ static void offer_clusters(eg_gemm_problem *problem, const char *product, eg_hop
   const int64_t rows = s.swapped ? problem->cols : problem->rows, cols = s.swapped ? problem->rows : problem->cols;
   const int64_t down = (rows + eg_hopper_tile_rows(&s) - 1) / eg_hopper_tile_rows(&s);
   const int64_t across = (cols + s.tile.cols - 1) / s.tile.cols;
-  // A loader's fence (kernels/hopper/loader.cuh) is not known to wait for its peer's reads.
+  // A loader's fence (kernels/hopper/loader.cuh) is not known to wait for the other block's reads.
   for (int shape = 0; shape < (s.scales.late ? 1 : 3); shape++) {
-    s.peers_down = shape == 1 ? 2 : 1;
-    s.peers_across = shape == 2 ? 2 : 1;
+    s.cluster_down = shape == 1 ? 2 : 1;
+    s.cluster_across = shape == 2 ? 2 : 1;
     // A pair along M leaves more of each group's last tile empty, which only long groups repay.
     if ((shape == 1 && (down < (s.x.grouped ? 4 : 2) || s.tile.cols < 32)) ||
         (shape == 2 && across < (s.y.grouped ? 4 : 2)))
@@ -196,11 +196,11 @@ static void offer_clusters(eg_gemm_problem *problem, const char *product, eg_hop
   }
 }
 
-// Small tiles may have deep stages, for fewer barriers and longer runs of each row; so may those that unpack or
-// scale, which have work to do once a stage.
+// Small tiles may have deep slots, for fewer barriers and longer runs of each row; so may those that unpack or
+// scale, which have work to do once a slot.
 static void offer_depths(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
   s.slices = 1;
-  const int slice_bytes = eg_hopper_stage_bytes(&s);
+  const int slice_bytes = eg_hopper_slot_bytes(&s);
   const int deepest = eg_hopper_unpacks(&s) || eg_is_scaled(problem->stage->product) ? 64 * 1024 : 48 * 1024;
   for (; s.slices <= 4 && (s.slices == 1 || s.slices * slice_bytes <= deepest); s.slices *= 2) {
     if (s.slices == 1 && slice_bytes <= 12 * 1024) continue;  // the ring would be too small
@@ -218,7 +218,7 @@ static bool width_is_wanted(const eg_gemm_problem *problem, const eg_hopper_sett
   const int lines = eg_hopper_y_lines(s);
   if (s->scales.late && lines > 32) return false;
   if (!s->swapped)
-    return lines >= (s->tile.groups == 2 ? 64 : 32) && (lines % 32 == 0 || (lines > 64 && s->tile.groups == 2));
+    return lines >= (s->tile.warpgroups == 2 ? 64 : 32) && (lines % 32 == 0 || (lines > 64 && s->tile.warpgroups == 2));
   const int64_t rows = problem->rows < 1024 ? problem->rows : 1024;
   // With batch_invariant, whether any tile fits must not depend on M.
   return (lines * 8 >= rows || problem->options->batch_invariant) && (lines <= 64 || s->tile.cols < 2 * rows);
@@ -231,49 +231,51 @@ static void offer_widths(eg_gemm_problem *problem, const char *product, eg_hoppe
 }
 
 // Offers large tiles on a problem of more batches and a shorter K, where one wave takes them all.
-static void offer_ranges(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
-  enum { MOST_RANGES = 8, SHORTEST_RANGE = 1024 };
+static void offer_k_partitions(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
+  enum { MOST_K_PARTITIONS = 8, SHORTEST_PARTITION = 1024 };
   const int64_t tiles = problem->batches * ((problem->rows + 127) / 128) * ((problem->cols + 255) / 256);
-  if (problem->options->batch_invariant || problem->rows <= 64 || s.scales.late ||
-      !eg_can_split_in_ranges(problem->stage))
+  if (problem->options->batch_invariant || problem->rows <= 64 || s.scales.late || !eg_can_partition_k(problem->stage))
     return;
-  for (s.ranges = 2; s.ranges <= MOST_RANGES; s.ranges++) {
-    if (tiles * s.ranges > problem->processors || problem->k < (int64_t)s.ranges * SHORTEST_RANGE) return;
-    eg_gemm_problem ranged = *problem;
-    const eg_stage *partial = eg_partial_stage(problem->syms, problem->stage, s.ranges, EG_SYM_ZERO);
-    ranged.epilogues[s.swapped] = eg_analyse_epilogue(problem->syms, problem->options, partial, s.swapped);
-    ranged.batches *= s.ranges;
-    ranged.k = (problem->k + s.ranges - 1) / s.ranges;
-    for (s.tile.cols = 128; s.tile.cols <= 256; s.tile.cols += 64) offer_depths(&ranged, product, s);
-    problem->offers = ranged.offers;
-    problem->offer_count = ranged.offer_count;
-    problem->misfits = ranged.misfits;
-    problem->misfit_count = ranged.misfit_count;
+  for (s.k_partitions = 2; s.k_partitions <= MOST_K_PARTITIONS; s.k_partitions++) {
+    if (tiles * s.k_partitions > problem->processors || problem->k < (int64_t)s.k_partitions * SHORTEST_PARTITION)
+      return;
+    eg_gemm_problem partitioned = *problem;
+    const eg_stage *partial = eg_partial_stage(problem->syms, problem->stage, s.k_partitions, EG_SYM_ZERO);
+    partitioned.epilogues[s.swapped] = eg_analyse_epilogue(problem->syms, problem->options, partial, s.swapped);
+    partitioned.batches *= s.k_partitions;
+    partitioned.k = (problem->k + s.k_partitions - 1) / s.k_partitions;
+    for (s.tile.cols = 128; s.tile.cols <= 256; s.tile.cols += 64) offer_depths(&partitioned, product, s);
+    problem->offers = partitioned.offers;
+    problem->offer_count = partitioned.offer_count;
+    problem->misfits = partitioned.misfits;
+    problem->misfit_count = partitioned.misfit_count;
   }
 }
 
-static bool team_is_wanted(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
-  if (s->pingpong && eg_grouping_of(problem)) return false;  // a group must know its partner's steps
+static bool warp_layout_is_wanted(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
+  if (s->pingpong && eg_grouping_of(problem)) return false;  // each must know its partner's steps
   // Late scales keep a multiprocessor nearly as busy as memory does, so they need tiles that leave none idle.
   if (s->scales.late) return true;
-  if (s->tile.groups > 2 || s->tile.slabs > 2) return false;
-  // Two slabs for a lone group serve only blocks of 128 rows.
-  return s->tile.groups >= s->tile.slabs || problem->epilogues[s->swapped]->row_block != EG_PER_TILE;
+  if (s->tile.warpgroups > 2 || s->tile.atoms > 2) return false;
+  // Two atoms for a lone warpgroup serve only blocks of 128 rows.
+  return s->tile.warpgroups >= s->tile.atoms || problem->epilogues[s->swapped]->row_block != EG_PER_TILE;
 }
 
-static void offer_teams(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
+static void offer_warp_layouts(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
   static const struct {
-    int groups, slabs;
+    int warpgroups, atoms;
     bool pingpong;
-  } teams[] = {{2, 1, false}, {2, 2, false}, {2, 1, true},  {2, 2, true},
-               {1, 1, false}, {1, 2, false}, {3, 1, false}, {1, 5, false}};
-  for (int i = 0; i < EG_COUNT(teams); i++) {
-    s.pingpong = teams[i].pingpong;
-    s.tile =
-        (eg_warp_tile){.groups = teams[i].groups, .group_warps = 4, .slabs = teams[i].slabs, .paired_cols = s.y.paired};
-    if (!team_is_wanted(problem, &s)) continue;
+  } layouts[] = {{2, 1, false}, {2, 2, false}, {2, 1, true},  {2, 2, true},
+                 {1, 1, false}, {1, 2, false}, {3, 1, false}, {1, 5, false}};
+  for (int i = 0; i < EG_COUNT(layouts); i++) {
+    s.pingpong = layouts[i].pingpong;
+    s.tile = (eg_warp_tile){.warpgroups = layouts[i].warpgroups,
+                            .warpgroup_warps = 4,
+                            .atoms = layouts[i].atoms,
+                            .paired_cols = s.y.paired};
+    if (!warp_layout_is_wanted(problem, &s)) continue;
     offer_widths(problem, product, s);
-    if (i == 0 && s.swapped == eg_hopper_unpacks(&s)) offer_ranges(problem, product, s);
+    if (i == 0 && s.swapped == eg_hopper_unpacks(&s)) offer_k_partitions(problem, product, s);
   }
 }
 
@@ -284,7 +286,7 @@ static void offer_aligned_copies(eg_gemm_problem *problem, const char *product, 
   const bool y = s.y.alignment < 128 && (s.swapped ? problem->cols : problem->rows) >= OFTEN;
   if (x) s.x = repacked(s.x);
   if (y) s.y = repacked(s.y);
-  if (x || y) offer_teams(problem, eg_format(problem->scope, "%s_copied", product), s);
+  if (x || y) offer_warp_layouts(problem, eg_format(problem->scope, "%s_copied", product), s);
 }
 
 void eg_hopper_offer(eg_gemm_problem *problem) {
@@ -298,12 +300,12 @@ void eg_hopper_offer(eg_gemm_problem *problem) {
   for (int swapped = unpacks; swapped <= (unpacks || problem->rows <= 1536 || problem->options->batch_invariant);
        swapped++) {
     eg_hopper_settings s = {source_of(problem, swapped, false), source_of(problem, !swapped, true), swapped};
-    s.ranges = 1;
+    s.k_partitions = 1;
     s.promoted = eg_scales_sums(product) || (eg_type_is_fp8(product->a.type) && !problem->options->fast_accum);
-    offer_teams(problem, name, s);
+    offer_warp_layouts(problem, name, s);
     offer_aligned_copies(problem, name, s);
     // It rounds differently, so it must not be chosen for some M alone.
     s.scales.late = eg_can_scale_late(product) && s.y.k_major && !problem->options->batch_invariant;
-    if (s.scales.late) offer_teams(problem, eg_format(problem->scope, "%s_late", name), s);
+    if (s.scales.late) offer_warp_layouts(problem, eg_format(problem->scope, "%s_late", name), s);
   }
 }

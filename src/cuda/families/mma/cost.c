@@ -17,20 +17,20 @@ static double mma_clocks(const eg_gemm_problem *problem, const eg_mma_settings *
 
 // One warp's instructions in one step, apart from the tensor cores'. Integer ones count double.
 static double other_instructions(const eg_mma_settings *s) {
-  const int slabs = eg_mma_slabs(s), eights = eg_mma_eights(s), words = slabs * 4 + eights * 2;
+  const int atoms = eg_mma_atoms(s), eights = eg_mma_eights(s), words = atoms * 4 + eights * 2;
   const bool four_bits = eg_type_bits(s->y.operand.type) == 4;
   const double per_word = s->widened ? 16 : s->x.operand.type == EG_F32 ? 4.5 : four_bits ? 2.5 : 0.5;
   const bool dequantizes = eg_type_bits(s->x.operand.type) == 16 && s->y.operand.type != s->x.operand.type;
-  const double per_product = !s->promoted ? 1 + (dequantizes ? 16.0 / slabs : 0) : s->scales.cols == 1 ? 24 : 5;
+  const double per_product = !s->promoted ? 1 + (dequantizes ? 16.0 / atoms : 0) : s->scales.cols == 1 ? 24 : 5;
   const int chunks = eg_mma_chunks(s, &s->x) + eg_mma_chunks(s, &s->y);
-  const int gathered = eg_mma_gathered_elements(s, &s->x) + eg_mma_gathered_elements(s, &s->y);
-  return eg_mma_slices(s) * (words * per_word + slabs * eights * per_product) + chunks * 6 + gathered * 7 + 20;
+  const int element_loads = eg_mma_element_loads(s, &s->x) + eg_mma_element_loads(s, &s->y);
+  return eg_mma_slices(s) * (words * per_word + atoms * eights * per_product) + chunks * 6 + element_loads * 7 + 20;
 }
 
 // Clocks that the loads of one step keep the first-level cache busy. It takes one line from each access in a clock.
 static double cache_clocks(const eg_mma_settings *s, const eg_mma_source *source) {
   const double warps = eg_mma_threads(s) / 32.0;
-  if (!source->vector_bytes) return warps * eg_mma_gathered_elements(s, source) * 5;
+  if (!source->vector_bytes) return warps * eg_mma_element_loads(s, source) * 5;
   const int line_bytes = source->k_major ? s->step_k * eg_type_bits(source->operand.type) / 8 : 128;
   return warps * eg_mma_chunks(s, source) * (source->vector_bytes < 16 ? 4 : line_bytes < 128 ? 6 : 4);
 }
@@ -38,23 +38,23 @@ static double cache_clocks(const eg_mma_settings *s, const eg_mma_source *source
 // Clocks of a whole multiprocessor for one step of one block, while `busy` of them are at work.
 static double step_clocks(const eg_gemm_problem *problem, const eg_mma_settings *s, double busy) {
   const double warps = eg_mma_threads(s) / 32.0, slices = eg_mma_slices(s);
-  const double tensor = warps / 4 * slices * eg_mma_slabs(s) * eg_mma_eights(s) * mma_clocks(problem, s);
+  const double tensor = warps / 4 * slices * eg_mma_atoms(s) * eg_mma_eights(s) * mma_clocks(problem, s);
   const double issue = warps / 4 * other_instructions(s);
   const double y_reads = eg_mma_eights(s) * (eg_type_bits(s->y.operand.type) == 4 ? 1 : 2);
   const double shared =
-      warps * slices * (eg_mma_slabs(s) * 4 + y_reads) + cache_clocks(s, &s->x) + cache_clocks(s, &s->y);
-  const double feed = eg_mma_stage_bytes(s) / fmin(55, 30.0 * problem->processors / busy);
+      warps * slices * (eg_mma_atoms(s) * 4 + y_reads) + cache_clocks(s, &s->x) + cache_clocks(s, &s->y);
+  const double feed = eg_mma_slot_bytes(s) / fmin(55, 30.0 * problem->processors / busy);
   const double longest = fmax(fmax(tensor, issue), fmax(shared, feed));
   return longest + 0.12 * (tensor + issue + shared + feed - longest);
 }
 
 // The least that a step can take, however idle the multiprocessor is.
 static double step_latency(const eg_gemm_problem *problem, const eg_mma_settings *s) {
-  const bool gathers = !s->x.vector_bytes || !s->y.vector_bytes;
-  const double slice = fmax(mma_latency, eg_mma_slabs(s) * eg_mma_eights(s) * mma_clocks(problem, s));
+  const bool elementwise = !s->x.vector_bytes || !s->y.vector_bytes;
+  const double slice = fmax(mma_latency, eg_mma_atoms(s) * eg_mma_eights(s) * mma_clocks(problem, s));
   const double own = eg_mma_slices(s) * (slice + (s->fragment_sets == 1 ? 40 : 0)) + 0.7 * other_instructions(s) + 60;
-  const bool streams = problem->k > (int64_t)s->split * (s->stages - 1) * s->step_k;
-  return fmax(own, gathers ? memory_latency : streams ? memory_latency / (s->stages - 1.5) : 0);
+  const bool streams = problem->k > (int64_t)s->split * (s->slots - 1) * s->step_k;
+  return fmax(own, elementwise ? memory_latency : streams ? memory_latency / (s->slots - 1.5) : 0);
 }
 
 static double operand_bytes(const eg_gemm_problem *problem, const eg_mma_source *source, int64_t extent) {
@@ -70,9 +70,9 @@ double eg_mma_microseconds(const eg_gemm_problem *problem, const eg_mma_settings
   const double epilogue = s->fit.clocks * (eg_mma_threads(s) > 128 ? 1.6 : 1);
   double clocks = main_loop + waves * epilogue + (waves - 1) * memory_latency;  // the first wait counts as launching
   if (s->registers > EG_MMA_MOST_REGISTERS) clocks *= 1 + (s->registers - EG_MMA_MOST_REGISTERS) / 32.0;
-  if (s->stages == 2) clocks *= 1.15;
+  if (s->slots == 2) clocks *= 1.15;
   if (s->split > 1) {
-    const double partial_bytes = eg_mma_slabs(s) * eg_mma_eights(s) * 16.0 * eg_mma_threads(s);
+    const double partial_bytes = eg_mma_atoms(s) * eg_mma_eights(s) * 16.0 * eg_mma_threads(s);
     clocks += (each + s->split) * partial_bytes / 40;
   }
 

@@ -17,14 +17,14 @@ static void prepare_source(eg_generator *generator, eg_mma_source *source, eg_sy
   }
 }
 
-// Only the speed of gathering rests on this, so it needs no guard.
+// Only the speed of elementwise loads rests on this, so it needs no guard.
 static bool lines_are_closer(const eg_syms *syms, const eg_operand *operand) {
   const eg_map *outer = &operand->outer;
   return outer->rank > 0 &&
          llabs(eg_sym_example(syms, outer->stride[outer->rank - 1])) < llabs(eg_sym_example(syms, operand->k_stride));
 }
 
-// Whether distances within a stage, which has at most 512 lines, fit 32 bits; guards that. Each saves a register.
+// Whether distances within a slot, which has at most 512 lines, fit 32 bits; guards that. Each saves a register.
 static bool has_short_strides(eg_syms *syms, const eg_mma_source *source) {
   const eg_operand *operand = &source->operand;
   if (operand->outer.rank != 1) return false;
@@ -39,7 +39,7 @@ static bool has_short_strides(eg_syms *syms, const eg_mma_source *source) {
 static void add_operand(eg_builder *builder, const eg_mma_settings *s, const eg_mma_source *source, eg_sym k) {
   static const char *const maps[] = {"depth", "outer", "part", "batch"};
   const eg_lines layout = eg_operand_layout(builder->syms, &source->operand, source->extent, k, true);
-  const bool is_x = source == &s->x, gathers = !source->vector_bytes;
+  const bool is_x = source == &s->x, elementwise = !source->vector_bytes;
   const int bits = eg_type_bits(source->operand.type);
   const bool by_ldmatrix =
       is_x && bits == 8 && eg_type_bits(s->y.operand.type) == 4 ? false : source->k_major || bits == 16;
@@ -49,9 +49,9 @@ static void add_operand(eg_builder *builder, const eg_mma_settings *s, const eg_
               layout.element_bytes, source->operand.parts, eg_mma_extent(s, source), s->step_k / (bits == 4 ? 2 : 1),
               is_x ? 0 : eg_mma_operand_bytes(s, &s->x));
   eg_text_add(code, "  static constexpr int VECTOR = %d, GRAIN = %d;\n",
-              gathers ? EG_MMA_GATHERED_BYTES : source->vector_bytes, by_ldmatrix ? 16 : 32);
+              elementwise ? EG_MMA_ELEMENTWISE_BYTES : source->vector_bytes, by_ldmatrix ? 16 : 32);
   eg_text_add(code, "  static constexpr bool K_MAJOR = %d, ELEMENTWISE = %d, THREADS_CROSS_LINES = %d;\n",
-              source->k_major, gathers, gathers && lines_are_closer(builder->syms, &source->operand));
+              source->k_major, elementwise, elementwise && lines_are_closer(builder->syms, &source->operand));
   eg_text_add(code, "  typedef %s distance;\n", has_short_strides(builder->syms, source) ? "u32" : "i64");
   eg_text_add(code, "  INLINE const char *address(const params &p) { return %s; }\n",
               eg_add_member(builder, EG_MEMBER_POINTER, source->name, layout.address));
@@ -78,7 +78,7 @@ static eg_sym add_split(eg_builder *builder, const eg_gemm_problem *problem, con
   eg_sym splits = EG_SYM_ONE, partials = EG_SYM_ZERO, arrivals = EG_SYM_ZERO;
   if (s->split > 1) {
     const eg_sym most_blocks = eg_sym_constant(syms, eg_mma_tiles(problem, s) * s->split);
-    const int64_t block_bytes = 16LL * eg_mma_slabs(s) * eg_mma_eights(s) * eg_mma_threads(s);
+    const int64_t block_bytes = 16LL * eg_mma_atoms(s) * eg_mma_eights(s) * eg_mma_threads(s);
     splits = eg_sym_min(syms, eg_sym_div(syms, most_blocks, tiles), eg_sym_constant(syms, s->split));
     splits = eg_sym_max(syms, splits, EG_SYM_ONE);
     partials = eg_workspace_take(builder->generator->workspace, eg_sym_times(syms, most_blocks, block_bytes));
@@ -107,7 +107,7 @@ void eg_mma_generate(eg_generator *generator, const eg_gemm_problem *problem, co
   define_arithmetic(builder, &s, product);
   eg_define(builder, "THREADS", eg_mma_threads(&s));
   eg_define(builder, "RESIDENT", s.resident);
-  eg_define(builder, "STAGES", s.stages);
+  eg_define(builder, "SLOTS", s.slots);
   eg_define(builder, "FRAGMENT_SETS", s.fragment_sets);
   eg_define(builder, "EARLY_INPUTS", s.early_inputs);
   const eg_sym tiles = eg_add_tile_order(builder, epilogue, eg_mma_tile_rows(&s), eg_mma_tile_cols(&s),
@@ -118,7 +118,7 @@ void eg_mma_generate(eg_generator *generator, const eg_gemm_problem *problem, co
   add_operand(builder, &s, &s.x, product->k);
   add_operand(builder, &s, &s.y, product->k);
 
-  const int ring_bytes = s.stages * eg_mma_stage_bytes(&s);
+  const int ring_bytes = s.slots * eg_mma_slot_bytes(&s);
   builder->step.threads = eg_mma_threads(&s);
   builder->step.shared_bytes = ring_bytes > s.fit.shared_bytes ? ring_bytes : s.fit.shared_bytes;
   builder->step.blocks = eg_sym_mul(generator->syms, tiles, splits);

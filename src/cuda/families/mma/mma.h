@@ -10,7 +10,7 @@ typedef struct eg_mma_source {
   eg_operand operand;
   eg_sym extent;
   bool k_major;      // in shared memory
-  int vector_bytes;  // of one cp.async; 0 if threads gather elements instead
+  int vector_bytes;  // of one cp.async; 0 if threads load single elements instead
   bool repacked;
   bool paired;  // two interleaved parts, loaded as one of twice the extent
 } eg_mma_source;
@@ -19,7 +19,7 @@ typedef struct eg_mma_settings {
   eg_mma_source x, y;
   bool promoted, compensated, widened;  // see kernels/mma/accumulate.cuh and transform.cuh
   eg_warp_tile tile;
-  int step_k, stages, split;
+  int step_k, slots, split;
   int fragment_sets;
   int registers;  // that a thread would like
   int resident;   // blocks on one multiprocessor, at least
@@ -28,23 +28,23 @@ typedef struct eg_mma_settings {
   eg_scale_fit scales;
 } eg_mma_settings;
 
-enum { EG_MMA_MOST_REGISTERS = 255, EG_MMA_GATHERED_BYTES = 16 };
+enum { EG_MMA_MOST_REGISTERS = 255, EG_MMA_ELEMENTWISE_BYTES = 16 };
 
-static inline int eg_mma_threads(const eg_mma_settings *s) { return s->tile.groups * s->tile.group_warps * 32; }
-static inline int eg_mma_tile_rows(const eg_mma_settings *s) { return s->tile.group_warps * s->tile.slabs * 16; }
-static inline int eg_mma_tile_cols(const eg_mma_settings *s) { return s->tile.groups * s->tile.cols; }
+static inline int eg_mma_threads(const eg_mma_settings *s) { return s->tile.warpgroups * s->tile.warpgroup_warps * 32; }
+static inline int eg_mma_tile_rows(const eg_mma_settings *s) { return s->tile.warpgroup_warps * s->tile.atoms * 16; }
+static inline int eg_mma_tile_cols(const eg_mma_settings *s) { return s->tile.warpgroups * s->tile.cols; }
 static inline int eg_mma_slices(const eg_mma_settings *s) { return s->step_k * eg_type_bits(s->x.operand.type) / 256; }
 static inline int eg_mma_element_bytes(const eg_mma_source *source) {
   return (eg_type_bits(source->operand.type) + 7) / 8;
 }
 
-// A warp's slabs of 16 rows and its eights of columns, with all their parts.
-static inline int eg_mma_slabs(const eg_mma_settings *s) { return s->tile.slabs * s->x.operand.parts; }
+// A warp's atoms of 16 rows and its eights of columns, with all their parts.
+static inline int eg_mma_atoms(const eg_mma_settings *s) { return s->tile.atoms * s->x.operand.parts; }
 static inline int eg_mma_eights(const eg_mma_settings *s) {
   return s->tile.cols / 8 * (s->y.paired ? 2 : s->y.operand.parts);
 }
 
-// The rows or columns of one part in a stage; the swizzle needs a power of two.
+// The rows or columns of one part in a slot; the swizzle needs a power of two.
 static inline int eg_mma_extent(const eg_mma_settings *s, const eg_mma_source *source) {
   const int used = source == &s->x ? eg_mma_tile_rows(s) : eg_mma_tile_cols(s) * (source->paired ? 2 : 1);
   int extent = 16;
@@ -56,19 +56,19 @@ static inline int eg_mma_operand_bytes(const eg_mma_settings *s, const eg_mma_so
   return source->operand.parts * eg_mma_extent(s, source) * s->step_k * eg_type_bits(source->operand.type) / 8;
 }
 
-static inline int eg_mma_stage_bytes(const eg_mma_settings *s) {
+static inline int eg_mma_slot_bytes(const eg_mma_settings *s) {
   return eg_mma_operand_bytes(s, &s->x) + eg_mma_operand_bytes(s, &s->y);
 }
 
 // How many chunks of an operand one thread moves in a step.
 static inline int eg_mma_chunks(const eg_mma_settings *s, const eg_mma_source *source) {
-  const int round_bytes = eg_mma_threads(s) * (source->vector_bytes ? source->vector_bytes : EG_MMA_GATHERED_BYTES);
+  const int round_bytes = eg_mma_threads(s) * (source->vector_bytes ? source->vector_bytes : EG_MMA_ELEMENTWISE_BYTES);
   const int parts = source->operand.parts;
   return parts * ((eg_mma_operand_bytes(s, source) / parts + round_bytes - 1) / round_bytes);
 }
 
-static inline int eg_mma_gathered_elements(const eg_mma_settings *s, const eg_mma_source *source) {
-  return source->vector_bytes ? 0 : eg_mma_chunks(s, source) * EG_MMA_GATHERED_BYTES / eg_mma_element_bytes(source);
+static inline int eg_mma_element_loads(const eg_mma_settings *s, const eg_mma_source *source) {
+  return source->vector_bytes ? 0 : eg_mma_chunks(s, source) * EG_MMA_ELEMENTWISE_BYTES / eg_mma_element_bytes(source);
 }
 
 // For the sizes that are chosen for.

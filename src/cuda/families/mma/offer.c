@@ -7,8 +7,8 @@ const eg_family eg_mma_family = {eg_mma_offer, eg_mma_generate};
 enum {
   BOOKKEEPING_REGISTERS = 32,
   EARLY_INPUT_REGISTERS = 12,
-  MOST_STAGES = 8,
-  DEEP_RING_BYTES = 64 * 1024,  // more than this is taken only to reach four stages
+  MOST_SLOTS = 8,
+  DEEP_RING_BYTES = 64 * 1024,  // more than this is taken only to reach four slots
   MOST_SPLIT = 32,
 };
 
@@ -43,13 +43,13 @@ static eg_mma_source source_of(const eg_gemm_problem *problem, bool is_b, bool r
 static int operand_registers(const eg_mma_settings *s, const eg_mma_source *source) {
   const int distances = eg_mma_chunks(s, source) / source->operand.parts;
   return 2 + distances * (source->operand.outer.rank > 1 || !source->vector_bytes ? 2 : 1) +
-         eg_mma_gathered_elements(s, source) * 5 / 4;
+         eg_mma_element_loads(s, source) * 5 / 4;
 }
 
 static void assign_registers(const eg_gemm_problem *problem, eg_mma_settings *s) {
   s->scales = eg_fit_scales(problem->syms, problem->epilogues[0], &s->tile, s->step_k, eg_mma_eights(s) * 8, false);
-  const int accumulators = eg_mma_slabs(s) * eg_mma_eights(s) * 4;
-  const int fragments = eg_mma_slabs(s) * 4 + eg_mma_eights(s) * 2;
+  const int accumulators = eg_mma_atoms(s) * eg_mma_eights(s) * 4;
+  const int fragments = eg_mma_atoms(s) * 4 + eg_mma_eights(s) * 2;
   const int terms = s->compensated || s->widened ? fragments : 0;
   s->registers = BOOKKEEPING_REGISTERS + accumulators * (s->compensated ? 2 : 1) + fragments + terms +
                  s->scales.registers + (s->promoted ? accumulators / 2 : 0) + operand_registers(s, &s->x) +
@@ -64,26 +64,26 @@ static int room_for(const eg_gemm_problem *problem, int resident) {
   return (problem->target->shared_bytes + 1024) / resident - 1024;
 }
 
-// Gathered elements wait in registers for one step, so a deeper ring would only delay the start.
-static bool assign_stages(const eg_gemm_problem *problem, eg_mma_settings *s) {
-  const int stage_bytes = eg_mma_stage_bytes(s);
-  int wanted = DEEP_RING_BYTES / stage_bytes;
-  wanted = !s->x.vector_bytes || !s->y.vector_bytes ? 3 : wanted < 4 ? 4 : wanted > MOST_STAGES ? MOST_STAGES : wanted;
-  if (room_for(problem, s->resident) < 3 * stage_bytes) s->resident = 1;
-  const int most = room_for(problem, s->resident) / stage_bytes;
-  s->stages = most < wanted ? most : wanted;
-  return s->stages >= 2;
+// Elements that are loaded one by one wait in registers for one step, so a deeper ring would only delay the start.
+static bool assign_slots(const eg_gemm_problem *problem, eg_mma_settings *s) {
+  const int slot_bytes = eg_mma_slot_bytes(s);
+  int wanted = DEEP_RING_BYTES / slot_bytes;
+  wanted = !s->x.vector_bytes || !s->y.vector_bytes ? 3 : wanted < 4 ? 4 : wanted > MOST_SLOTS ? MOST_SLOTS : wanted;
+  if (room_for(problem, s->resident) < 3 * slot_bytes) s->resident = 1;
+  const int most = room_for(problem, s->resident) / slot_bytes;
+  s->slots = most < wanted ? most : wanted;
+  return s->slots >= 2;
 }
 
 // Returns why the tile does not fit, or NULL.
 static const char *assign_epilogue(const eg_gemm_problem *problem, eg_mma_settings *s) {
   const int share = 64 * 1024 / (eg_mma_threads(s) * s->resident);
   const int limit = share < EG_MMA_MOST_REGISTERS ? share : EG_MMA_MOST_REGISTERS;
-  s->tile.spare_registers = limit - eg_mma_slabs(s) * eg_mma_eights(s) * 4;
-  for (int level = 0; level < EG_STAGING_LEVELS; level++) {
+  s->tile.spare_registers = limit - eg_mma_atoms(s) * eg_mma_eights(s) * 4;
+  for (int level = 0; level < EG_BUFFERING_LEVELS; level++) {
     s->fit = eg_fit_epilogue(problem->epilogues[0], &s->tile, level);
     if (s->fit.refused) return s->fit.refused;
-    // Staged inputs have to wait for the ring's memory.
+    // Buffered inputs have to wait for the ring's memory.
     s->early_inputs = s->fit.in_bytes == 0 && s->registers + EARLY_INPUT_REGISTERS <= limit;
     if (s->fit.shared_bytes <= room_for(problem, s->resident)) return NULL;
   }
@@ -91,11 +91,11 @@ static const char *assign_epilogue(const eg_gemm_problem *problem, eg_mma_settin
 }
 
 static const char *name_of(const eg_gemm_problem *problem, const char *product, const eg_mma_settings *s) {
-  const bool gathers = !s->x.vector_bytes || !s->y.vector_bytes;
+  const bool elementwise = !s->x.vector_bytes || !s->y.vector_bytes;
   eg_text name = {problem->scope};
   eg_text_add(&name, "sm%s_mma_%s_%dx%dx%d_%dwarps%s", problem->target->name + sizeof "sm", product,
-              eg_mma_tile_rows(s) * s->x.operand.parts, s->tile.groups * eg_mma_eights(s) * 8, s->step_k,
-              eg_mma_threads(s) / 32, gathers ? "_gather" : "");
+              eg_mma_tile_rows(s) * s->x.operand.parts, s->tile.warpgroups * eg_mma_eights(s) * 8, s->step_k,
+              eg_mma_threads(s) / 32, elementwise ? "_gather" : "");
   if (s->x.repacked || s->y.repacked) {
     eg_text_add(&name, "_repack%s%s", s->x.repacked ? "a" : "", s->y.repacked ? "b" : "");
   }
@@ -128,7 +128,7 @@ static void offer_depths(eg_gemm_problem *problem, const char *product, eg_mma_s
     s.step_k = line_bytes / eg_mma_element_bytes(&s.x);
     assign_registers(problem, &s);
     const char *misfit = s.registers > EG_MMA_MOST_REGISTERS && !needed ? EG_LACKS_REGISTERS
-                         : assign_stages(problem, &s)                   ? assign_epilogue(problem, &s)
+                         : assign_slots(problem, &s)                    ? assign_epilogue(problem, &s)
                                                                         : EG_LACKS_SHARED_MEMORY;
     if (misfit) {
       eg_add_misfit(problem, name_of(problem, product, &s), misfit);
@@ -144,27 +144,29 @@ static void offer_block_tile(eg_gemm_problem *problem, const char *product, eg_m
   const int64_t block = epilogue->col_block == EG_WHOLE ? (epilogue->example_cols + 15) / 16 * 16 : epilogue->col_block;
   const int cols = block < 16 ? 16 : (int)block;
   for (int warps = 2; warps <= 8; warps *= 2) {
-    s.tile = (eg_warp_tile){.groups = 1, .group_warps = warps, .slabs = 1, .cols = cols, .paired_cols = s.y.paired};
+    s.tile =
+        (eg_warp_tile){.warpgroups = 1, .warpgroup_warps = warps, .atoms = 1, .cols = cols, .paired_cols = s.y.paired};
     offer_depths(problem, product, s, true);
   }
 }
 
 static void offer_tiles(eg_gemm_problem *problem, const char *product, eg_mma_settings s) {
-  // A warp's slabs and columns count all parts. No two rows share both their tile and their number of warps.
+  // A warp's atoms and columns count all parts. No two rows share both their tile and their number of warps.
   static const struct {
-    int group_warps, slabs, groups, cols;
-  } teams[] = {{2, 4, 4, 64}, {4, 4, 2, 64}, {2, 4, 2, 64}, {2, 4, 4, 32}, {1, 4, 4, 32}, {2, 2, 4, 32}, {4, 2, 2, 32},
-               {2, 2, 2, 32}, {1, 2, 4, 32}, {2, 1, 2, 32}, {2, 1, 2, 16}, {1, 1, 4, 32}, {1, 1, 4, 16}, {1, 1, 2, 16}};
+    int warpgroup_warps, atoms, warpgroups, cols;
+  } layouts[] = {{2, 4, 4, 64}, {4, 4, 2, 64}, {2, 4, 2, 64}, {2, 4, 4, 32}, {1, 4, 4, 32},
+                 {2, 2, 4, 32}, {4, 2, 2, 32}, {2, 2, 2, 32}, {1, 2, 4, 32}, {2, 1, 2, 32},
+                 {2, 1, 2, 16}, {1, 1, 4, 32}, {1, 1, 4, 16}, {1, 1, 2, 16}};
   const eg_epilogue *epilogue = problem->epilogues[0];
-  for (int i = 0; i < EG_COUNT(teams); i++) {
-    int cols = teams[i].cols;
-    while (cols * epilogue->col_parts > teams[i].cols) cols /= 2;
-    s.tile = (eg_warp_tile){.groups = teams[i].groups,
-                            .group_warps = teams[i].group_warps,
-                            .slabs = teams[i].slabs / epilogue->row_parts,
+  for (int i = 0; i < EG_COUNT(layouts); i++) {
+    int cols = layouts[i].cols;
+    while (cols * epilogue->col_parts > layouts[i].cols) cols /= 2;
+    s.tile = (eg_warp_tile){.warpgroups = layouts[i].warpgroups,
+                            .warpgroup_warps = layouts[i].warpgroup_warps,
+                            .atoms = layouts[i].atoms / epilogue->row_parts,
                             .cols = cols,
                             .paired_cols = s.y.paired};
-    if (s.tile.slabs > 0 && cols >= 8) offer_depths(problem, product, s, false);
+    if (s.tile.atoms > 0 && cols >= 8) offer_depths(problem, product, s, false);
   }
   if (epilogue->col_block != EG_PER_TILE) offer_block_tile(problem, product, s);
 }

@@ -28,7 +28,7 @@ static const char *method_along(eg_syms *syms, const eg_access *access, bool dow
   return !is_store && bytes < 4 && along->rank == 1 && eg_map_is_contiguous(along) ? "SHIFTED" : NULL;
 }
 
-static void add_tensor(const pass *state, const char *name, const eg_access *access, int slot, bool is_store,
+static void add_tensor(const pass *state, const char *name, const eg_access *access, int port, bool is_store,
                        bool by_runs) {
   eg_builder *builder = state->builder;
   const char *across = NULL, *down = NULL;
@@ -37,7 +37,7 @@ static void add_tensor(const pass *state, const char *name, const eg_access *acc
   const char *method = across ? across : down;
   eg_text_add(&builder->code, "struct %s {\n", name);
   eg_add_access(builder, name, access, false);
-  eg_text_add(&builder->code, "  static constexpr int SLOT = %d, METHOD = %s;\n", slot,
+  eg_text_add(&builder->code, "  static constexpr int PORT = %d, METHOD = %s;\n", port,
               method ? method : "BY_ELEMENTS");
   eg_text_add(&builder->code, "  static constexpr bool HAS_ROWS = %d, HAS_COLS = %d, RUNS_DOWN = %d;\n};\n\n",
               is_store || access->row.rank > 0, is_store || access->col.rank > 0, down != NULL);
@@ -47,8 +47,8 @@ static void add_reduction(const pass *state, const char *name, int position) {
   const eg_instruction *instruction = &state->stage->instructions[position];
   const char *op = instruction->op == EG_OP_ADD ? "SUM" : instruction->op == EG_OP_MAXIMUM ? "MAXIMUM" : "MINIMUM";
   eg_text_add(&state->builder->code,
-              "struct %s {\n  static constexpr int OP = %s, SLOT = %d, TERM = %d, SWEEP = %d, TYPE = %s;\n};\n\n", name,
-              op, state->function.in_slot[position], state->function.term_slot[position],
+              "struct %s {\n  static constexpr int OP = %s, PORT = %d, TERM = %d, SWEEP = %d, TYPE = %s;\n};\n\n", name,
+              op, state->function.in_port[position], state->function.term_port[position],
               state->function.ready[position] - 1,
               eg_device_type(state->builder->scope, eg_instruction_type(instruction)));
 }
@@ -58,13 +58,13 @@ static void add_sources(const pass *state) {
   eg_text loads = {builder->scope}, reductions = {builder->scope}, numbers = {builder->scope};
   for (int i = 0; i < state->stage->instruction_count; i++) {
     const eg_instruction *instruction = &state->stage->instructions[i];
-    int slot = state->function.in_slot[i];
-    if (slot < 0) continue;
+    int port = state->function.in_port[i];
+    if (port < 0) continue;
     bool has_access = instruction->kind == EG_I_LOAD || instruction->kind == EG_I_INDEX;
     const char *name = eg_identifier(builder->scope, has_access ? instruction->access->name : NULL, i);
     name = eg_format(builder->scope, "in_%s", name);
     if (instruction->kind == EG_I_LOAD) {
-      add_tensor(state, name, instruction->access, slot, false, true);
+      add_tensor(state, name, instruction->access, port, false, true);
       add_to_list(&loads, name);
     } else if (instruction->kind == EG_I_REDUCE) {
       add_reduction(state, name, i);
@@ -73,9 +73,9 @@ static void add_sources(const pass *state) {
       eg_text_add(&builder->code, "struct %s {\n", name);
       eg_add_access(builder, name, instruction->access, true);
       eg_text_add(&builder->code, "};\n\n");
-      eg_text_add(&numbers, "  in[%d] = %s::number(p, b, r, c);\n", slot, name);
+      eg_text_add(&numbers, "  in[%d] = %s::number(p, b, r, c);\n", port, name);
     } else {
-      eg_text_add(&numbers, "  in[%d] = %s;\n", slot,
+      eg_text_add(&numbers, "  in[%d] = %s;\n", port,
                   eg_add_member(builder, instruction->wide ? EG_MEMBER_I64 : EG_MEMBER_U32, name, instruction->bits));
     }
   }

@@ -31,13 +31,13 @@ INLINE double scaled_element(const params &p, coord batch, int part, coord line,
 
 // Accumulator i's sum over a range of K.
 INLINE float exact_sum(const params &p, const place &at, coord batch, int i, coord first_k, coord end_k) {
-  const int slab = i / ACC_REGISTERS, r = i % ACC_REGISTERS, cell = col_in_piece(at, r);
-  const coord row = slab_row(at, slab % SLABS) + row_in_slab(at, r), col = at.col + cell % WARP_COLS;
+  const int atom = i / ACC_REGISTERS, r = i % ACC_REGISTERS, cell = col_in_piece(at, r);
+  const coord row = atom_row(at, atom % ATOMS) + row_in_atom(at, r), col = at.col + cell % WARP_COLS;
   if (!inside(p, at, row, col)) return 0;
   double sum = 0;
 #pragma unroll 1
   for (coord k = GROUPED_K ? max(first_k, at.begin) : first_k; k < min(end_k, GROUPED_K ? at.end : p.k); k++) {
-    sum += scaled_element<x_codes, x_scale>(p, batch, slab / SLABS, row, k) *
+    sum += scaled_element<x_codes, x_scale>(p, batch, atom / ATOMS, row, k) *
            scaled_element<y_codes, y_scale>(p, batch, cell / WARP_COLS, col, k);
   }
   return (float)sum;
@@ -46,7 +46,7 @@ INLINE float exact_sum(const params &p, const place &at, coord batch, int i, coo
 // The accumulators go round, so that a loop can reach them all while they stay in registers.
 INLINE void mend_overflows(const params &p, const place &at, coord batch, coord first_k, coord end_k, const scales &s,
                            accumulators &acc) {
-  constexpr int COUNT = ACC_SLABS * ACC_REGISTERS;
+  constexpr int COUNT = ACC_ATOMS * ACC_REGISTERS;
   if (!rarely(any_lane(s.largest >= 0x1p64f))) return;
 #pragma unroll 1
   for (int i = 0; i < COUNT; i++) {
@@ -55,7 +55,7 @@ INLINE void mend_overflows(const params &p, const place &at, coord batch, coord 
 #pragma unroll
     for (int j = 1; j < COUNT; j++)
       acc[(j - 1) / ACC_REGISTERS][(j - 1) % ACC_REGISTERS] = acc[j / ACC_REGISTERS][j % ACC_REGISTERS];
-    acc[ACC_SLABS - 1][ACC_REGISTERS - 1] = sum;
+    acc[ACC_ATOMS - 1][ACC_REGISTERS - 1] = sum;
   }
   warp_sync();
 }

@@ -4,30 +4,31 @@
 // A step of the main loop is SCALE_RUNS runs of SCALE_K, over which no entry changes. The warp's rows, and its columns
 // in cells of SCALE_COLS, are dealt out to the lanes; SCALE_SPAN neighbouring lanes take successive runs of one cell.
 // Each loads its own entries, straight from global memory and so with any type and strides, and the others get them by
-// shuffles. A load is one lap ahead of its use, where a lap is the steps that one load serves.
+// shuffles. A load is one period ahead of its use, where a period is the steps that one load serves.
 #pragma once
 #include "convert.cuh"
 #include "epilogue/layout.cuh"
 
 constexpr int PART_CELLS = WARP_COLS / SCALE_COLS;
-constexpr int LOT = 32 / SCALE_SPAN;  // the cells in one register
+constexpr int CELLS_PER_REGISTER = 32 / SCALE_SPAN;
 constexpr int SCALE_LAYERS = (SCALE_RUNS + SCALE_SPAN - 1) / SCALE_SPAN,
-              LAP_STEPS = SCALE_LAYERS * SCALE_SPAN / SCALE_RUNS;
+              PERIOD_STEPS = SCALE_LAYERS * SCALE_SPAN / SCALE_RUNS;
 
 template <class T>
 struct table_feed {
-  static constexpr int CELLS = T::ALONG_ROWS ? ACC_SLABS * 16 : COL_PARTS * PART_CELLS, LOTS = (CELLS + LOT - 1) / LOT;
-  const char *lines[LOTS];
-  u32 next[SCALE_LAYERS][LOTS];  // as stored, because converting them would wait for the load
-  float now[SCALE_LAYERS][LOTS];
-  float shrinkage[LOTS];  // see decode/shrink.cuh
+  static constexpr int CELLS = T::ALONG_ROWS ? ACC_ATOMS * 16 : COL_PARTS * PART_CELLS,
+                       REGISTERS = (CELLS + CELLS_PER_REGISTER - 1) / CELLS_PER_REGISTER;
+  const char *lines[REGISTERS];
+  u32 next[SCALE_LAYERS][REGISTERS];  // as stored, because converting them would wait for the load
+  float now[SCALE_LAYERS][REGISTERS];
+  float shrinkage[REGISTERS];  // see decode/shrink.cuh
 };
 
 struct scales {
   table_feed<x_scale> x;
   table_feed<y_scale> y;
   table_feed<zero_point> zero;
-  u32 step;       // within the lap
+  u32 step;       // within the period
   float largest;  // of this lane's entries so far; see decode/overflow.cuh
 };
 
@@ -47,12 +48,13 @@ template <class T>
 INLINE void request_entries(const params &p, const place &at, table_feed<T> &feed, coord k) {
   if constexpr (T::TYPE != 0) {
 #pragma unroll
-    for (int i = 0; i < SCALE_LAYERS * feed.LOTS; i++) {
-      const int layer = i / feed.LOTS, lot = i % feed.LOTS, run = layer * SCALE_SPAN + (int)((u32)at.lane % SCALE_SPAN);
+    for (int i = 0; i < SCALE_LAYERS * feed.REGISTERS; i++) {
+      const int layer = i / feed.REGISTERS, reg = i % feed.REGISTERS,
+                run = layer * SCALE_SPAN + (int)((u32)at.lane % SCALE_SPAN);
       // Another group's scale may be NaN, which even a sum of zero would pass on.
       const coord start = k + run * SCALE_K;
       const coord own = GROUPED_K ? clamp_below(max(start, at.begin), at.end) : clamp_below(start, T::k(p));
-      feed.next[layer][lot] = load_entry<T::TYPE>(feed.lines[lot] + T::depth(p, own));
+      feed.next[layer][reg] = load_entry<T::TYPE>(feed.lines[reg] + T::depth(p, own));
     }
   }
 }
@@ -61,10 +63,10 @@ template <class T>
 INLINE void find_lines(const params &p, const place &at, coord batch, table_feed<T> &feed) {
   if constexpr (T::TYPE != 0) {
 #pragma unroll
-    for (int i = 0; i < feed.LOTS; i++) {
-      const u32 cell = min(i * LOT + (int)((u32)at.lane / SCALE_SPAN), feed.CELLS - 1);
-      const coord row = slab_row(at, cell / 16 % SLABS) + cell % 16, col = at.col + cell % PART_CELLS * SCALE_COLS;
-      feed.lines[i] = T::ALONG_ROWS ? T::line(p, batch, cell / 16 / SLABS, clamp_below(row, p.rows))
+    for (int i = 0; i < feed.REGISTERS; i++) {
+      const u32 cell = min(i * CELLS_PER_REGISTER + (int)((u32)at.lane / SCALE_SPAN), feed.CELLS - 1);
+      const coord row = atom_row(at, cell / 16 % ATOMS) + cell % 16, col = at.col + cell % PART_CELLS * SCALE_COLS;
+      feed.lines[i] = T::ALONG_ROWS ? T::line(p, batch, cell / 16 / ATOMS, clamp_below(row, p.rows))
                                     : T::line(p, batch, cell / PART_CELLS, clamp_below(col, p.cols));
       feed.shrinkage[i] = 1;
     }
@@ -76,48 +78,49 @@ template <class T>
 INLINE void take_entries(table_feed<T> &feed, float &largest) {
   if constexpr (T::TYPE != 0) {
 #pragma unroll
-    for (int i = 0; i < SCALE_LAYERS * feed.LOTS; i++) {
-      const float value = value_of_entry<T::TYPE>(shuffle_xor(feed.next[i / feed.LOTS][i % feed.LOTS], 0));
-      feed.now[i / feed.LOTS][i % feed.LOTS] = value;
+    for (int i = 0; i < SCALE_LAYERS * feed.REGISTERS; i++) {
+      const float value = value_of_entry<T::TYPE>(shuffle_xor(feed.next[i / feed.REGISTERS][i % feed.REGISTERS], 0));
+      feed.now[i / feed.REGISTERS][i % feed.REGISTERS] = value;
       largest = fmaxf(largest, fabsf(value));
     }
   }
 }
 
-INLINE void request_lap(const params &p, const place &at, scales &s, coord k) {
+INLINE void request_period(const params &p, const place &at, scales &s, coord k) {
   request_entries(p, at, s.x, k);
   request_entries(p, at, s.y, k);
   request_entries(p, at, s.zero, k);
 }
 
-// Asks for the entries of the lap that starts at k. Only a tile with at least one step may call this.
+// Asks for the entries of the period that starts at k. Only a tile with at least one step may call this.
 INLINE void start_scales(const params &p, const place &at, coord batch, coord k, scales &s) {
   find_lines(p, at, batch, s.x);
   find_lines(p, at, batch, s.y);
   find_lines(p, at, batch, s.zero);
-  request_lap(p, at, s, k);
-  s.step = LAP_STEPS - 1;
+  request_period(p, at, s, k);
+  s.step = PERIOD_STEPS - 1;
   s.largest = 0;
 }
 
-// Moves on to the step that starts at k. If a lap starts with it, takes its entries and asks for the next lap's.
+// Moves on to the step that starts at k. If a period starts with it, takes its entries and asks for the next period's.
 INLINE void advance_scales(const params &p, const place &at, scales &s, coord k) {
   if (!SCALED) return;
-  s.step = (s.step + 1) % LAP_STEPS;
+  s.step = (s.step + 1) % PERIOD_STEPS;
   if (s.step != 0) return;
   take_entries(s.x, s.largest);
   take_entries(s.y, s.largest);
   take_entries(s.zero, s.largest);
-  request_lap(p, at, s, k + LAP_STEPS * SCALE_RUNS * SCALE_K);
+  request_period(p, at, s, k + PERIOD_STEPS * SCALE_RUNS * SCALE_K);
 }
 
-// The entry of cell first + offset, where only the offset differs between lanes and both lie within one lot of 8.
+// The entry of cell first + offset, where only the offset differs between lanes and both lie within one aligned run
+// of 8.
 template <class T>
 INLINE float entry(const scales &s, const table_feed<T> &feed, int run, int first, int offset) {
   if constexpr (T::TYPE == 0) return T::ABSENT;
-  const u32 in_span = s.step % LAP_STEPS * SCALE_RUNS + run % SCALE_SPAN;
-  const float held = feed.now[run / SCALE_SPAN][first / LOT];
-  return as_float(shuffle(as_bits(held), (int)((first % LOT + offset) * SCALE_SPAN + in_span)));
+  const u32 in_span = s.step % PERIOD_STEPS * SCALE_RUNS + run % SCALE_SPAN;
+  const float held = feed.now[run / SCALE_SPAN][first / CELLS_PER_REGISTER];
+  return as_float(shuffle(as_bits(held), (int)((first % CELLS_PER_REGISTER + offset) * SCALE_SPAN + in_span)));
 }
 
 // The entries for a thread's accumulators in COLS columns.
@@ -147,8 +150,8 @@ struct row_scales {
   float values[2];
 };
 
-INLINE row_scales scales_of_slab(const scales &s, int run, int slab, int lane) {
-  return {{entry(s, s.x, run, slab * 16, lane / 4), entry(s, s.x, run, slab * 16 + 8, lane / 4)}};
+INLINE row_scales scales_of_atom(const scales &s, int run, int atom, int lane) {
+  return {{entry(s, s.x, run, atom * 16, lane / 4), entry(s, s.x, run, atom * 16 + 8, lane / 4)}};
 }
 
 // The scales are multiplied first, so that the bits do not depend on which operand is x.

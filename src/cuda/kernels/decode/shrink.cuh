@@ -1,8 +1,8 @@
 // Keeps dequantised weights within f16's range, which (stored - zero) * scale may leave though the product does not.
 // So may the stored zeros that pad K, and an infinity there would make NaN of a's zeros.
 //
-// Each line of weights has a power of two, at first 1, that multiplies its scales and so its sums. It falls when a lap
-// brings a scale that needs it to, and is divided out at the end. The lanes that load a line's scales hold it.
+// Each line of weights has a power of two, at first 1, that multiplies its scales and so its sums. It falls when a
+// period brings a scale that needs it to, and is divided out at the end. The lanes that load a line's scales hold it.
 #pragma once
 #include "decode/scales.cuh"
 
@@ -19,31 +19,31 @@ INLINE float inverse_of_power(float x) { return as_float((254 << 23) - (as_bits(
 
 // A bound on the weights of one of a lane's entries, in units of 2^15.
 template <class T>
-INLINE float weight_bound(const scales &s, const table_feed<T> &feed, int layer, int lot) {
-  const float reach = LARGEST_STORED + (zero_point::TYPE != 0 ? fabsf(s.zero.now[layer][lot]) : 0.0f);
-  return reach * 0x1p-15f * fabsf(feed.now[layer][lot]);
+INLINE float weight_bound(const scales &s, const table_feed<T> &feed, int layer, int reg) {
+  const float reach = LARGEST_STORED + (zero_point::TYPE != 0 ? fabsf(s.zero.now[layer][reg]) : 0.0f);
+  return reach * 0x1p-15f * fabsf(feed.now[layer][reg]);
 }
 
 template <class T>
-INLINE void multiply_entries(table_feed<T> &feed, int lot, float factor) {
+INLINE void multiply_entries(table_feed<T> &feed, int reg, float factor) {
 #pragma unroll
-  for (int layer = 0; layer < SCALE_LAYERS; layer++) feed.now[layer][lot] *= factor;
+  for (int layer = 0; layer < SCALE_LAYERS; layer++) feed.now[layer][reg] *= factor;
 }
 
-// Multiplies the sums of one lot's lines by the factors that those lines' lanes give.
+// Multiplies the sums of one register's lines by the factors that those lines' lanes give.
 template <class T>
-INLINE void multiply_lines(accumulators &acc, int lot, float factor, int lane) {
+INLINE void multiply_lines(accumulators &acc, int reg, float factor, int lane) {
 #pragma unroll
-  for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i++) {
-    const int slab = i / ACC_REGISTERS, r = i % ACC_REGISTERS;
-    const int first = T::ALONG_ROWS ? slab * 16 + r / 2 % 2 * 8 : r / 4 * 8;
+  for (int i = 0; i < ACC_ATOMS * ACC_REGISTERS; i++) {
+    const int atom = i / ACC_REGISTERS, r = i % ACC_REGISTERS;
+    const int first = T::ALONG_ROWS ? atom * 16 + r / 2 % 2 * 8 : r / 4 * 8;
     const int offset = T::ALONG_ROWS ? lane / 4 : lane % 4 * 2 + r % 2;
-    const bool first_of_line = T::ALONG_ROWS ? r < 4 && r % 2 == 0 : slab == 0 && r % 4 < 2;
-    if (first / LOT != lot || !first_of_line) continue;
-    const float own = as_float(shuffle(as_bits(factor), (first % LOT + offset) * SCALE_SPAN));
+    const bool first_of_line = T::ALONG_ROWS ? r < 4 && r % 2 == 0 : atom == 0 && r % 4 < 2;
+    if (first / CELLS_PER_REGISTER != reg || !first_of_line) continue;
+    const float own = as_float(shuffle(as_bits(factor), (first % CELLS_PER_REGISTER + offset) * SCALE_SPAN));
 #pragma unroll
-    for (int j = 0; j < (T::ALONG_ROWS ? ACC_REGISTERS / 2 : ACC_SLABS * 2); j++)
-      (T::ALONG_ROWS ? acc[slab][r + j / 2 * 4 + j % 2] : acc[j / 2][r + j % 2 * 2]) *= own;
+    for (int j = 0; j < (T::ALONG_ROWS ? ACC_REGISTERS / 2 : ACC_ATOMS * 2); j++)
+      (T::ALONG_ROWS ? acc[atom][r + j / 2 * 4 + j % 2] : acc[j / 2][r + j % 2 * 2]) *= own;
   }
 }
 
@@ -53,10 +53,10 @@ INLINE bool shrink_scales(scales &s, table_feed<T> &feed) {
   if (!SHRINKS_WEIGHTS || s.step != 0) return false;
   bool overflows = false;
 #pragma unroll
-  for (int lot = 0; lot < feed.LOTS; lot++) {
-    multiply_entries(feed, lot, feed.shrinkage[lot]);
+  for (int reg = 0; reg < feed.REGISTERS; reg++) {
+    multiply_entries(feed, reg, feed.shrinkage[reg]);
 #pragma unroll
-    for (int layer = 0; layer < SCALE_LAYERS; layer++) overflows |= weight_bound(s, feed, layer, lot) >= 1;
+    for (int layer = 0; layer < SCALE_LAYERS; layer++) overflows |= weight_bound(s, feed, layer, reg) >= 1;
   }
   return any_lane(overflows);
 }
@@ -66,20 +66,20 @@ template <class T>
 INLINE void shrink_lines(const scales &s, table_feed<T> &feed, accumulators &acc, int lane) {
   if constexpr (SHRINKS_WEIGHTS) {
 #pragma unroll
-    for (int lot = 0; lot < feed.LOTS; lot++) {
+    for (int reg = 0; reg < feed.REGISTERS; reg++) {
       float bound = 0;
 #pragma unroll
       for (int layer = 0; layer < SCALE_LAYERS; layer++) {
-        const float own = weight_bound(s, feed, layer, lot);
+        const float own = weight_bound(s, feed, layer, reg);
         if (!is_infinite(as_bits(own))) bound = fmaxf(bound, own);
       }
 #pragma unroll
       for (int mask = 1; mask < SCALE_SPAN; mask *= 2)
         bound = fmaxf(bound, as_float(shuffle_xor(as_bits(bound), mask)));
       const float factor = bound >= 1 ? 0.5f * inverse_of_power(bound) : 1.0f;
-      feed.shrinkage[lot] *= factor;
-      multiply_entries(feed, lot, factor);
-      multiply_lines<T>(acc, lot, factor, lane);
+      feed.shrinkage[reg] *= factor;
+      multiply_entries(feed, reg, factor);
+      multiply_lines<T>(acc, reg, factor, lane);
     }
   }
 }
@@ -88,9 +88,9 @@ template <class T>
 INLINE void undo_shrinking(const table_feed<T> &feed, accumulators &acc, int lane) {
   if constexpr (SHRINKS_WEIGHTS) {
 #pragma unroll
-    for (int lot = 0; lot < feed.LOTS; lot++) {
-      if (rarely(any_lane(feed.shrinkage[lot] != 1)))
-        multiply_lines<T>(acc, lot, inverse_of_power(feed.shrinkage[lot]), lane);
+    for (int reg = 0; reg < feed.REGISTERS; reg++) {
+      if (rarely(any_lane(feed.shrinkage[reg] != 1)))
+        multiply_lines<T>(acc, reg, inverse_of_power(feed.shrinkage[reg]), lane);
     }
   }
 }

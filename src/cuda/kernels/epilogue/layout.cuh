@@ -1,67 +1,70 @@
 // Where a warp's share of a tile lies, in the domain, in registers and in shared memory.
 //
 // "Rows" and "columns" are the tensor cores': with the operands swapped, the host has transposed the whole stage.
-// A group is GROUP_WARPS warps that share WARP_COLS columns and take slabs of 16 rows in turn, SLABS each. A slab is
-// finished in pieces of PIECE_COLS columns. Of a piece, a thread holds point e at row lane / 4 + 8 * (e / 2 % 2) and
-// column 8 * (e / 4) + 2 * (lane % 4) + e % 2, as wgmma and mma.sync leave them.
+// A warpgroup is WARPGROUP_WARPS warps that share WARP_COLS columns and take atoms in turn, ATOMS each. An atom is the
+// 16 rows that a warp's instruction covers, and is finished in pieces of PIECE_COLS columns. Of a piece, a thread holds
+// point e at row lane / 4 + 8 * (e / 2 % 2) and column 8 * (e / 4) + 2 * (lane % 4) + e % 2, as wgmma and mma.sync
+// leave them.
 #pragma once
 #include "prelude.cuh"
 #include "ptx/warp.cuh"
 
-constexpr int GROUP_THREADS = GROUP_WARPS * 32, GROUP_ROWS = GROUP_WARPS * SLABS * 16;
-constexpr int PIECES = WARP_COLS / PIECE_COLS, POINTS = PIECE_COLS / 2, UNITS = PIECES * SLABS;
+constexpr int WARPGROUP_THREADS = WARPGROUP_WARPS * 32, WARPGROUP_ROWS = WARPGROUP_WARPS * ATOMS * 16;
+constexpr int PIECES = WARP_COLS / PIECE_COLS, POINTS = PIECE_COLS / 2, UNITS = PIECES * ATOMS;
 constexpr int COL_BLOCKS = WARP_COLS / BLOCK_COLS;
-constexpr int COLS_PER_THREAD = (WARP_COLS + GROUP_THREADS - 1) / GROUP_THREADS;
-constexpr int FIRST_GROUP_BARRIER = 3;  // 1 and 2 are the main loop's
+constexpr int COLS_PER_THREAD = (WARP_COLS + WARPGROUP_THREADS - 1) / WARPGROUP_THREADS;
+constexpr int FIRST_WARPGROUP_BARRIER = 3;  // 1 and 2 are the main loop's
 
-// Accumulators: the slabs of each row part in turn, and in a slab the columns of each column part in turn.
-constexpr int ACC_SLABS = ROW_PARTS * SLABS, ACC_REGISTERS = COL_PARTS * WARP_COLS / 2;
-typedef accum_t accumulators[ACC_SLABS][ACC_REGISTERS];
+// Accumulators: the atoms of each row part in turn, and in an atom the columns of each column part in turn.
+constexpr int ACC_ATOMS = ROW_PARTS * ATOMS, ACC_REGISTERS = COL_PARTS * WARP_COLS / 2;
+typedef accum_t accumulators[ACC_ATOMS][ACC_REGISTERS];
 
 INLINE void clear(accumulators &acc) {
 #pragma unroll
-  for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i++) acc[i / ACC_REGISTERS][i % ACC_REGISTERS] = 0;
+  for (int i = 0; i < ACC_ATOMS * ACC_REGISTERS; i++) acc[i / ACC_REGISTERS][i % ACC_REGISTERS] = 0;
 }
 
 template <int COUNT>
 constexpr int AT_LEAST_ONE = COUNT > 0 ? COUNT : 1;
 
 struct place {
-  coord batch, row, col;  // of the group's first point
+  coord batch, row, col;  // of the warpgroup's first point
   int warp, lane;         // the warp's number among those that run the epilogue
   coord begin, end;       // of the tile's group, along the axis that the groups split
 };
 
-// What a thread carries from before the main loop, or from one pass to the next.
+// What a thread carries from before the main loop, or from one sweep to the next.
 struct epilogue_state {
-  value_bits row_inputs[AT_LEAST_ONE<ROW_INPUTS>][SLABS][2];
+  value_bits row_inputs[AT_LEAST_ONE<ROW_INPUTS>][ATOMS][2];
   value_bits column_inputs[AT_LEAST_ONE<COLUMN_INPUTS>][COLS_PER_THREAD];
-  value_bits across_cols[AT_LEAST_ONE<COL_REDUCTIONS>][SLABS][2][COL_BLOCKS];
+  value_bits across_cols[AT_LEAST_ONE<COL_REDUCTIONS>][ATOMS][2][COL_BLOCKS];
   value_bits across_rows[AT_LEAST_ONE<ROW_REDUCTIONS>][POINTS / 2];
   u32 units_stored;
 };
 
-// One piece of one slab, on its way through the epilogue function.
+// One piece of one atom, on its way through the epilogue function.
 struct unit {
-  int piece, held, slab;                // `held` is the piece's place among the accumulators
+  int piece, held, atom;                // `held` is the piece's place among the accumulators
   value_bits (*in)[INS], (*out)[OUTS];  // for each point; as members, these arrays would double the time to compile
 };
 
 // The order of units. A row's pieces follow each other where they may, because memory is faster in longer runs.
-constexpr bool SLAB_BY_SLAB = ROW_REDUCTIONS == 0 && PIECE_ROUNDS == 1;
-INLINE int number_of(const unit &u) { return SLAB_BY_SLAB ? u.slab * PIECES + u.piece : u.piece * SLABS + u.slab; }
-INLINE int piece_of(int number) { return SLAB_BY_SLAB ? number % PIECES : number % UNITS / SLABS; }
-INLINE int slab_of(int number) { return SLAB_BY_SLAB ? number % UNITS / PIECES : number % SLABS; }
+constexpr bool ATOM_BY_ATOM = ROW_REDUCTIONS == 0 && PIECE_ROUNDS == 1;
+INLINE int number_of(const unit &u) { return ATOM_BY_ATOM ? u.atom * PIECES + u.piece : u.piece * ATOMS + u.atom; }
+INLINE int piece_of(int number) { return ATOM_BY_ATOM ? number % PIECES : number % UNITS / ATOMS; }
+INLINE int atom_of(int number) { return ATOM_BY_ATOM ? number % UNITS / PIECES : number % ATOMS; }
 
-INLINE int member(const place &at) { return at.warp % GROUP_WARPS; }
-INLINE int group(const place &at) { return at.warp / GROUP_WARPS; }
-INLINE int group_thread(const place &at) { return member(at) * 32 + at.lane; }
-INLINE void group_sync(const place &at) { barrier_sync(FIRST_GROUP_BARRIER + group(at), GROUP_THREADS); }
+INLINE int member(const place &at) { return at.warp % WARPGROUP_WARPS; }
+INLINE int warpgroup(const place &at) { return at.warp / WARPGROUP_WARPS; }
+INLINE int warpgroup_thread(const place &at) { return member(at) * 32 + at.lane; }
+INLINE void warpgroup_sync(const place &at) {
+  barrier_sync(FIRST_WARPGROUP_BARRIER + warpgroup(at), WARPGROUP_THREADS);
+}
 
-INLINE coord slab_row(const place &at, int slab) { return at.row + (slab * GROUP_WARPS + member(at)) * 16; }
-INLINE int row_in_slab(const place &at, int e) { return at.lane / 4 + e / 2 % 2 * 8; }
+INLINE coord atom_row(const place &at, int atom) { return at.row + (atom * WARPGROUP_WARPS + member(at)) * 16; }
+INLINE int row_in_atom(const place &at, int e) { return at.lane / 4 + e / 2 % 2 * 8; }
 INLINE int col_in_piece(const place &at, int e) { return e / 4 * 8 + at.lane % 4 * 2 + e % 2; }
-INLINE coord point_row(const place &at, const unit &u, int e) { return slab_row(at, u.slab) + row_in_slab(at, e); }
+INLINE coord point_row(const place &at, const unit &u, int e) { return atom_row(at, u.atom) + row_in_atom(at, e); }
 INLINE coord point_col(const place &at, const unit &u, int e) {
   return at.col + u.piece * PIECE_COLS + col_in_piece(at, e);
 }
@@ -76,23 +79,23 @@ INLINE bool inside(const params &p, const place &at, coord row, coord col) {
   return row < (GROUPED_M && !SWAPPED ? at.end : p.rows) && col < (GROUPED_M && SWAPPED ? at.end : p.cols);
 }
 
-// Shared memory from EPILOGUE_OFFSET: each warp's staging buffers, then each group's vectors of WARP_COLS words.
-constexpr int WARP_STAGING = IN_DEPTH * IN_BYTES + OUT_DEPTH * OUT_BYTES;
-constexpr int GROUP_VECTORS = COLUMN_INPUTS + ROW_REDUCTIONS * (1 + GROUP_WARPS);
+// Shared memory from EPILOGUE_OFFSET: each warp's buffers, then each warpgroup's vectors of WARP_COLS words.
+constexpr int WARP_BUFFER_BYTES = IN_DEPTH * IN_BYTES + OUT_DEPTH * OUT_BYTES;
+constexpr int WARPGROUP_VECTORS = COLUMN_INPUTS + ROW_REDUCTIONS * (1 + WARPGROUP_WARPS);
 
 INLINE u32 input_buffer(const place &at, int number) {
-  return EPILOGUE_OFFSET + at.warp * WARP_STAGING + number % IN_DEPTH * IN_BYTES;
+  return EPILOGUE_OFFSET + at.warp * WARP_BUFFER_BYTES + number % IN_DEPTH * IN_BYTES;
 }
 
 INLINE u32 output_buffer(const place &at, u32 number) {
-  return EPILOGUE_OFFSET + at.warp * WARP_STAGING + IN_DEPTH * IN_BYTES + number % OUT_DEPTH * OUT_BYTES;
+  return EPILOGUE_OFFSET + at.warp * WARP_BUFFER_BYTES + IN_DEPTH * IN_BYTES + number % OUT_DEPTH * OUT_BYTES;
 }
 
 INLINE u32 vector_word(const place &at, int vector, int col) {
-  return EPILOGUE_OFFSET + GROUPS * GROUP_WARPS * WARP_STAGING +
-         ((group(at) * GROUP_VECTORS + vector) * WARP_COLS + col) * VALUE_BYTES;
+  return EPILOGUE_OFFSET + WARPGROUPS * WARPGROUP_WARPS * WARP_BUFFER_BYTES +
+         ((warpgroup(at) * WARPGROUP_VECTORS + vector) * WARP_COLS + col) * VALUE_BYTES;
 }
 
 // A reduction across rows has one vector for its result and one for each warp's share.
 template <class T>
-constexpr int RESULT_VECTOR = COLUMN_INPUTS + T::NUMBER *(1 + GROUP_WARPS);
+constexpr int RESULT_VECTOR = COLUMN_INPUTS + T::NUMBER *(1 + WARPGROUP_WARPS);

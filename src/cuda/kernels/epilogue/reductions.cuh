@@ -1,5 +1,5 @@
 // Reductions within a tile, in a fixed order. Across columns a block lies within four lanes; across rows it is the
-// whole group's. T::PASS is the pass that gathers the terms.
+// whole warpgroup's. T::SWEEP is the sweep that collects the terms.
 #pragma once
 #include "epilogue/layout.cuh"
 #include "reduce.cuh"
@@ -9,7 +9,7 @@ INLINE void add_across_cols(const params &p, const place &at, epilogue_state &st
   const value_bits nothing = identity<T>();
 #pragma unroll
   for (int e = 0; e < POINTS; e++) {
-    value_bits &total = state.across_cols[T::NUMBER][u.slab][e / 2 % 2][col_block(u, e)];
+    value_bits &total = state.across_cols[T::NUMBER][u.atom][e / 2 % 2][col_block(u, e)];
     const value_bits term = !RAGGED_COLS || point_col(at, u, e) < p.cols ? u.out[e][T::TERM] : nothing;
     const bool first = e % 2 == 0 && (u.piece * PIECE_COLS + e / 4 * 8) % BLOCK_COLS == 0;
     total = first ? term : combine<T>(total, term);
@@ -52,35 +52,35 @@ INLINE void add_across_rows(const params &p, const place &at, epilogue_state &st
   for (int e = 0; e < POINTS; e++) {
     value_bits &total = totals[e / 4 * 2 + e % 2];
     const value_bits term = point_row(at, u, e) < p.rows ? u.out[e][T::TERM] : identity<T>();
-    total = u.slab == 0 && e % 4 < 2 ? term : combine<T>(total, term);
+    total = u.atom == 0 && e % 4 < 2 ? term : combine<T>(total, term);
   }
-  if (u.slab == SLABS - 1) share_across_rows<T>(at, totals, u.piece);
+  if (u.atom == ATOMS - 1) share_across_rows<T>(at, totals, u.piece);
 }
 
 template <class T>
-INLINE void finish_reduction(const place &at, epilogue_state &state, int pass) {
+INLINE void finish_reduction(const place &at, epilogue_state &state, int sweep) {
   if constexpr (T::ROLE == ACROSS_COLS) {
-    if (pass != T::PASS) return;
+    if (sweep != T::SWEEP) return;
 #pragma unroll
-    for (int i = 0; i < SLABS * 2 * COL_BLOCKS; i++) {
+    for (int i = 0; i < ATOMS * 2 * COL_BLOCKS; i++) {
       value_bits &total = state.across_cols[T::NUMBER][i / COL_BLOCKS / 2][i / COL_BLOCKS % 2][i % COL_BLOCKS];
       total = combine<T>(total, exchange<T>(total, 1));
       total = combine<T>(total, exchange<T>(total, 2));
     }
   } else if constexpr (T::ROLE == ACROSS_ROWS) {
-    if (pass != T::PASS) return;
-    for (int col = group_thread(at); col < WARP_COLS; col += GROUP_THREADS) {
+    if (sweep != T::SWEEP) return;
+    for (int col = warpgroup_thread(at); col < WARP_COLS; col += WARPGROUP_THREADS) {
       value_bits total = shared<value_bits>(vector_word(at, RESULT_VECTOR<T> + 1, col));
 #pragma unroll
-      for (int other = 1; other < GROUP_WARPS; other++)
+      for (int other = 1; other < WARPGROUP_WARPS; other++)
         total = combine<T>(total, shared<value_bits>(vector_word(at, RESULT_VECTOR<T> + 1 + other, col)));
       shared<value_bits>(vector_word(at, RESULT_VECTOR<T>, col)) = total;
     }
   }
 }
 
-INLINE void finish_reductions(const place &at, epilogue_state &state, int pass) {
-  if constexpr (ROW_REDUCTIONS > 0) group_sync(at);  // every warp has written its share
-  FOR_SINKS(finish_reduction, at, state, pass);
-  if constexpr (ROW_REDUCTIONS > 0) group_sync(at);  // the results are there for all
+INLINE void finish_reductions(const place &at, epilogue_state &state, int sweep) {
+  if constexpr (ROW_REDUCTIONS > 0) warpgroup_sync(at);  // every warp has written its share
+  FOR_SINKS(finish_reduction, at, state, sweep);
+  if constexpr (ROW_REDUCTIONS > 0) warpgroup_sync(at);  // the results are there for all
 }

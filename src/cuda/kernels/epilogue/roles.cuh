@@ -7,8 +7,8 @@ enum role {
   SCALAR,
   INDEX,
   PER_ROW,      // an input that a thread keeps in registers
-  PER_COLUMN,   // an input that a group keeps in shared memory
-  STAGED,       // a full-size tensor that passes through shared memory, in lines that are contiguous
+  PER_COLUMN,   // an input that a warpgroup keeps in shared memory
+  BUFFERED,     // a full-size tensor that passes through shared memory, in lines that are contiguous
   DIRECT,       // one that each thread reads or writes by itself
   ACROSS_COLS,  // a reduction: as a sink its terms, as a source its result
   ACROSS_ROWS,

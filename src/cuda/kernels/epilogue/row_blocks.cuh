@@ -1,35 +1,36 @@
-// Outputs with one element for each of a group's columns. They are the same in all its rows, so the threads share out
-// the columns, and run the epilogue function in the first row alone.
+// Outputs with one element for each of a warpgroup's columns. They are the same in all its rows, so the threads share
+// out the columns, and run the epilogue function in the first row alone.
 #pragma once
 #include "convert.cuh"
 #include "epilogue/layout.cuh"
 
 // Accumulators, and reductions across columns, differ between rows and so are not needed.
 template <class T>
-INLINE void gather_in_first_row(const params &p, const place &at, int col, value_bits *in) {
+INLINE void read_in_first_row(const params &p, const place &at, int col, value_bits *in) {
   if constexpr (T::ROLE == SCALAR)
-    in[T::SLOT] = T::bits(p);
+    in[T::PORT] = T::bits(p);
   else if constexpr (T::ROLE == INDEX)
-    in[T::SLOT] = T::number(p, at.batch, at.row, at.col + col);
+    in[T::PORT] = T::number(p, at.batch, at.row, at.col + col);
   else if constexpr (T::ROLE == PER_COLUMN)
-    in[T::SLOT] = shared<value_bits>(vector_word(at, T::NUMBER, col));
+    in[T::PORT] = shared<value_bits>(vector_word(at, T::NUMBER, col));
   else if constexpr (T::ROLE == ACROSS_ROWS)
-    in[T::SLOT] = shared<value_bits>(vector_word(at, RESULT_VECTOR<T>, col));
-  else if constexpr (T::ROLE == PER_ROW || T::ROLE == STAGED || T::ROLE == DIRECT)
-    in[T::SLOT] = load_element<T::TYPE>(T::at(p, at.batch, at.row, at.col + col));
+    in[T::PORT] = shared<value_bits>(vector_word(at, RESULT_VECTOR<T>, col));
+  else if constexpr (T::ROLE == PER_ROW || T::ROLE == BUFFERED || T::ROLE == DIRECT)
+    in[T::PORT] = load_element<T::TYPE>(T::at(p, at.batch, at.row, at.col + col));
 }
 
 template <class T>
 INLINE void store_row_block(const params &p, const place &at, int col, const value_bits *out) {
   if constexpr (T::ROLE == PER_ROW_BLOCK)
-    store_element<T::TYPE>(T::at(p, at.batch, at.row / GROUP_ROWS, at.col + col), out[T::SLOT]);
+    store_element<T::TYPE>(T::at(p, at.batch, at.row / WARPGROUP_ROWS, at.col + col), out[T::PORT]);
 }
 
 INLINE void store_row_blocks(const params &p, const place &at) {
 #pragma unroll 1
-  for (int col = group_thread(at); col < WARP_COLS && inside(p, at, at.row, at.col + col); col += GROUP_THREADS) {
+  for (int col = warpgroup_thread(at); col < WARP_COLS && inside(p, at, at.row, at.col + col);
+       col += WARPGROUP_THREADS) {
     value_bits in[INS] = {}, out[OUTS];
-    FOR_SOURCES(gather_in_first_row, p, at, col, in);
+    FOR_SOURCES(read_in_first_row, p, at, col, in);
     epilogue(in, out);
     FOR_SINKS(store_row_block, p, at, col, out);
   }

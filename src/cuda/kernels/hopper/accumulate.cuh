@@ -1,13 +1,13 @@
-// Multiplies one stage into a group's accumulators, in one of four ways. Where a way waits for its own instructions,
-// the other group keeps the tensor cores busy meanwhile. That leaves no time between two steps, so each way calls
+// Multiplies one slot into a warpgroup's accumulators, in one of four ways. Where a way waits for its own instructions,
+// the other warpgroup keeps the tensor cores busy meanwhile. That leaves no time between two steps, so each way calls
 // prepare_next once it has no more use for the scales, and before it waits.
 #pragma once
 #include "hopper/late.cuh"
 #include "hopper/operands.cuh"
 #include "ptx/generated.cuh"
 
-// Whether multiply_stage returns with its instructions still reading the stage; the one before is free then.
-constexpr bool LEAVES_STAGE_BUSY = !PROMOTED && !X_IN_REGISTERS;
+// Whether multiply_slot returns with its instructions still reading the slot; the one before is free then.
+constexpr bool LEAVES_SLOT_BUSY = !PROMOTED && !X_IN_REGISTERS;
 
 template <class T, int ROWS, int COUNT>
 INLINE void pin_all(T (&values)[ROWS][COUNT]) {
@@ -15,30 +15,30 @@ INLINE void pin_all(T (&values)[ROWS][COUNT]) {
   for (int i = 0; i < ROWS * COUNT; i++) pin(values[i / COUNT][i % COUNT]);
 }
 
-// What multiply_stage needs to find a group's rows in any stage.
-INLINE auto find_rows(int group_row, [[maybe_unused]] const place &at) {
+// What multiply_slot needs to find a warpgroup's rows in any slot.
+INLINE auto find_rows(int warpgroup_row, [[maybe_unused]] const place &at) {
 #if LATE_SCALES
-  return offsets_of(group_row, at);
+  return offsets_of(warpgroup_row, at);
 #else
-  return group_row;
+  return warpgroup_row;
 #endif
 }
 
 #if PROMOTED
 
 // FP8 instructions keep only about 14 bits of a sum, so each slice starts from zero and is added up in true f32. Scales
-// apply on the way, and may make these layers of K thinner than a slice. A share is one slab by MMA_COLS columns of one
+// apply on the way, and may make these layers of K thinner than a slice. A share is one atom by MMA_COLS columns of one
 // layer; small ones go together, to pay for one wait.
 template <class Prepare>
-INLINE void multiply_stage(accumulators &acc, stage_start stage, int group_row, const scales &factors, const place &at,
-                           bool, Prepare prepare_next) {
+INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row, const scales &factors, const place &at,
+                          bool, Prepare prepare_next) {
   constexpr int QUARTERS = SCALE_K < 128 ? SCALE_K / 32 : 4, REGISTERS = MMA_COLS / 2, RUNS = ACC_REGISTERS / REGISTERS;
-  constexpr int SHARES = SLICES * 4 / QUARTERS * ACC_SLABS * RUNS, TOGETHER = SHARES * REGISTERS <= 32 ? SHARES : 1;
+  constexpr int SHARES = SLICES * 4 / QUARTERS * ACC_ATOMS * RUNS, TOGETHER = SHARES * REGISTERS <= 32 ? SHARES : 1;
 #if X_IN_REGISTERS
-  u32 fragments[SLICES * ACC_SLABS][4][4];
+  u32 fragments[SLICES * ACC_ATOMS][4][4];
 #pragma unroll
-  for (int i = 0; i < SLICES * ACC_SLABS; i++) {
-    unpack_slice(fragments[i], stage.offset, i / ACC_SLABS, x_row(group_row, i % ACC_SLABS), at);
+  for (int i = 0; i < SLICES * ACC_ATOMS; i++) {
+    unpack_slice(fragments[i], slot.offset, i / ACC_ATOMS, x_row(warpgroup_row, i % ACC_ATOMS), at);
     pin_all(fragments[i]);
   }
 #endif
@@ -48,22 +48,22 @@ INLINE void multiply_stage(accumulators &acc, stage_start stage, int group_row, 
     wgmma_fence();
 #pragma unroll
     for (int i = 0; i < TOGETHER * QUARTERS; i++) {
-      const int share = start + i % TOGETHER, slab = share / RUNS % ACC_SLABS;
-      const int depth = share / (RUNS * ACC_SLABS) * QUARTERS + i / TOGETHER, slice = depth / 4, quarter = depth % 4;
+      const int share = start + i % TOGETHER, atom = share / RUNS % ACC_ATOMS;
+      const int depth = share / (RUNS * ACC_ATOMS) * QUARTERS + i / TOGETHER, slice = depth / 4, quarter = depth % 4;
 #if X_IN_REGISTERS
-      const u32 *x = fragments[slice * ACC_SLABS + slab][quarter];
+      const u32 *x = fragments[slice * ACC_ATOMS + atom][quarter];
 #else
-      const u64 x = x_descriptor(stage, slice, x_row(group_row, slab), quarter);
+      const u64 x = x_descriptor(slot, slice, x_row(warpgroup_row, atom), quarter);
 #endif
-      wgmma(partial[i % TOGETHER], x, y_descriptor(stage, slice, share % RUNS * MMA_COLS, quarter), i >= TOGETHER);
+      wgmma(partial[i % TOGETHER], x, y_descriptor(slot, slice, share % RUNS * MMA_COLS, quarter), i >= TOGETHER);
     }
     wgmma_commit();
     row_scales rows[TOGETHER];
     column_entries<MMA_COLS> cols[TOGETHER];
 #pragma unroll
     for (int i = 0; SCALED && i < TOGETHER; i++) {
-      const int share = start + i, run = share / (RUNS * ACC_SLABS) * QUARTERS * 32 / SCALE_K;
-      rows[i] = scales_of_slab(factors, run, share / RUNS % ACC_SLABS, at.lane);
+      const int share = start + i, run = share / (RUNS * ACC_ATOMS) * QUARTERS * 32 / SCALE_K;
+      rows[i] = scales_of_atom(factors, run, share / RUNS % ACC_ATOMS, at.lane);
       cols[i] = entries_from<MMA_COLS>(factors, factors.y, run, share % RUNS * MMA_COLS, at.lane);
     }
     if (start + TOGETHER == SHARES) prepare_next();
@@ -72,7 +72,7 @@ INLINE void multiply_stage(accumulators &acc, stage_start stage, int group_row, 
 #pragma unroll
     for (int i = 0; i < TOGETHER * REGISTERS; i++) {
       const int share = start + i / REGISTERS, r = i % REGISTERS;
-      accum_t &total = acc[share / RUNS % ACC_SLABS][share % RUNS * REGISTERS + r];
+      accum_t &total = acc[share / RUNS % ACC_ATOMS][share % RUNS * REGISTERS + r];
       const partial_t sum = partial[i / REGISTERS][r];
       if constexpr (SCALED)
         add_scaled(total, (float)sum, rows[i / REGISTERS], cols[i / REGISTERS], r);
@@ -86,35 +86,35 @@ INLINE void multiply_stage(accumulators &acc, stage_start stage, int group_row, 
 #elif LATE_SCALES
 
 template <class Prepare>
-INLINE void multiply_stage(accumulators &acc, stage_start stage, lane_offsets own, const scales &factors,
-                           const place &at, bool, Prepare prepare_next) {
-  multiply_late(acc, stage.offset, own, factors, at);
+INLINE void multiply_slot(accumulators &acc, slot_start slot, lane_offsets own, const scales &factors, const place &at,
+                          bool, Prepare prepare_next) {
+  multiply_late(acc, slot.offset, own, factors, at);
   prepare_next();
-  warp_sync();  // one lane releases the stage for all
+  warp_sync();  // one lane releases the slot for all
 }
 
 #elif X_IN_REGISTERS
 
 template <class Prepare>
-INLINE void multiply_stage(accumulators &acc, stage_start stage, int group_row, [[maybe_unused]] const scales &factors,
-                           const place &at, bool first, Prepare prepare_next) {
-  u32 fragments[SLICES * ACC_SLABS][4][4];
+INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row, [[maybe_unused]] const scales &factors,
+                          const place &at, bool first, Prepare prepare_next) {
+  u32 fragments[SLICES * ACC_ATOMS][4][4];
 #if DEQUANTIZED
   const line_scales lines = scales_of_lines(factors, at.lane);
 #endif
 #pragma unroll
-  for (int i = 0; i < SLICES * ACC_SLABS; i++) {
-    const int slice = i / ACC_SLABS, slab = i % ACC_SLABS;
+  for (int i = 0; i < SLICES * ACC_ATOMS; i++) {
+    const int slice = i / ACC_ATOMS, atom = i % ACC_ATOMS;
 #if DEQUANTIZED
-    unpack_slice(fragments[i], stage.offset, slice, x_row(group_row, slab), at, lines.of[slab]);
+    unpack_slice(fragments[i], slot.offset, slice, x_row(warpgroup_row, atom), at, lines.of[atom]);
 #else
-    unpack_slice(fragments[i], stage.offset, slice, x_row(group_row, slab), at);
+    unpack_slice(fragments[i], slot.offset, slice, x_row(warpgroup_row, atom), at);
 #endif
     pin_all(fragments[i]);
     wgmma_fence();
 #pragma unroll
     for (int quarter = 0; quarter < 4; quarter++)
-      wgmma(acc[slab], fragments[i][quarter], y_descriptor(stage, slice, 0, quarter), !first || slice + quarter > 0);
+      wgmma(acc[atom], fragments[i][quarter], y_descriptor(slot, slice, 0, quarter), !first || slice + quarter > 0);
     wgmma_commit();
   }
   prepare_next();
@@ -124,14 +124,14 @@ INLINE void multiply_stage(accumulators &acc, stage_start stage, int group_row, 
 #else
 
 template <class Prepare>
-INLINE void multiply_stage(accumulators &acc, stage_start stage, int group_row, const scales &, const place &,
-                           bool first, Prepare prepare_next) {
+INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row, const scales &, const place &,
+                          bool first, Prepare prepare_next) {
   wgmma_fence();
 #pragma unroll
-  for (int i = 0; i < SLICES * 4 * ACC_SLABS; i++) {
-    const int slab = i % ACC_SLABS, quarter = i / ACC_SLABS % 4, slice = i / ACC_SLABS / 4;
-    wgmma(acc[slab], x_descriptor(stage, slice, x_row(group_row, slab), quarter),
-          y_descriptor(stage, slice, 0, quarter), !first || slice + quarter > 0);
+  for (int i = 0; i < SLICES * 4 * ACC_ATOMS; i++) {
+    const int atom = i % ACC_ATOMS, quarter = i / ACC_ATOMS % 4, slice = i / ACC_ATOMS / 4;
+    wgmma(acc[atom], x_descriptor(slot, slice, x_row(warpgroup_row, atom), quarter),
+          y_descriptor(slot, slice, 0, quarter), !first || slice + quarter > 0);
   }
   wgmma_commit();
   prepare_next();
@@ -140,18 +140,18 @@ INLINE void multiply_stage(accumulators &acc, stage_start stage, int group_row, 
 
 #endif
 
-// Makes the accumulators the product of the stages multiplied so far.
+// Makes the accumulators the product of the slots multiplied so far.
 INLINE void finish_sums(accumulators &acc, [[maybe_unused]] int lane) {
-  if constexpr (LEAVES_STAGE_BUSY) wgmma_wait<0>();
+  if constexpr (LEAVES_SLOT_BUSY) wgmma_wait<0>();
   pin_all(acc);
 #if LATE_SCALES
   restore_columns(acc, lane);
 #endif
-#if SIXTEENFOLD
+#if HIGH_NIBBLE
 #pragma unroll
-  for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i++) acc[i / ACC_REGISTERS][i % ACC_REGISTERS] >>= 4;
+  for (int i = 0; i < ACC_ATOMS * ACC_REGISTERS; i++) acc[i / ACC_REGISTERS][i % ACC_REGISTERS] >>= 4;
 #elif DEQUANTIZED
 #pragma unroll
-  for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i++) acc[i / ACC_REGISTERS][i % ACC_REGISTERS] *= SUM_GAIN;
+  for (int i = 0; i < ACC_ATOMS * ACC_REGISTERS; i++) acc[i / ACC_REGISTERS][i % ACC_REGISTERS] *= SUM_GAIN;
 #endif
 }

@@ -1,5 +1,5 @@
-// The product on sm_90a: one thread feeds a ring in shared memory by TMA, and GROUPS warpgroups multiply from it with
-// wgmma and run the epilogue. The groups share each tile, or with PINGPONG take whole tiles in turn, so that one's
+// The product on sm_90a: one thread feeds a ring in shared memory by TMA, and WARPGROUPS warpgroups multiply from it
+// with wgmma and run the epilogue. They share each tile, or with PINGPONG take whole tiles in turn, so that one's
 // epilogue runs during the other's main loop. TMA fills the end of K with zeros.
 #include "prelude.cuh"
 // The prelude comes first.
@@ -9,19 +9,19 @@
 #include "hopper/steps.cuh"
 
 INLINE place place_in(const work &tile, int warp) {
-  const int row = tile.row + (PINGPONG ? 0 : warp / GROUP_WARPS * GROUP_ROWS);
+  const int row = tile.row + (PINGPONG ? 0 : warp / WARPGROUP_WARPS * WARPGROUP_ROWS);
   return {tile.batch, row, tile.col, warp, (int)(threadIdx.x % 32), tile.begin, tile.end};
 }
 
 INLINE void compute_tiles(const params &p, int warp) {
   // The next tile's first scales arrive during the epilogue. Grouped kernels lack the registers for that.
   constexpr bool LOOKS_AHEAD = SCALED && SPLIT == 1 && !GROUPED_M && !GROUPED_K;
-  const int own_group = warp / GROUP_WARPS, steps = step_count(p);
+  const int own_warpgroup = warp / WARPGROUP_WARPS, steps = step_count(p);
   ring_position ring = {0, 0};
   epilogue_state state;
   state.units_stored = 0;
   int number = first_tile();
-  if (PINGPONG && own_group == 1) {
+  if (PINGPONG && own_warpgroup == 1) {
     number += tile_stride();
     skip(ring, steps);
   }
@@ -31,7 +31,7 @@ INLINE void compute_tiles(const params &p, int warp) {
   const auto find_tile = [&] {
     if (number >= p.tiles || !find_work(p, groups, number, tile)) return false;
     if (SCALED && tile.steps > 0)
-      start_scales(p, place_in(tile, warp), tile.batch / RANGES, tile.first_step * STEP_K, factors);
+      start_scales(p, place_in(tile, warp), tile.batch / K_PARTITIONS, tile.first_step * STEP_K, factors);
     return true;
   };
   bool found = LOOKS_AHEAD && find_tile();
@@ -39,7 +39,7 @@ INLINE void compute_tiles(const params &p, int warp) {
   while (LOOKS_AHEAD ? found : find_tile()) {
     place at = place_in(tile, warp);
     fetch_inputs(p, at, state);
-    if (PINGPONG && number != first_tile()) await_turn(own_group);
+    if (PINGPONG && number != first_tile()) await_turn(own_warpgroup);
     accumulators acc;
     multiply_tile(p, acc, ring, tile, factors, at, PINGPONG && number + tile_stride() < p.tiles);
     if constexpr (PINGPONG) skip(ring, steps);
@@ -63,11 +63,11 @@ extern "C" __global__ __launch_bounds__(THREADS, 1)
 #endif
         void KERNEL(const __grid_constant__ params p) {
   const int warp = (int)shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
-  const bool loads = warp == GROUPS * GROUP_WARPS;
+  const bool loads = warp == WARPGROUPS * WARPGROUP_WARPS;
   if (loads && elect_one()) warm_up_loads(p);
   init_ring();
   await_earlier_kernels();
-  if (warp >= GROUPS * GROUP_WARPS) {
+  if (warp >= WARPGROUPS * WARPGROUP_WARPS) {
     if constexpr (MATH_REGISTERS > 0) give_up_registers<LOADER_REGISTERS>();
     if (loads && elect_one()) load_tiles(p);
     warp_sync();

@@ -1,4 +1,4 @@
-// Multiplies one stage of integer weights by a few rows of a. A wgmma takes as long for 8 columns as for 64, so each
+// Multiplies one slot of integer weights by a few rows of a. A wgmma takes as long for 8 columns as for 64, so each
 // warp uses mma.sync, whose sums are laid out alike. The weights stay whole numbers, and the sums of each run of K,
 // which are fewer, are scaled.
 //
@@ -20,31 +20,31 @@ INLINE u32 reversed(u32 three_bits) { return 0x73516240 >> 4 * three_bits & 7; }
 constexpr int WEIGHT_LINE = STEP_K / CHUNK_K < 8 ? STEP_K / CHUNK_K * 16 : 128;  // in bytes
 typedef words<2 * WORD_WEIGHTS> y_values;
 
-// Where a lane starts to read in a stage.
+// Where a lane starts to read in a slot.
 struct lane_offsets {
   u32 x, y;
 };
 
 // The shuffles change nothing, but keep ptxas from working these out again in every step.
-INLINE lane_offsets offsets_of(int group_row, const place &at) {
-  const u32 lane = at.lane, line = group_row + member(at) * 16 + lane % 16;
+INLINE lane_offsets offsets_of(int warpgroup_row, const place &at) {
+  const u32 lane = at.lane, line = warpgroup_row + member(at) * 16 + lane % 16;
   const u32 x = swizzle<WEIGHT_LINE>(line * WEIGHT_LINE + lane / 16 * 16);
   const u32 y = swizzle<128>(reversed(lane / 4) * 128 + lane % 4 * (u32)sizeof(y_values));
   return {shuffle_xor(x, 0), shuffle_xor(y, 0)};
 }
 
 // A lane's words of two neighbouring chunks: for each, that of line lane / 4 and that of the line 8 further on.
-INLINE void read_weights(u32 *to, u32 start, int first_chunk, int slab) {
-  const int byte = first_chunk * 16, line = byte / WEIGHT_LINE * ROW_PARTS * TILE_ROWS + x_row(0, slab);
+INLINE void read_weights(u32 *to, u32 start, int first_chunk, int atom) {
+  const int byte = first_chunk * 16, line = byte / WEIGHT_LINE * ROW_PARTS * TILE_ROWS + x_row(0, atom);
   load_matrices<false>(to, (start ^ byte % WEIGHT_LINE) + line * WEIGHT_LINE);
 }
 
 INLINE y_values read_y(u32 start, int k, int eight) {
-  return shared<y_values>((start ^ k % 64 * 2) + x_operand::STAGE_BYTES +
+  return shared<y_values>((start ^ k % 64 * 2) + x_operand::SLOT_BYTES +
                           (k / 64 * COL_PARTS * TILE_COLS + eight * 8) * 128);
 }
 
-// Adds the products of one chunk of one slab, given the words of its two lines.
+// Adds the products of one chunk of one atom, given the words of its two lines.
 INLINE void multiply_chunk(accum_t *sums, const u32 *weights, const weight_scale &upper, const weight_scale &lower,
                            const y_values (&y)[EIGHTS]) {
 #pragma unroll
@@ -56,27 +56,27 @@ INLINE void multiply_chunk(accum_t *sums, const u32 *weights, const weight_scale
   }
 }
 
-INLINE void multiply_late(accumulators &acc, u32 stage, lane_offsets own, const scales &factors, const place &at) {
+INLINE void multiply_late(accumulators &acc, u32 slot, lane_offsets own, const scales &factors, const place &at) {
   const line_scales lines = scales_of_lines(factors, at.lane);
   accumulators partial;
-  u32 weights[ACC_SLABS][4];
+  u32 weights[ACC_ATOMS][4];
 #pragma unroll
   for (int chunk = 0; chunk < STEP_K / CHUNK_K; chunk++) {
     const int k = chunk * CHUNK_K, run = k / SCALE_K;
     y_values y[EIGHTS];
 #pragma unroll
-    for (int eight = 0; eight < EIGHTS; eight++) y[eight] = read_y(stage + own.y, k, eight);
+    for (int eight = 0; eight < EIGHTS; eight++) y[eight] = read_y(slot + own.y, k, eight);
     if (k % SCALE_K == 0) clear(partial);
 #pragma unroll
-    for (int slab = 0; slab < ACC_SLABS; slab++) {
-      if (chunk % 2 == 0) read_weights(weights[slab], stage + own.x, chunk, slab);
-      multiply_chunk(partial[slab], weights[slab] + chunk % 2 * 2, lines.of[slab][0][run], lines.of[slab][1][run], y);
+    for (int atom = 0; atom < ACC_ATOMS; atom++) {
+      if (chunk % 2 == 0) read_weights(weights[atom], slot + own.x, chunk, atom);
+      multiply_chunk(partial[atom], weights[atom] + chunk % 2 * 2, lines.of[atom][0][run], lines.of[atom][1][run], y);
     }
     if ((k + CHUNK_K) % SCALE_K != 0) continue;
 #pragma unroll
-    for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i++) {
-      const int slab = i / ACC_REGISTERS, r = i % ACC_REGISTERS;
-      acc[slab][r] = fmaf(lines.of[slab][r / 2 % 2][run].scale, partial[slab][r], acc[slab][r]);
+    for (int i = 0; i < ACC_ATOMS * ACC_REGISTERS; i++) {
+      const int atom = i / ACC_REGISTERS, r = i % ACC_REGISTERS;
+      acc[atom][r] = fmaf(lines.of[atom][r / 2 % 2][run].scale, partial[atom][r], acc[atom][r]);
     }
   }
 }
@@ -85,7 +85,7 @@ INLINE void multiply_late(accumulators &acc, u32 stage, lane_offsets own, const 
 INLINE void restore_columns(accumulators &acc, u32 lane) {
   const bool second = lane & 2;
 #pragma unroll
-  for (int i = 0; i < ACC_SLABS * ACC_REGISTERS; i += 2) {
+  for (int i = 0; i < ACC_ATOMS * ACC_REGISTERS; i += 2) {
     accum_t *pair = acc[i / ACC_REGISTERS] + i % ACC_REGISTERS;
     const accum_t other = as_float(shuffle_xor(as_bits(second ? pair[0] : pair[1]), 2));
     pair[0] = second ? other : pair[0];

@@ -1,11 +1,11 @@
 // Which work a block does. Clusters take tiles in turn until none is left; with a split K there is one for each tile.
-// A tile that lies past the edge, beside a peer's that does not, still loads its half of what they share.
-// With RANGES above 1, each batch has that many batch numbers, one for each p.steps steps of K.
+// A tile that lies past the edge, beside one of its cluster that does not, still loads its half of what they share.
+// With K_PARTITIONS above 1, each batch has that many batch numbers, one for each p.steps steps of K.
 #pragma once
 #include "hopper/ring.cuh"
 #include "schedule/groups.cuh"
 
-static_assert(!(GROUPED_M || GROUPED_K) || (!PINGPONG && SPLIT * RANGES == 1), "tiles differ in their steps");
+static_assert(!(GROUPED_M || GROUPED_K) || (!PINGPONG && SPLIT * K_PARTITIONS == 1), "tiles differ in their steps");
 
 struct work {
   int batch, row, col;
@@ -21,16 +21,19 @@ INLINE int step_count(const params &p) { return (u32)p.steps * (split_rank() + 1
 
 // Returns false if the tiles have ended early.
 INLINE bool find_work(const params &p, [[maybe_unused]] group_cursor &groups, int number, work &tile) {
-  const int peer_row = peer_rank() % PEERS_DOWN * TILE_ROWS, peer_col = peer_rank() % PEERS_ACROSS * TILE_COLS;
+  const int row_in_cluster = multicast_rank() % CLUSTER_DOWN * TILE_ROWS,
+            col_in_cluster = multicast_rank() % CLUSTER_ACROSS * TILE_COLS;
 #if GROUPED_M || GROUPED_K
-  const grouped_tile at = tile_in_groups<PEERS_DOWN * TILE_ROWS, PEERS_ACROSS * TILE_COLS, STEP_K>(p, groups, number);
+  const grouped_tile at =
+      tile_in_groups<CLUSTER_DOWN * TILE_ROWS, CLUSTER_ACROSS * TILE_COLS, STEP_K>(p, groups, number);
   const int steps = (at.end_k - at.first_k + STEP_K - 1) / STEP_K;
-  tile = {at.batch, at.row + peer_row, at.col + peer_col, at.first_k / STEP_K, steps, at.begin, at.end};
+  tile = {at.batch, at.row + row_in_cluster, at.col + col_in_cluster, at.first_k / STEP_K, steps, at.begin, at.end};
   return at.exists;
 #else
   const tile_position at = tile_at(p, number);
-  tile = {at.batch, at.down * (PEERS_DOWN * TILE_ROWS) + peer_row, at.across * (PEERS_ACROSS * TILE_COLS) + peer_col,
-          at.batch % RANGES * p.steps + first_step(p), step_count(p)};
+  tile = {at.batch, at.down * (CLUSTER_DOWN * TILE_ROWS) + row_in_cluster,
+          at.across * (CLUSTER_ACROSS * TILE_COLS) + col_in_cluster, at.batch % K_PARTITIONS * p.steps + first_step(p),
+          step_count(p)};
   return true;
 #endif
 }

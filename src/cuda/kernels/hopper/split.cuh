@@ -8,7 +8,7 @@ INLINE int owner_rank(const place &at) { return at.warp / OWNER_WARPS % SPLIT; }
 // Where the owner receives a thread's four accumulators from the sender that is `distance` ranks after it.
 INLINE u32 inbox(const place &at, int distance, int four) {
   const int owned = at.warp / OWNER_WARPS / SPLIT * OWNER_WARPS + at.warp % OWNER_WARPS;
-  return (((owned * (SPLIT - 1) + distance - 1) * (ACC_SLABS * ACC_REGISTERS / 4) + four) * 32 + at.lane) * 16;
+  return (((owned * (SPLIT - 1) + distance - 1) * (ACC_ATOMS * ACC_REGISTERS / 4) + four) * 32 + at.lane) * 16;
 }
 
 INLINE void add_bits(float &total, u32 bits) { total += as_float(bits); }
@@ -19,26 +19,26 @@ INLINE bool sum_splits(accumulators &acc, const place &at) {
   constexpr int FOURS = ACC_REGISTERS / 4;
   const int distance = (split_rank() - owner_rank(at) + SPLIT) % SPLIT;
   const u32 barrier = inbox_barrier(at.warp);
-  if (distance == 0 && at.lane == 0) mbarrier_arrive_expecting(barrier, (SPLIT - 1) * ACC_SLABS * FOURS * 32 * 16);
+  if (distance == 0 && at.lane == 0) mbarrier_arrive_expecting(barrier, (SPLIT - 1) * ACC_ATOMS * FOURS * 32 * 16);
   // Elsewhere all that was read from the ring has gone into a wgmma that was awaited.
   if constexpr (LATE_SCALES) release_shared_to_cluster();
   cluster_meet();  // every ring has been read
   if (distance > 0) {
 #pragma unroll
-    for (int i = 0; i < ACC_SLABS * FOURS; i++) {
+    for (int i = 0; i < ACC_ATOMS * FOURS; i++) {
       accum_t *from = acc[i / FOURS] + i % FOURS * 4;
 #pragma unroll
       for (int j = 0; j < 4; j++) pin(from[j]);  // or all the accumulators are copied first, and spill
-      send_to_peer(inbox(at, distance, i), barrier, owner_rank(at) * PEERS + peer_rank(), as_bits(from[0]),
-                   as_bits(from[1]), as_bits(from[2]), as_bits(from[3]));
+      store_remote(inbox(at, distance, i), barrier, owner_rank(at) * MULTICAST_BLOCKS + multicast_rank(),
+                   as_bits(from[0]), as_bits(from[1]), as_bits(from[2]), as_bits(from[3]));
     }
     return false;
   }
-  mbarrier_wait_for_peers(barrier, 0);
+  mbarrier_wait_in_cluster(barrier, 0);
 #pragma unroll 1
   for (int sender = 1; sender < SPLIT; sender++) {
 #pragma unroll
-    for (int i = 0; i < ACC_SLABS * FOURS; i++) {
+    for (int i = 0; i < ACC_ATOMS * FOURS; i++) {
       const words<16> sent = shared<words<16>>(inbox(at, sender, i));
 #pragma unroll
       for (int j = 0; j < 4; j++) add_bits(acc[i / FOURS][i % FOURS * 4 + j], sent.word[j]);

@@ -5,19 +5,19 @@
 #include "hopper/accumulate.cuh"
 #include "hopper/trim.cuh"
 
-// In ping-pong, barrier 1 + g gives group g the tensor cores.
-INLINE void await_turn(int group) { barrier_sync(1 + group, 2 * GROUP_THREADS); }
-INLINE void pass_turn(int group) { barrier_arrive(2 - group, 2 * GROUP_THREADS); }
+// In ping-pong, barrier 1 + g gives warpgroup g the tensor cores.
+INLINE void await_turn(int turn) { barrier_sync(1 + turn, 2 * WARPGROUP_THREADS); }
+INLINE void yield_turn(int turn) { barrier_arrive(2 - turn, 2 * WARPGROUP_THREADS); }
 
-// Where steps are short, a whole lap of the scales is unrolled, which makes their bookkeeping constant.
-constexpr int UNROLLED_STEPS = SCALED && (X_IN_REGISTERS ? LATE_SCALES : PROMOTED) && ACC_SLABS == 1 ? LAP_STEPS : 1;
+// Where steps are short, a whole period of the scales is unrolled, which makes their bookkeeping constant.
+constexpr int UNROLLED_STEPS = SCALED && (X_IN_REGISTERS ? LATE_SCALES : PROMOTED) && ACC_ATOMS == 1 ? PERIOD_STEPS : 1;
 
-// Returns the last stage.
+// Returns the last slot.
 INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &ring, const work &tile, scales &factors,
                           const place &at) {
-  const auto rows = find_rows(PINGPONG ? 0 : group(at) * GROUP_ROWS, at);
-  stage_start start = start_of(ring.stage);
-  u32 busy_stage = 0;
+  const auto rows = find_rows(PINGPONG ? 0 : warpgroup(at) * WARPGROUP_ROWS, at);
+  slot_start start = start_of(ring.slot);
+  u32 busy_slot = 0;
   bool is_full = false;
   advance_scales(p, at, factors, tile.first_step * STEP_K);
   bool must_shrink = shrink_scales(factors, factors.x);
@@ -26,41 +26,41 @@ INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &rin
     if constexpr (UNROLLED_STEPS > 1) factors.step = 0;  // it is 0 already, but the compiler cannot tell
 #pragma unroll
     for (int i = 0; i < UNROLLED_STEPS; i++) {
-      const u32 stage = ring.stage;
+      const u32 slot = ring.slot;
       if (rarely(must_shrink)) shrink_lines(factors, factors.x, acc, at.lane);
       if constexpr (SHRINKS_WEIGHTS) pin_all(acc);
-      if (!is_full) mbarrier_wait(full_barrier(stage), ring.lap);
-      if constexpr (GROUPED_K) trim_stage(start.offset, tile, step);
-      multiply_stage(acc, start, rows, factors, at, step == 0, [&] {
+      if (!is_full) mbarrier_wait(full_barrier(slot), ring.phase);
+      if constexpr (GROUPED_K) trim_slot(start.offset, tile, step);
+      multiply_slot(acc, start, rows, factors, at, step == 0, [&] {
         advance(ring, start);
-        if constexpr (PROMOTED) is_full = mbarrier_is_complete(full_barrier(ring.stage), ring.lap);
+        if constexpr (PROMOTED) is_full = mbarrier_is_complete(full_barrier(ring.slot), ring.phase);
         advance_scales(p, at, factors, (tile.first_step + step + 1) * STEP_K);
         must_shrink = shrink_scales(factors, factors.x);
       });
-      if (!LEAVES_STAGE_BUSY || step > 0) release_stage(LEAVES_STAGE_BUSY ? busy_stage : stage, at.lane);
-      busy_stage = stage;
+      if (!LEAVES_SLOT_BUSY || step > 0) release_slot(LEAVES_SLOT_BUSY ? busy_slot : slot, at.lane);
+      busy_slot = slot;
       if (++step == tile.steps) break;
     }
   }
-  return busy_stage;
+  return busy_slot;
 }
 
 // A warpgroup whose rows all lie past the end of the tile's group leaves the tensor cores to the other.
 INLINE void multiply_tile(const params &p, accumulators &acc, ring_position &ring, const work &tile, scales &factors,
-                          const place &at, bool passes_turn) {
+                          const place &at, bool yields_turn) {
   if (tile.steps == 0 || (GROUPED_M && !SWAPPED && at.row >= at.end)) {
-    if constexpr (GROUPED_M) pass_stages(ring, tile.steps, at.lane);
-    if (passes_turn) pass_turn(group(at));
+    if constexpr (GROUPED_M) release_unread(ring, tile.steps, at.lane);
+    if (yields_turn) yield_turn(warpgroup(at));
     clear(acc);
     pin_all(acc);  // keeps this a branch, and not a selection for every sum
     return;
   }
   if constexpr (PROMOTED || LATE_SCALES || SHRINKS_WEIGHTS) clear(acc);
-  const u32 last_stage = multiply_steps(p, acc, ring, tile, factors, at);
-  if (passes_turn) pass_turn(group(at));
+  const u32 last_slot = multiply_steps(p, acc, ring, tile, factors, at);
+  if (yields_turn) yield_turn(warpgroup(at));
   finish_sums(acc, at.lane);
   undo_shrinking(factors.x, acc, at.lane);
   const int first_k = tile.first_step * STEP_K;
-  mend_overflows(p, at, tile.batch / RANGES, first_k, first_k + tile.steps * STEP_K, factors, acc);
-  if constexpr (LEAVES_STAGE_BUSY) release_stage(last_stage, at.lane);
+  mend_overflows(p, at, tile.batch / K_PARTITIONS, first_k, first_k + tile.steps * STEP_K, factors, acc);
+  if constexpr (LEAVES_SLOT_BUSY) release_slot(last_slot, at.lane);
 }

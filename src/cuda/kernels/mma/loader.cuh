@@ -1,7 +1,7 @@
-// Fills the ring. Every thread moves chunks of VECTOR bytes of a stage's lines, one in each of several rounds.
+// Fills the ring. Every thread moves chunks of VECTOR bytes of a slot's lines, one in each of several rounds.
 //
-// A chunk that is contiguous and aligned goes by cp.async. Otherwise (ELEMENTWISE) the thread gathers it along K, with
-// any stride, and holds it until deliver_stage. Past the end of K the ring gets zeros. Past the last row or column it
+// A chunk that is contiguous and aligned goes by cp.async. Otherwise (ELEMENTWISE) the thread reads it along K, with
+// any stride, and holds it until deliver_slot. Past the end of K the ring gets zeros. Past the last row or column it
 // gets zeros or the last line again, which affects only sums that are never stored.
 #pragma once
 #include "mma/schedule.cuh"
@@ -80,7 +80,7 @@ INLINE u32 read_element(const char *from) {
 
 // Requests one of SHARES shares of a step.
 template <int SHARES, class T>
-INLINE void request_chunks(const params &p, const loader &l, feed<T> &f, u32 stage, int share) {
+INLINE void request_chunks(const params &p, const loader &l, feed<T> &f, u32 slot, int share) {
   using F = feed<T>;
   const int k_left = elements_in<T>((int)(l.k_left < STEP_K ? l.k_left : STEP_K)) - chunk_at<T>(threadIdx.x).k;
 #pragma unroll
@@ -97,13 +97,13 @@ INLINE void request_chunks(const params &p, const loader &l, feed<T> &f, u32 sta
             has_chunks<T>() && e < along ? read_element<T::SIZE>(from + T::depth(p, e) * T::SIZE) : 0;
     } else if (has_chunks<T>()) {
       const int valid = T::K_MAJOR || shift.k < k_left ? min(max(along * T::SIZE, 0), T::VECTOR) : 0;
-      copy_async<T::VECTOR>(stage + chunk_offset<T>(part, round), from, valid);
+      copy_async<T::VECTOR>(slot + chunk_offset<T>(part, round), from, valid);
     }
   }
 }
 
 template <class T>
-INLINE void deliver_chunks(const params &p, feed<T> &f, u32 stage) {
+INLINE void deliver_chunks(const params &p, feed<T> &f, u32 slot) {
   using F = feed<T>;
   f.corner += T::depth(p, T::DEPTH) * T::SIZE;
   if constexpr (T::ELEMENTWISE) {
@@ -114,7 +114,7 @@ INLINE void deliver_chunks(const params &p, feed<T> &f, u32 stage) {
 #pragma unroll
       for (int e = 0; e < F::ELEMENTS; e++)
         packed.word[e * T::SIZE / 4] += f.held[part][round][e] << e * T::SIZE % 4 * 8;
-      if (has_chunks<T>()) shared<words<T::VECTOR>>(stage + chunk_offset<T>(part, round)) = packed;
+      if (has_chunks<T>()) shared<words<T::VECTOR>>(slot + chunk_offset<T>(part, round)) = packed;
     }
   }
 }
@@ -126,14 +126,14 @@ INLINE void start_loader(const params &p, const work &tile, loader &l) {
 }
 
 template <int SHARES>
-INLINE void request_share(const params &p, loader &l, u32 stage, int share) {
-  request_chunks<SHARES>(p, l, l.x, stage, share);
-  request_chunks<SHARES>(p, l, l.y, stage, share);
+INLINE void request_share(const params &p, loader &l, u32 slot, int share) {
+  request_chunks<SHARES>(p, l, l.x, slot, share);
+  request_chunks<SHARES>(p, l, l.y, slot, share);
 }
 
-INLINE void deliver_stage(const params &p, loader &l, u32 stage) {
-  deliver_chunks(p, l.x, stage);
-  deliver_chunks(p, l.y, stage);
+INLINE void deliver_slot(const params &p, loader &l, u32 slot) {
+  deliver_chunks(p, l.x, slot);
+  deliver_chunks(p, l.y, slot);
   l.k_left -= STEP_K;
 }
 
@@ -148,11 +148,11 @@ INLINE void trim_operand(int head) {
   }
 }
 
-// With GROUPED_K, clears the K of earlier groups out of the first stage. Integers need no clearing against zeros.
-INLINE void trim_first_stage(const work &tile) {
+// With GROUPED_K, clears the K of earlier groups out of the first slot. Integers need no clearing against zeros.
+INLINE void trim_first_slot(const work &tile) {
   if (tile.begin == tile.first_k) return;
-  copy_async_wait<STAGES - 2>();
-  block_sync();  // the stage has landed for all threads
+  copy_async_wait<SLOTS - 2>();
+  block_sync();  // the slot has landed for all threads
   trim_operand<x_operand>((int)(tile.begin - tile.first_k));
   if constexpr (IS_FLOAT<Y_TYPE>) trim_operand<y_operand>((int)(tile.begin - tile.first_k));
 }

@@ -1,4 +1,4 @@
-// The ring of STAGES stages at the start of shared memory. A stage holds STEP_K of K: x's parts, then y's.
+// The ring of SLOTS slots at the start of shared memory. A slot holds STEP_K of K: x's parts, then y's.
 //
 // The prelude's x_operand and y_operand say how. A part is EXTENT rows (of x) or columns (of y) by DEPTH elements of
 // SIZE bytes, where two 4-bit numbers count as one element. Its lines run along K if K_MAJOR, and else along EXTENT.
@@ -11,7 +11,7 @@ constexpr u32 OPERAND_LINE = (T::K_MAJOR ? T::DEPTH : T::EXTENT) * T::SIZE;
 template <class T>
 constexpr u32 PART_BYTES = T::EXTENT *T::DEPTH *T::SIZE;
 
-constexpr u32 STAGE_BYTES = y_operand::OFFSET + y_operand::PARTS * PART_BYTES<y_operand>;
+constexpr u32 SLOT_BYTES = y_operand::OFFSET + y_operand::PARTS * PART_BYTES<y_operand>;
 constexpr int STEP_K = x_operand::DEPTH;
 constexpr int SLICES = STEP_K * x_operand::SIZE / 32;  // one instruction's depth each
 
@@ -24,4 +24,4 @@ INLINE u32 ring_offset(int part, u32 line, u32 byte) {
   return T::OFFSET + part * PART_BYTES<T> + line * OPERAND_LINE<T> + (byte ^ key);
 }
 
-INLINE u32 next_stage(u32 stage) { return stage == (STAGES - 1) * STAGE_BYTES ? 0 : stage + STAGE_BYTES; }
+INLINE u32 next_slot(u32 slot) { return slot == (SLOTS - 1) * SLOT_BYTES ? 0 : slot + SLOT_BYTES; }

@@ -1,4 +1,4 @@
-// Which work a block does: one tile, or with SPLIT_K one of p.splits ranges of its K.
+// Which work a block does: one tile, or with SPLIT_K one of p.splits partitions of its K.
 #pragma once
 #include "mma/ring.cuh"
 #include "schedule/groups.cuh"
@@ -15,15 +15,15 @@ INLINE bool find_work(const params &p, work &found) {
 #if GROUPED_M || GROUPED_K
   await_earlier_kernels();  // they may write the offsets
   group_cursor groups = first_group(p);
-  const grouped_tile at = tile_in_groups<GROUP_ROWS, GROUPS * WARP_COLS, STEP_K>(p, groups, blockIdx.x);
+  const grouped_tile at = tile_in_groups<WARPGROUP_ROWS, WARPGROUPS * WARP_COLS, STEP_K>(p, groups, blockIdx.x);
   found = {at.batch, at.row, at.col, at.first_k, at.end_k, blockIdx.x, 0, at.begin, at.end};
   return at.exists;
 #else
   const u32 tile = SPLIT_K ? blockIdx.x / p.splits : blockIdx.x, split = SPLIT_K ? blockIdx.x % p.splits : 0;
   const tile_position position = tile_at(p, (coord)tile);
   const coord first_k = (coord)split * p.steps * STEP_K, end_k = first_k + p.steps * STEP_K;
-  found = {position.batch, position.down * GROUP_ROWS, position.across * (GROUPS * WARP_COLS),
-           first_k,        end_k < p.k ? end_k : p.k,  tile,
+  found = {position.batch, position.down * WARPGROUP_ROWS, position.across * (WARPGROUPS * WARP_COLS),
+           first_k,        end_k < p.k ? end_k : p.k,      tile,
            split};
   return true;
 #endif

@@ -6,12 +6,12 @@
 
 // Returns whether this block holds the finished sums. Shared memory must be free.
 INLINE bool sum_splits(const params &p, const work &tile, accumulators &acc) {
-  constexpr int quads = ACC_SLABS * ACC_REGISTERS / 4, per_slab = ACC_REGISTERS / 4;
+  constexpr int quads = ACC_ATOMS * ACC_REGISTERS / 4, per_atom = ACC_REGISTERS / 4;
   if (p.splits == 1) return true;
   words<16> *partials = (words<16> *)p.partials + (u64)tile.tile * p.splits * quads * THREADS + threadIdx.x;
 #pragma unroll
   for (int q = 0; q < quads; q++) {
-    accum_t *sum = acc[q / per_slab] + q % per_slab * 4;
+    accum_t *sum = acc[q / per_atom] + q % per_atom * 4;
     (partials + tile.split * quads *
                     THREADS)[q * THREADS] = {{as_bits(sum[0]), as_bits(sum[1]), as_bits(sum[2]), as_bits(sum[3])}};
     sum[0] = sum[1] = sum[2] = sum[3] = 0;
@@ -29,7 +29,7 @@ INLINE bool sum_splits(const params &p, const work &tile, accumulators &acc) {
       const words<16> partial = load_from_l2(partials + q * THREADS);
 #pragma unroll
       for (int e = 0; e < 4; e++) {
-        accum_t &sum = acc[q / per_slab][q % per_slab * 4 + e];
+        accum_t &sum = acc[q / per_atom][q % per_atom * 4 + e];
         from_bits(sum, combine_words < SUM, !IS_FLOAT<X_TYPE> && !SCALED > (as_bits(sum), partial.word[e]));
       }
     }

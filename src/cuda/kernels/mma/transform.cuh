@@ -14,7 +14,7 @@ constexpr int MULTIPLIED = WIDENED       ? F16
                                          : TYPE;
 
 struct terms {
-  u32 x[2][ACC_SLABS][4];
+  u32 x[2][ACC_ATOMS][4];
   u32 y[2][EIGHTS][2];
 };
 
@@ -47,18 +47,18 @@ INLINE u32 widen_nibbles(u32 word) {
   return Y_TYPE == U4 ? nibbles : ((nibbles ^ 0x08080808) + 0x78787878) ^ 0x80808080;
 }
 
-// With SIXTEENFOLD a signed nibble stays in the top of its byte, which is cheaper than extending its sign.
+// With HIGH_NIBBLE a signed nibble stays in the top of its byte, which is cheaper than extending its sign.
 INLINE void unpack_four_bits(const fragments &f, terms &t) {
 #pragma unroll
-  for (int i = 0; i < ACC_SLABS * 2; i++) {
+  for (int i = 0; i < ACC_ATOMS * 2; i++) {
     const u32 *row = f.x[i / 2] + i % 2;
     t.x[0][i / 2][i % 2] = pick_bytes(row[0], row[2], 0x6420);
     t.x[0][i / 2][i % 2 + 2] = pick_bytes(row[0], row[2], 0x7531);
   }
 #pragma unroll
   for (int n = 0; n < EIGHTS; n++) {
-    t.y[0][n][0] = SIXTEENFOLD ? f.y[n] << 4 & 0xf0f0f0f0 : widen_nibbles(f.y[n]);
-    t.y[0][n][1] = SIXTEENFOLD ? f.y[n] & 0xf0f0f0f0 : widen_nibbles(f.y[n] >> 4);
+    t.y[0][n][0] = HIGH_NIBBLE ? f.y[n] << 4 & 0xf0f0f0f0 : widen_nibbles(f.y[n]);
+    t.y[0][n][1] = HIGH_NIBBLE ? f.y[n] & 0xf0f0f0f0 : widen_nibbles(f.y[n] >> 4);
   }
 }
 
@@ -67,7 +67,7 @@ INLINE void transform(const fragments &f, terms &t) {
     unpack_four_bits(f, t);
   } else {
 #pragma unroll
-    for (int i = 0; i < ACC_SLABS * 4; i++)
+    for (int i = 0; i < ACC_ATOMS * 4; i++)
       transform_word<X_TYPE>(f.x[i / 4][i % 4], t.x[0][i / 4][i % 4], t.x[1][i / 4][i % 4]);
 #pragma unroll
     for (int i = 0; i < EIGHTS * 2; i++) transform_word<Y_TYPE>(f.y[i], t.y[0][i / 2][i % 2], t.y[1][i / 2][i % 2]);
@@ -81,4 +81,4 @@ INLINE float rescale(float sum) {
 #endif
   return WIDENED ? sum * ((X_TYPE == E4M3 ? 256.0f : 1.0f) * (Y_TYPE == E4M3 ? 256.0f : 1.0f)) : sum;
 }
-INLINE int rescale(int sum) { return SIXTEENFOLD ? sum >> 4 : sum; }
+INLINE int rescale(int sum) { return HIGH_NIBBLE ? sum >> 4 : sum; }

@@ -19,7 +19,7 @@ constexpr bool SPANS_WARPS = LANES > 1 && LANES *LANE_DISTANCE > 32;
 template <class... Load>
 struct patches : patch<Load>... {};
 
-// For each row of the patch, the epilogue's inputs; a reduction's slot holds its partial result during its sweep.
+// For each row of the patch, the epilogue's inputs; a reduction's port holds its partial result during its sweep.
 struct row_inputs {
   value_bits in[PATCH_ROWS][INS];
 };
@@ -59,7 +59,7 @@ INLINE void read_patches(const params &p, const place &at, patches<Load...> &to)
 template <class... Load>
 INLINE void evaluate(const params &p, const place &at, const patches<Load...> &from, int row, int col, value_bits *in,
                      value_bits *out) {
-  ((in[Load::SLOT] = element_of<Load>(from, row, col)), ...);
+  ((in[Load::PORT] = element_of<Load>(from, row, col)), ...);
   read_numbers(p, at.batch, at.row + row, at.col + col, in);
   epilogue(in, out);
 }
@@ -68,12 +68,12 @@ template <int SWEEP, class R>
 INLINE void start_reduction(row_inputs &rows) {
 #pragma unroll
   for (int row = 0; row < PATCH_ROWS; row++)
-    if (R::SWEEP == SWEEP) rows.in[row][R::SLOT] = identity<R>();
+    if (R::SWEEP == SWEEP) rows.in[row][R::PORT] = identity<R>();
 }
 
 template <int SWEEP, class R>
 INLINE void add_term(value_bits *in, const value_bits *out, bool exists) {
-  if (R::SWEEP == SWEEP && exists) in[R::SLOT] = combine<R>(in[R::SLOT], out[R::TERM]);
+  if (R::SWEEP == SWEEP && exists) in[R::PORT] = combine<R>(in[R::PORT], out[R::TERM]);
 }
 
 // The tree over COUNT warps' results, which lie DISTANCE threads apart.
@@ -92,7 +92,7 @@ INLINE void finish_reduction(row_inputs &rows) {
   if constexpr (R::SWEEP == SWEEP) {
 #pragma unroll
     for (int row = 0; row < PATCH_ROWS; row++) {
-      value_bits &value = rows.in[row][R::SLOT];
+      value_bits &value = rows.in[row][R::PORT];
 #pragma unroll
       for (int mask = LANE_DISTANCE; mask < 32 && mask < LANES * LANE_DISTANCE; mask *= 2)
         value = combine<R>(value, exchange<R>(value, mask));
@@ -104,7 +104,7 @@ INLINE void finish_reduction(row_inputs &rows) {
       block_sync();  // every warp's result is written
 #pragma unroll
       for (int row = 0; row < PATCH_ROWS; row++)
-        rows.in[row][R::SLOT] = combine_warps<R, count, distance>(row * THREADS + first);
+        rows.in[row][R::PORT] = combine_warps<R, count, distance>(row * THREADS + first);
       block_sync();  // and read, before the next reduction's are written
     }
   }
@@ -120,10 +120,10 @@ INLINE void visit_patch(const params &p, const place &at, const Patches &from, r
     value_bits out[OUTS];
     evaluate(p, at, from, row, col, rows.in[row], out);
     (add_term<SWEEP, R>(rows.in[row], out, (WHOLE_PATCHES ? 0 : col) < at.cols), ...);
-    ((values[Store::SLOT][point] = out[Store::SLOT]), ...);
+    ((values[Store::PORT][point] = out[Store::PORT]), ...);
   }
   // Only the last sweep writes, because a store may overwrite what a load reads.
-  if constexpr (SWEEP == SWEEPS - 1) (write_patch<Store>(p, at, values[Store::SLOT]), ...);
+  if constexpr (SWEEP == SWEEPS - 1) (write_patch<Store>(p, at, values[Store::PORT]), ...);
 }
 
 template <int SWEEP, class Patches, class... R>
@@ -158,7 +158,7 @@ INLINE void store_blocks(const params &p, const job &work, const Patches &first,
       value_bits out[OUTS];
       evaluate(p, at, first, row, 0, rows.in[row], out);
       if (work.lane == 0 && row < at.rows)
-        (store_element<Store::TYPE>(Store::at(p, at.batch, at.row + row, work.number), out[Store::SLOT]), ...);
+        (store_element<Store::TYPE>(Store::at(p, at.batch, at.row + row, work.number), out[Store::PORT]), ...);
     }
   }
 }

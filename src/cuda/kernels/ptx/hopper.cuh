@@ -25,17 +25,17 @@ INLINE void release_shared_to_cluster() {
 #endif
 }
 
-INLINE u32 peer_address(u32 offset, u32 rank) {
+INLINE u32 remote_address(u32 offset, u32 rank) {
   u32 address;
   asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(offset)), "r"(rank));
   return address;
 }
 
-// The 16 bytes count towards the peer's barrier when they land.
-INLINE void send_to_peer(u32 offset, u32 barrier, u32 rank, u32 x, u32 y, u32 z, u32 w) {
+// The 16 bytes count towards the other block's barrier when they land.
+INLINE void store_remote(u32 offset, u32 barrier, u32 rank, u32 x, u32 y, u32 z, u32 w) {
   asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
-                   peer_address(offset, rank)),
-               "r"(x), "r"(y), "r"(z), "r"(w), "r"(peer_address(barrier, rank))
+                   remote_address(offset, rank)),
+               "r"(x), "r"(y), "r"(z), "r"(w), "r"(remote_address(barrier, rank))
                : "memory");
 }
 
@@ -53,8 +53,8 @@ INLINE void mbarrier_wait(u32 barrier, u32 parity) {
                : "memory");
 }
 
-// The same for what peers have sent. The wider scope also empties L1, so it is not for main loops.
-INLINE void mbarrier_wait_for_peers(u32 barrier, u32 parity) {
+// The same for what other blocks have sent. The wider scope also empties L1, so it is not for main loops.
+INLINE void mbarrier_wait_in_cluster(u32 barrier, u32 parity) {
   asm volatile(
       "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}" ::
           "r"(shared_address(barrier)),
@@ -76,9 +76,9 @@ INLINE void mbarrier_arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
-// It publishes nothing to the peer: a release at the cluster's scope would wait for global memory.
-INLINE void mbarrier_arrive_at_peer(u32 barrier, u32 rank) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(peer_address(barrier, rank)) : "memory");
+// It publishes nothing to the other block: a release at the cluster's scope would wait for global memory.
+INLINE void mbarrier_arrive_remote(u32 barrier, u32 rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(remote_address(barrier, rank)) : "memory");
 }
 
 INLINE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {

@@ -12,7 +12,7 @@ template <class T>
 constexpr int PIECE_BYTES = 16 * PIECE_COLS *BYTES<T::TYPE>;
 
 template <class T>
-INLINE u32 staged_offset(int row, int col) {
+INLINE u32 buffered_offset(int row, int col) {
   const int line = T::TRANSPOSED ? col : row, element = T::TRANSPOSED ? row : col;
   return T::OFFSET + swizzle<LINE_BYTES<T>>(line * LINE_BYTES<T> + element * BYTES<T::TYPE>);
 }
@@ -20,8 +20,8 @@ INLINE u32 staged_offset(int row, int col) {
 // The line that this lane names to ldmatrix or stmatrix for the 16 x 16 points from column 16 * square.
 template <class T>
 INLINE u32 matrix_line(int lane, int square) {
-  if constexpr (T::TRANSPOSED) return staged_offset<T>(lane / 8 % 2 * 8, square * 16 + lane / 16 * 8 + lane % 8);
-  return staged_offset<T>(lane % 16, square * 16 + lane / 16 * 8);
+  if constexpr (T::TRANSPOSED) return buffered_offset<T>(lane / 8 % 2 * 8, square * 16 + lane / 16 * 8 + lane % 8);
+  return buffered_offset<T>(lane % 16, square * 16 + lane / 16 * 8);
 }
 
 // The row and column of the piece's element at this byte, before swizzling.
@@ -33,11 +33,11 @@ INLINE void locate_byte(u32 byte, int &row, int &col) {
 }
 
 template <class T, bool INWARD>
-INLINE void copy_vector(u32 staged, char *address, bool is_inside) {
+INLINE void copy_vector(u32 buffered, char *address, bool is_inside) {
   if constexpr (INWARD) {
-    copy_async<T::VECTOR>(staged, address, is_inside ? T::VECTOR : 0);
+    copy_async<T::VECTOR>(buffered, address, is_inside ? T::VECTOR : 0);
   } else {
-    const words<T::VECTOR> vector = shared<words<T::VECTOR>>(staged);
+    const words<T::VECTOR> vector = shared<words<T::VECTOR>>(buffered);
     if (is_inside) *(words<T::VECTOR> *)address = vector;
   }
 }
@@ -66,10 +66,10 @@ INLINE void copy_whole_piece(const params &p, const place &at, coord first_row, 
 
 // Copies a piece between global memory and a buffer, T::VECTOR bytes to a lane, which lie all inside or all outside.
 template <class T, bool INWARD>
-INLINE void copy_piece(const params &p, const place &at, int piece, int slab, u32 buffer) {
+INLINE void copy_piece(const params &p, const place &at, int piece, int atom, u32 buffer) {
   constexpr int ROUNDS = (PIECE_BYTES<T> / T::VECTOR + 31) / 32;
   constexpr bool SHORTCUT = ROUNDS >= 4 && T::EVEN_LINES;
-  const coord first_row = slab_row(at, slab), first_col = at.col + piece * PIECE_COLS;
+  const coord first_row = atom_row(at, atom), first_col = at.col + piece * PIECE_COLS;
   if constexpr (SHORTCUT) {
     if (inside(p, at, first_row + 15, first_col + PIECE_COLS - 1))
       return copy_whole_piece<T, INWARD>(p, at, first_row, first_col, buffer);
@@ -81,19 +81,19 @@ INLINE void copy_piece(const params &p, const place &at, int piece, int slab, u3
     int row, col;
     locate_byte<T>(byte, row, col);
     const coord r = first_row + row, c = first_col + col;
-    copy_vector<T, INWARD>(buffer + staged_offset<T>(row, col), T::at(p, at.batch, r, c), inside(p, at, r, c));
+    copy_vector<T, INWARD>(buffer + buffered_offset<T>(row, col), T::at(p, at.batch, r, c), inside(p, at, r, c));
   }
 }
 
 template <class T>
 INLINE void request_piece(const params &p, const place &at, int number) {
-  if constexpr (T::ROLE == STAGED)
-    copy_piece<T, true>(p, at, piece_of(number), slab_of(number), input_buffer(at, number));
+  if constexpr (T::ROLE == BUFFERED)
+    copy_piece<T, true>(p, at, piece_of(number), atom_of(number), input_buffer(at, number));
 }
 
-// Asks for the inputs of the unit with this number, counted over all the passes that read any.
+// Asks for the inputs of the unit with this number, counted over all the sweeps that read any.
 INLINE void request_unit(const params &p, const place &at, int number) {
-  if (number < LOAD_PASSES * UNITS) {
+  if (number < LOAD_SWEEPS * UNITS) {
     FOR_SOURCES(request_piece, p, at, number);
   }
   copy_async_commit();
@@ -108,22 +108,22 @@ INLINE void read_piece(const place &at, unit &u, u32 buffer) {
       load_matrices<T::TRANSPOSED>(pairs, buffer + matrix_line<T>(at.lane, square));
 #pragma unroll
       for (int i = 0; i < 4; i++)
-        unpack_pair<T::TYPE>(pairs[i], u.in[square * 8 + 2 * i][T::SLOT], u.in[square * 8 + 2 * i + 1][T::SLOT]);
+        unpack_pair<T::TYPE>(pairs[i], u.in[square * 8 + 2 * i][T::PORT], u.in[square * 8 + 2 * i + 1][T::PORT]);
     }
   } else {
 #pragma unroll
     for (int e = 0; e < POINTS; e += 2) {
-      const u32 first = buffer + staged_offset<T>(row_in_slab(at, e), col_in_piece(at, e));
+      const u32 first = buffer + buffered_offset<T>(row_in_atom(at, e), col_in_piece(at, e));
       if constexpr (T::TRANSPOSED) {
-        const u32 second = buffer + staged_offset<T>(row_in_slab(at, e), col_in_piece(at, e + 1));
-        u.in[e][T::SLOT] = load_element<T::TYPE>(&shared<char>(first));
-        u.in[e + 1][T::SLOT] = load_element<T::TYPE>(&shared<char>(second));
+        const u32 second = buffer + buffered_offset<T>(row_in_atom(at, e), col_in_piece(at, e + 1));
+        u.in[e][T::PORT] = load_element<T::TYPE>(&shared<char>(first));
+        u.in[e + 1][T::PORT] = load_element<T::TYPE>(&shared<char>(second));
       } else if constexpr (BYTES<T::TYPE> == 1) {
-        unpack_pair<T::TYPE>(shared<u16>(first), u.in[e][T::SLOT], u.in[e + 1][T::SLOT]);
+        unpack_pair<T::TYPE>(shared<u16>(first), u.in[e][T::PORT], u.in[e + 1][T::PORT]);
       } else {
         const words<8> pair = shared<words<8>>(first);
-        u.in[e][T::SLOT] = pair.word[0];
-        u.in[e + 1][T::SLOT] = pair.word[1];
+        u.in[e][T::PORT] = pair.word[0];
+        u.in[e + 1][T::PORT] = pair.word[1];
       }
     }
   }
@@ -131,7 +131,7 @@ INLINE void read_piece(const place &at, unit &u, u32 buffer) {
 
 template <class T>
 INLINE void write_piece(const place &at, const unit &u, u32 buffer) {
-  if constexpr (T::ROLE != STAGED) {
+  if constexpr (T::ROLE != BUFFERED) {
     return;
   } else if constexpr (BYTES<T::TYPE> == 2 && HAS_STMATRIX) {
 #pragma unroll
@@ -139,16 +139,16 @@ INLINE void write_piece(const place &at, const unit &u, u32 buffer) {
       u32 pairs[4];
 #pragma unroll
       for (int i = 0; i < 4; i++)
-        pairs[i] = pack_pair<T::TYPE>(u.out[square * 8 + 2 * i][T::SLOT], u.out[square * 8 + 2 * i + 1][T::SLOT]);
+        pairs[i] = pack_pair<T::TYPE>(u.out[square * 8 + 2 * i][T::PORT], u.out[square * 8 + 2 * i + 1][T::PORT]);
       store_matrices<T::TRANSPOSED>(buffer + matrix_line<T>(at.lane, square), pairs);
     }
   } else {
 #pragma unroll
     for (int e = 0; e < POINTS; e += 2) {
-      const u32 first = buffer + staged_offset<T>(row_in_slab(at, e), col_in_piece(at, e));
-      const u32 low = u.out[e][T::SLOT], high = u.out[e + 1][T::SLOT];
+      const u32 first = buffer + buffered_offset<T>(row_in_atom(at, e), col_in_piece(at, e));
+      const u32 low = u.out[e][T::PORT], high = u.out[e + 1][T::PORT];
       if constexpr (T::TRANSPOSED) {
-        const u32 second = buffer + staged_offset<T>(row_in_slab(at, e), col_in_piece(at, e + 1));
+        const u32 second = buffer + buffered_offset<T>(row_in_atom(at, e), col_in_piece(at, e + 1));
         store_element<T::TYPE>(&shared<char>(first), low);
         store_element<T::TYPE>(&shared<char>(second), high);
       } else if constexpr (BYTES<T::TYPE> == 1) {
@@ -164,9 +164,9 @@ INLINE void write_piece(const place &at, const unit &u, u32 buffer) {
 
 template <class T>
 INLINE void send_piece(const params &p, const place &at, const unit &u, u32 buffer) {
-  if constexpr (T::ROLE == STAGED) {
+  if constexpr (T::ROLE == BUFFERED) {
     if constexpr (T::BY_TMA) {
-      const coord row = slab_row(at, u.slab), col = at.col + u.piece * PIECE_COLS;
+      const coord row = atom_row(at, u.atom), col = at.col + u.piece * PIECE_COLS;
       // TMA stops at the tensor's end, but not at a group's.
       if (!GROUPED_M || (SWAPPED ? col + PIECE_COLS : row + 16) <= at.end) {
         int corner[5] = {};
@@ -175,11 +175,11 @@ INLINE void send_piece(const params &p, const place &at, const unit &u, u32 buff
         return;
       }
     }
-    if constexpr (!T::BY_TMA || GROUPED_M) copy_piece<T, false>(p, at, u.piece, u.slab, buffer);
+    if constexpr (!T::BY_TMA || GROUPED_M) copy_piece<T, false>(p, at, u.piece, u.atom, buffer);
   }
 }
 
-INLINE void store_staged(const params &p, const place &at, epilogue_state &state, const unit &u) {
+INLINE void store_buffered(const params &p, const place &at, epilogue_state &state, const unit &u) {
   const u32 buffer = output_buffer(at, UNITS % OUT_DEPTH == 0 ? number_of(u) : state.units_stored++);
   if constexpr (TMA_OUTPUTS) tma_store_wait<OUT_DEPTH - 1>();
   warp_sync();  // the buffer's last contents have left

@@ -1,6 +1,6 @@
-#include "cuda/families/ranges.h"
+#include "cuda/families/parallel_split.h"
 
-bool eg_can_split_in_ranges(const eg_stage *stage) {
+bool eg_can_partition_k(const eg_stage *stage) {
   bool can = stage->product->a.parts == 1 && stage->product->b.parts == 1 && !stage->product->offsets.grouping;
   for (int i = 0; i < stage->instruction_count; i++) can &= stage->instructions[i].kind != EG_I_REDUCE;
   for (int s = 0; s < stage->store_count; s++) can &= stage->stores[s].block.span == EG_POINT;
@@ -13,15 +13,15 @@ static eg_sym matrix_of(eg_syms *syms, const eg_stage *stage) {
   return eg_sym_mul(syms, eg_sym_max(syms, stage->rows, EG_SYM_ONE), pitch_of(syms, stage));
 }
 
-eg_sym eg_partial_bytes(eg_syms *syms, const eg_stage *stage, int ranges) {
-  return eg_sym_times(syms, eg_sym_mul(syms, stage->batches, matrix_of(syms, stage)), 4 * (int64_t)ranges);
+eg_sym eg_partial_bytes(eg_syms *syms, const eg_stage *stage, int k_partitions) {
+  return eg_sym_times(syms, eg_sym_mul(syms, stage->batches, matrix_of(syms, stage)), 4 * (int64_t)k_partitions);
 }
 
-eg_stage *eg_partial_stage(eg_syms *syms, const eg_stage *stage, int ranges, eg_sym address) {
+eg_stage *eg_partial_stage(eg_syms *syms, const eg_stage *stage, int k_partitions, eg_sym address) {
   const bool integer = stage->product->integer;
   eg_stage *partial = EG_NEW(syms->scope, eg_stage, 1);
-  *partial =
-      (eg_stage){stage->reason, eg_sym_times(syms, stage->batches, ranges), stage->rows, stage->cols, stage->product};
+  *partial = (eg_stage){stage->reason, eg_sym_times(syms, stage->batches, k_partitions), stage->rows, stage->cols,
+                        stage->product};
   const eg_access sums = {"partial_sums",
                           integer ? EG_I32 : EG_F32,
                           address,
@@ -38,28 +38,29 @@ static int append(eg_scope *scope, eg_stage *stage, eg_instruction instruction) 
   return stage->instruction_count - 1;
 }
 
-static int append_sum(eg_syms *syms, eg_stage *summing, const eg_access *sums, int ranges) {
+static int append_sum(eg_syms *syms, eg_stage *summing, const eg_access *sums, int k_partitions) {
   const bool integer = sums->type == EG_I32;
   const eg_sym matrix = sums->batch.stride[0];
   int total = 0;
-  for (int range = 0; range < ranges; range++) {
+  for (int partition = 0; partition < k_partitions; partition++) {
     eg_access *access = EG_NEW(syms->scope, eg_access, 1);
     *access = *sums;
-    access->base = eg_sym_add(syms, sums->base, eg_sym_times(syms, matrix, 4 * (int64_t)range));
-    access->batch = (eg_map){summing->batches != EG_SYM_ONE, {summing->batches}, {eg_sym_times(syms, matrix, ranges)}};
+    access->base = eg_sym_add(syms, sums->base, eg_sym_times(syms, matrix, 4 * (int64_t)partition));
+    access->batch =
+        (eg_map){summing->batches != EG_SYM_ONE, {summing->batches}, {eg_sym_times(syms, matrix, k_partitions)}};
     const int term = append(syms->scope, summing, (eg_instruction){EG_I_LOAD, integer, .access = access});
-    total = range ? append(syms->scope, summing,
-                           (eg_instruction){EG_I_APPLY, integer, "accum", 2, {total, term}, EG_OP_ADD})
-                  : term;
+    total = partition ? append(syms->scope, summing,
+                               (eg_instruction){EG_I_APPLY, integer, "accum", 2, {total, term}, EG_OP_ADD})
+                      : term;
   }
   return total;
 }
 
-eg_stage *eg_summing_stage(eg_syms *syms, const eg_stage *stage, const eg_stage *partial, int ranges) {
+eg_stage *eg_summing_stage(eg_syms *syms, const eg_stage *stage, const eg_stage *partial, int k_partitions) {
   eg_scope *scope = syms->scope;
   eg_stage *summing = EG_NEW(scope, eg_stage, 1);
   *summing = (eg_stage){stage->reason, stage->batches, stage->rows, stage->cols};
-  const int total = append_sum(syms, summing, &partial->stores[0].access, ranges);
+  const int total = append_sum(syms, summing, &partial->stores[0].access, k_partitions);
   int *moved_to = EG_NEW(scope, int, (size_t)stage->instruction_count);
   for (int i = 0; i < stage->instruction_count; i++) {
     eg_instruction instruction = stage->instructions[i];
