@@ -118,7 +118,7 @@ void eg_add_access(eg_builder *builder, const char *name, const eg_access *acces
 static void declare_members(eg_builder *builder, eg_text *prelude) {
   static const int widths[] = {MAP_BYTES, 8, 4};
   eg_step *step = &builder->step;
-  eg_params_member *fields = NULL;
+  eg_field *fields = NULL;
   eg_tensor_map *maps = NULL;
   int offset = 0, alignment = 4;
   eg_text_add(prelude, "struct params {\n");
@@ -131,7 +131,7 @@ static void declare_members(eg_builder *builder, eg_text *prelude) {
         member->map.offset = offset;
         *EG_PUSH(builder->scope, maps, step->map_count) = member->map;
       } else {
-        *EG_PUSH(builder->scope, fields, step->field_count) = (eg_params_member){offset, member->bytes, member->value};
+        *EG_PUSH(builder->scope, fields, step->field_count) = (eg_field){offset, member->bytes, member->value};
       }
       offset += member->bytes;
       if (member->bytes > alignment) alignment = member->bytes;
