@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "companions.h"
+#include "metadata.h"
 #include "value.h"
 
 static const char *default_target(void) {
@@ -31,7 +31,7 @@ job load_job(const request *asked, bool with_data) {
   for (int i = 0; i < asked->value_count; i++) {
     if (is_operand_part(asked->values[i])) attach_part(self.inputs, self.input_count, asked->values[i], with_data);
   }
-  settle_companions(self.inputs, self.input_count);
+  settle_metadata(self.inputs, self.input_count);
   if (!self.options.target) self.options.target = default_target();
   if (isatty(STDERR_FILENO)) self.options.progress = draw_progress;
   self.on_gpu = strcmp(self.options.target, "cpu") != 0;

@@ -18,11 +18,11 @@ static bool add_input(call *self, PyObject *array, const char *name, bool runnin
   return !running || check_plain(array, name, &self->stores[index]);
 }
 
-static bool add_companion(call *self, PyObject *array, const char *name, bool running, const eg_tensor **tensor) {
-  int index = self->companion_count++;
-  backing *store = &self->companion_stores[index];
-  *tensor = &self->companions[index];
-  return read_array(array, name, self->stream, &self->companions[index], store) &&
+static bool add_metadata(call *self, PyObject *array, const char *name, bool running, const eg_tensor **tensor) {
+  int index = self->metadata_count++;
+  backing *store = &self->metadata_stores[index];
+  *tensor = &self->metadata[index];
+  return read_array(array, name, self->stream, &self->metadata[index], store) &&
          (!running || check_plain(array, name, store));
 }
 
@@ -49,8 +49,8 @@ static bool add_operand(call *self, PyObject *operand, PyObject *stream) {
       parts &&
       PyArg_ParseTuple(parts, "OOO(O&O&)", &values, &scale, &zero, to_block_size, block, to_block_size, block + 1) &&
       add_values(self, values, stream) &&
-      add_companion(self, scale, is_a ? "a.scale" : "b.scale", running, &tensor->scale) &&
-      (zero == Py_None || add_companion(self, zero, is_a ? "a.zero" : "b.zero", running, &tensor->zero));
+      add_metadata(self, scale, is_a ? "a.scale" : "b.scale", running, &tensor->scale) &&
+      (zero == Py_None || add_metadata(self, zero, is_a ? "a.zero" : "b.zero", running, &tensor->zero));
   if (ok) memcpy(tensor->block, block, sizeof block);
   Py_XDECREF(parts);
   return ok;
@@ -113,7 +113,7 @@ bool read_call(call *self, PyObject *const *operands, PyObject *stream) {
   PyObject *inputs = operands[2], *name, *array;
   bool running = stream != NULL;
   self->arguments = (eg_arguments){.size = sizeof(eg_arguments), .inputs = self->tensors};
-  self->companion_count = 0;
+  self->metadata_count = 0;
   self->stream = running && stream != Py_None ? PyLong_AsVoidPtr(stream) : NULL;
   Py_ssize_t input_count = PyDict_Size(inputs);
   if (PyErr_Occurred() || !has_room(self, 2 + input_count)) return false;
@@ -131,5 +131,5 @@ void release_call(call *self) {
   const eg_arguments *arguments = &self->arguments;
   for (int i = 0; i < arguments->input_count + arguments->output_count; i++) Py_XDECREF(self->stores[i].owner);
   for (int i = 0; i < arguments->output_count; i++) Py_XDECREF(self->outputs[i]);
-  for (int i = 0; i < self->companion_count; i++) Py_XDECREF(self->companion_stores[i].owner);
+  for (int i = 0; i < self->metadata_count; i++) Py_XDECREF(self->metadata_stores[i].owner);
 }

@@ -5,16 +5,16 @@
 #include "arrays.h"
 
 // More than an epilogue may use, so that the library is the one to state its limits.
-enum { MAX_TENSORS = 200, MAX_COMPANIONS = 4 };
+enum { MAX_TENSORS = 200, MAX_METADATA = 4 };
 
 typedef struct call {
   eg_arguments arguments;
   eg_tensor tensors[MAX_TENSORS];  // a, b, the inputs, then the outputs
   backing stores[MAX_TENSORS];
-  PyObject *outputs[MAX_TENSORS];        // references; NULL where there is no array yet
-  eg_tensor companions[MAX_COMPANIONS];  // the scales and zero points that a and b point to
-  backing companion_stores[MAX_COMPANIONS];
-  int companion_count;
+  PyObject *outputs[MAX_TENSORS];    // references; NULL where there is no array yet
+  eg_tensor metadata[MAX_METADATA];  // the scales and zero points that a and b point to
+  backing metadata_stores[MAX_METADATA];
+  int metadata_count;
   void *stream;
 } call;
 
@@ -25,9 +25,9 @@ void set_up_calls(PyObject *scaled);
 // are wanted, and the arrays' values need not be usable. Whether or not this succeeds, release_call must follow.
 bool read_call(call *self, PyObject *const *operands, PyObject *stream);
 
-// The call's arrays are its inputs, its outputs, and then its companions. An absent output is on the CPU.
+// The call's arrays are its inputs, its outputs, and then its metadata. An absent output is on the CPU.
 static inline int array_count(const call *self) {
-  return self->arguments.input_count + self->arguments.output_count + self->companion_count;
+  return self->arguments.input_count + self->arguments.output_count + self->metadata_count;
 }
 
 typedef struct argument {
@@ -36,9 +36,9 @@ typedef struct argument {
 } argument;
 
 static inline argument array_at(call *self, int index) {
-  const int companion = index - self->arguments.input_count - self->arguments.output_count;
-  if (companion < 0) return (argument){&self->tensors[index], &self->stores[index]};
-  return (argument){&self->companions[companion], &self->companion_stores[companion]};
+  const int position = index - self->arguments.input_count - self->arguments.output_count;
+  if (position < 0) return (argument){&self->tensors[index], &self->stores[index]};
+  return (argument){&self->metadata[position], &self->metadata_stores[position]};
 }
 
 // Adds absent outputs until there are `count`.

@@ -36,12 +36,12 @@ static int64_t *append_layout(int64_t *next, const eg_tensor *tensor) {
 
 // Everything about the arrays that choosing a kernel and allocating the outputs may depend on.
 static PyObject *layout_bytes(const call *self) {
-  int64_t words[1 + (MAX_TENSORS + MAX_COMPANIONS) * (3 + 2 * EG_MAX_RANK)], *next = words;
+  int64_t words[1 + (MAX_TENSORS + MAX_METADATA) * (3 + 2 * EG_MAX_RANK)], *next = words;
   *next++ = (int64_t)(intptr_t)self->stores[0].framework;
   for (int i = 0; i < self->arguments.input_count + self->arguments.output_count; i++) {
     next = append_layout(next, &self->tensors[i]);
   }
-  for (int i = 0; i < self->companion_count; i++) next = append_layout(next, &self->companions[i]);
+  for (int i = 0; i < self->metadata_count; i++) next = append_layout(next, &self->metadata[i]);
   return PyBytes_FromStringAndSize((const char *)words, (next - words) * (Py_ssize_t)sizeof *words);
 }
 
@@ -98,7 +98,7 @@ static eg_status launch(const call *self, const eg_plan *plan, void *workspace, 
   for (int i = 0; i < self->arguments.input_count + self->arguments.output_count; i++) {
     must_wait |= self->stores[i].synchronous;
   }
-  for (int i = 0; i < self->companion_count; i++) must_wait |= self->companion_stores[i].synchronous;
+  for (int i = 0; i < self->metadata_count; i++) must_wait |= self->metadata_stores[i].synchronous;
   PyThreadState *thread = PyEval_SaveThread();
   eg_status status = eg_plan_run(plan, &self->arguments, workspace, bytes, self->stream);
   if (status == EG_OK && must_wait && self->tensors[0].device == EG_CUDA) {

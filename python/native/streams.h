@@ -6,7 +6,7 @@
 
 // The streams, other than its own, that a call is ordered with.
 typedef struct other_streams {
-  void *handles[MAX_TENSORS + MAX_COMPANIONS];
+  void *handles[MAX_TENSORS + MAX_METADATA];
   int count;
 } other_streams;
 

@@ -54,7 +54,7 @@ double eg_matrix_at(const eg_graph *graph, int side, const eg_matrix *matrix, in
 
 eg_group_bounds eg_read_offsets(const eg_graph *graph) {
   const eg_syms *syms = graph->syms;
-  const eg_groups_of_product *groups = &graph->groups;
+  const eg_groups *groups = &graph->groups;
   const int64_t length =
       eg_sym_example(syms, groups->grouping == EG_GROUPS_SPLIT_M ? graph->accum_shape.size[0] : graph->k);
   const int64_t count = eg_sym_example(syms, groups->count);

@@ -7,16 +7,16 @@
 enum { SHORTEST_RUN = 16 };
 
 // A chunk's elements in their stored type.
-typedef union staging {
+typedef union raw_elements {
   uint8_t bytes[EG_CPU_CHUNK * sizeof(double)];
   double f64;
-} staging;
+} raw_elements;
 
 int64_t eg_cpu_offset(const eg_cpu_call *call, const eg_map *map, int64_t coordinate) {
   int64_t offset = 0;
-  for (int digit = map->rank - 1; digit > 0 && coordinate; digit--) {
-    int64_t size = call->values[map->size[digit]];
-    offset += coordinate % size * call->values[map->stride[digit]];
+  for (int mode = map->rank - 1; mode > 0 && coordinate; mode--) {
+    int64_t size = call->values[map->size[mode]];
+    offset += coordinate % size * call->values[map->stride[mode]];
     coordinate /= size;
   }
   return map->rank ? offset + coordinate * call->values[map->stride[0]] : 0;
@@ -81,20 +81,20 @@ static void lay_grid(const eg_cpu_call *call, const eg_access *access, const eg_
 
 // Takes constants for `bytes` and `writing`. Where the rows are the tensor's contiguous axis they are the inner loop.
 static inline __attribute__((always_inline)) void copy_points(const grid *points, bool by_cols, uint8_t *tensor,
-                                                              uint8_t *staged, int64_t bytes, bool writing) {
+                                                              uint8_t *raw, int64_t bytes, bool writing) {
   int outer_count = by_cols ? points->cols : points->rows, inner_count = by_cols ? points->rows : points->cols;
   const int64_t *outer = by_cols ? points->col_offsets : points->row_offsets;
   const int64_t *inner = by_cols ? points->row_offsets : points->col_offsets;
   int64_t outer_step = (by_cols ? 1 : points->cols) * bytes, inner_step = (by_cols ? points->cols : 1) * bytes;
   for (int i = 0; i < outer_count; i++) {
-    uint8_t *line = tensor + outer[i] * bytes, *place = staged + i * outer_step;
+    uint8_t *line = tensor + outer[i] * bytes, *place = raw + i * outer_step;
     for (int j = 0; j < inner_count; j++, place += inner_step)
       memcpy(writing ? line + inner[j] * bytes : place, writing ? place : line + inner[j] * bytes, (size_t)bytes);
   }
 }
 
 static inline __attribute__((always_inline)) void move_points(const eg_cpu_call *call, const eg_access *access,
-                                                              const eg_cpu_rectangle *chunk, staging *staged,
+                                                              const eg_cpu_rectangle *chunk, raw_elements *raw,
                                                               bool writing) {
   grid points;
   lay_grid(call, access, chunk, &points);
@@ -103,10 +103,10 @@ static inline __attribute__((always_inline)) void move_points(const eg_cpu_call 
       eg_cpu_pointer(call->values[access->base] + eg_cpu_offset(call, &access->batch, chunk->batch) * bytes);
   bool by_cols = chunk->cols == 1 || (chunk->rows >= 8 && eg_cpu_inner_stride(call, &access->row) == 1);
   switch (bytes) {
-    case 1: copy_points(&points, by_cols, tensor, staged->bytes, 1, writing); break;
-    case 2: copy_points(&points, by_cols, tensor, staged->bytes, 2, writing); break;
-    case 4: copy_points(&points, by_cols, tensor, staged->bytes, 4, writing); break;
-    default: copy_points(&points, by_cols, tensor, staged->bytes, 8, writing);
+    case 1: copy_points(&points, by_cols, tensor, raw->bytes, 1, writing); break;
+    case 2: copy_points(&points, by_cols, tensor, raw->bytes, 2, writing); break;
+    case 4: copy_points(&points, by_cols, tensor, raw->bytes, 4, writing); break;
+    default: copy_points(&points, by_cols, tensor, raw->bytes, 8, writing);
   }
 }
 
@@ -117,12 +117,12 @@ void eg_cpu_load(const eg_cpu_call *call, const eg_access *access, const eg_cpu_
     move_runs(call, access, chunk, false, NULL, values);
     return;
   }
-  staging staged;
-  move_points(call, access, chunk, &staged, false);
+  raw_elements raw;
+  move_points(call, access, chunk, &raw, false);
   if (eg_wide_type(type)) {
-    eg_wide_convert(type, values, access->type, &staged, count);
+    eg_wide_convert(type, values, access->type, &raw, count);
   } else {
-    call->isa->widen(access->type, form_of(access->type), &staged, values, count);
+    call->isa->widen(access->type, form_of(access->type), &raw, values, count);
   }
 }
 
@@ -133,41 +133,40 @@ void eg_cpu_store(const eg_cpu_call *call, const eg_access *access, const eg_cpu
     move_runs(call, access, chunk, type == EG_I32, values, NULL);
     return;
   }
-  staging staged;
+  raw_elements raw;
   if (eg_wide_type(type)) {
-    eg_wide_convert(access->type, &staged, type, values, count);
+    eg_wide_convert(access->type, &raw, type, values, count);
   } else {
-    call->isa->narrow(access->type, type == EG_I32, values, &staged, count);
+    call->isa->narrow(access->type, type == EG_I32, values, &raw, count);
   }
-  move_points(call, access, chunk, &staged, true);
+  move_points(call, access, chunk, &raw, true);
 }
 
 // Takes a constant for `bytes`.
 static inline __attribute__((always_inline)) void copy_elements(int64_t address, const int64_t *offsets, int count,
-                                                                uint8_t *staged, int64_t bytes) {
-  for (int i = 0; i < count; i++)
-    memcpy(staged + i * bytes, eg_cpu_pointer(address + offsets[i] * bytes), (size_t)bytes);
+                                                                uint8_t *raw, int64_t bytes) {
+  for (int i = 0; i < count; i++) memcpy(raw + i * bytes, eg_cpu_pointer(address + offsets[i] * bytes), (size_t)bytes);
 }
 
 void eg_cpu_gather_floats(const eg_cpu_call *call, eg_type type, int64_t address, const int64_t *offsets, int count,
                           eg_word *values) {
-  staging staged;
+  raw_elements raw;
   switch (eg_type_bits(type) / 8) {
-    case 1: copy_elements(address, offsets, count, staged.bytes, 1); break;
-    case 2: copy_elements(address, offsets, count, staged.bytes, 2); break;
-    case 4: copy_elements(address, offsets, count, staged.bytes, 4); break;
-    default: copy_elements(address, offsets, count, staged.bytes, 8);
+    case 1: copy_elements(address, offsets, count, raw.bytes, 1); break;
+    case 2: copy_elements(address, offsets, count, raw.bytes, 2); break;
+    case 4: copy_elements(address, offsets, count, raw.bytes, 4); break;
+    default: copy_elements(address, offsets, count, raw.bytes, 8);
   }
   if (eg_type_is_float(type)) {
-    call->isa->widen(type, EG_AS_F32, &staged, values, count);
+    call->isa->widen(type, EG_AS_F32, &raw, values, count);
     return;
   }
   if (eg_wide_type(type)) {
-    eg_wide_convert(EG_F32, values, type, &staged, count);
+    eg_wide_convert(EG_F32, values, type, &raw, count);
     return;
   }
   eg_word integers[EG_CPU_CHUNK];
-  call->isa->widen(type, EG_AS_I32, &staged, integers, count);
+  call->isa->widen(type, EG_AS_I32, &raw, integers, count);
   call->isa->narrow(EG_F32, true, integers, values, count);
 }
 
@@ -199,14 +198,14 @@ void eg_cpu_index(const eg_cpu_call *call, const eg_access *access, const eg_cpu
 
 void eg_cpu_cast(const eg_cpu_call *call, eg_type type, eg_type from_type, const eg_word *from, eg_word *to,
                  int count) {
-  staging staged;
+  raw_elements raw;
   if (eg_wide_type(type) || eg_wide_type(from_type)) {
-    eg_wide_convert(type, &staged, from_type, from, count);
-    eg_wide_convert(eg_value_type(type), to, type, &staged, count);
+    eg_wide_convert(type, &raw, from_type, from, count);
+    eg_wide_convert(eg_value_type(type), to, type, &raw, count);
   } else if (eg_type_bits(type) == 32) {
     call->isa->narrow(type, from_type == EG_I32, from, to, count);
   } else {
-    call->isa->narrow(type, from_type == EG_I32, from, &staged, count);
-    call->isa->widen(type, form_of(type), &staged, to, count);
+    call->isa->narrow(type, from_type == EG_I32, from, &raw, count);
+    call->isa->widen(type, form_of(type), &raw, to, count);
   }
 }

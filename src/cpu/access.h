@@ -32,7 +32,7 @@ static inline void eg_cpu_prefetch_bytes(int64_t address, int64_t bytes) {
 
 int64_t eg_cpu_offset(const eg_cpu_call *call, const eg_map *map, int64_t coordinate);
 
-// The distance between neighbours, within a run of the innermost digit.
+// The distance between neighbours, within a run of the innermost mode.
 static inline int64_t eg_cpu_inner_stride(const eg_cpu_call *call, const eg_map *map) {
   return map->rank ? call->values[map->stride[map->rank - 1]] : 0;
 }

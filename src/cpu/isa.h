@@ -47,8 +47,8 @@ typedef struct eg_cpu_unpacked {
   eg_word *buffer;   // of rows x cols words, if along_outer
 } eg_cpu_unpacked;
 
-// Fills `groups` groups of EG_CPU_MOST_LANES words. The result overlaps no operand.
-typedef void eg_cpu_operation(void *result, const void *x, const void *y, const void *z, int groups);
+// Fills `vectors` vectors of EG_CPU_MOST_LANES words. The result overlaps no operand.
+typedef void eg_cpu_operation(void *result, const void *x, const void *y, const void *z, int vectors);
 typedef eg_cpu_operation *const eg_cpu_operation_table[EG_OP_COUNT][2];  // on f32, and on i32
 
 typedef struct eg_cpu_isa {

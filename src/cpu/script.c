@@ -32,7 +32,7 @@ eg_block eg_cpu_block(const eg_stage *stage, eg_span span) {
 }
 
 // Returns the greatest depth.
-static int gather_facts(writer *w) {
+static int collect_facts(writer *w) {
   int deepest = 0;
   for (int i = 0; i < w->stage->instruction_count; i++) {
     const eg_instruction *instruction = &w->stage->instructions[i];
@@ -168,7 +168,7 @@ eg_cpu_script eg_cpu_write_script(eg_scope *scope, const eg_stage *stage, const 
       .block_cols = across_cols.length == EG_PER_TILE ? stage->tile_cols : across_cols.length,
   };
   writer w = {scope, stage, isa, precise, EG_NEW(scope, facts, stage->instruction_count), &script};
-  int deepest = gather_facts(&w);
+  int deepest = collect_facts(&w);
   bool early = can_store_early(&w, deepest);
   for (int depth = 1; depth <= deepest; depth++) {
     begin_sweep(&w, EG_POINT);

@@ -95,8 +95,8 @@ static const eg_parameter *rename_for_python(eg_scope *scope, const eg_signature
   const int count = signature->input_count + signature->output_count;
   eg_parameter *parameters = EG_NEW(scope, eg_parameter, count);
   memcpy(parameters, signature->parameters, (size_t)count * sizeof *parameters);
-  for (int i = eg_first_companion(signature); i < signature->input_count; i++) {
-    if (i == signature->companions.offsets) continue;
+  for (int i = eg_first_metadata(signature); i < signature->input_count; i++) {
+    if (i == signature->metadata.offsets) continue;
     const char *name = eg_format(scope, "%c_%s", parameters[i].name[0], parameters[i].name + 2);
     while (names_an_input(signature, name)) name = eg_format(scope, "%s_", name);
     parameters[i].name = name;

@@ -207,14 +207,14 @@ static void add_variant_row(eg_text *text, const eg_export *export, const eg_var
   eg_text_add(text, ".workspace_bytes = %d},\n", variant->workspace_bytes);
 }
 
-static const char *print_companions(eg_scope *scope, const eg_companions *companions) {
+static const char *print_metadata(eg_scope *scope, const eg_metadata *metadata) {
   eg_text text = {scope};
-  eg_text_add(&text, "{%d, .offsets = %d, .scale = ", companions->count, companions->offsets);
-  add_numbers(&text, companions->scale, EG_OPERAND_COUNT);
+  eg_text_add(&text, "{%d, .offsets = %d, .scale = ", metadata->count, metadata->offsets);
+  add_numbers(&text, metadata->scale, EG_OPERAND_COUNT);
   eg_text_add(&text, ", .zero = ");
-  add_numbers(&text, companions->zero, EG_OPERAND_COUNT);
+  add_numbers(&text, metadata->zero, EG_OPERAND_COUNT);
   for (int side = 0; side < EG_OPERAND_COUNT; side++) {
-    const int64_t *block = companions->block[side];
+    const int64_t *block = metadata->block[side];
     eg_text_add(&text, "%s{%" PRId64 ", %" PRId64 "}", side ? ", " : ", .block = {", block[0], block[1]);
   }
   eg_text_add(&text, "}}");
@@ -248,9 +248,9 @@ static void add_project(eg_text *text, const eg_export *export) {
               "      .functions = functions,\n"
               "%s  };\n  return &project;\n}\n",
               export->kernel_count ? export->kernel_count : 1, signature->input_count, signature->output_count,
-              signature->unused_count, print_companions(export->scope, &signature->companions), export->build_count,
+              signature->unused_count, print_metadata(export->scope, &signature->metadata), export->build_count,
               value_count, export->kernel_count ? "eg_binaries" : "NULL", export->kernel_count,
-              export->plan->request.options.debug ? "      .trace = eg_print_step,\n" : "");
+              export->plan->request.options.debug ? "      .print_step = eg_print_step,\n" : "");
 }
 
 const char *eg_export_tables(const eg_export *export) {

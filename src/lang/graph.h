@@ -103,12 +103,12 @@ typedef struct eg_scales {
 } eg_scales;
 
 // Groups that split M leave accum [M, N]; those that split K are its first axis.
-typedef struct eg_groups_of_product {
+typedef struct eg_groups {
   eg_grouping grouping;
   int argument;  // the offsets
   eg_type type;  // theirs
   eg_sym count;
-} eg_groups_of_product;
+} eg_groups;
 
 typedef struct eg_graph {
   eg_syms *syms;
@@ -120,7 +120,7 @@ typedef struct eg_graph {
   bool is_vector[2];  // a or b has one axis: M or N is 1, and the text's accum is a view without that axis
   bool integer_accum;
   eg_scales scales[2];  // of a and of b
-  eg_groups_of_product groups;
+  eg_groups groups;
 
   eg_node **nodes;  // no two are equal; the outputs may not need accum
   int node_count;

@@ -20,7 +20,7 @@ typedef struct eg_program {
   int input_count;
   const char **unused_inputs;  // named only by dead statements or as parameters: they may be passed or left out
   int unused_input_count;
-  const char **outputs;  // all different; their arguments follow the inputs' and the companions'
+  const char **outputs;  // all different; their arguments follow the inputs' and the metadata's
   int output_count;
   const struct eg_syntax *syntax;
 } eg_program;
@@ -41,6 +41,6 @@ typedef struct eg_argument_type {
 // `arguments` is indexed by argument number. Checks the types, ranks and shapes of a, b and the inputs, and guards
 // every size that the graph relies on. Of a passed output only the type is read: its shape is the caller's to guard.
 eg_graph *eg_type_program(eg_syms *syms, const eg_program *program, const eg_argument_type *arguments,
-                          const eg_companions *companions, const eg_options *options);
+                          const eg_metadata *metadata, const eg_options *options);
 
 #endif

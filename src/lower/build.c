@@ -1,34 +1,34 @@
-// Turns a group of tasks into a stage: forms become maps, and equal terms become one instruction.
+// Turns a bundle of tasks into a stage: forms become maps, and equal terms become one instruction.
 #include <string.h>
 
-#include "lower/group.h"
+#include "lower/bundle.h"
 
 typedef struct builder {
   eg_job *job;
-  const eg_group *group;
+  const eg_bundle *bundle;
   eg_built built;
 } builder;
 
-static unsigned batch_digits(const eg_member *m) { return eg_digit_range(0, m->first_row); }
-static unsigned row_digits(const eg_member *m) { return eg_digit_range(m->first_row, m->first_col); }
-static unsigned col_digits(const eg_member *m) { return eg_digit_range(m->first_col, m->task->digits.count); }
+static unsigned batch_modes(const eg_member *m) { return eg_mode_range(0, m->first_row); }
+static unsigned row_modes(const eg_member *m) { return eg_mode_range(m->first_row, m->first_col); }
+static unsigned col_modes(const eg_member *m) { return eg_mode_range(m->first_col, m->task->modes.count); }
 
-// The maps of a form, leaving out some digits. With a name they may rely on guards.
+// The maps of a form, leaving out some modes. With a name they may rely on guards.
 static eg_access maps_of(eg_syms *syms, const eg_member *m, const eg_form *form, unsigned left_out, const char *name) {
-  const eg_digits *digits = &m->task->digits;
+  const eg_modes *modes = &m->task->modes;
   return (eg_access){
       .name = name,
       .type = EG_I32,
       .base = form->offset,
-      .batch = eg_form_map(syms, digits, form, batch_digits(m) & ~left_out, name),
-      .row = eg_form_map(syms, digits, form, row_digits(m) & ~left_out, name),
-      .col = eg_form_map(syms, digits, form, col_digits(m) & ~left_out, name),
+      .batch = eg_form_map(syms, modes, form, batch_modes(m) & ~left_out, name),
+      .row = eg_form_map(syms, modes, form, row_modes(m) & ~left_out, name),
+      .col = eg_form_map(syms, modes, form, col_modes(m) & ~left_out, name),
   };
 }
 
 static eg_access access_of(builder *b, const eg_member *m, eg_buffer *buffer, const eg_form *form, unsigned left_out) {
   eg_access access = maps_of(b->job->syms, m, form, left_out, buffer->temporary ? NULL : buffer->name);
-  if (!(col_digits(m) & left_out)) eg_trim_columns(b->job->syms, m, &access.col);
+  if (!(col_modes(m) & left_out)) eg_trim_columns(b->job->syms, m, &access.col);
   eg_index_by_group(b->job, buffer->group_stride, &access.batch);
   access.name = buffer->name;
   access.type = buffer->type;
@@ -43,7 +43,7 @@ static void note_touch(builder *b, const eg_member *m, const eg_buffer *buffer, 
 }
 
 static eg_block block_of(const builder *b, const eg_member *m) {
-  return (eg_block){m->span, m->span == EG_ACROSS_ROWS ? EG_PER_TILE : b->group->length};
+  return (eg_block){m->span, m->span == EG_ACROSS_ROWS ? EG_PER_TILE : b->bundle->length};
 }
 
 // ---- Instructions ----
@@ -80,8 +80,8 @@ static eg_instruction translate(builder *b, const eg_member *m, const eg_term *t
   for (int i = 0; i < in.arg_count; i++) in.args[i] = values[in.args[i]];
   if (in.kind == EG_I_REDUCE) in.block = block_of(b, m);
   if (in.kind == EG_I_ACCUM) {
-    in.a_part = part_number(&b->group->a_parts, forms[rank - 2].offset);
-    in.b_part = part_number(&b->group->b_parts, forms[rank - 1].offset);
+    in.a_part = part_number(&b->bundle->a_parts, forms[rank - 2].offset);
+    in.b_part = part_number(&b->bundle->b_parts, forms[rank - 1].offset);
   }
   if (in.kind == EG_I_LOAD || in.kind == EG_I_INDEX) {
     eg_access *access = EG_NEW(b->job->scope, eg_access, 1);
@@ -156,7 +156,7 @@ static void add_member(builder *b, const eg_member *m) {
   note_touch(b, m, task->buffer, true, task->forms);
 }
 
-// A result's partials are numbered by the task's copy, then by the reduced digits that blocks do not span, then by
+// A result's partials are numbered by the task's copy, then by the reduced modes that blocks do not span, then by
 // the block.
 static void place_partials(builder *b, const eg_member *m, eg_store *stores) {
   eg_syms *syms = b->job->syms;
@@ -165,16 +165,16 @@ static void place_partials(builder *b, const eg_member *m, eg_store *stores) {
   const int count = partial_buffers(task, buffers);
   const eg_stage *stage = b->built.stage;
   const bool across_rows = m->span == EG_ACROSS_ROWS;
-  const unsigned spanned = across_rows ? row_digits(m) : col_digits(m), outer = task->reduced & ~spanned;
+  const unsigned spanned = across_rows ? row_modes(m) : col_modes(m), outer = task->reduced & ~spanned;
   int length = block_of(b, m).length;
   if (length == EG_PER_TILE) length = across_rows ? stage->tile_rows : stage->tile_cols;
   const eg_sym side = across_rows ? stage->rows : stage->cols;
   const eg_sym blocks = length == EG_WHOLE ? EG_SYM_ONE : eg_sym_blocks(syms, side, length);
-  const eg_sym share = eg_sym_mul(syms, eg_digits_points(syms, &task->digits, outer), blocks);
+  const eg_sym share = eg_sym_mul(syms, eg_modes_points(syms, &task->modes, outer), blocks);
   eg_partials *partials = task->buffer->partials;
   if (!partials->laid_out) eg_partials_lay_out(syms, partials, eg_sym_times(syms, share, task->copies), across_rows);
 
-  const eg_form counter = eg_digits_counter(syms, &task->digits, outer);
+  const eg_form counter = eg_modes_counter(syms, &task->modes, outer);
   eg_form address = {eg_sym_mul(syms, eg_sym_times(syms, share, task->copy), partials->partial_stride)};
   eg_form_add(syms, &address, &counter, eg_sym_mul(syms, blocks, partials->partial_stride));
   eg_form_add(syms, &address, &task->forms[EG_FORM_POSITION], partials->result_stride);
@@ -188,7 +188,7 @@ static void place_partials(builder *b, const eg_member *m, eg_store *stores) {
 
 static void place_all_partials(builder *b, bool per_tile) {
   eg_store *stores = b->built.stage->stores;
-  for (const eg_member *m = b->group->members; m < b->group->members + b->group->count; m++) {
+  for (const eg_member *m = b->bundle->members; m < b->bundle->members + b->bundle->count; m++) {
     eg_buffer *buffers[2];
     const int count = partial_buffers(m->task, buffers);
     if (count && (block_of(b, m).length == EG_PER_TILE) == per_tile) place_partials(b, m, stores);
@@ -196,18 +196,18 @@ static void place_all_partials(builder *b, bool per_tile) {
   }
 }
 
-eg_built eg_build_stage(eg_job *job, const eg_group *group) {
+eg_built eg_build_stage(eg_job *job, const eg_bundle *bundle) {
   eg_stage *stage = EG_NEW(job->scope, eg_stage, 1);
-  builder b = {job, group, {stage}};
-  const eg_member *first = &group->members[0];
-  stage->batches = eg_digits_points(job->syms, &first->task->digits, batch_digits(first));
-  stage->rows = eg_digits_points(job->syms, &first->task->digits, row_digits(first));
+  builder b = {job, bundle, {stage}};
+  const eg_member *first = &bundle->members[0];
+  stage->batches = eg_modes_points(job->syms, &first->task->modes, batch_modes(first));
+  stage->rows = eg_modes_points(job->syms, &first->task->modes, row_modes(first));
   stage->cols = eg_member_cols(job->syms, first);
-  for (int i = 0; i < group->count; i++) add_member(&b, &group->members[i]);
+  for (int i = 0; i < bundle->count; i++) add_member(&b, &bundle->members[i]);
   drop_unused_instructions(job->scope, stage);
   place_all_partials(&b, false);
-  if (group->multiplies || eg_task_looks_up(first->task)) {
-    stage->product = group->multiplies ? eg_group_product(job, group) : eg_lookup_product(job, stage);
+  if (bundle->multiplies || eg_task_looks_up(first->task)) {
+    stage->product = bundle->multiplies ? eg_bundle_product(job, bundle) : eg_lookup_product(job, stage);
     if (!job->backend->main_stage) job->backend->main_stage = stage;
     job->backend->choose_tile(job->backend, stage);
     place_all_partials(&b, true);

@@ -1,36 +1,36 @@
 // What the offsets of a grouped product add to its stages, and what they forbid.
-#include "lower/group.h"
+#include "lower/bundle.h"
 #include "lower/sizes.h"
 #include "runtime/types.h"
 
 static bool forms_equal(const eg_syms *syms, const eg_form *x, const eg_form *y) {
   bool equal = eg_same(syms, x->offset, y->offset);
-  for (int d = 0; d < EG_MAX_DIGITS; d++) equal &= eg_same(syms, x->step[d], y->step[d]);
+  for (int d = 0; d < EG_MAX_MODES; d++) equal &= eg_same(syms, x->step[d], y->step[d]);
   return equal;
 }
 
-// Whether these digits count through accum's first axis, all of it and in order, for every leaf.
-static bool counts_first_axis(const eg_job *job, const eg_group *group, unsigned digits) {
+// Whether these modes count through accum's first axis, all of it and in order, for every leaf.
+static bool counts_first_axis(const eg_job *job, const eg_bundle *bundle, unsigned modes) {
   eg_syms *syms = job->syms;
-  const eg_task *task = group->members[0].task;
-  const eg_form counter = eg_digits_counter(syms, &task->digits, digits);
+  const eg_task *task = bundle->members[0].task;
+  const eg_form counter = eg_modes_counter(syms, &task->modes, modes);
   return forms_equal(syms, &counter, eg_accum_index(task)) &&
-         eg_same(syms, eg_digits_points(syms, &task->digits, digits), job->graph->accum_shape.size[0]);
+         eg_same(syms, eg_modes_points(syms, &task->modes, modes), job->graph->accum_shape.size[0]);
 }
 
-bool eg_suits_offsets(const eg_job *job, const eg_group *group, unsigned rows, unsigned cols) {
+bool eg_suits_offsets(const eg_job *job, const eg_bundle *bundle, unsigned rows, unsigned cols) {
   const eg_grouping grouping = job->graph->groups.grouping;
-  const unsigned batches = eg_digit_range(0, group->members[0].task->digits.count) & ~rows & ~cols;
+  const unsigned batches = eg_mode_range(0, bundle->members[0].task->modes.count) & ~rows & ~cols;
   if (grouping == EG_NO_GROUPS) return true;
-  if (grouping == EG_GROUPS_SPLIT_K) return counts_first_axis(job, group, batches);
-  for (int i = 0; i < group->count; i++) {
-    if (group->members[i].span == EG_ACROSS_ROWS) return false;
+  if (grouping == EG_GROUPS_SPLIT_K) return counts_first_axis(job, bundle, batches);
+  for (int i = 0; i < bundle->count; i++) {
+    if (bundle->members[i].span == EG_ACROSS_ROWS) return false;
   }
-  return !batches && group->a_parts.count == 1 && counts_first_axis(job, group, rows);
+  return !batches && bundle->a_parts.count == 1 && counts_first_axis(job, bundle, rows);
 }
 
 eg_offsets eg_job_offsets(const eg_job *job) {
-  const eg_groups_of_product *groups = &job->graph->groups;
+  const eg_groups *groups = &job->graph->groups;
   if (groups->grouping == EG_NO_GROUPS) return (eg_offsets){EG_NO_GROUPS};
   return (eg_offsets){groups->grouping, groups->count, eg_sym_leaf(job->syms, EG_F_ADDRESS, groups->argument, 0),
                       eg_sym_leaf(job->syms, EG_F_STRIDE, groups->argument, 0), groups->type};

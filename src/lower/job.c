@@ -11,7 +11,7 @@ void eg_packed_strides(eg_syms *syms, const eg_shape *shape, eg_sym *strides) {
 }
 
 eg_sym eg_shape_elements(eg_syms *syms, const eg_shape *shape) {
-  return eg_shape_count(syms, shape, eg_digit_range(0, shape->rank));
+  return eg_shape_count(syms, shape, eg_mode_range(0, shape->rank));
 }
 
 // ---- Arguments ----
@@ -96,7 +96,7 @@ static eg_buffer *input_buffer(eg_job *job, const eg_node *node) {
     unsigned inner = 0;
     for (int i = 0; i < node->shape.rank; i++)
       inner |= (unsigned)(argument_axis(job->syms, buffer->stride[i]) > own) << i;
-    buffer->permuted |= own >= 0 && (inner & eg_digit_range(0, axis));
+    buffer->permuted |= own >= 0 && (inner & eg_mode_range(0, axis));
     buffer->packed_stride[axis] = eg_shape_count(job->syms, &node->shape, inner);
   }
   assume_strides(job->syms, buffer->name, &node->shape, buffer->stride);

@@ -41,7 +41,7 @@ typedef struct eg_decision {
   eg_buffer *input;
   eg_buffer *stored;  // tasks load the value from here instead of computing it
   eg_partials *partials;
-  struct eg_visit *visits;  // scratch for tracing
+  struct eg_visit *visits;  // scratch for resolving
 } eg_decision;
 
 typedef struct eg_job {

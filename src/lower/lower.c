@@ -8,25 +8,25 @@ typedef struct built_list {
   int count;
 } built_list;
 
-static const char *reason_for(const eg_group *group) {
-  const eg_buffer *source = eg_latest_source(group->members[0].task);
+static const char *reason_for(const eg_bundle *bundle) {
+  const eg_buffer *source = eg_latest_source(bundle->members[0].task);
   if (source) return source->reason;
-  if (eg_task_looks_up(group->members[0].task)) return "it copies each row's values of per_group";
-  return group->multiplies ? "it covers a part of the product that no earlier stage does"
-                           : "it does not need the product, and has a domain of its own";
+  if (eg_task_looks_up(bundle->members[0].task)) return "it copies each row's values of per_group";
+  return bundle->multiplies ? "it covers a part of the product that no earlier stage does"
+                            : "it does not need the product, and has a domain of its own";
 }
 
 // The product's stages are built first, since their tiles decide the size of what later stages read.
 static built_list build_stages(eg_job *job, const bool *copied) {
-  eg_groups groups = eg_choose_strategy(job, copied);
-  eg_built *products = EG_NEW(job->scope, eg_built, groups.count);
-  for (int i = 0; i < groups.count; i++) products[i] = eg_build_stage(job, &groups.items[i]);
+  eg_bundles bundles = eg_choose_strategy(job, copied);
+  eg_built *products = EG_NEW(job->scope, eg_built, bundles.count);
+  for (int i = 0; i < bundles.count; i++) products[i] = eg_build_stage(job, &bundles.items[i]);
   eg_complete_tasks(job);
-  eg_group_other_tasks(job, &groups);
-  const built_list list = {EG_NEW(job->scope, eg_built, groups.count), groups.count};
-  for (int i = 0; i < groups.count; i++) {
-    list.items[i] = groups.items[i].multiplies ? *products++ : eg_build_stage(job, &groups.items[i]);
-    if (i > 0) list.items[i].stage->reason = reason_for(&groups.items[i]);
+  eg_bundle_other_tasks(job, &bundles);
+  const built_list list = {EG_NEW(job->scope, eg_built, bundles.count), bundles.count};
+  for (int i = 0; i < bundles.count; i++) {
+    list.items[i] = bundles.items[i].multiplies ? *products++ : eg_build_stage(job, &bundles.items[i]);
+    if (i > 0) list.items[i].stage->reason = reason_for(&bundles.items[i]);
   }
   return list;
 }

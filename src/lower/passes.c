@@ -1,8 +1,8 @@
-// Orders the tasks, and groups those without a product: tasks of one level share a stage if their domains have the
+// Orders the tasks, and bundles those without a product: tasks of one level share a stage if their domains have the
 // same numbers of rows and columns, since each access has maps of its own.
 #include <math.h>
 
-#include "lower/group.h"
+#include "lower/bundle.h"
 #include "lower/sizes.h"
 
 // Copies of inputs come first, then what the product needs, then the product.
@@ -49,73 +49,73 @@ static void assign_levels(const eg_job *job) {
   }
 }
 
-// Columns are the reduced digits, or else those along which the store is closest to contiguous.
+// Columns are the reduced modes, or else those along which the store is closest to contiguous.
 static eg_member arrange(eg_syms *syms, eg_task *task) {
   enum { SHORTEST_ROW = 32, LONG_ENOUGH_ROW = 256 };
-  const eg_digits *digits = &task->digits;
+  const eg_modes *modes = &task->modes;
   if (eg_task_looks_up(task)) return (eg_member){task, 0, task->root->shape.size[0] != EG_SYM_ONE, EG_POINT};
-  double keys[EG_MAX_DIGITS] = {0};
-  for (int d = 0; d < digits->count; d++) {
+  double keys[EG_MAX_MODES] = {0};
+  for (int d = 0; d < modes->count; d++) {
     const double stride = fabs((double)eg_sym_example(syms, task->forms[EG_FORM_ADDRESS].step[d]));
     keys[d] = task->reduced ? task->reduced >> d & 1 : -stride;
   }
   eg_task_sort(task, keys);
-  int first_col = digits->count - __builtin_popcount(task->reduced);
+  int first_col = modes->count - __builtin_popcount(task->reduced);
   if (task->reduced) return (eg_member){task, 0, first_col, EG_ACROSS_COLS};
-  for (double cols = 1; first_col > 0; cols *= eg_weight(syms, digits->size[--first_col])) {
-    if (cols >= (eg_sym_is_constant(syms, digits->size[first_col - 1]) ? LONG_ENOUGH_ROW : SHORTEST_ROW)) break;
+  for (double cols = 1; first_col > 0; cols *= eg_weight(syms, modes->size[--first_col])) {
+    if (cols >= (eg_sym_is_constant(syms, modes->size[first_col - 1]) ? LONG_ENOUGH_ROW : SHORTEST_ROW)) break;
   }
   return (eg_member){task, 0, first_col, EG_POINT};
 }
 
 static bool same_domain(eg_syms *syms, const eg_member *x, const eg_member *y) {
-  const eg_digits *p = &x->task->digits, *q = &y->task->digits;
-  return eg_same(syms, eg_digits_points(syms, p, eg_digit_range(0, x->first_col)),
-                 eg_digits_points(syms, q, eg_digit_range(0, y->first_col))) &&
-         eg_same(syms, eg_digits_points(syms, p, eg_digit_range(x->first_col, p->count)),
-                 eg_digits_points(syms, q, eg_digit_range(y->first_col, q->count)));
+  const eg_modes *p = &x->task->modes, *q = &y->task->modes;
+  return eg_same(syms, eg_modes_points(syms, p, eg_mode_range(0, x->first_col)),
+                 eg_modes_points(syms, q, eg_mode_range(0, y->first_col))) &&
+         eg_same(syms, eg_modes_points(syms, p, eg_mode_range(x->first_col, p->count)),
+                 eg_modes_points(syms, q, eg_mode_range(y->first_col, q->count)));
 }
 
 // A task that does not reduce may draw the line between rows and columns anywhere.
-static bool try_join(const eg_job *job, eg_group *group, eg_member member, int length) {
+static bool try_join(const eg_job *job, eg_bundle *bundle, eg_member member, int length) {
   enum { MOST_MEMBERS = 16 };  // bounds a kernel's parameters
   const eg_task *task = member.task;
-  if (group->multiplies || group->level != task->level || group->count == MOST_MEMBERS) return false;
-  if (eg_task_looks_up(task) || eg_task_looks_up(group->members[0].task)) return false;
-  if (task->reduced && group->length != length) return false;
-  const int last = task->reduced ? member.first_col : task->digits.count;
+  if (bundle->multiplies || bundle->level != task->level || bundle->count == MOST_MEMBERS) return false;
+  if (eg_task_looks_up(task) || eg_task_looks_up(bundle->members[0].task)) return false;
+  if (task->reduced && bundle->length != length) return false;
+  const int last = task->reduced ? member.first_col : task->modes.count;
   for (member.first_col = task->reduced ? last : 0; member.first_col <= last; member.first_col++) {
-    if (!same_domain(job->syms, &group->members[0], &member)) continue;
-    *EG_PUSH(job->scope, group->members, group->count) = member;
+    if (!same_domain(job->syms, &bundle->members[0], &member)) continue;
+    *EG_PUSH(job->scope, bundle->members, bundle->count) = member;
     return true;
   }
   return false;
 }
 
-static void place_task(const eg_job *job, eg_task *task, eg_groups *groups) {
+static void place_task(const eg_job *job, eg_task *task, eg_bundles *bundles) {
   const eg_member member = arrange(job->syms, task);
   const int length = task->buffer->partials ? EG_PARTIAL_LENGTH : EG_WHOLE;
-  for (int i = 0; i < groups->count; i++) {
-    if (try_join(job, &groups->items[i], member, length)) return;
+  for (int i = 0; i < bundles->count; i++) {
+    if (try_join(job, &bundles->items[i], member, length)) return;
   }
-  eg_group *group = EG_PUSH(job->scope, groups->items, groups->count);
-  *group = (eg_group){.level = task->level, .length = length};
-  *EG_PUSH(job->scope, group->members, group->count) = member;
+  eg_bundle *bundle = EG_PUSH(job->scope, bundles->items, bundles->count);
+  *bundle = (eg_bundle){.level = task->level, .length = length};
+  *EG_PUSH(job->scope, bundle->members, bundle->count) = member;
 }
 
-void eg_group_other_tasks(eg_job *job, eg_groups *groups) {
+void eg_bundle_other_tasks(eg_job *job, eg_bundles *bundles) {
   assign_levels(job);
-  for (int i = 0; i < groups->count; i++) groups->items[i].level = PRODUCT_LEVEL;
+  for (int i = 0; i < bundles->count; i++) bundles->items[i].level = PRODUCT_LEVEL;
   for (int reducing = 1; reducing >= 0; reducing--) {
     for (int i = 0; i < job->task_count; i++) {
       eg_task *task = job->tasks[i];
-      if (!task->multiplies && (task->reduced != 0) == reducing) place_task(job, task, groups);
+      if (!task->multiplies && (task->reduced != 0) == reducing) place_task(job, task, bundles);
     }
   }
-  for (int i = 1; i < groups->count; i++) {
-    const eg_group group = groups->items[i];
+  for (int i = 1; i < bundles->count; i++) {
+    const eg_bundle bundle = bundles->items[i];
     int at = i;
-    for (; at > 0 && groups->items[at - 1].level > group.level; at--) groups->items[at] = groups->items[at - 1];
-    groups->items[at] = group;
+    for (; at > 0 && bundles->items[at - 1].level > bundle.level; at--) bundles->items[at] = bundles->items[at - 1];
+    bundles->items[at] = bundle;
   }
 }

@@ -10,7 +10,7 @@ typedef struct printer {
 
 static long long example(const printer *p, eg_sym x) { return eg_sym_example(p->syms, x); }
 
-// A plain stride, or size:stride for each digit.
+// A plain stride, or size:stride for each mode.
 static void print_map(printer *p, const char *label, const eg_map *map) {
   if (map->rank == 0) return;
   eg_text_add(&p->text, " %s", label);

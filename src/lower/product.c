@@ -1,7 +1,7 @@
-// Arranges the tasks that need accum into stages: their parts, their blocks, and which digits are batches and rows.
+// Arranges the tasks that need accum into stages: their parts, their blocks, and which modes are batches and rows.
 #include <string.h>
 
-#include "lower/group.h"
+#include "lower/bundle.h"
 #include "lower/sizes.h"
 
 // With fewer rows or columns in each batch, most of every tile is wasted.
@@ -22,11 +22,11 @@ static bool add_part(const eg_syms *syms, eg_parts *parts, eg_sym start, int mos
   return true;
 }
 
-static bool find_parts(const eg_job *job, const eg_group *group, int axis, int most, eg_parts *parts) {
+static bool find_parts(const eg_job *job, const eg_bundle *bundle, int axis, int most, eg_parts *parts) {
   eg_syms *syms = job->syms;
   *parts = (eg_parts){0};
-  for (int i = 0; i < group->count; i++) {
-    const eg_task *task = group->members[i].task;
+  for (int i = 0; i < bundle->count; i++) {
+    const eg_task *task = bundle->members[i].task;
     for (const eg_term *term = task->terms; term < task->terms + task->term_count; term++) {
       if (term->instruction.kind != EG_I_ACCUM) continue;
       if (!add_part(syms, parts, task->forms[term->form + axis].offset, most)) return false;
@@ -42,94 +42,94 @@ static bool find_parts(const eg_job *job, const eg_group *group, int axis, int m
 
 // ---- Blocks ----
 
-// The digits that move along an axis of accum.
-static unsigned digits_along(const eg_task *task, int axis) { return eg_forms_digits(&eg_accum_index(task)[axis], 1); }
+// The modes that move along an axis of accum.
+static unsigned modes_along(const eg_task *task, int axis) { return eg_forms_modes(&eg_accum_index(task)[axis], 1); }
 
-// The longest run of reduced digits at the inner end of a side.
+// The longest run of reduced modes at the inner end of a side.
 static unsigned reduced_run(const eg_task *task, unsigned side) {
   const unsigned kept = side & ~task->reduced;
-  return kept ? side & ~eg_digit_range(0, 32 - __builtin_clz(kept)) : side;
+  return kept ? side & ~eg_mode_range(0, 32 - __builtin_clz(kept)) : side;
 }
 
-// Partial results cover tiles, so a side must hold only reduced digits: kept ones further out become batches.
+// Partial results cover tiles, so a side must hold only reduced modes: kept ones further out become batches.
 static bool span_side(const eg_job *job, const eg_task *task, unsigned *side) {
   const unsigned run = reduced_run(task, *side);
-  const int64_t length = eg_sym_example(job->syms, eg_digits_points(job->syms, &task->digits, run));
+  const int64_t length = eg_sym_example(job->syms, eg_modes_points(job->syms, &task->modes, run));
   if (!run || (run != *side && length < SHORTEST_USEFUL_SIDE)) return false;
   *side = run;
   return true;
 }
 
-static bool fit_block(const eg_job *job, eg_group *group, const eg_task *task, unsigned cols) {
+static bool fit_block(const eg_job *job, eg_bundle *bundle, const eg_task *task, unsigned cols) {
   int64_t length = 0;
   if (reduced_run(task, cols) != task->reduced) return false;
-  if (!eg_known(job->syms, eg_digits_points(job->syms, &task->digits, task->reduced), &length)) return false;
-  if (length > job->backend->widest_tile / group->b_parts.count) return false;
+  if (!eg_known(job->syms, eg_modes_points(job->syms, &task->modes, task->reduced), &length)) return false;
+  if (length > job->backend->widest_tile / bundle->b_parts.count) return false;
   if (task->reduced != cols && length % EG_BLOCK_MULTIPLE != 0) return false;
   const int wanted = task->reduced == cols ? EG_WHOLE : (int)length;
-  if (group->length != EG_PER_TILE && group->length != wanted) return false;
-  group->length = wanted;
+  if (bundle->length != EG_PER_TILE && bundle->length != wanted) return false;
+  bundle->length = wanted;
   return true;
 }
 
 // Whether ending the columns early leaves out just the padding.
 static bool ends_at_width(eg_syms *syms, const eg_task *task, unsigned cols, int64_t width) {
-  const eg_form counter = eg_digits_counter(syms, &task->digits, cols);
+  const eg_form counter = eg_modes_counter(syms, &task->modes, cols);
   return task->width == width && memcmp(&counter, &task->forms[EG_FORM_COLUMN], sizeof counter) == 0 &&
-         eg_sym_example(syms, eg_digits_points(syms, &task->digits, cols)) > width;
+         eg_sym_example(syms, eg_modes_points(syms, &task->modes, cols)) > width;
 }
 
-// Finds the parts and the blocks, and which digits are rows and columns. Returns false if a stage cannot have them.
-static bool analyse(const eg_job *job, eg_group *group, unsigned *rows, unsigned *cols) {
+// Finds the parts and the blocks, and which modes are rows and columns. Returns false if a stage cannot have them.
+static bool analyse(const eg_job *job, eg_bundle *bundle, unsigned *rows, unsigned *cols) {
   const int rank = job->graph->accum_shape.rank;
   eg_parts batch;
   for (int axis = 0; axis < rank - 2; axis++) {
-    if (!find_parts(job, group, axis, 1, &batch)) return false;
+    if (!find_parts(job, bundle, axis, 1, &batch)) return false;
   }
-  if (!find_parts(job, group, rank - 2, job->backend->most_a_parts, &group->a_parts)) return false;
-  if (!find_parts(job, group, rank - 1, job->backend->most_b_parts, &group->b_parts)) return false;
-  *rows = digits_along(group->members[0].task, rank - 2);
-  *cols = digits_along(group->members[0].task, rank - 1);
-  for (eg_member *member = group->members; member < group->members + group->count; member++) {
+  if (!find_parts(job, bundle, rank - 2, job->backend->most_a_parts, &bundle->a_parts)) return false;
+  if (!find_parts(job, bundle, rank - 1, job->backend->most_b_parts, &bundle->b_parts)) return false;
+  *rows = modes_along(bundle->members[0].task, rank - 2);
+  *cols = modes_along(bundle->members[0].task, rank - 1);
+  for (eg_member *member = bundle->members; member < bundle->members + bundle->count; member++) {
     member->span = member->task->reduced ? EG_ACROSS_COLS : EG_POINT;
     if (!member->task->buffer->partials || span_side(job, member->task, cols)) continue;
     if (!span_side(job, member->task, rows)) return false;
     member->span = EG_ACROSS_ROWS;
   }
-  group->length = EG_PER_TILE;
-  for (int i = 0; i < group->count; i++) {
-    const eg_task *task = group->members[i].task;
-    if (task->reduced && !task->buffer->partials && !fit_block(job, group, task, *cols)) return false;
-    const int64_t width = group->members[0].task->width;
+  bundle->length = EG_PER_TILE;
+  for (int i = 0; i < bundle->count; i++) {
+    const eg_task *task = bundle->members[i].task;
+    if (task->reduced && !task->buffer->partials && !fit_block(job, bundle, task, *cols)) return false;
+    const int64_t width = bundle->members[0].task->width;
     if ((width || task->width) && !ends_at_width(job->syms, task, *cols, width)) return false;
   }
-  return eg_suits_offsets(job, group, *rows, *cols);
+  return eg_suits_offsets(job, bundle, *rows, *cols);
 }
 
-static bool is_feasible(const eg_job *job, eg_group *group) {
+static bool is_feasible(const eg_job *job, eg_bundle *bundle) {
   unsigned rows = 0, cols = 0;
-  return analyse(job, group, &rows, &cols);
+  return analyse(job, bundle, &rows, &cols);
 }
 
 bool eg_fits_product_stage(const eg_job *job, const eg_task *task) {
-  eg_group group;
-  return eg_group_start(job, task, &group) && is_feasible(job, &group);
+  eg_bundle bundle;
+  return eg_bundle_start(job, task, &bundle) && is_feasible(job, &bundle);
 }
 
 // ---- Operands ----
 
-static eg_form operand_form(const eg_job *job, const eg_group *group, bool is_b) {
+static eg_form operand_form(const eg_job *job, const eg_bundle *bundle, bool is_b) {
   const int rank = job->graph->accum_shape.rank;
   const eg_layout *layout = is_b ? &job->b : &job->a;
-  const eg_form *index = eg_accum_index(group->members[0].task);
+  const eg_form *index = eg_accum_index(bundle->members[0].task);
   eg_form outer = index[rank - 2 + is_b];
-  outer.offset = (is_b ? &group->b_parts : &group->a_parts)->start[0];
+  outer.offset = (is_b ? &bundle->b_parts : &bundle->a_parts)->start[0];
   eg_form form = eg_form_dot(job->syms, index, layout->stride, rank - 2);
   eg_form_add(job->syms, &form, &outer, layout->stride[rank - 2 + is_b]);
   return form;
 }
 
-// A digit with one value has an arbitrary stride, as the last positions of a batch of sequences do. The formula that
+// A mode with one value has an arbitrary stride, as the last positions of a batch of sequences do. The formula that
 // results is the stride of two neighbours merged into one, wherever `merges` holds.
 static eg_sym merged_stride(eg_syms *syms, const eg_map *map, eg_sym *merges) {
   const eg_sym inner_unused = eg_sym_is(syms, map->size[1], 1), outer_unused = eg_sym_is(syms, map->size[0], 1);
@@ -138,45 +138,45 @@ static eg_sym merged_stride(eg_syms *syms, const eg_map *map, eg_sym *merges) {
   return eg_sym_select(syms, inner_unused, map->stride[0], map->stride[1]);
 }
 
-static eg_operand make_operand(const eg_job *job, const eg_group *group, bool is_b) {
+static eg_operand make_operand(const eg_job *job, const eg_bundle *bundle, bool is_b) {
   eg_syms *syms = job->syms;
   const int rank = job->graph->accum_shape.rank;
-  const eg_member *member = &group->members[0];
-  const eg_digits *digits = &member->task->digits;
+  const eg_member *member = &bundle->members[0];
+  const eg_modes *modes = &member->task->modes;
   const eg_layout *layout = is_b ? &job->b : &job->a;
-  const eg_parts *parts = is_b ? &group->b_parts : &group->a_parts;
+  const eg_parts *parts = is_b ? &bundle->b_parts : &bundle->a_parts;
   const char *name = is_b ? "b" : "a";
-  const eg_form form = operand_form(job, group, is_b);
+  const eg_form form = operand_form(job, bundle, is_b);
   const int bits = eg_type_bits(layout->type);
   const eg_sym bytes =
       bits == 4 ? eg_sym_div(syms, form.offset, eg_sym_constant(syms, 2)) : eg_sym_times(syms, form.offset, bits / 8);
-  const unsigned side = eg_side_digits(member, is_b);
+  const unsigned side = eg_side_modes(member, is_b);
   eg_operand operand = {
       .type = layout->type,
       .address = eg_sym_add(syms, eg_sym_leaf(syms, EG_F_ADDRESS, layout->argument, 0), bytes),
-      .batch = eg_form_map(syms, digits, &form, eg_digit_range(0, member->first_row), name),
-      .outer = eg_form_map(syms, digits, &form, side, name),
+      .batch = eg_form_map(syms, modes, &form, eg_mode_range(0, member->first_row), name),
+      .outer = eg_form_map(syms, modes, &form, side, name),
       .k_stride = layout->stride[rank - 1 - is_b],
       .parts = parts->count,
       .part_stride = eg_sym_mul(syms, parts->spacing, layout->stride[rank - 2 + is_b]),
-      .scaling = eg_group_scaling(job, group, is_b),
+      .scaling = eg_bundle_scaling(job, bundle, is_b),
   };
   eg_index_by_group(job, layout->group_stride, &operand.batch);
   if (operand.outer.rank == 2) {
     eg_sym merges = EG_SYM_ZERO;
     const eg_sym stride = merged_stride(syms, &operand.outer, &merges);
     if (eg_sym_assume(syms, merges, "neighbouring axes of %s have no gap", name)) {
-      operand.outer = (eg_map){1, {eg_digits_points(syms, digits, side)}, {stride}};
+      operand.outer = (eg_map){1, {eg_modes_points(syms, modes, side)}, {stride}};
     }
   }
   if (is_b) eg_trim_columns(syms, member, &operand.outer);
   return operand;
 }
 
-eg_product *eg_group_product(const eg_job *job, const eg_group *group) {
+eg_product *eg_bundle_product(const eg_job *job, const eg_bundle *bundle) {
   eg_product *product = EG_NEW(job->scope, eg_product, 1);
-  product->a = make_operand(job, group, false);
-  product->b = make_operand(job, group, true);
+  product->a = make_operand(job, bundle, false);
+  product->b = make_operand(job, bundle, true);
   product->k = job->graph->k;
   product->integer = job->graph->integer_accum;
   product->offsets = eg_job_offsets(job);
@@ -186,83 +186,83 @@ eg_product *eg_group_product(const eg_job *job, const eg_group *group) {
 // ---- Folding batches into rows ----
 
 static bool accesses_merge(const eg_job *job, const eg_task *task, int outer) {
-  bool merge = eg_form_can_merge(job->syms, &task->digits, &task->forms[EG_FORM_ADDRESS], outer, outer + 1);
+  bool merge = eg_form_can_merge(job->syms, &task->modes, &task->forms[EG_FORM_ADDRESS], outer, outer + 1);
   for (const eg_term *term = task->terms; term < task->terms + task->term_count; term++) {
     if (term->instruction.kind != EG_I_LOAD) continue;
-    merge &= eg_form_can_merge(job->syms, &task->digits, &task->forms[term->form], outer, outer + 1);
+    merge &= eg_form_can_merge(job->syms, &task->modes, &task->forms[term->form], outer, outer + 1);
   }
   return merge;
 }
 
-// Whether the innermost batch digit may become the outermost row digit. Short batches are worth folding even if the
+// Whether the innermost batch mode may become the outermost row mode. Short batches are worth folding even if the
 // epilogue must then divide to find its elements.
-static bool can_fold(const eg_job *job, const eg_group *group, int digit, int first_col) {
+static bool can_fold(const eg_job *job, const eg_bundle *bundle, int mode, int first_col) {
   eg_syms *syms = job->syms;
-  const eg_digits *digits = &group->members[0].task->digits;
-  const eg_form a = operand_form(job, group, false), b = operand_form(job, group, true);
-  const eg_sym rows = eg_digits_points(syms, digits, eg_digit_range(digit + 1, first_col));
-  if (b.step[digit] != EG_SYM_ZERO || eg_moves_scales_of_b(job, group->members[0].task, digit)) return false;
+  const eg_modes *modes = &bundle->members[0].task->modes;
+  const eg_form a = operand_form(job, bundle, false), b = operand_form(job, bundle, true);
+  const eg_sym rows = eg_modes_points(syms, modes, eg_mode_range(mode + 1, first_col));
+  if (b.step[mode] != EG_SYM_ZERO || eg_moves_scales_of_b(job, bundle->members[0].task, mode)) return false;
   if (job->graph->groups.grouping == EG_GROUPS_SPLIT_K) return false;
   bool merge = true;
-  for (const eg_member *member = group->members; member < group->members + group->count; member++) {
-    if (member->span == EG_ACROSS_ROWS && !(member->task->reduced >> digit & 1)) return false;
-    merge &= rows == EG_SYM_ONE || accesses_merge(job, member->task, digit);
+  for (const eg_member *member = bundle->members; member < bundle->members + bundle->count; member++) {
+    if (member->span == EG_ACROSS_ROWS && !(member->task->reduced >> mode & 1)) return false;
+    merge &= rows == EG_SYM_ONE || accesses_merge(job, member->task, mode);
   }
   if (rows == EG_SYM_ONE) return true;
   const bool a_merges =
-      eg_form_can_merge(syms, digits, &a, digit, digit + 1) || eg_sym_could_assume(syms, eg_sym_is(syms, rows, 1));
+      eg_form_can_merge(syms, modes, &a, mode, mode + 1) || eg_sym_could_assume(syms, eg_sym_is(syms, rows, 1));
   return a_merges && (merge || eg_sym_example(syms, rows) < SHORTEST_USEFUL_SIDE);
 }
 
-static void arrange(const eg_job *job, eg_group *group) {
+static void arrange(const eg_job *job, eg_bundle *bundle) {
   unsigned rows = 0, cols = 0;
-  analyse(job, group, &rows, &cols);
-  const int count = group->members[0].task->digits.count, first_col = count - __builtin_popcount(cols);
-  double keys[EG_MAX_DIGITS] = {0};
+  analyse(job, bundle, &rows, &cols);
+  const int count = bundle->members[0].task->modes.count, first_col = count - __builtin_popcount(cols);
+  double keys[EG_MAX_MODES] = {0};
   for (int d = 0; d < count; d++) keys[d] = (rows >> d & 1) + 2 * (cols >> d & 1);
-  for (int i = 0; i < group->count; i++) eg_task_sort(group->members[i].task, keys);
+  for (int i = 0; i < bundle->count; i++) eg_task_sort(bundle->members[i].task, keys);
   int first_row = first_col - __builtin_popcount(rows);
-  while (first_row > 0 && can_fold(job, group, first_row - 1, first_col)) first_row--;
-  for (int i = 0; i < group->count; i++) {
-    group->members[i].first_row = first_row;
-    group->members[i].first_col = first_col;
+  while (first_row > 0 && can_fold(job, bundle, first_row - 1, first_col)) first_row--;
+  for (int i = 0; i < bundle->count; i++) {
+    bundle->members[i].first_row = first_row;
+    bundle->members[i].first_col = first_col;
   }
 }
 
-// ---- Grouping ----
+// ---- Bundling ----
 
-static bool place_task(const eg_job *job, const eg_task *task, eg_groups *groups) {
-  eg_group alone, joined;
-  if (!eg_group_start(job, task, &alone)) return false;
-  for (int i = 0; i < groups->count; i++) {
+static bool place_task(const eg_job *job, const eg_task *task, eg_bundles *bundles) {
+  eg_bundle alone, joined;
+  if (!eg_bundle_start(job, task, &alone)) return false;
+  for (int i = 0; i < bundles->count; i++) {
     const int guard_count = job->syms->guard_count;
-    if (eg_group_join(job, &groups->items[i], &alone, &joined) && is_feasible(job, &joined)) {
-      groups->items[i] = joined;
+    if (eg_bundle_join(job, &bundles->items[i], &alone, &joined) && is_feasible(job, &joined)) {
+      bundles->items[i] = joined;
       return true;
     }
     job->syms->guard_count = guard_count;
   }
   if (!is_feasible(job, &alone)) return false;
-  *EG_PUSH(job->scope, groups->items, groups->count) = alone;
+  *EG_PUSH(job->scope, bundles->items, bundles->count) = alone;
   return true;
 }
 
-bool eg_group_product_tasks(const eg_job *job, eg_groups *groups) {
+bool eg_bundle_product_tasks(const eg_job *job, eg_bundles *bundles) {
   enum { MOST_PRODUCT_STAGES = 4 };
-  *groups = (eg_groups){0};
+  *bundles = (eg_bundles){0};
   for (int i = 0; i < job->task_count; i++) {
-    if (job->tasks[i]->multiplies && !place_task(job, job->tasks[i], groups)) return false;
-    if (groups->count > MOST_PRODUCT_STAGES) return false;
+    if (job->tasks[i]->multiplies && !place_task(job, job->tasks[i], bundles)) return false;
+    if (bundles->count > MOST_PRODUCT_STAGES) return false;
   }
   double allowed = 1;
   const eg_shape *shape = &job->graph->accum_shape;
   for (int axis = 0; axis < shape->rank; axis++) allowed *= eg_weight(job->syms, shape->size[axis]);
-  for (eg_group *group = groups->items; group && group < groups->items + groups->count; group++) {
-    arrange(job, group);
-    const eg_member *member = &group->members[0];
-    const eg_sym rows = eg_digits_points(job->syms, &member->task->digits, eg_digit_range(0, member->first_col));
-    allowed -= (double)eg_sym_example(job->syms, rows) * group->a_parts.count *
-               (double)eg_sym_example(job->syms, eg_member_cols(job->syms, member)) * group->b_parts.count;
+  for (eg_bundle *bundle = bundles->items; bundle && bundle < bundles->items + bundles->count; bundle++) {
+    arrange(job, bundle);
+    const eg_member *member = &bundle->members[0];
+    const eg_sym rows = eg_modes_points(job->syms, &member->task->modes, eg_mode_range(0, member->first_col));
+    allowed -= (double)eg_sym_example(job->syms, rows) * bundle->a_parts.count *
+               (double)eg_sym_example(job->syms, eg_member_cols(job->syms, member)) * bundle->b_parts.count;
   }
   return allowed >= 0;
 }

@@ -1,5 +1,5 @@
 // Where a product's stage finds the scales and zero points of its operands.
-#include "lower/group.h"
+#include "lower/bundle.h"
 
 static eg_form table_form(const eg_job *job, const eg_task *task, const eg_scale_table *table) {
   return eg_form_dot(job->syms, eg_accum_index(task), table->layout.stride, job->graph->accum_shape.rank - 2);
@@ -9,12 +9,12 @@ static const eg_form *line_form(const eg_job *job, const eg_task *task, bool is_
   return &eg_accum_index(task)[job->graph->accum_shape.rank - 2 + is_b];
 }
 
-bool eg_moves_scales_of_b(const eg_job *job, const eg_task *task, int digit) {
+bool eg_moves_scales_of_b(const eg_job *job, const eg_task *task, int mode) {
   const eg_scales *scales = &job->scales[1];
   if (scales->scale.layout.type == EG_NO_TYPE) return false;
   const eg_form forms[] = {*line_form(job, task, true), table_form(job, task, &scales->scale),
                            table_form(job, task, &scales->zero)};
-  return eg_forms_digits(forms, EG_COUNT(forms)) >> digit & 1;
+  return eg_forms_modes(forms, EG_COUNT(forms)) >> mode & 1;
 }
 
 static eg_table make_table(const eg_job *job, const eg_member *member, const eg_scale_table *table, bool is_b) {
@@ -22,14 +22,14 @@ static eg_table make_table(const eg_job *job, const eg_member *member, const eg_
   const eg_layout *layout = &table->layout;
   if (layout->type == EG_NO_TYPE) return (eg_table){EG_NO_TYPE};
   const int rank = job->graph->accum_shape.rank;
-  const eg_digits *digits = &member->task->digits;
+  const eg_modes *modes = &member->task->modes;
   const eg_form form = table_form(job, member->task, table);
   const eg_sym bytes = eg_sym_times(syms, form.offset, eg_type_bits(layout->type) / 8);
   eg_table result = {
       .type = layout->type,
       .address = eg_sym_add(syms, eg_sym_leaf(syms, EG_F_ADDRESS, layout->argument, 0), bytes),
-      .batch = eg_form_map(syms, digits, &form, eg_digit_range(0, member->first_row), table->name),
-      .outer = eg_form_map(syms, digits, &form, eg_side_digits(member, is_b), table->name),
+      .batch = eg_form_map(syms, modes, &form, eg_mode_range(0, member->first_row), table->name),
+      .outer = eg_form_map(syms, modes, &form, eg_side_modes(member, is_b), table->name),
       .line_stride = layout->stride[rank - 2 + is_b],
       .group_stride = layout->stride[rank - 1 - is_b],
   };
@@ -37,12 +37,12 @@ static eg_table make_table(const eg_job *job, const eg_member *member, const eg_
   return result;
 }
 
-const eg_scaling *eg_group_scaling(const eg_job *job, const eg_group *group, bool is_b) {
+const eg_scaling *eg_bundle_scaling(const eg_job *job, const eg_bundle *bundle, bool is_b) {
   const eg_scales *scales = &job->scales[is_b];
   if (scales->scale.layout.type == EG_NO_TYPE) return NULL;
-  const eg_member *member = &group->members[0];
-  const eg_digits *digits = &member->task->digits;
-  const eg_parts *parts = is_b ? &group->b_parts : &group->a_parts;
+  const eg_member *member = &bundle->members[0];
+  const eg_modes *modes = &member->task->modes;
+  const eg_parts *parts = is_b ? &bundle->b_parts : &bundle->a_parts;
   const eg_form *lines = line_form(job, member->task, is_b);
   eg_scaling *scaling = EG_NEW(job->scope, eg_scaling, 1);
   *scaling = (eg_scaling){
@@ -52,8 +52,8 @@ const eg_scaling *eg_group_scaling(const eg_job *job, const eg_group *group, boo
       .block_k = scales->block_k,
       .first_line = parts->start[0],
       .part_lines = parts->spacing,
-      .batch = eg_form_map(job->syms, digits, lines, eg_digit_range(0, member->first_row), NULL),
-      .outer = eg_form_map(job->syms, digits, lines, eg_side_digits(member, is_b), NULL),
+      .batch = eg_form_map(job->syms, modes, lines, eg_mode_range(0, member->first_row), NULL),
+      .outer = eg_form_map(job->syms, modes, lines, eg_side_modes(member, is_b), NULL),
   };
   if (is_b) eg_trim_columns(job->syms, member, &scaling->outer);
   return scaling;

@@ -7,13 +7,13 @@
 #include "lang/grouping.h"
 #include "lang/operations.h"
 
-// Turns one coordinate of the domain into an offset in elements: the coordinate is split into digits of these sizes,
-// outermost first, and each digit is multiplied by its stride. The outermost digit is not wrapped. Neighbours that
+// Turns one coordinate of the domain into an offset in elements: the coordinate is split into modes of these sizes,
+// outermost first, and each mode is multiplied by its stride. The outermost mode is not wrapped. Neighbours that
 // can merge have been merged, so rank 1 is a plain stride and rank 0 is a broadcast.
-enum { EG_MAX_DIGITS = 2 * EG_MAX_RANK };
+enum { EG_MAX_MODES = 2 * EG_MAX_RANK };
 typedef struct eg_map {
   int rank;
-  eg_sym size[EG_MAX_DIGITS], stride[EG_MAX_DIGITS];
+  eg_sym size[EG_MAX_MODES], stride[EG_MAX_MODES];
 } eg_map;
 
 // The element at a point is base[batch(b) + row(r) + col(c)].

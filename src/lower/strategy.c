@@ -74,7 +74,7 @@ static bool any_late(const eg_job *job) {
   return false;
 }
 
-static bool try_way(eg_job *job, way how, cut at, const bool *copied, eg_groups *groups) {
+static bool try_way(eg_job *job, way how, cut at, const bool *copied, eg_bundles *bundles) {
   eg_job_reset(job);
   job->unroll_product = how.unroll;
   job->pad_blocks = how.pad;
@@ -86,13 +86,13 @@ static bool try_way(eg_job *job, way how, cut at, const bool *copied, eg_groups 
     }
   }
   do {
-    eg_gather_tasks(job);
+    eg_collect_tasks(job);
     if (any_late(job)) return false;
   } while (drop_needless_partials(job) || move_reductions_out(job, how));
   for (int i = 0; i < job->task_count; i++) {
     if (job->tasks[i]->width && !job->tasks[i]->multiplies) return false;
   }
-  return eg_group_product_tasks(job, groups);
+  return eg_bundle_product_tasks(job, bundles);
 }
 
 // ---- Cutting ----
@@ -180,7 +180,7 @@ static bool has_node(const eg_graph *graph, eg_node_kind kind) {
   return false;
 }
 
-eg_groups eg_choose_strategy(eg_job *job, const bool *copied) {
+eg_bundles eg_choose_strategy(eg_job *job, const bool *copied) {
   enum { MOST_CUTS = 4 };
   const bool has_blocks = has_node(job->graph, EG_N_BLOCK_MAX);
   const int way_count = has_blocks ? 8 : has_node(job->graph, EG_N_REDUCE) ? 4 : 1;
@@ -190,9 +190,9 @@ eg_groups eg_choose_strategy(eg_job *job, const bool *copied) {
     cut next = {0};
     for (int i = 0; i < way_count; i++) {
       const way how = {.unroll = i & 1, .block_local = !(i & 2), .pad = has_blocks && !(i & 4)};
-      eg_groups groups;
+      eg_bundles bundles;
       job->syms->guard_count = guard_count;
-      if (try_way(job, how, at, copied, &groups)) return groups;
+      if (try_way(job, how, at, copied, &bundles)) return bundles;
       if (how.block_local && !how.pad) next = choose_cut(job, at.node, cuts == MOST_CUTS);
     }
     at = next;

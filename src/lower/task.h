@@ -1,5 +1,5 @@
-// A task fills a buffer, or a piece of one: at each point of its digits it computes one value and stores it. Tracing
-// turns its node into terms whose leaves are forms; from then on a change of digits is a substitution in those forms.
+// A task fills a buffer, or a piece of one: at each point of its modes it computes one value and stores it. Resolving
+// turns its node into terms whose leaves are forms; from then on a change of modes is a substitution in those forms.
 #ifndef EG_LOWER_TASK_H
 #define EG_LOWER_TASK_H
 
@@ -22,11 +22,11 @@ typedef struct eg_task {
   const eg_node *root;
   bool computes_root;  // even if the root is stored
 
-  eg_digits digits;
-  unsigned reduced;  // the digits that all of its reductions span
-  unsigned spare;    // all of those or none: digits that exist only for the reductions, so the store spans them too
+  eg_modes modes;
+  unsigned reduced;  // the modes that all of its reductions span
+  unsigned spare;    // all of those or none: modes that exist only for the reductions, so the store spans them too
 
-  // If not 0, the digits are padded to whole blocks, and only points with EG_FORM_COLUMN below this exist. Only a stage
+  // If not 0, the modes are padded to whole blocks, and only points with EG_FORM_COLUMN below this exist. Only a stage
   // with a product and just those columns can leave the others out.
   int64_t width;
 
@@ -47,19 +47,20 @@ enum { EG_BLOCK_MULTIPLE = 8 };
 // Without a product, each partial result covers this many elements.
 enum { EG_PARTIAL_LENGTH = 4096 };
 
-// ---- Making tasks (gather.c) ----
+// ---- Making tasks (collect.c) ----
 
 // Starts afresh with tasks for the outputs and what they read, until no more nodes need storing.
-void eg_gather_tasks(eg_job *job);
+void eg_collect_tasks(eg_job *job);
 
-// Once the product's partial results are laid out: traces their readers, and divides reductions too long for one block.
+// Once the product's partial results are laid out: resolves their readers, and divides reductions too long for one
+// block.
 void eg_complete_tasks(eg_job *job);
 
-// ---- Tracing (trace.c) ----
+// ---- Resolving (resolve.c) ----
 
-// Sets the task's terms. On the way it may refine the digits, hand part of the task to a new one, or decide that nodes
+// Sets the task's terms. On the way it may refine the modes, hand part of the task to a new one, or decide that nodes
 // are stored; if it must store the very root that it computes, it leaves no terms.
-void eg_trace(eg_job *job, eg_task *task);
+void eg_resolve(eg_job *job, eg_task *task);
 
 // ---- Values of per_group (grouped.c) ----
 
@@ -73,15 +74,15 @@ bool eg_task_looks_up(const eg_task *task);
 
 eg_task *eg_task_copy(eg_scope *scope, const eg_task *task);
 
-// The digit becomes an outer one, in its place, and an inner one. Returns false if there is no room.
+// The mode becomes an outer one, in its place, and an inner one. Returns false if there is no room.
 bool eg_task_split(eg_syms *syms, eg_task *task, eg_split split);
 
-// Keeps `size` values of the digit, from `start`; a digit with one value disappears.
-void eg_task_narrow(eg_syms *syms, eg_task *task, int digit, int64_t start, int64_t size);
+// Keeps `size` values of the mode, from `start`; a mode with one value disappears.
+void eg_task_narrow(eg_syms *syms, eg_task *task, int mode, int64_t start, int64_t size);
 
-void eg_task_reverse(eg_syms *syms, eg_task *task, int digit);
+void eg_task_reverse(eg_syms *syms, eg_task *task, int mode);
 
-// Sorts the digits by ascending key; equal ones keep their order.
+// Sorts the modes by ascending key; equal ones keep their order.
 void eg_task_sort(eg_task *task, const double *keys);
 
 #endif

@@ -1,4 +1,4 @@
-// What tracing hands to the making of terms.
+// What resolving hands to the making of terms.
 #ifndef EG_LOWER_VISIT_H
 #define EG_LOWER_VISIT_H
 
@@ -17,7 +17,7 @@ typedef struct eg_visit {
   eg_buffer *buffer;
   eg_form *place;  // the address, then the position
 
-  // A reduction combines samples: one that runs through the task's reduced digits, or a few constant ones.
+  // A reduction combines samples: one that runs through the task's reduced modes, or a few constant ones.
   bool in_stage;
   int sample_count;
   eg_form *samples;       // each counts within the reduction

@@ -16,7 +16,7 @@ eg_build *eg_build_graph(eg_scope *scope, const eg_request *request, const eg_bi
   }
 
   eg_syms *syms = eg_syms_new(scope, (eg_call){binding->views, EG_WORKSPACE_ALIGNMENT, request->processors}, general);
-  const eg_graph *graph = eg_type_program(syms, request->program, types, &signature->companions, &request->options);
+  const eg_graph *graph = eg_type_program(syms, request->program, types, &signature->metadata, &request->options);
 
   eg_sym *all_sizes = EG_NEW(scope, eg_sym, (size_t)graph->output_count * EG_MAX_RANK);
   for (int i = 0; i < graph->output_count; i++) {

@@ -94,16 +94,16 @@ void eg_compile_builds(eg_scope *scope, const eg_request *request, eg_build *con
 
 static eg_status load_on(eg_plan *plan, int index) {
   eg_scope *scope = &plan->scope;
-  eg_residence residence = {.functions = EG_NEW(scope, void **, plan->dispatcher.variant_count)};
-  EG_TRY(eg_gpu_open(index, &residence.gpu));
+  eg_loaded_kernels loaded = {.functions = EG_NEW(scope, void **, plan->dispatcher.variant_count)};
+  EG_TRY(eg_gpu_open(index, &loaded.gpu));
   for (int i = 0; i < plan->dispatcher.variant_count; i++) {
     const eg_build *build = plan->builds[i];
-    residence.functions[i] = EG_NEW(scope, void *, build->cuda->kernel_count);
+    loaded.functions[i] = EG_NEW(scope, void *, build->cuda->kernel_count);
     for (int k = 0; k < build->cuda->kernel_count; k++) {
-      EG_TRY(eg_module_load(build->modules[k], residence.gpu, &residence.functions[i][k]));
+      EG_TRY(eg_module_load(build->modules[k], loaded.gpu, &loaded.functions[i][k]));
     }
   }
-  *EG_PUSH(scope, plan->residences, plan->residence_count) = residence;
+  *EG_PUSH(scope, plan->loaded, plan->loaded_count) = loaded;
   return EG_OK;
 }
 

@@ -188,8 +188,8 @@ void eg_bound_workspace(eg_plan *plan) {
   if (!varies_with_rows(plan, plan->example)) return;
   int64_t most = 0;
   for (int i = 0; i < plan->dispatcher.variant_count; i++) {
-    for (int gpu = -1; gpu < plan->residence_count; gpu++) {
-      const int processors = gpu < 0 ? plan->request.processors : plan->residences[gpu].gpu->processors;
+    for (int gpu = -1; gpu < plan->loaded_count; gpu++) {
+      const int processors = gpu < 0 ? plan->request.processors : plan->loaded[gpu].gpu->processors;
       if (gpu >= 0 && processors == plan->request.processors) continue;
       const int64_t bytes = most_workspace(plan, plan->builds[i], processors);
       if (bytes > most) most = bytes;

@@ -51,30 +51,30 @@ void eg_plan_destroy(eg_plan *plan) {
 
 static eg_status fail_null(const char *what) { return eg_fail(EG_INVALID, "%s is NULL", what); }
 
-// The residence is NULL for arguments on the host.
+// `loaded` is NULL for arguments on the host.
 static eg_status bind(const eg_plan *plan, const eg_arguments *arguments, eg_binding *binding,
-                      const eg_residence **residence) {
+                      const eg_loaded_kernels **loaded) {
   EG_TRY(eg_bind(&plan->dispatcher.signature, arguments, binding));
-  *residence = NULL;
+  *loaded = NULL;
   if (binding->device == EG_CPU) return EG_OK;
-  for (int i = 0; i < plan->residence_count; i++) {
-    *residence = &plan->residences[i];
-    if ((*residence)->gpu->index == binding->device_index) return EG_OK;
+  for (int i = 0; i < plan->loaded_count; i++) {
+    *loaded = &plan->loaded[i];
+    if ((*loaded)->gpu->index == binding->device_index) return EG_OK;
   }
   return eg_fail(EG_REPLAN, "these arguments need a plan of their own: this one, for %s, is not loaded on GPU %d",
                  plan->request.target ? plan->request.target->name : "the CPU", binding->device_index);
 }
 
-static int processors(const eg_plan *plan, const eg_residence *residence) {
-  return residence ? residence->gpu->processors : plan->request.processors;
+static int processors(const eg_plan *plan, const eg_loaded_kernels *loaded) {
+  return loaded ? loaded->gpu->processors : plan->request.processors;
 }
 
 static eg_status ask(const eg_plan *plan, const eg_arguments *arguments, eg_binding *binding, eg_choice *choice) {
-  const eg_residence *residence = NULL;
-  EG_TRY(bind(plan, arguments, binding, &residence));
-  if (plan->request.target && !residence) eg_forget_addresses(&plan->dispatcher.signature, binding);
+  const eg_loaded_kernels *loaded = NULL;
+  EG_TRY(bind(plan, arguments, binding, &loaded));
+  if (plan->request.target && !loaded) eg_forget_addresses(&plan->dispatcher.signature, binding);
   int64_t values[plan->dispatcher.value_count];
-  return eg_dispatch(&plan->dispatcher, binding, processors(plan, residence), values, choice);
+  return eg_dispatch(&plan->dispatcher, binding, processors(plan, loaded), values, choice);
 }
 
 int eg_plan_output_count(const eg_plan *plan) { return plan ? plan->dispatcher.signature.output_count : 0; }
@@ -109,7 +109,7 @@ static eg_status run_on_cpu(const eg_plan *plan, eg_binding *binding, void *work
 }
 
 // Grids are cut to the context's multiprocessors. The kernels are the whole GPU's, so that the bits are too.
-static eg_status run_in(const eg_context *context, const eg_plan *plan, const eg_residence *residence,
+static eg_status run_in(const eg_context *context, const eg_plan *plan, const eg_loaded_kernels *loaded,
                         eg_binding *binding, void *workspace, size_t workspace_bytes, void *stream) {
   int64_t values[plan->dispatcher.value_count];
   eg_choice choice;
@@ -118,8 +118,8 @@ static eg_status run_in(const eg_context *context, const eg_plan *plan, const eg
   const eg_launch launch = {.steps = build->cuda->steps,
                             .step_count = build->cuda->step_count,
                             .context = context,
-                            .functions = residence->functions[choice.variant],
-                            .trace = plan->request.options.debug ? eg_print_step : NULL};
+                            .functions = loaded->functions[choice.variant],
+                            .print_step = plan->request.options.debug ? eg_print_step : NULL};
   return eg_launch_steps(&launch, values, stream);
 }
 
@@ -127,12 +127,12 @@ eg_status eg_plan_run(const eg_plan *plan, const eg_arguments *arguments, void *
                       void *stream) {
   if (!plan) return fail_null("the plan");
   eg_binding binding;
-  const eg_residence *residence = NULL;
-  EG_TRY(bind(plan, arguments, &binding, &residence));
-  if (!residence) return run_on_cpu(plan, &binding, workspace, workspace_bytes);
+  const eg_loaded_kernels *loaded = NULL;
+  EG_TRY(bind(plan, arguments, &binding, &loaded));
+  if (!loaded) return run_on_cpu(plan, &binding, workspace, workspace_bytes);
   eg_context context;
-  EG_TRY(eg_context_enter(residence->gpu, stream, &context));
-  const eg_status status = run_in(&context, plan, residence, &binding, workspace, workspace_bytes, stream);
+  EG_TRY(eg_context_enter(loaded->gpu, stream, &context));
+  const eg_status status = run_in(&context, plan, loaded, &binding, workspace, workspace_bytes, stream);
   eg_context_leave(&context);
   return status;
 }

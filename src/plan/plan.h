@@ -39,10 +39,10 @@ typedef struct eg_build {
 } eg_build;
 
 // A GPU on which the plan's kernels are loaded.
-typedef struct eg_residence {
+typedef struct eg_loaded_kernels {
   const eg_gpu *gpu;
   void ***functions;  // by variant, then by kernel
-} eg_residence;
+} eg_loaded_kernels;
 
 // A candidate that tuning tried.
 typedef struct eg_trial {
@@ -71,8 +71,8 @@ struct eg_plan {
   eg_build **builds;        // one for each of the dispatcher's variants
   const eg_build *example;  // the one that serves the examples
   eg_tuning tuning;
-  eg_residence *residences;
-  int residence_count;
+  eg_loaded_kernels *loaded;
+  int loaded_count;
   const char *descriptions[EG_DESCRIPTION_COUNT];
 };
 

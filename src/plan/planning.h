@@ -30,7 +30,7 @@ void eg_compile_builds(eg_scope *scope, const eg_request *request, eg_build *con
 // compile.c: only compiles, reporting progress and passing over failures, so that eg_compile_builds will not wait.
 void eg_compile_ahead(eg_scope *scope, const eg_request *request, eg_build *const *builds, int count);
 
-// compile.c: sets the plan's residences.
+// compile.c: loads the kernels on each GPU.
 void eg_load_kernels(eg_plan *plan);
 
 // ladder.c: makes the workspace asked for at max_m rows enough for any fewer.

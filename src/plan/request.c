@@ -6,7 +6,7 @@
 #include "plan/planning.h"
 #include "runtime/sized.h"
 
-_Static_assert(EG_OPERAND_COUNT + EG_MAX_INPUTS + EG_MAX_COMPANIONS + EG_MAX_OUTPUTS <= EG_MAX_ARGUMENTS,
+_Static_assert(EG_OPERAND_COUNT + EG_MAX_INPUTS + EG_MAX_METADATA + EG_MAX_OUTPUTS <= EG_MAX_ARGUMENTS,
                "a binding holds any program");
 _Static_assert(EG_MAX_INPUTS <= 64, "may_replace has a bit for each input");
 
@@ -33,26 +33,26 @@ static eg_options read_options(eg_scope *scope, const eg_options *given) {
   return options;
 }
 
-static void name_companions(const eg_companions *companions, eg_parameter *parameters) {
+static void name_metadata(const eg_metadata *metadata, eg_parameter *parameters) {
   for (int side = 0; side < EG_OPERAND_COUNT; side++) {
-    if (companions->scale[side]) parameters[companions->scale[side]].name = side ? "b.scale" : "a.scale";
-    if (companions->zero[side]) parameters[companions->zero[side]].name = side ? "b.zero" : "a.zero";
+    if (metadata->scale[side]) parameters[metadata->scale[side]].name = side ? "b.scale" : "a.scale";
+    if (metadata->zero[side]) parameters[metadata->zero[side]].name = side ? "b.zero" : "a.zero";
   }
-  if (companions->offsets) parameters[companions->offsets].name = "offsets";
+  if (metadata->offsets) parameters[metadata->offsets].name = "offsets";
 }
 
 static eg_signature name_parameters(eg_scope *scope, const eg_program *program, const eg_arguments *examples) {
-  eg_companions companions;
-  eg_must(scope, eg_find_companions(examples, EG_OPERAND_COUNT + program->input_count, &companions));
-  const int input_count = EG_OPERAND_COUNT + program->input_count + companions.count;
+  eg_metadata metadata;
+  eg_must(scope, eg_find_metadata(examples, EG_OPERAND_COUNT + program->input_count, &metadata));
+  const int input_count = EG_OPERAND_COUNT + program->input_count + metadata.count;
   eg_parameter *parameters = EG_NEW(scope, eg_parameter, input_count + program->output_count);
   parameters[0].name = "a";
   parameters[1].name = "b";
   for (int i = 0; i < program->input_count; i++) parameters[EG_OPERAND_COUNT + i].name = program->inputs[i];
-  name_companions(&companions, parameters);
+  name_metadata(&metadata, parameters);
   for (int i = 0; i < program->output_count; i++) parameters[input_count + i].name = program->outputs[i];
   return (eg_signature){
-      parameters, input_count, program->output_count, program->unused_inputs, program->unused_input_count, companions};
+      parameters, input_count, program->output_count, program->unused_inputs, program->unused_input_count, metadata};
 }
 
 // For examples on the host: a present card of the target's own kind says more than the typical one.

@@ -89,8 +89,8 @@ typedef struct binder {
   eg_binding *binding;
   const char *first_on_device;  // the name of the tensor that settled the device
 
-  // Only for eg_find_companions.
-  eg_companions *found;
+  // Only for eg_find_metadata.
+  eg_metadata *found;
   bool has_operand[EG_OPERAND_COUNT];
 } binder;
 
@@ -162,13 +162,13 @@ static eg_status bind_table(binder *self, const eg_tensor *operand, const char *
 }
 
 static eg_status bind_operand(binder *self, int side, const eg_tensor *operand) {
-  const eg_companions *companions = &self->signature->companions;
-  const int64_t *block = companions->block[side];
+  const eg_metadata *metadata = &self->signature->metadata;
+  const int64_t *block = metadata->block[side];
   EG_TRY(bind_tensor(self, side, operand));
-  if (!companions->scale[side] && !has_scaling(operand)) return EG_OK;
+  if (!metadata->scale[side] && !has_scaling(operand)) return EG_OK;
   EG_TRY(check_scaling(operand));
-  EG_TRY(bind_table(self, operand, "scale", operand->scale, companions->scale[side]));
-  EG_TRY(bind_table(self, operand, "zero point", operand->zero, companions->zero[side]));
+  EG_TRY(bind_table(self, operand, "scale", operand->scale, metadata->scale[side]));
+  EG_TRY(bind_table(self, operand, "zero point", operand->zero, metadata->zero[side]));
   if (operand->block[0] == block[0] && operand->block[1] == block[1]) return EG_OK;
   return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "the block of '%s' is %s, not %s", operand->name,
                  eg_print_sizes(block, 2).text, eg_print_sizes(operand->block, 2).text);
@@ -192,12 +192,12 @@ static eg_status fail_unknown(const char *kind, const char *name, const eg_param
 static eg_status bind_input(binder *self, const eg_tensor *tensor, int position) {
   const eg_signature *signature = self->signature;
   if (!tensor->name) return eg_fail(EG_INVALID, "input %d has no name", position);
-  const int named_count = eg_first_companion(signature);
+  const int named_count = eg_first_metadata(signature);
   const int found = find_parameter(signature->parameters, named_count, tensor->name, position);
   if (found >= 0)
     return found < EG_OPERAND_COUNT ? bind_operand(self, found, tensor) : bind_tensor(self, found, tensor);
   if (strcmp(tensor->name, "offsets") == 0) {
-    if (signature->companions.offsets) return bind_tensor(self, signature->companions.offsets, tensor);
+    if (signature->metadata.offsets) return bind_tensor(self, signature->metadata.offsets, tensor);
     return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "no 'offsets' are passed");
   }
   for (int i = 0; i < signature->unused_count; i++) {
@@ -235,7 +235,7 @@ static eg_status bind_each(binder *self, const eg_tensor *tensors, int count,
 }
 
 // Only marks what is there: the numbers must not depend on the order of the inputs.
-static eg_status note_companions(binder *self, const eg_tensor *tensor, int position) {
+static eg_status note_metadata(binder *self, const eg_tensor *tensor, int position) {
   (void)position;
   const char *name = tensor->name ? tensor->name : "";
   if (strcmp(name, "offsets") == 0) self->found->offsets = true;
@@ -249,16 +249,16 @@ static eg_status note_companions(binder *self, const eg_tensor *tensor, int posi
   return check_scaling(tensor);
 }
 
-eg_status eg_find_companions(const eg_arguments *arguments, int first, eg_companions *companions) {
+eg_status eg_find_metadata(const eg_arguments *arguments, int first, eg_metadata *metadata) {
   eg_arguments given;
-  *companions = (eg_companions){0};
+  *metadata = (eg_metadata){0};
   EG_TRY(eg_sized_read("eg_arguments", arguments, &given, sizeof given));
-  EG_TRY(bind_each(&(binder){.found = companions}, given.inputs, given.input_count, note_companions));
+  EG_TRY(bind_each(&(binder){.found = metadata}, given.inputs, given.input_count, note_metadata));
   // The offsets come first, so that all the tensors that a call lists by name precede the others.
-  int *const numbers[EG_MAX_COMPANIONS] = {&companions->offsets, &companions->scale[0], &companions->zero[0],
-                                           &companions->scale[1], &companions->zero[1]};
-  for (int i = 0; i < EG_MAX_COMPANIONS; i++) {
-    if (*numbers[i]) *numbers[i] = first + companions->count++;
+  int *const numbers[EG_MAX_METADATA] = {&metadata->offsets, &metadata->scale[0], &metadata->zero[0],
+                                         &metadata->scale[1], &metadata->zero[1]};
+  for (int i = 0; i < EG_MAX_METADATA; i++) {
+    if (*numbers[i]) *numbers[i] = first + metadata->count++;
   }
   return EG_OK;
 }
@@ -275,7 +275,7 @@ eg_status eg_bind(const eg_signature *signature, const eg_arguments *arguments, 
   EG_TRY(bind_each(&self, given.inputs, given.input_count, bind_input));
   for (int i = 0; i < signature->input_count; i++) {
     if (binding->passed[i].type != EG_NO_TYPE) continue;
-    if (i >= eg_first_companion(signature)) return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "'offsets' are passed");
+    if (i >= eg_first_metadata(signature)) return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "'offsets' are passed");
     return eg_fail(EG_INVALID, "the %s '%s' is missing: pass a value of that name",
                    i < EG_OPERAND_COUNT ? "operand" : "epilogue's input", signature->parameters[i].name);
   }
@@ -283,13 +283,13 @@ eg_status eg_bind(const eg_signature *signature, const eg_arguments *arguments, 
 }
 
 eg_arguments eg_arguments_of(const eg_signature *signature, eg_tensor *tensors) {
-  const eg_companions *companions = &signature->companions;
+  const eg_metadata *metadata = &signature->metadata;
   for (int side = 0; side < EG_OPERAND_COUNT; side++) {
-    if (companions->scale[side]) tensors[side].scale = &tensors[companions->scale[side]];
-    if (companions->zero[side]) tensors[side].zero = &tensors[companions->zero[side]];
-    memcpy(tensors[side].block, companions->block[side], sizeof tensors[side].block);
+    if (metadata->scale[side]) tensors[side].scale = &tensors[metadata->scale[side]];
+    if (metadata->zero[side]) tensors[side].zero = &tensors[metadata->zero[side]];
+    memcpy(tensors[side].block, metadata->block[side], sizeof tensors[side].block);
   }
-  return (eg_arguments){sizeof(eg_arguments), tensors, eg_first_companion(signature) + (companions->offsets != 0),
+  return (eg_arguments){sizeof(eg_arguments), tensors, eg_first_metadata(signature) + (metadata->offsets != 0),
                         tensors + signature->input_count, signature->output_count};
 }
 

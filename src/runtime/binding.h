@@ -4,18 +4,18 @@
 
 #include "runtime/formula.h"
 
-enum { EG_OPERAND_COUNT = 2, EG_MAX_COMPANIONS = 5, EG_MAX_ARGUMENTS = EG_OPERAND_COUNT + 64 + EG_MAX_COMPANIONS + 64 };
+enum { EG_OPERAND_COUNT = 2, EG_MAX_METADATA = 5, EG_MAX_ARGUMENTS = EG_OPERAND_COUNT + 64 + EG_MAX_METADATA + 64 };
 
 #define EG_NEEDS_A_PLAN "these arguments need a plan of their own: this one requires that "
 
 // The arguments that the epilogue's text does not name: the operands' scales and zero points, and the offsets. Their
 // numbers follow those of the epilogue's inputs, and the outputs' follow theirs. 0 stands for one that is not passed.
-typedef struct eg_companions {
+typedef struct eg_metadata {
   int count;
   int scale[2], zero[2];  // of a and of b
   int64_t block[2][2];    // as the caller gave them
   int offsets;
-} eg_companions;
+} eg_metadata;
 
 typedef struct eg_parameter {
   const char *name;
@@ -25,20 +25,20 @@ typedef struct eg_parameter {
 } eg_parameter;
 
 typedef struct eg_signature {
-  const eg_parameter *parameters;  // by argument number: a, b, the epilogue's inputs, the companions, the outputs
-  int input_count;                 // with a, b and the companions
+  const eg_parameter *parameters;  // by argument number: a, b, the epilogue's inputs, the metadata, the outputs
+  int input_count;                 // with a, b and the metadata
   int output_count;
   const char *const *unused;  // inputs that may be passed or left out
   int unused_count;
-  eg_companions companions;
+  eg_metadata metadata;
 } eg_signature;
 
-static inline int eg_first_companion(const eg_signature *signature) {
-  return signature->input_count - signature->companions.count;
+static inline int eg_first_metadata(const eg_signature *signature) {
+  return signature->input_count - signature->metadata.count;
 }
 
 static inline bool eg_is_epilogue_input(const eg_signature *signature, int argument) {
-  return argument >= EG_OPERAND_COUNT && argument < eg_first_companion(signature);
+  return argument >= EG_OPERAND_COUNT && argument < eg_first_metadata(signature);
 }
 
 // What a call passed for one parameter, besides its view.
@@ -60,19 +60,19 @@ typedef struct eg_binding {
 
 // The block that goes with an argument, if that is a scale; else NULL.
 static inline const int64_t *eg_block_of_scale(const eg_signature *signature, int argument) {
-  const eg_companions *companions = &signature->companions;
-  const int side = argument == companions->scale[1];
-  return argument > 0 && argument == companions->scale[side] ? companions->block[side] : NULL;
+  const eg_metadata *metadata = &signature->metadata;
+  const int side = argument == metadata->scale[1];
+  return argument > 0 && argument == metadata->scale[side] ? metadata->block[side] : NULL;
 }
 
-// Which companions a call passes, numbered from `first` on.
-eg_status eg_find_companions(const eg_arguments *arguments, int first, eg_companions *companions);
+// What metadata a call passes, numbered from `first` on.
+eg_status eg_find_metadata(const eg_arguments *arguments, int first, eg_metadata *metadata);
 
-// Uses only the signature's names and companions, and reads no tensor's contents. A call with other companions, or
+// Uses only the signature's names and metadata, and reads no tensor's contents. A call with other metadata, or
 // other blocks, is EG_REPLAN.
 eg_status eg_bind(const eg_signature *signature, const eg_arguments *arguments, eg_binding *binding);
 
-// The call that passes these tensors, which are indexed by argument number. Points a and b at their companions.
+// The call that passes these tensors, which are indexed by argument number. Points a and b at their metadata.
 eg_arguments eg_arguments_of(const eg_signature *signature, eg_tensor *tensors);
 
 // Makes an output that was left out packed and row-major, at an aligned address. Its view holds the shape already.

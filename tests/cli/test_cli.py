@@ -134,7 +134,7 @@ def test_random_offsets_cover_their_axis():
     np.testing.assert_array_equal(groups, np.repeat(np.arange(1, 9), sizes.astype(int)))
 
 
-def test_the_picture_joins_companions_to_their_stage():
+def test_the_picture_joins_metadata_to_their_stage():
     words = ("a=f16:9x64", "b=u4:3x64x8", "b.scale=f16:3x2x8", "b.zero=u8:3x2x8", "offsets=i32:3")
     picture = cli("explain", "accum", *words, "--dot")
     assert all(f"argument{number} -> stage0" in picture for number in range(5))

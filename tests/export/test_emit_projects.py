@@ -53,7 +53,7 @@ def test_a_project_holds_its_kernels_and_says_its_format(plan, tmp_path):
 def test_debug_adds_line_information_and_printing(tmp_path):
     epigemm.emit.c(make_plan("accum", debug=True), "mlp", tmp_path)
     source = (tmp_path / "mlp.c").read_text()
-    assert ".loc" in source and ".trace = eg_print_step" in source
+    assert ".loc" in source and ".print_step = eg_print_step" in source
     run("cc", "-std=c11", "-fsyntax-only", "-Wall", "-Werror", "mlp.c", cwd=tmp_path)
 
 
@@ -86,7 +86,7 @@ def test_an_input_that_python_cannot_name_is_refused(tmp_path):
         epigemm.emit.pytorch(make_plan("dead = _op_; accum"), "mlp", tmp_path)
 
 
-def test_companions_keep_clear_of_the_epilogues_names(plan, tmp_path):
+def test_metadata_keep_clear_of_the_epilogues_names(plan, tmp_path):
     a, table = np.zeros((16, 128), np.float16), np.zeros((96, 2), np.float16)
     b = epigemm.scaled(np.zeros((96, 128), np.uint8), table, table, block=(1, 64)).T
     scaled = epigemm.plan(a, b, "dead = b_scale_; accum * b_scale", options={"target": "sm_90a"}, b_scale=0.5)

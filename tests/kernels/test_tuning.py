@@ -109,16 +109,16 @@ def test_a_result_serves_only_its_own_problem():
     assert not plan_of("explain", *ON_GPU, EPIGEMM_DRIVER="/nonexistent")["tuning"]
 
 
-def test_companions_are_part_of_the_problem(store):
+def test_metadata_are_part_of_the_problem(store):
     plain = ("accum", "a=f16:24x128", "b=u4:3x16x128:T", "--target=cpu")
-    companions = ("offsets=i32:3", "b.scale=f16:2x16", "b.zero=u8:2x16")
-    cli("tune", *plain, *companions)
+    metadata = ("offsets=i32:3", "b.scale=f16:2x16", "b.zero=u8:2x16")
+    cli("tune", *plain, *metadata)
     assert results_in(store)[0][2] == (
         "a=f16[24,128] b=u4[3,128,16]/[2048,1,128] b.scale=f16[2,16] b.block=64x1 b.zero=u8[2,16] offsets=i32[3]"
         " -> D=f16[24,16]"
     )
-    assert plan_of("explain", *plain, *reversed(companions))["tuning"]
-    for others in ((), companions[1:], companions[:2], (*companions, "b.block=96x1")):
+    assert plan_of("explain", *plain, *reversed(metadata))["tuning"]
+    for others in ((), metadata[1:], metadata[:2], (*metadata, "b.block=96x1")):
         assert not plan_of("explain", *plain, *others)["tuning"]
 
 

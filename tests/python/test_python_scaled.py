@@ -43,7 +43,7 @@ def test_zero_points_broadcast_through_a_transposition(zero):
 
 
 @pytest.mark.parametrize("planned", [False, True])
-def test_calls_that_differ_only_in_companions_get_their_own_plans(planned):
+def test_calls_that_differ_only_in_metadata_get_their_own_plans(planned):
     def gemm(a, b):
         return epigemm.gemm(a, b, out_dtype="f32")
 

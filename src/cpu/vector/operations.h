@@ -4,8 +4,8 @@
 
 #define DEFINE_LOOP(name, result_type, x_type, type, expression)                                                      \
   static void name(void *restrict results, const void *restrict xs, const void *restrict ys, const void *restrict zs, \
-                   int groups) {                                                                                      \
-    for (int i = 0; i < groups * EG_CPU_MOST_LANES; i++) {                                                            \
+                   int vectors) {                                                                                     \
+    for (int i = 0; i < vectors * EG_CPU_MOST_LANES; i++) {                                                           \
       const x_type x __attribute__((unused)) = ((const x_type *)xs)[i];                                               \
       const type y __attribute__((unused)) = ((const type *)ys)[i];                                                   \
       const type z __attribute__((unused)) = ((const type *)zs)[i];                                                   \

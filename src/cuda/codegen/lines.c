@@ -44,7 +44,7 @@ typedef struct dimension {
 } dimension;
 
 typedef struct dimension_list {
-  dimension items[4 * EG_MAX_DIGITS];
+  dimension items[4 * EG_MAX_MODES];
   int count;
 } dimension_list;
 

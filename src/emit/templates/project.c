@@ -74,7 +74,7 @@ static eg_status run_in(const eg_context *context, eg_binding *binding, void *wo
       eg_dispatch_run(&project->dispatcher, binding, context->processors, workspace, workspace_bytes, values, &choice));
   EG_TRY(load_kernels(context->gpu));
   const eg_step_list *list = &project->step_lists[choice.variant];
-  const eg_launch launch = {list->steps, list->count, context, functions_on(context->gpu), project->trace};
+  const eg_launch launch = {list->steps, list->count, context, functions_on(context->gpu), project->print_step};
   return eg_launch_steps(&launch, values, stream);
 }
 

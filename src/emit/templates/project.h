@@ -16,7 +16,7 @@ typedef struct eg_project {
   const eg_binary *binaries;       // indexed by eg_step.kernel
   int binary_count;
   void **functions;  // room for binary_count on each GPU
-  eg_tracer *trace;
+  eg_step_printer *print_step;
 } eg_project;
 
 // The tables define this.

@@ -17,7 +17,7 @@ void eg_type_offsets(eg_graph *graph, const eg_argument_type *arguments, int arg
   }
   const eg_sym count = eg_sym_leaf(syms, EG_F_SHAPE, argument, 0);
   const bool split_m = arguments[1].rank == 3;
-  graph->groups = (eg_groups_of_product){split_m ? EG_GROUPS_SPLIT_M : EG_GROUPS_SPLIT_K, argument, given.type, count};
+  graph->groups = (eg_groups){split_m ? EG_GROUPS_SPLIT_M : EG_GROUPS_SPLIT_K, argument, given.type, count};
   if (!split_m) return;
   const eg_sym matrices = eg_sym_leaf(syms, EG_F_SHAPE, 1, 0);
   if (!eg_sym_require(syms, eg_sym_equal(syms, matrices, count), "b has one matrix for each offset")) {

@@ -83,13 +83,13 @@ static void row_to_column(eg_shape *shape, eg_layout *layout) {
   layout->stride[last] = EG_SYM_ZERO;
 }
 
-void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const eg_companions *companions) {
+void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const eg_metadata *metadata) {
   eg_syms *syms = graph->syms;
   if (arguments[0].rank == 0) shapes_disagree(syms, arguments, "a needs an axis: it is [..., M, K] or [K]");
   if (arguments[1].rank == 0) shapes_disagree(syms, arguments, "b needs an axis: it is [..., K, N] or [K]");
   for (int side = 0; side < 2; side++) graph->is_vector[side] = arguments[side].rank == 1;
   check_types(syms->scope, arguments[0].type, arguments[1].type);
-  if (companions->offsets) eg_type_offsets(graph, arguments, companions->offsets);
+  if (metadata->offsets) eg_type_offsets(graph, arguments, metadata->offsets);
 
   int rank = arguments[0].rank > arguments[1].rank ? arguments[0].rank : arguments[1].rank;
   if (rank < 2) rank = 2;
@@ -115,7 +115,7 @@ void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const e
     }
   }
   if (grouping == EG_GROUPS_SPLIT_K) graph->accum_shape.size[0] = graph->groups.count;
-  for (int side = 0; side < 2; side++) eg_type_scales(graph, arguments, companions, side);
+  for (int side = 0; side < 2; side++) eg_type_scales(graph, arguments, metadata, side);
   graph->integer_accum = is_byte(arguments[0].type) && !eg_graph_has_scales(graph);
 }
 

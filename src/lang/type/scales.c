@@ -134,10 +134,10 @@ static void check_types(const scaled_operand *self, bool zero) {
   }
 }
 
-void eg_type_scales(eg_graph *graph, const eg_argument_type *arguments, const eg_companions *companions, int side) {
-  if (!companions->scale[side]) return;
-  const scaled_operand self = {graph->syms, arguments, side, side ? "b" : "a", companions->block[side]};
-  check_types(&self, companions->zero[side] != 0);
+void eg_type_scales(eg_graph *graph, const eg_argument_type *arguments, const eg_metadata *metadata, int side) {
+  if (!metadata->scale[side]) return;
+  const scaled_operand self = {graph->syms, arguments, side, side ? "b" : "a", metadata->block[side]};
+  check_types(&self, metadata->zero[side] != 0);
   if (graph->is_vector[side]) {
     eg_raise(graph->syms->scope, EG_INVALID, "%s has one axis and a scale, but blocks need two axes: pass it as %s",
              self.name, side ? "[K, 1]" : "[1, K]");
@@ -148,15 +148,15 @@ void eg_type_scales(eg_graph *graph, const eg_argument_type *arguments, const eg
   const int rank = operand.rank;
   operand.size[rank - 1 - side] = graph->k;
   operand.size[rank - 2 + side] = graph->accum_shape.size[graph->accum_shape.rank - 2 + side];
-  table scale = read_table(&self, companions->scale[side], "scale");
+  table scale = read_table(&self, metadata->scale[side], "scale");
   const eg_shape full = fit_scale(&self, &operand, &scale);
 
   eg_scales *scales = &graph->scales[side];
   scales->block_k = settle_block(&self, &full, rank - 1 - side, true);
   scales->block_lines = settle_block(&self, &full, rank - 2 + side, false);
   scales->scale = place_table(graph, side, &scale, scales);
-  if (!companions->zero[side]) return;
-  table zero = read_table(&self, companions->zero[side], "zero");
+  if (!metadata->zero[side]) return;
+  table zero = read_table(&self, metadata->zero[side], "zero");
   fit_zero(&self, &full, &scale, &zero);
   scales->zero = place_table(graph, side, &zero, scales);
 }

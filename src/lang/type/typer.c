@@ -150,19 +150,19 @@ static bool type_outputs(eg_typer *typer, eg_type out_dtype) {
 }
 
 eg_graph *eg_type_program(eg_syms *syms, const eg_program *program, const eg_argument_type *arguments,
-                          const eg_companions *companions, const eg_options *options) {
+                          const eg_metadata *metadata, const eg_options *options) {
   const eg_syntax *syntax = program->syntax;
   eg_source source = {syms->scope, syntax->source.text};
   eg_graph *graph = EG_NEW(syms->scope, eg_graph, 1);
   graph->syms = syms;
-  eg_type_product(graph, arguments, companions);
+  eg_type_product(graph, arguments, metadata);
 
   eg_typer typer = {&source, syntax, syms, graph, arguments, EG_NEW(syms->scope, eg_value, (size_t)syntax->expr_count)};
   typer.widened = EG_NEW(syms->scope, bool, (size_t)syntax->expr_count);
   graph->values = typer.values;
   graph->outputs = EG_NEW(syms->scope, eg_output, (size_t)program->output_count);
   for (int i = 0; i < program->output_count; i++) {
-    graph->outputs[i] = (eg_output){program->outputs[i], 2 + program->input_count + companions->count + i};
+    graph->outputs[i] = (eg_output){program->outputs[i], 2 + program->input_count + metadata->count + i};
   }
   do {
     graph->output_count = syms->check_count = 0;

@@ -43,8 +43,8 @@ typedef struct eg_typer {
 
 // ---- product.c ----
 
-// Checks a, b and their companions, and fills in the graph's description of their product.
-void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const eg_companions *companions);
+// Checks a, b and their metadata, and fills in the graph's description of their product.
+void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const eg_metadata *metadata);
 
 eg_value eg_type_accum(eg_graph *graph);
 
@@ -59,7 +59,7 @@ const char *eg_argument_shape_text(eg_syms *syms, const eg_argument_type *argume
 // ---- scales.c ----
 
 // For a (side 0) or b (side 1), once accum has its shape.
-void eg_type_scales(eg_graph *graph, const eg_argument_type *arguments, const eg_companions *companions, int side);
+void eg_type_scales(eg_graph *graph, const eg_argument_type *arguments, const eg_metadata *metadata, int side);
 
 // ---- groups.c ----
 

@@ -132,7 +132,7 @@ void eg_scratch_fill(const eg_scratch *scratch, bool exact) {
   void *pattern = EG_NEW(scratch->scope, int64_t, PATTERN_WORDS);
   const eg_signature *signature = &scratch->plan->dispatcher.signature;
   for (int i = 0; i < signature->input_count; i++) fill_region(scratch, i, exact, pattern);
-  if (signature->companions.offsets) fill_offsets(scratch, signature->companions.offsets);
+  if (signature->metadata.offsets) fill_offsets(scratch, signature->metadata.offsets);
   for (int i = 1; i < scratch->copies && !exact; i++) {
     copy_bytes(scratch, scratch->memory + (size_t)i * scratch->copy_bytes, scratch->memory, scratch->outputs_start);
   }

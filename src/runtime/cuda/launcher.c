@@ -189,7 +189,7 @@ static eg_status queue_steps(const eg_launch *launch, const int64_t *values, voi
   eg_status status = EG_OK;
   for (int i = 0; i < launch->step_count && !status; i++) {
     const eg_step *step = &launch->steps[i];
-    if (launch->trace) launch->trace(step, i, values);
+    if (launch->print_step) launch->print_step(step, i, values);
     if (step->kind == EG_STEP_CLEAR && values[step->clear_words] > 0) {
       status = EG_DRIVER_CALL(driver, cuMemsetD32Async, (uint64_t)values[step->clear_address], 0,
                               (size_t)values[step->clear_words], stream);

@@ -21,14 +21,14 @@ typedef struct eg_binary {
 // process. Each call loads another copy.
 eg_status eg_binary_load(const eg_binary *binary, const eg_gpu *gpu, void **kernel);
 
-typedef void eg_tracer(const eg_step *step, int number, const int64_t *values);
+typedef void eg_step_printer(const eg_step *step, int number, const int64_t *values);
 
 typedef struct eg_launch {
   const eg_step *steps;
   int step_count;
-  const eg_context *context;  // the stream's, entered
-  void *const *functions;     // loaded on its GPU, indexed by eg_step.kernel
-  eg_tracer *trace;           // sees each step before it is queued; may be NULL
+  const eg_context *context;    // the stream's, entered
+  void *const *functions;       // loaded on its GPU, indexed by eg_step.kernel
+  eg_step_printer *print_step;  // sees each step before it is queued; may be NULL
 } eg_launch;
 
 // `values` holds every formula's value. Never allocates or synchronises.

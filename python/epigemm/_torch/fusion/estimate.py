@@ -130,15 +130,15 @@ def estimate(region: Region, core: Fusion, call: Node, target: str) -> Times | N
         moved -= sum(bytes_of(node) for node, _ in core.outputs if node is region.product.node)
         spared += _LAUNCH_MICROSECONDS + memory_microseconds(moved, target)
     options = spec.options or {}
-    companions, dtype = region.product.companions, value_of(region.product.a).dtype
-    speed = _speed_against_cublas(dtype, options.get("tf32", False), "offsets" in companions, target)
+    metadata, dtype = region.product.metadata, value_of(region.product.a).dtype
+    speed = _speed_against_cublas(dtype, options.get("tf32", False), "offsets" in metadata, target)
     if spared <= 0 and speed < 1:
         return None
 
     kept = {name: value for name, value in options.items() if name in region.product.options}
     cast = f"cast(accum, {type_name(value_of(region.product.node).dtype)})"
-    bare = Spec(cast, list(companions), options=kept, blocks=spec.blocks).encode()
+    bare = Spec(cast, list(metadata), options=kept, blocks=spec.blocks).encode()
     with ThreadPoolExecutor(1) as pool:
-        alone = pool.submit(_planned_microseconds, bare, (a, b, *tensors[len(tensors) - len(companions) :]), target)
+        alone = pool.submit(_planned_microseconds, bare, (a, b, *tensors[len(tensors) - len(metadata) :]), target)
         ours = _planned_microseconds(text, (a, b, *tensors, *scalars), target)
         return Times(ours, alone.result() * speed + spared)

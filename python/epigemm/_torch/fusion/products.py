@@ -37,14 +37,14 @@ class Product(NamedTuple):
     """What the operator itself applies to a @ b."""
     build: Builder
     options: dict[str, bool]
-    companions: Mapping[str, Node] = {}
+    metadata: Mapping[str, Node] = {}
     """The offsets, or the scales that vary along K, by the generic operator's names. They keep their shapes."""
     blocks: Mapping[str, tuple[int, int]] = {}
     views: Mapping[str, tuple[View, ...]] = {}
-    """For a companion whose layout is not the generic operator's."""
+    """For metadata whose layout is not the generic operator's."""
 
     def step(self, domain: Shape) -> Step | None:
-        if self.companions and domain != shape_of(self.node):
+        if self.metadata and domain != shape_of(self.node):
             return None
         operands = []
         for operand in map(without_expansion, self.operands):
@@ -115,7 +115,7 @@ def _scaled_in_blocks(node: Node, scale_a: Node, scale_b: Node, a_lines: int, b_
     """Scales for blocks vary along K, so they go with the operands."""
     product = _fp8_product(node, [])
     scales, blocks = {"a.scale": scale_a, "b.scale": scale_b}, {"a": (a_lines, _BLOCK), "b": (_BLOCK, b_lines)}
-    return product and product._replace(companions=scales, blocks=blocks)
+    return product and product._replace(metadata=scales, blocks=blocks)
 
 
 def _scaled(node: Node) -> Product | None:
@@ -176,7 +176,7 @@ def _grouped(node: Node) -> Product | None:
     if value_of(a).ndim != 2 or offsets is None or bias is not None or not is_contiguous_or_false(value_of(node)):
         return None
     product = _floating(node, a, b, [], lambda: ACCUM)
-    return product and product._replace(companions={"offsets": offsets})
+    return product and product._replace(metadata={"offsets": offsets})
 
 
 def product_of(node: Node) -> Product | None:

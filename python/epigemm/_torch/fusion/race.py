@@ -47,7 +47,7 @@ def _random_like(value: Any) -> Any:
 def _example(node: Node, product: Product) -> Any:
     """Random, except for offsets, which make even groups of the multiples that PyTorch demands."""
     example = _random_like(value_of(node))
-    if node is product.companions.get("offsets"):
+    if node is product.metadata.get("offsets"):
         length, count = hint(value_of(product.a).shape[0 if value_of(product.b).ndim == 3 else 1]), len(example)
         ends = [length * group // count // 16 * 16 for group in range(1, count)]
         example.copy_(torch.tensor([*ends, length]))

@@ -137,14 +137,14 @@ def translate(product: Product, members: Members, precision: Precision, options:
     text = program_text([cast(translator.terms[x], type_name(nodes.value_of(x[0]).dtype)) for x in outputs])
     spec = Spec(
         text,
-        [f"x{i}" for i in range(len(translator.tensors))] + list(product.companions),
+        [f"x{i}" for i in range(len(translator.tensors))] + list(product.metadata),
         [f"s{i}" for i in range(len(translator.scalars))],
         options={**product.options, **options},
         blocks=dict(product.blocks),
     )
-    if product.companions:
-        a, b, *companions = ((node, shape_of(node)) for node in (product.a, product.b, *product.companions.values()))
-        return Fusion(a, b, [*translator.tensors, *companions], translator.scalars, outputs, spec, product.views)
+    if product.metadata:
+        a, b, *metadata = ((node, shape_of(node)) for node in (product.a, product.b, *product.metadata.values()))
+        return Fusion(a, b, [*translator.tensors, *metadata], translator.scalars, outputs, spec, product.views)
     domain, b_shape = members[product.node].domain, shape_of(product.b)
     a = product.a, (*domain[:-1], shape_of(product.a)[-1])
     b = product.b, b_shape if len(b_shape) == 2 else (*domain[:-2], *b_shape[-2:])

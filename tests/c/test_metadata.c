@@ -81,7 +81,7 @@ static void test_running_and_checking(const eg_plan *plan) {
   assert(report.wrong > 0 && report.wrong <= M);
 }
 
-static void test_other_companions_need_another_plan(const eg_plan *plan) {
+static void test_other_metadata_need_another_plan(const eg_plan *plan) {
   REFUSES(c->inputs[1].zero = NULL, EG_REPLAN, "'b' has a zero point");
   REFUSES(c->inputs[1] = TENSOR("b", b, EG_I8, GROUPS, K, N), EG_REPLAN, "'b' has a scale");
   REFUSES(c->inputs[0].scale = &c->scale, EG_REPLAN, "'a' has no scale");
@@ -101,7 +101,7 @@ static void test_other_companions_need_another_plan(const eg_plan *plan) {
   eg_plan_destroy(other);
 }
 
-static void test_bad_companions(const eg_plan *plan) {
+static void test_bad_metadata(const eg_plan *plan) {
   REFUSES(c->inputs[1].scale = NULL, EG_INVALID, "'b' has a zero point but no scale");
   REFUSES(c->inputs[0].block[1] = BLOCK, EG_INVALID, "'a' has a block but no scale");
   REFUSES(c->inputs[1].block[0] = -1, EG_INVALID, "the block of 'b' is [-1, 1]");
@@ -134,8 +134,8 @@ int main(void) {
   for (int i = 0; i < EG_COUNT(scales); i++) scales[i] = (float)random_between(1, 4) / 4;
   eg_plan *plan = NULL;
   SUCCEEDS(eg_plan_create(NULL, &fresh_call()->arguments, NULL, &plan));
-  test_other_companions_need_another_plan(plan);
-  test_bad_companions(plan);
+  test_other_metadata_need_another_plan(plan);
+  test_bad_metadata(plan);
   test_there_is_no_gradient();
   test_running_and_checking(plan);
   eg_plan_destroy(plan);

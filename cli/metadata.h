@@ -1,6 +1,6 @@
 // The values that belong to the product and not to the epilogue: a.scale, b.scale, b.zero, the blocks, and offsets.
-#ifndef CLI_COMPANIONS_H
-#define CLI_COMPANIONS_H
+#ifndef CLI_METADATA_H
+#define CLI_METADATA_H
 
 #include "array.h"
 
@@ -10,7 +10,7 @@ bool is_operand_part(const char *assignment);
 // Gives the part to its operand, which is among the inputs.
 void attach_part(array *inputs, int count, const char *assignment, bool with_data);
 
-// Infers the blocks that were not given, and replaces random companions with ones that suit their operands.
-void settle_companions(array *inputs, int count);
+// Infers the blocks that were not given, and replaces random metadata with values that suit the operands.
+void settle_metadata(array *inputs, int count);
 
 #endif

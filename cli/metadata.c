@@ -1,4 +1,4 @@
-#include "companions.h"
+#include "metadata.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -114,7 +114,7 @@ static void refill_offsets(array *offsets, int64_t length) {
 }
 
 // What makes no sense is left as it is, for the library to refuse.
-void settle_companions(array *inputs, int count) {
+void settle_metadata(array *inputs, int count) {
   for (array *input = inputs; input < inputs + count; input++) {
     const bool is_inferred = input->scale && !input->has_block && input->rank >= 2;
     for (int axis = 0; is_inferred && axis < 2; axis++) input->block[axis] = infer_block(input, axis);

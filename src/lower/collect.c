@@ -20,8 +20,8 @@ static void add_task(eg_job *job, eg_buffer *buffer, const eg_node *root, const 
   eg_form *index = task->forms + EG_FORM_ROOT;
   for (int axis = 0; axis < shape->rank; axis++) {
     if (shape->size[axis] == EG_SYM_ONE) continue;
-    index[axis].step[task->digits.count] = EG_SYM_ONE;
-    task->digits.size[task->digits.count++] = shape->size[axis];
+    index[axis].step[task->modes.count] = EG_SYM_ONE;
+    task->modes.size[task->modes.count++] = shape->size[axis];
   }
   for (int form = EG_FORM_ADDRESS; form <= EG_FORM_POSITION; form++) {
     task->forms[form] = eg_form_dot(job->syms, index, to->stride[form], shape->rank);
@@ -109,7 +109,7 @@ static void unschedule(eg_buffer *buffer) {
   buffer->pieces = 0;
 }
 
-void eg_gather_tasks(eg_job *job) {
+void eg_collect_tasks(eg_job *job) {
   for (int stored = -1; stored != job->stored_count;) {
     stored = job->stored_count;
     eg_job_propagate(job);
@@ -126,7 +126,7 @@ void eg_gather_tasks(eg_job *job) {
     }
     int *uses = EG_NEW(job->scope, int, job->graph->node_count);
     for (int i = 0; i < job->task_count; i++) {
-      eg_trace(job, job->tasks[i]);
+      eg_resolve(job, job->tasks[i]);
       eg_store_stray_lookups(job, job->tasks[i]);
       store_if_common(job, job->tasks[i], uses);
       store_if_deep(job, job->tasks[i]);
@@ -142,16 +142,16 @@ void eg_gather_tasks(eg_job *job) {
 static bool is_too_long(const eg_job *job, const eg_task *task) {
   enum { FEW_ROWS = 64, LONG_ROW = 1 << 15, LONG_ROW_IN_USE = 1 << 20 };
   if (!task->reduced || task->buffer->partials) return false;
-  const unsigned kept = eg_digit_range(0, task->digits.count) & ~task->reduced;
-  const eg_sym rows = eg_digits_points(job->syms, &task->digits, kept);
-  const eg_sym cols = eg_digits_points(job->syms, &task->digits, task->reduced);
+  const unsigned kept = eg_mode_range(0, task->modes.count) & ~task->reduced;
+  const eg_sym rows = eg_modes_points(job->syms, &task->modes, kept);
+  const eg_sym cols = eg_modes_points(job->syms, &task->modes, task->reduced);
   if (job->options->batch_invariant && !eg_sym_is_constant(job->syms, rows)) return false;
   return eg_sym_example(job->syms, rows) <= FEW_ROWS &&
          eg_sym_example(job->syms, cols) >= (task->spare ? LONG_ROW : LONG_ROW_IN_USE);
 }
 
 static bool divide_reductions(eg_job *job, const eg_task *task) {
-  const eg_sym cols = eg_digits_points(job->syms, &task->digits, task->reduced);
+  const eg_sym cols = eg_modes_points(job->syms, &task->modes, task->reduced);
   const eg_sym count = eg_sym_blocks(job->syms, cols, EG_PARTIAL_LENGTH);
   bool divided = false;
   for (int i = 0; i < task->term_count; i++) {
@@ -173,7 +173,7 @@ void eg_complete_tasks(eg_job *job) {
     if (task->multiplies) continue;
     task->buffer->pieces = 0;
     do {
-      eg_trace(job, task);
+      eg_resolve(job, task);
     } while (is_too_long(job, task) && divide_reductions(job, task));
     schedule_sources(job, task);
   }

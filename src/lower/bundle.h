@@ -1,6 +1,6 @@
 // Tasks that share a stage.
-#ifndef EG_LOWER_GROUP_H
-#define EG_LOWER_GROUP_H
+#ifndef EG_LOWER_BUNDLE_H
+#define EG_LOWER_BUNDLE_H
 
 #include "lower/task.h"
 
@@ -12,7 +12,7 @@ typedef struct eg_parts {
   eg_sym start[EG_MOST_PARTS], spacing;
 } eg_parts;
 
-// A task's digits are in order: batches, then rows, then columns.
+// A task's modes are in order: batches, then rows, then columns.
 typedef struct eg_member {
   eg_task *task;
   int first_row, first_col;
@@ -22,13 +22,13 @@ typedef struct eg_member {
 static inline eg_sym eg_member_cols(eg_syms *syms, const eg_member *member) {
   const eg_task *task = member->task;
   if (task->width) return eg_sym_constant(syms, task->width);
-  return eg_digits_points(syms, &task->digits, eg_digit_range(member->first_col, task->digits.count));
+  return eg_modes_points(syms, &task->modes, eg_mode_range(member->first_col, task->modes.count));
 }
 
-// The digits of the rows, for a, or of the columns, for b.
-static inline unsigned eg_side_digits(const eg_member *member, bool is_b) {
-  return is_b ? eg_digit_range(member->first_col, member->task->digits.count)
-              : eg_digit_range(member->first_row, member->first_col);
+// The modes of the rows, for a, or of the columns, for b.
+static inline unsigned eg_side_modes(const eg_member *member, bool is_b) {
+  return is_b ? eg_mode_range(member->first_col, member->task->modes.count)
+              : eg_mode_range(member->first_row, member->first_col);
 }
 
 // Takes the padding of a short last block out of a map of all the columns. Its sizes bound what a bulk copy touches.
@@ -38,56 +38,56 @@ static inline void eg_trim_columns(eg_syms *syms, const eg_member *member, eg_ma
   for (int i = 1; i < columns->rank; i++) columns->size[0] = eg_sym_ceil_div(syms, columns->size[0], columns->size[i]);
 }
 
-typedef struct eg_group {
+typedef struct eg_bundle {
   eg_member *members;
   int count;
   int level;
   int length;  // of the blocks across columns
 
-  // With a product, all members have the same digits.
+  // With a product, all members have the same modes.
   bool multiplies;
   eg_parts a_parts, b_parts;
-} eg_group;
+} eg_bundle;
 
-typedef struct eg_groups {
-  eg_group *items;
+typedef struct eg_bundles {
+  eg_bundle *items;
   int count;
-} eg_groups;
+} eg_bundles;
 
 // ---- With a product (align.c and product.c) ----
 
-// A group of a copy of the task, with its digits in accum's order. Returns false if they cannot be put so.
-bool eg_group_start(const eg_job *job, const eg_task *task, eg_group *group);
+// A bundle of a copy of the task, with its modes in accum's order. Returns false if they cannot be put so.
+bool eg_bundle_start(const eg_job *job, const eg_task *task, eg_bundle *bundle);
 
-// Refines and unrolls copies of both groups' tasks until they have the same digits. Returns false if they never do.
-bool eg_group_join(const eg_job *job, const eg_group *x, const eg_group *y, eg_group *joined);
+// Refines and unrolls copies of both bundles' tasks until they have the same modes. Returns false if they never do.
+bool eg_bundle_join(const eg_job *job, const eg_bundle *x, const eg_bundle *y, eg_bundle *joined);
 
 // The coordinates of the task's first leaf of accum; its other leaves differ only in their offsets.
 const eg_form *eg_accum_index(const eg_task *task);
 
-// The axis of accum that the digit moves along, or -1.
-int eg_accum_axis(const eg_job *job, const eg_task *task, int digit);
+// The axis of accum that the mode moves along, or -1.
+int eg_accum_axis(const eg_job *job, const eg_task *task, int mode);
 
 // Whether the back end can compute the task, reductions and all, in a stage of its own.
 bool eg_fits_product_stage(const eg_job *job, const eg_task *task);
 
-// Groups the tasks that need accum. Returns false if that takes more work than computing the product once.
-bool eg_group_product_tasks(const eg_job *job, eg_groups *groups);
+// Bundles the tasks that need accum. Returns false if that takes more work than computing the product once.
+bool eg_bundle_product_tasks(const eg_job *job, eg_bundles *bundles);
 
-eg_product *eg_group_product(const eg_job *job, const eg_group *group);
+eg_product *eg_bundle_product(const eg_job *job, const eg_bundle *bundle);
 
 // ---- With scales (scaling.c) ----
 
 // NULL if the operand has none.
-const eg_scaling *eg_group_scaling(const eg_job *job, const eg_group *group, bool is_b);
+const eg_scaling *eg_bundle_scaling(const eg_job *job, const eg_bundle *bundle, bool is_b);
 
-// Whether b has other scales or zero points at the digit's other values.
-bool eg_moves_scales_of_b(const eg_job *job, const eg_task *task, int digit);
+// Whether b has other scales or zero points at the mode's other values.
+bool eg_moves_scales_of_b(const eg_job *job, const eg_task *task, int mode);
 
 // ---- With offsets (grouped.c) ----
 
-// Whether a stage with these digits as its rows and columns keeps to the rules of eg_offsets.
-bool eg_suits_offsets(const eg_job *job, const eg_group *group, unsigned rows, unsigned cols);
+// Whether a stage with these modes as its rows and columns keeps to the rules of eg_offsets.
+bool eg_suits_offsets(const eg_job *job, const eg_bundle *bundle, unsigned rows, unsigned cols);
 
 eg_offsets eg_job_offsets(const eg_job *job);
 
@@ -99,8 +99,8 @@ eg_product *eg_lookup_product(const eg_job *job, const eg_stage *stage);
 
 // ---- Without a product (passes.c) ----
 
-// Groups the other tasks, and sorts all groups into the order in which they run.
-void eg_group_other_tasks(eg_job *job, eg_groups *groups);
+// Bundles the other tasks, and sorts all bundles into the order in which they run.
+void eg_bundle_other_tasks(eg_job *job, eg_bundles *bundles);
 
 // The buffer that is written last of those the task reads, or NULL if it reads only inputs.
 const eg_buffer *eg_latest_source(const eg_task *task);
@@ -121,6 +121,6 @@ typedef struct eg_built {
 } eg_built;
 
 // With a product, this has the back end choose a tile, and lays out the partial results.
-eg_built eg_build_stage(eg_job *job, const eg_group *group);
+eg_built eg_build_stage(eg_job *job, const eg_bundle *bundle);
 
 #endif
