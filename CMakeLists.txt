@@ -6,6 +6,7 @@ project(epigemm VERSION ${version} LANGUAGES C DESCRIPTION "A matrix product and
 
 option(EPIGEMM_PYTHON "Build the Python package into <build>/python" ON)
 option(EPIGEMM_STANDIN "Build the stand-in CUDA driver that the tests use" OFF)
+option(EPIGEMM_FITTING "Build the extension that fits the cost model" ${EPIGEMM_STANDIN})
 option(EPIGEMM_TESTS "Build the C tests" OFF)
 option(EPIGEMM_FUZZ "Link the fuzz targets with libFuzzer, which needs clang" OFF)
 set(EPIGEMM_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
@@ -46,6 +47,9 @@ endif()
 
 if(EPIGEMM_PYTHON)
   include(cmake/python.cmake)
+endif()
+if(EPIGEMM_FITTING AND TARGET epigemm_python)
+  add_subdirectory(bench/fit)
 endif()
 
 if(EPIGEMM_TESTS)

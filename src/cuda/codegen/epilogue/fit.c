@@ -1,6 +1,8 @@
 // Fits an epilogue to a warp's tile: the size of its pieces, its buffers, and whether the registers suffice.
 #include "cuda/codegen/epilogue/epilogue.h"
 
+#include "cuda/fitted.h"
+
 static const struct {
   int piece_cols, in_depth, out_depth;
 } buffering_levels[EG_BUFFERING_LEVELS] = {{64, 3, 2}, {64, 2, 2}, {64, 2, 1}, {32, 2, 2}, {32, 2, 1}, {16, 1, 1}};
@@ -13,17 +15,6 @@ enum {
   UNROLLED_INSTRUCTIONS = 1200,       // take about half a second to compile
   MOST_UNROLLED_INSTRUCTIONS = 5000,  // beyond this the code outgrows its cache
   MOST_BUFFER_BYTES = 72 * 1024,
-};
-
-// Clocks, fitted together with those of the Hopper family.
-static const struct {
-  double instruction, pass, store, store_latency, load_latency;
-} fitted = {
-    .instruction = 1.15,
-    .pass = 90.1,
-    .store = 192,
-    .store_latency = 30.7,
-    .load_latency = 338,
 };
 
 int eg_buffered_bytes(const eg_port *port, int piece_cols) {
@@ -139,9 +130,10 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
   const double per_point =
       epilogue->instructions + (tile->paired_cols ? 3.0 * parts : 0) + parts * (fit.rounds - 1) / 2.0;
 
-  fit.clocks = fitted.instruction * per_point * points + fitted.pass * epilogue->sweeps;
-  if (fit.out_bytes > 0) fit.clocks += units * (fitted.store + fitted.store_latency / fit.out_depth);
-  if (fit.in_bytes > 0) fit.clocks += units * epilogue->load_sweeps * fitted.load_latency / fit.in_depth;
+  fit.clocks = eg_fitted->epilogue_instruction * per_point * points + eg_fitted->epilogue_pass * epilogue->sweeps;
+  if (fit.out_bytes > 0)
+    fit.clocks += units * (eg_fitted->epilogue_store + eg_fitted->epilogue_store_latency / fit.out_depth);
+  if (fit.in_bytes > 0) fit.clocks += units * epilogue->load_sweeps * eg_fitted->epilogue_load_latency / fit.in_depth;
   if (spilled > 0) fit.clocks += 2000 + 200.0 * spilled;
   return fit;
 }

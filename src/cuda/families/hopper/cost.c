@@ -3,79 +3,8 @@
 
 #include "cuda/families/hopper/hopper.h"
 #include "cuda/families/repack.h"
+#include "cuda/fitted.h"
 #include "runtime/types.h"
-
-// Fitted to timings of schedules on an H100 (docs/performance.md). In clocks unless a name says otherwise.
-static const struct {
-  double clocks_per_microsecond, launch_microseconds, memory_share;
-  double shortest_instruction, transposed_share, step, wait, shared_wait, promotion, unpacking, lone_group;
-  double l2_bytes_per_clock, block_bytes_per_clock, latency, feed_share, multicast_down;
-  double tile, shared_epilogue, hidden_epilogue, idle_relief;
-  double cluster, split, split_per_register, unused_line, idle_loaders;
-  double first_stage, store_bytes_per_clock, transposed_store, shared_unpacking, pingpong_share;
-  double short_piece, tall_inputs, pingpong, input_share, line_16, line_32, line_64;
-  double summing_microseconds, summing_bytes_per_microsecond;
-  double step_sharpness, total_sharpness;
-  double row_scales, cell_scales, column_scales, scaled_step;
-  double late_unpacking, late_columns, late_lone_group, late_step, late_split;
-  double second_reading, tall_stream, short_run, coupled_epilogue, empty_pair;
-} fitted = {
-    .clocks_per_microsecond = 1810,
-    .launch_microseconds = 1.4,
-    .memory_share = 0.966,
-    .shortest_instruction = 25.5,
-    .transposed_share = 0.0173,
-    .step = 12,
-    .wait = 139,
-    .shared_wait = 41.6,
-    .promotion = 1.06,
-    .unpacking = 20.2,
-    .lone_group = 0.943,
-    .l2_bytes_per_clock = 2850,
-    .block_bytes_per_clock = 69.2,
-    .latency = 1150,
-    .feed_share = 0.0846,
-    .multicast_down = 0.178,
-    .tile = 8.62,
-    .shared_epilogue = 1.02,
-    .hidden_epilogue = 0.346,
-    .idle_relief = 0.148,
-    .cluster = 245,
-    .split = 3300,
-    .split_per_register = 16.7,
-    .unused_line = 0.146,
-    .first_stage = 0.616,
-    .store_bytes_per_clock = 1640,
-    .transposed_store = 1.3,
-    .shared_unpacking = 57.2,
-    .pingpong_share = 0.031,
-    .idle_loaders = 0.217,
-    .input_share = 0.0812,
-    .short_piece = 0.109,
-    .tall_inputs = 5.21,
-    .pingpong = 141,
-    .line_16 = 5.48,
-    .line_32 = 3,
-    .line_64 = 2.5,
-    .summing_microseconds = 1.5,
-    .summing_bytes_per_microsecond = 4e+06,
-    .step_sharpness = 4.66,
-    .total_sharpness = 5.23,
-    .row_scales = 17.7,
-    .cell_scales = 14,
-    .column_scales = 7.8,
-    .scaled_step = 20,
-    .late_unpacking = 24.6,
-    .late_columns = 0.717,
-    .late_lone_group = 1.1,
-    .late_step = 131,
-    .late_split = 1.05,
-    .second_reading = 0.156,
-    .tall_stream = 0.02,
-    .short_run = 0.02,
-    .coupled_epilogue = 0.152,
-    .empty_pair = 0.25,
-};
 
 // Limits that are close together cost more than the worst of them alone.
 static double soft_max(double x, double y, double sharpness) {
@@ -91,15 +20,15 @@ static double operand_bytes(const eg_gemm_problem *problem, const eg_hopper_sett
 
 // For each accumulator: the addition, a conversion, and a scale of its column's own.
 static double promotion_instructions(const eg_hopper_settings *s) {
-  return 1 + !eg_type_is_float(s->y.operand.type) + (s->scales.cols == 1 ? fitted.column_scales : 0);
+  return 1 + !eg_type_is_float(s->y.operand.type) + (s->scales.cols == 1 ? eg_fitted->column_scales : 0);
 }
 
 // Fetching the scales of one share of a tile: those of its rows, which blocks side by side each fetch, and those of
 // each cell of its columns.
 static double scale_clocks(const eg_hopper_settings *s) {
   if (!s->x.operand.scaling && !s->y.operand.scaling) return 0;
-  return fitted.row_scales * s->tile.atoms * s->cluster_across +
-         (s->scales.cols > 1 ? fitted.cell_scales * s->mma_cols / s->scales.cols : 0);
+  return eg_fitted->row_scales * s->tile.atoms * s->cluster_across +
+         (s->scales.cols > 1 ? eg_fitted->cell_scales * s->mma_cols / s->scales.cols : 0);
 }
 
 // The tensor cores' time for one slot. Below 64 columns an instruction waits for shared memory.
@@ -107,31 +36,33 @@ static double math_clocks(const eg_hopper_settings *s) {
   const int warpgroups = eg_hopper_tile_warpgroups(s);
   const double shares = eg_hopper_x_lines(s) / 64.0 * s->slices * eg_hopper_y_lines(s) / s->mma_cols;
   if (s->scales.late) {
-    const double each = fitted.late_unpacking + fitted.late_columns * s->mma_cols;
-    return 4 * shares * each * (warpgroups == 1 ? fitted.late_lone_group : 1) + fitted.late_step;
+    const double each = eg_fitted->late_unpacking + eg_fitted->late_columns * s->mma_cols;
+    return 4 * shares * each * (warpgroups == 1 ? eg_fitted->late_lone_warpgroup : 1) + eg_fitted->late_step;
   }
-  const double instruction = fmax(s->mma_cols / 2.0, fitted.shortest_instruction + s->mma_cols / 4.0);
-  const double tensor = 4 * shares * instruction * (1 + fitted.transposed_share * !s->y.k_major);
-  if (!s->promoted && !eg_hopper_unpacks(s)) return tensor * (warpgroups == 1 ? fitted.lone_group : 1) + fitted.step;
+  const double instruction = fmax(s->mma_cols / 2.0, eg_fitted->shortest_instruction + s->mma_cols / 4.0);
+  const double tensor = 4 * shares * instruction * (1 + eg_fitted->transposed_share * !s->y.k_major);
+  if (!s->promoted && !eg_hopper_unpacks(s))
+    return tensor * (warpgroups == 1 ? eg_fitted->lone_warpgroup : 1) + eg_fitted->step;
 
   // A warpgroup that waits for its own instructions leaves the tensor cores to the other, if there is one.
   const double layers = shares / warpgroups * (s->scales.k < 128 && s->promoted ? 128.0 / s->scales.k : 1);
   const double waits = s->promoted && layers * s->mma_cols > 64 ? layers : 1;
-  const double work = (s->promoted ? layers * fitted.promotion * promotion_instructions(s) * s->mma_cols / 2 : 0) +
-                      (eg_hopper_unpacks(s) ? shares / warpgroups * 4 * fitted.unpacking : 0);
-  const double one_warpgroup = tensor / warpgroups + work + waits * fitted.wait;
+  const double work = (s->promoted ? layers * eg_fitted->promotion * promotion_instructions(s) * s->mma_cols / 2 : 0) +
+                      (eg_hopper_unpacks(s) ? shares / warpgroups * 4 * eg_fitted->unpacking : 0);
+  const double one_warpgroup = tensor / warpgroups + work + waits * eg_fitted->wait;
   const double in_the_way =
-      waits * fitted.shared_wait + (s->promoted ? layers * scale_clocks(s) : shares * fitted.shared_unpacking);
+      waits * eg_fitted->shared_wait + (s->promoted ? layers * scale_clocks(s) : shares * eg_fitted->shared_unpacking);
   const bool scaled = s->promoted && (s->x.operand.scaling || s->y.operand.scaling);
-  return soft_max(tensor + in_the_way, one_warpgroup, fitted.step_sharpness) + (scaled ? fitted.scaled_step : 0);
+  return soft_max(tensor + in_the_way, one_warpgroup, eg_fitted->step_sharpness) +
+         (scaled ? eg_fitted->scaled_step : 0);
 }
 
 // What TMA takes for 128 bytes that straddle two lines of memory.
 static double line_clocks(const eg_hopper_source *source) {
   return source->alignment == 128  ? 0
-         : source->alignment == 16 ? fitted.line_16
-         : source->alignment == 32 ? fitted.line_32
-                                   : fitted.line_64;
+         : source->alignment == 16 ? eg_fitted->line_16
+         : source->alignment == 32 ? eg_fitted->line_32
+                                   : eg_fitted->line_64;
 }
 
 // The clusters that work on one matrix at a time, and how full their tiles are.
@@ -142,18 +73,18 @@ typedef struct grid {
 // One slot of one tile, while `busy` multiprocessors are at work. Requests for one line merge on their way, so
 // a line costs the less the more tiles share it.
 static double step_clocks(const eg_hopper_settings *s, double busy, grid tiles) {
-  const double x = eg_hopper_x_bytes(s) * (1 - fitted.unused_line * (1 - tiles.x_share));
-  const double y = eg_hopper_y_bytes(s) * (1 - fitted.unused_line * (1 - tiles.y_share));
+  const double x = eg_hopper_x_bytes(s) * (1 - eg_fitted->unused_line * (1 - tiles.x_share));
+  const double y = eg_hopper_y_bytes(s) * (1 - eg_fitted->unused_line * (1 - tiles.y_share));
   const double asked = x / s->cluster_across / sqrt(tiles.across * s->cluster_across) +
                        y / s->cluster_down / sqrt(tiles.down * s->cluster_down);
-  const double crowding = s->cluster_down > 1 ? 1 + fitted.multicast_down * fmin(tiles.down, 8) / 8 : 1;
-  const double from_l2 = asked * crowding * busy / fitted.l2_bytes_per_clock;
+  const double crowding = s->cluster_down > 1 ? 1 + eg_fitted->multicast_down * fmin(tiles.down, 8) / 8 : 1;
+  const double from_l2 = asked * crowding * busy / eg_fitted->l2_bytes_per_clock;
   const double straddling =
       (x / s->cluster_across * line_clocks(&s->x) + y / s->cluster_down * line_clocks(&s->y)) / 128;
   const double feed =
-      soft_max(fmax(from_l2, straddling), (x + y) / fitted.block_bytes_per_clock, fitted.step_sharpness);
-  const double supply = soft_max(feed, fitted.latency / (s->slots - 1), fitted.step_sharpness);
-  return soft_max(math_clocks(s), supply, fitted.step_sharpness) + fitted.feed_share * from_l2;
+      soft_max(fmax(from_l2, straddling), (x + y) / eg_fitted->block_bytes_per_clock, eg_fitted->step_sharpness);
+  const double supply = soft_max(feed, eg_fitted->latency / (s->slots - 1), eg_fitted->step_sharpness);
+  return soft_max(math_clocks(s), supply, eg_fitted->step_sharpness) + eg_fitted->feed_share * from_l2;
 }
 
 // A cluster lies within one of the chip's groups of 14 to 18 multiprocessors, so larger ones leave some unused.
@@ -164,24 +95,26 @@ static double usable_processors(const eg_gemm_problem *problem, int cluster) {
 
 static double block_clocks(const eg_hopper_settings *s, double waves, double main_loop, double wave_bytes) {
   const double arithmetic = s->fit.clocks *
-                            (eg_hopper_tile_warpgroups(s) == 2 && s->split == 1 ? fitted.shared_epilogue : 1) *
-                            (s->tile.atoms > 1 && s->fit.in_bytes > 0 && !s->pingpong ? fitted.tall_inputs : 1);
+                            (eg_hopper_tile_warpgroups(s) == 2 && s->split == 1 ? eg_fitted->shared_epilogue : 1) *
+                            (s->tile.atoms > 1 && s->fit.in_bytes > 0 && !s->pingpong ? eg_fitted->tall_inputs : 1);
   const double scatter =
-      (s->swapped ? fitted.transposed_store : 1 + fitted.short_piece * (64.0 / s->fit.piece_cols - 1));
-  const double moving = wave_bytes * scatter / fitted.store_bytes_per_clock;
-  const double epilogue = soft_max(arithmetic, moving, fitted.total_sharpness);
+      (s->swapped ? eg_fitted->transposed_store : 1 + eg_fitted->short_piece * (64.0 / s->fit.piece_cols - 1));
+  const double moving = wave_bytes * scatter / eg_fitted->store_bytes_per_clock;
+  const double epilogue = soft_max(arithmetic, moving, eg_fitted->total_sharpness);
   if (s->pingpong) {
     // A cluster's blocks wait for each other's epilogues, where those are not hidden.
     const double coupling =
-        eg_hopper_multicast_blocks(s) > 1 ? fitted.coupled_epilogue * fmax(0, epilogue - main_loop) : 0;
+        eg_hopper_multicast_blocks(s) > 1 ? eg_fitted->coupled_epilogue * fmax(0, epilogue - main_loop) : 0;
     const double turn =
-        coupling + soft_max(main_loop * (1 + fitted.pingpong_share + fitted.input_share * (s->fit.in_bytes > 0)),
-                            (main_loop + epilogue) / 2, fitted.step_sharpness);
-    return main_loop + epilogue + (waves - 1) * (turn + fitted.hidden_epilogue * epilogue) + fitted.pingpong;
+        coupling +
+        soft_max(main_loop * (1 + eg_fitted->pingpong_share + eg_fitted->input_share * (s->fit.in_bytes > 0)),
+                 (main_loop + epilogue) / 2, eg_fitted->step_sharpness);
+    return main_loop + epilogue + (waves - 1) * (turn + eg_fitted->hidden_epilogue * epilogue) + eg_fitted->pingpong;
   }
-  const double summing = (fitted.split + fitted.split_per_register * eg_hopper_accumulators(s) * s->tile.warpgroups) *
-                         (s->scales.late ? fitted.late_split : 1);
-  return waves * (main_loop + epilogue + fitted.tile + (s->split > 1 ? summing : 0));
+  const double summing =
+      (eg_fitted->split + eg_fitted->split_per_register * eg_hopper_accumulators(s) * s->tile.warpgroups) *
+      (s->scales.late ? eg_fitted->late_split : 1);
+  return waves * (main_loop + epilogue + eg_fitted->tile + (s->split > 1 ? summing : 0));
 }
 
 // Groups of uneven sizes leave half a tile empty on average, which costs less where one block of a pair sits it
@@ -197,9 +130,9 @@ static double b_slowness(const eg_gemm_problem *problem, const eg_hopper_setting
   if (eg_grouping_of(problem) || problem->rows > 256) return 1;  // not known for groups, and hidden by arithmetic
   const double lines = s->swapped ? eg_hopper_x_lines(s) : eg_hopper_y_lines(s);
   const double run_bytes = (s->swapped ? eg_hopper_x_bytes(s) : eg_hopper_y_bytes(s)) / lines;
-  const double runs = fitted.short_run * 128 / fmax(run_bytes, 128);
-  if (!eg_hopper_reads_b_once(problem, s)) return 1 + runs + fitted.second_reading;
-  return 1 + runs + (waves > 1 && eg_hopper_streams(s) ? fitted.tall_stream * log2(lines / 64) : 0);
+  const double runs = eg_fitted->short_run * 128 / fmax(run_bytes, 128);
+  if (!eg_hopper_reads_b_once(problem, s)) return 1 + runs + eg_fitted->second_reading;
+  return 1 + runs + (waves > 1 && eg_hopper_streams(s) ? eg_fitted->tall_stream * log2(lines / 64) : 0);
 }
 
 double eg_hopper_microseconds(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
@@ -208,7 +141,7 @@ double eg_hopper_microseconds(const eg_gemm_problem *problem, const eg_hopper_se
   const double batches = fmax(1, (double)problem->batches);
   const int cluster = eg_hopper_multicast_blocks(s) * s->split;
   const int cluster_rows = eg_hopper_tile_rows(s) * s->cluster_down, cluster_cols = s->tile.cols * s->cluster_across;
-  const double empty = s->cluster_down == 2 ? fitted.empty_pair : 0.5;
+  const double empty = s->cluster_down == 2 ? eg_fitted->empty_pair : 0.5;
   const double down = tiles_along(&s->x, rows, cluster_rows, empty);
   const double across = tiles_along(&s->y, cols, cluster_cols, 0.5);
   const double blocks = batches * down * across * cluster;
@@ -220,23 +153,24 @@ double eg_hopper_microseconds(const eg_gemm_problem *problem, const eg_hopper_se
   const double step = step_clocks(
       s, busy, (grid){wave_down, wave_across, rows / (down * cluster_rows), cols / (across * cluster_cols)});
   const double epilogue_bytes = batches * rows * cols * problem->epilogues[s->swapped]->bytes;
-  const double first_stage = fitted.first_stage * eg_hopper_slot_bytes(s) / fitted.block_bytes_per_clock;
-  const double clocks =
-      first_stage + block_clocks(s, waves, steps * step, epilogue_bytes / waves) + (cluster > 1 ? fitted.cluster : 0);
+  const double first_stage = eg_fitted->first_stage * eg_hopper_slot_bytes(s) / eg_fitted->block_bytes_per_clock;
+  const double clocks = first_stage + block_clocks(s, waves, steps * step, epilogue_bytes / waves) +
+                        (cluster > 1 ? eg_fitted->cluster : 0);
   // The clock follows the power drawn, so idle multiprocessors give some of their time back.
   const double compute =
-      clocks / fitted.clocks_per_microsecond * (1 - fitted.idle_relief * (1 - busy / problem->processors));
+      clocks / eg_fitted->clocks_per_microsecond * (1 - eg_fitted->idle_relief * (1 - busy / problem->processors));
 
   const double x_bytes = operand_bytes(problem, s, &s->x, rows), y_bytes = operand_bytes(problem, s, &s->y, cols);
   const double a_bytes = s->swapped ? y_bytes : x_bytes, b_bytes = s->swapped ? x_bytes : y_bytes;
   const double loaders = eg_hopper_streams(s) ? fmin(blocks, usable_processors(problem, cluster)) : busy;
   const double bytes = (a_bytes + b_bytes * b_slowness(problem, s, waves) + epilogue_bytes) *
-                       (1 + fitted.idle_loaders * (1 - loaders / problem->processors));
-  const double memory = bytes / (fitted.memory_share * problem->memory_bytes_per_microsecond);
-  const double running = soft_max(compute, memory, fitted.total_sharpness);
+                       (1 + eg_fitted->idle_loaders * (1 - loaders / problem->processors));
+  const double memory = bytes / (eg_fitted->memory_share * problem->memory_bytes_per_microsecond);
+  const double running = soft_max(compute, memory, eg_fitted->total_sharpness);
   const double summing =
-      s->k_partitions > 1 ? fitted.summing_microseconds + epilogue_bytes / fitted.summing_bytes_per_microsecond : 0;
-  return fitted.launch_microseconds + running + summing +
+      s->k_partitions > 1 ? eg_fitted->summing_microseconds + epilogue_bytes / eg_fitted->summing_bytes_per_microsecond
+                          : 0;
+  return eg_fitted->launch_microseconds + running + summing +
          (s->x.repacked ? eg_repack_microseconds(problem, x_bytes) : 0) +
          (s->y.repacked ? eg_repack_microseconds(problem, y_bytes) : 0);
 }
