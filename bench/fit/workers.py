@@ -9,7 +9,7 @@ import torch
 
 import epigemm
 
-from .. import timing
+from .. import check, timing
 from ..data import Arguments, make_arguments
 from ..results import Settings
 from ..workloads import Workload
@@ -78,13 +78,18 @@ def time_kernels(job: Job, settings: Settings) -> tuple[Race, list[str]]:
     card = open_card(device)
     # The compilers' own examples, so that each kernel is found in the cache.
     examples = make_arguments(job.workload, "cpu", filled=False)
-    rotation = [(x.our_a, x.our_b, x.inputs, out) for x, out in _rotation(job, examples, device)]
+    copies = _rotation(job, examples, device)
+    arguments, outputs = copies[0]
+    wanted = check.reference(job.workload, arguments)
     turns = {}
     for kernel in job.kernels:
         try:
             plan = job.plan(examples, kernel)
-            calls = [functools.partial(plan, a, b, out=out, **inputs) for a, b, inputs, out in rotation]
+            calls = [functools.partial(plan, x.our_a, x.our_b, out=out, **x.inputs) for x, out in copies]
+            for output in outputs:
+                output.fill_(torch.nan)
             calls[0]()
+            check.check_roughly(outputs, wanted)  # a kernel that skips its work would win
             turns[kernel] = timing.record(calls, device)
         except Exception as error:
             job.note_failure(kernel, error)
