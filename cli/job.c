@@ -24,7 +24,10 @@ static void draw_progress(void *context, const char *activity, int done, int tot
 }
 
 job load_job(const request *asked, bool with_data) {
-  job self = {load_epilogue(asked->epilogue), allocate((size_t)asked->value_count, sizeof(array)), 0, asked->options};
+  job self = {.epilogue = load_epilogue(asked->epilogue),
+              .inputs = allocate((size_t)asked->value_count, sizeof(array)),
+              .input_count = 0,
+              .options = asked->options};
   for (int i = 0; i < asked->value_count; i++) {
     if (!is_operand_part(asked->values[i])) self.inputs[self.input_count++] = load_value(asked->values[i], with_data);
   }

@@ -66,7 +66,7 @@ static void make_outputs(runner *self) {
     eg_output_info info = {sizeof info};
     must(eg_plan_output_info(self->plan, &self->on_host, i, &info));
     array *output = &self->outputs[i];
-    *output = (array){format_text("%s", info.name), info.type, info.rank};
+    *output = (array){.name = format_text("%s", info.name), .type = info.type, .rank = info.rank};
     memcpy(output->shape, info.shape, sizeof info.shape);
     lay_out(output, false);
     output->data = allocate(byte_count(output), 1);
@@ -79,8 +79,9 @@ static void make_outputs(runner *self) {
 // kernels, names a GPU that cannot run the target.
 static void prepare(runner *self) {
   const job *given = &self->job;
-  self->on_host =
-      (eg_arguments){sizeof(eg_arguments), as_tensors(given->inputs, given->input_count), given->input_count};
+  self->on_host = (eg_arguments){.size = sizeof(eg_arguments),
+                                 .inputs = as_tensors(given->inputs, given->input_count),
+                                 .input_count = given->input_count};
   must(eg_plan_create(given->epilogue, &self->on_host, &given->options, &self->plan));
   make_outputs(self);
   self->on_device = self->on_host;

@@ -87,7 +87,9 @@ static void compare_output(judge *self, const eg_output *output) {
 
 eg_check_report eg_check_outputs(const eg_graph *graph, const eg_options *options, bool ran_on_gpu) {
   eg_syms *syms = graph->syms;
-  judge self = {graph, eg_evaluator_new(graph, options, ran_on_gpu), .report.size = sizeof(eg_check_report)};
+  judge self = {.graph = graph,
+                .evaluator = eg_evaluator_new(graph, options, ran_on_gpu),
+                .report.size = sizeof(eg_check_report)};
   const unsigned axes = graph->groups.grouping == EG_GROUPS_SPLIT_K ? ~1U : ~0U;  // such groups share one K
   const double multiplications = (double)eg_sym_example(syms, eg_shape_count(syms, &graph->accum_shape, axes)) *
                                  (double)eg_sym_example(syms, graph->k);

@@ -38,8 +38,9 @@ static bool reduces(const eg_node *node) { return node->kind == EG_N_REDUCE || n
 eg_evaluator *eg_evaluator_new(const eg_graph *graph, const eg_options *options, bool ran_on_gpu) {
   eg_scope *scope = graph->syms->scope;
   eg_evaluator *self = EG_NEW(scope, eg_evaluator, 1);
-  *self = (eg_evaluator){graph->syms, eg_exact_product_new(graph, options, ran_on_gpu),
-                         EG_NEW(scope, node_state, graph->node_count)};
+  *self = (eg_evaluator){.syms = graph->syms,
+                         .product = eg_exact_product_new(graph, options, ran_on_gpu),
+                         .states = EG_NEW(scope, node_state, graph->node_count)};
   for (int i = 0; i < graph->node_count; i++) {
     const eg_node *node = graph->nodes[i];
     node_state *state = &self->states[node->id];

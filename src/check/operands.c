@@ -28,9 +28,9 @@ static int64_t matrix_offset(const eg_graph *graph, const eg_layout *layout, int
 }
 
 eg_matrix eg_find_matrix(const eg_graph *graph, int side, int64_t batch, int64_t group) {
-  return (eg_matrix){matrix_offset(graph, side ? &graph->b : &graph->a, batch, group),
-                     matrix_offset(graph, &graph->scales[side].scale.layout, batch, group),
-                     matrix_offset(graph, &graph->scales[side].zero.layout, batch, group)};
+  return (eg_matrix){.values = matrix_offset(graph, side ? &graph->b : &graph->a, batch, group),
+                     .scale = matrix_offset(graph, &graph->scales[side].scale.layout, batch, group),
+                     .zero = matrix_offset(graph, &graph->scales[side].zero.layout, batch, group)};
 }
 
 static double element_at(const eg_graph *graph, int side, const eg_layout *layout, int64_t offset, int64_t line,

@@ -90,7 +90,12 @@ static void choose_tile(eg_backend *backend, eg_stage *stage) {
 eg_backend *eg_cpu_backend(eg_syms *syms, const eg_options *options) {
   eg_must(syms->scope, eg_cpu_check_environment());
   cpu_backend *self = EG_NEW(syms->scope, cpu_backend, 1);
-  *self = (cpu_backend){{EG_CPU_WIDEST_TILE, MOST_A_PARTS, MOST_B_PARTS, choose_tile}, syms, options};
+  *self = (cpu_backend){.interface = {.widest_tile = EG_CPU_WIDEST_TILE,
+                                      .most_a_parts = MOST_A_PARTS,
+                                      .most_b_parts = MOST_B_PARTS,
+                                      .choose_tile = choose_tile},
+                        .syms = syms,
+                        .options = options};
   return &self->interface;
 }
 
@@ -128,8 +133,10 @@ const eg_cpu_program *eg_cpu_prepare(eg_backend *backend, eg_stage_list stages, 
   for (int i = 0; i < stages.count; i++) {
     const eg_stage *stage = stages.stages[i];
     const choice *chosen = stage->product ? stage->schedule : leader;
-    report->launches[i] = (eg_launch_note){kernel_name(syms->scope, stage, chosen->family),
-                                           stage->product ? "the product and its epilogue" : "a pass over memory", i};
+    report->launches[i] =
+        (eg_launch_note){.name = kernel_name(syms->scope, stage, chosen->family),
+                         .purpose = stage->product ? "the product and its epilogue" : "a pass over memory",
+                         .stage = i};
     eg_cpu_kernel *kernel = &program->kernels[i];
     prepare_kernel(self, stage, chosen->family, workspace, kernel);
     eg_sym thread_words = eg_sym_add(syms, eg_sym_constant(syms, eg_cpu_register_words(kernel)), kernel->buffer_words);

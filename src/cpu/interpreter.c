@@ -205,8 +205,11 @@ static void run_sweep(const machine *m, const eg_cpu_sweep *sweep) {
   const eg_cpu_rectangle *region = &m->region;
   for (int64_t i = 0; i < region->rows; i += m->chunk_rows) {
     for (int64_t j = 0; j < region->cols; j += m->chunk_cols) {
-      eg_cpu_rectangle chunk = {region->batch, region->row + i, region->col + j,
-                                eg_least(m->chunk_rows, region->rows - i), eg_least(m->chunk_cols, region->cols - j)};
+      eg_cpu_rectangle chunk = {.batch = region->batch,
+                                .row = region->row + i,
+                                .col = region->col + j,
+                                .rows = eg_least(m->chunk_rows, region->rows - i),
+                                .cols = eg_least(m->chunk_cols, region->cols - j)};
       prefetch_tensors(m, sweep, following(m, chunk));
       run_steps(m, sweep, &chunk);
     }
@@ -255,8 +258,11 @@ void eg_cpu_interpret(const eg_cpu_call *call, const eg_cpu_script *script, cons
   int64_t region_rows = script->spans_rows ? tile->rows : m.chunk_rows;
   for (int64_t i = 0; i < tile->rows; i += region_rows) {
     for (int64_t j = 0; j < cols; j += region_cols) {
-      m.region = (eg_cpu_rectangle){tile->batch, tile->row + i, tile->col + j, eg_least(region_rows, tile->rows - i),
-                                    eg_least(region_cols, tile->cols - j)};
+      m.region = (eg_cpu_rectangle){.batch = tile->batch,
+                                    .row = tile->row + i,
+                                    .col = tile->col + j,
+                                    .rows = eg_least(region_rows, tile->rows - i),
+                                    .cols = eg_least(region_cols, tile->cols - j)};
       run_region(&m);
     }
   }

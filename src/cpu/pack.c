@@ -11,7 +11,11 @@ enum {
 };
 
 static eg_cpu_source open_source(const eg_cpu_call *call, const eg_operand *operand, eg_cpu_packing packing) {
-  eg_cpu_source source = {call, operand, EG_AS_BYTE, eg_type_bits(operand->type), MOST_PER_WORD};
+  eg_cpu_source source = {.call = call,
+                          .operand = operand,
+                          .form = EG_AS_BYTE,
+                          .bits = eg_type_bits(operand->type),
+                          .per_word = MOST_PER_WORD};
   if (packing == EG_PACK_FLOATS || packing == EG_PACK_PAIRS) {
     source.form = packing == EG_PACK_FLOATS ? EG_AS_F32 : EG_AS_I16;
     source.per_word = packing == EG_PACK_FLOATS ? 1 : 2;
@@ -68,7 +72,8 @@ const void *eg_cpu_find_unpacked(const eg_cpu_source *b, const eg_cpu_slab *slab
   int64_t k_stride = b->call->values[operand->k_stride], col_stride = eg_cpu_inner_stride(b->call, &operand->outer);
   if (b->bits < 16 || operand->outer.rank > 1 || (!b->along_outer && k_stride != 1)) return NULL;
   if (slab->k_count == 0 || slab->k_count % EG_CPU_MOST_LANES || slab->count % EG_CPU_MOST_LANES) return NULL;
-  *how = (eg_cpu_unpacked){operand->type, b->along_outer, b->along_outer ? k_stride : col_stride};
+  *how = (eg_cpu_unpacked){
+      .type = operand->type, .along_outer = b->along_outer, .stride = b->along_outer ? k_stride : col_stride};
   return element(b, slab_offset(b, slab) + slab->first * col_stride);
 }
 

@@ -181,11 +181,11 @@ static void multiply_band(const task *t, const eg_cpu_slab *band, eg_word *sums)
   eg_cpu_slab next = next_band(t, *band);
   int call = 0, calls = (int)(eg_blocks(band->count, isa->kernel_rows) * t->panels_per_part * p->b.operand->parts);
   for (int64_t i = 0; i < band->count; i += isa->kernel_rows) {
-    eg_cpu_microtile tile = {t->packed_a + i * EG_CPU_A_STRIDE,
-                             t->packed_b,
-                             sums + i * t->layout.row_stride,
-                             t->layout.row_stride,
-                             (int)eg_least(isa->kernel_rows, band->count - i),
+    eg_cpu_microtile tile = {.a = t->packed_a + i * EG_CPU_A_STRIDE,
+                             .b = t->packed_b,
+                             .c = sums + i * t->layout.row_stride,
+                             .c_stride = t->layout.row_stride,
+                             .rows = (int)eg_least(isa->kernel_rows, band->count - i),
                              .depth = t->depth,
                              .accumulate = !is_first_block(t)};
     for (int part = 0; part < p->b.operand->parts; part++) {
@@ -202,21 +202,39 @@ static void multiply_band(const task *t, const eg_cpu_slab *band, eg_word *sums)
 static void multiply_strip(const task *t, const eg_cpu_rectangle *strip, int part, eg_word *sums) {
   int64_t rows = band_rows(&t->product->a);
   for (int64_t i = 0; i < strip->rows; i += rows) {
-    eg_cpu_slab band = {strip->batch, part, strip->row + i, t->k, (int)eg_least(rows, strip->rows - i), t->k_count};
+    eg_cpu_slab band = {.batch = strip->batch,
+                        .part = part,
+                        .first = strip->row + i,
+                        .k = t->k,
+                        .count = (int)eg_least(rows, strip->rows - i),
+                        .k_count = t->k_count};
     multiply_band(t, &band, sums + i * t->layout.row_stride);
   }
 }
 
 static eg_cpu_slab block_of_b(const task *t, int part) {
-  return (eg_cpu_slab){t->area.batch, part, t->area.col, t->k, (int)t->area.cols, t->k_count};
+  return (eg_cpu_slab){.batch = t->area.batch,
+                       .part = part,
+                       .first = t->area.col,
+                       .k = t->k,
+                       .count = (int)t->area.cols,
+                       .k_count = t->k_count};
 }
 
 static void mend_overflows(const task *t, const eg_cpu_rectangle *strip, eg_word *sums) {
   const product *p = t->product;
   for (int a_part = 0; a_part < p->a.operand->parts; a_part++) {
     for (int b_part = 0; b_part < p->b.operand->parts; b_part++) {
-      eg_cpu_slab rows = {strip->batch, a_part, strip->row, t->k_start, (int)strip->rows},
-                  cols = {strip->batch, b_part, strip->col, t->k_start, (int)strip->cols};
+      eg_cpu_slab rows = {.batch = strip->batch,
+                          .part = a_part,
+                          .first = strip->row,
+                          .k = t->k_start,
+                          .count = (int)strip->rows},
+                  cols = {.batch = strip->batch,
+                          .part = b_part,
+                          .first = strip->col,
+                          .k = t->k_start,
+                          .count = (int)strip->cols};
       eg_cpu_mend_overflows(&p->a, &p->b, rows, cols, t->k_end,
                             sums + a_part * t->layout.a_part_stride + b_part * t->layout.b_part_stride,
                             t->layout.row_stride);
@@ -255,7 +273,12 @@ static bool multiply_block_unpacked(const task *t) {
   if (t->area.rows > p->call.isa->kernel_rows) return false;
   for (int a_part = 0; a_part < p->a.operand->parts; a_part++) {
     for (int b_part = 0; b_part < p->b.operand->parts; b_part++) {
-      eg_cpu_slab rows = {t->area.batch, a_part, t->area.row, t->k, (int)t->area.rows, t->k_count},
+      eg_cpu_slab rows = {.batch = t->area.batch,
+                          .part = a_part,
+                          .first = t->area.row,
+                          .k = t->k,
+                          .count = (int)t->area.rows,
+                          .k_count = t->k_count},
                   cols = block_of_b(t, b_part);
       eg_cpu_unpacked how;
       const eg_word *b = eg_cpu_find_unpacked(&p->b, &cols, &how);
@@ -263,8 +286,14 @@ static bool multiply_block_unpacked(const task *t) {
       how.buffer = t->packed_b;
       if (b_part == 0) eg_cpu_pack_a(&p->a, &rows, t->packed_a);
       eg_word *sums = t->sums + a_part * t->layout.a_part_stride + b_part * t->layout.b_part_stride;
-      eg_cpu_microtile tile = {t->packed_a, b,          sums,     t->layout.row_stride,
-                               rows.count,  cols.count, t->depth, !is_first_block(t)};
+      eg_cpu_microtile tile = {.a = t->packed_a,
+                               .b = b,
+                               .c = sums,
+                               .c_stride = t->layout.row_stride,
+                               .rows = rows.count,
+                               .cols = cols.count,
+                               .depth = t->depth,
+                               .accumulate = !is_first_block(t)};
       p->call.isa->multiply_unpacked(&tile, &how);
     }
   }
@@ -276,13 +305,25 @@ static bool multiply_block_unpacked(const task *t) {
 static bool multiply_block_swapped(const task *t) {
   const product *p = t->product;
   if (!has_few_columns(p)) return false;
-  eg_cpu_slab rows = {t->area.batch, 0, t->area.row, t->k, (int)t->area.rows, t->k_count}, cols = block_of_b(t, 0);
+  eg_cpu_slab rows = {.batch = t->area.batch,
+                      .part = 0,
+                      .first = t->area.row,
+                      .k = t->k,
+                      .count = (int)t->area.rows,
+                      .k_count = t->k_count},
+              cols = block_of_b(t, 0);
   eg_cpu_unpacked how;
   const eg_word *a = eg_cpu_find_unpacked(&p->a, &rows, &how);
   if (!a) return false;
   eg_word transposed[FEW_COLS * EG_CPU_STRIP_ROWS];
   eg_cpu_pack_a(&p->b, &cols, t->packed_a);
-  eg_cpu_microtile tile = {t->packed_a, a, transposed, rows.count, cols.count, rows.count, t->depth};
+  eg_cpu_microtile tile = {.a = t->packed_a,
+                           .b = a,
+                           .c = transposed,
+                           .c_stride = rows.count,
+                           .rows = cols.count,
+                           .cols = rows.count,
+                           .depth = t->depth};
   p->call.isa->multiply_unpacked(&tile, &how);
   for (int64_t i = 0; i < rows.count; i++) {
     eg_word *sums = t->sums + i * t->layout.row_stride;
@@ -298,7 +339,9 @@ static bool multiply_block_swapped(const task *t) {
 // Gives a task its batch, its rows and columns, and its range of K.
 static task place_task(const product *p, int64_t index) {
   int64_t down = index % p->tasks_down, col = index / p->tasks_down % p->tasks_across * p->task_cols;
-  task t = {p, {index / p->tasks_down / p->tasks_across, down * p->task_rows, col}, .k_end = p->k};
+  task t = {.product = p,
+            .area = {.batch = index / p->tasks_down / p->tasks_across, .row = down * p->task_rows, .col = col},
+            .k_end = p->k};
   int64_t end_row = p->rows;
   if (p->grouping == EG_GROUPS_SPLIT_M) {
     t.area.batch = eg_cpu_group_of_tile(&p->groups, down);
@@ -346,9 +389,9 @@ static void run_task(const void *context, int64_t index, int seat) {
 
 void eg_cpu_run_product(const eg_cpu_kernel *kernel, const int64_t *values, eg_cpu_scratch scratch) {
   const eg_stage *stage = kernel->script.stage;
-  product p = {kernel,
-               {kernel->isa, values},
-               scratch,
+  product p = {.kernel = kernel,
+               .call = {kernel->isa, values},
+               .scratch = scratch,
                .batches = values[stage->batches],
                .rows = values[stage->rows],
                .cols = values[stage->cols],
@@ -363,5 +406,9 @@ void eg_cpu_run_product(const eg_cpu_kernel *kernel, const int64_t *values, eg_c
   }
   shape_tasks(&p, threads);
   int64_t tasks = p.batches * p.tasks_down * p.tasks_across;
-  eg_cpu_pool_run(&(eg_cpu_job){run_task, &p, tasks, eg_blocks(tasks, (int64_t)threads * 64), threads});
+  eg_cpu_pool_run(&(eg_cpu_job){.task = run_task,
+                                .context = &p,
+                                .task_count = tasks,
+                                .tasks_per_claim = eg_blocks(tasks, (int64_t)threads * 64),
+                                .threads = threads});
 }

@@ -34,7 +34,12 @@ static void find_entries(const cursor *c, int64_t first, const int64_t *blocks, 
 static void open_cursor(const eg_cpu_source *source, const eg_cpu_slab *slab, int64_t first, int count, cursor *c) {
   const eg_cpu_call *call = source->call;
   const eg_scaling *scaling = source->operand->scaling;
-  *c = (cursor){call, scaling, slab, count, .scale = {&scaling->scale}, .zero = {&scaling->zero}};
+  *c = (cursor){.call = call,
+                .scaling = scaling,
+                .slab = slab,
+                .count = count,
+                .scale = {&scaling->scale},
+                .zero = {&scaling->zero}};
   int64_t origin = call->values[scaling->first_line] + eg_cpu_offset(call, &scaling->batch, slab->batch) +
                    slab->part * call->values[scaling->part_lines];
   int64_t blocks[MOST_LINES];

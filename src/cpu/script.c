@@ -47,7 +47,10 @@ static int collect_facts(writer *w) {
       known->loads |= argument->loads;
     }
     if (instruction->kind == EG_I_REDUCE) {
-      *known = (facts){known->depth + 1, instruction->block.span == EG_ACROSS_COLS, false, w->state_registers};
+      *known = (facts){.depth = known->depth + 1,
+                       .per_row = instruction->block.span == EG_ACROSS_COLS,
+                       .loads = false,
+                       .state = w->state_registers};
       w->state_registers += 2;  // sums along a row are kept in f64
     }
     if (known->depth > deepest) deepest = known->depth;
@@ -74,7 +77,7 @@ static int compute(writer *w, int value, bool per_row) {
   facts *known = &w->facts[value];
   if (known->step[per_row] >= 0) return known->step[per_row];
   const eg_instruction *instruction = &w->stage->instructions[value];
-  eg_cpu_step step = {EG_STEP_COMPUTE, instruction, .per_row = per_row, .state = known->state};
+  eg_cpu_step step = {.kind = EG_STEP_COMPUTE, .instruction = instruction, .per_row = per_row, .state = known->state};
   if (known->per_row && !per_row && instruction->kind != EG_I_SCALAR) {
     step.kind = EG_STEP_SPREAD;
     step.args[step.arg_count++] = compute(w, value, true);
@@ -101,8 +104,11 @@ static void add_reductions(writer *w, int depth) {
     const eg_instruction *instruction = &w->stage->instructions[i];
     if (instruction->kind != EG_I_REDUCE || w->facts[i].depth != depth) continue;
     int argument = compute(w, instruction->args[0], false);
-    add_step(
-        w, (eg_cpu_step){EG_STEP_REDUCE, instruction, .arg_count = 1, .args = {argument}, .state = w->facts[i].state});
+    add_step(w, (eg_cpu_step){.kind = EG_STEP_REDUCE,
+                              .instruction = instruction,
+                              .arg_count = 1,
+                              .args = {argument},
+                              .state = w->facts[i].state});
   }
 }
 
@@ -113,8 +119,11 @@ static void add_stores(writer *w, eg_span span) {
     if (store->block.span == span) compute(w, store->value, false);
   for (const eg_store *store = w->stage->stores; store < end; store++) {
     if (store->block.span != span) continue;
-    eg_cpu_step step = {span == EG_POINT ? EG_STEP_STORE : EG_STEP_KEEP, &w->stage->instructions[store->value], store,
-                        .arg_count = 1, .args = {compute(w, store->value, false)}};
+    eg_cpu_step step = {.kind = span == EG_POINT ? EG_STEP_STORE : EG_STEP_KEEP,
+                        .instruction = &w->stage->instructions[store->value],
+                        .store = store,
+                        .arg_count = 1,
+                        .args = {compute(w, store->value, false)}};
     if (span != EG_POINT) step.state = w->state_registers++;
     add_step(w, step);
   }
@@ -167,7 +176,12 @@ eg_cpu_script eg_cpu_write_script(eg_scope *scope, const eg_stage *stage, const 
       .spans_cols = across_cols.span != EG_POINT,
       .block_cols = across_cols.length == EG_PER_TILE ? stage->tile_cols : across_cols.length,
   };
-  writer w = {scope, stage, isa, precise, EG_NEW(scope, facts, stage->instruction_count), &script};
+  writer w = {.scope = scope,
+              .stage = stage,
+              .isa = isa,
+              .precise = precise,
+              .facts = EG_NEW(scope, facts, stage->instruction_count),
+              .script = &script};
   int deepest = collect_facts(&w);
   bool early = can_store_early(&w, deepest);
   for (int depth = 1; depth <= deepest; depth++) {

@@ -98,7 +98,9 @@ const eg_node *eg_node_with(eg_graph *graph, const eg_node *node, const eg_node 
 }
 
 const eg_node *eg_node_scalar(eg_graph *graph, eg_sym bits, eg_type type) {
-  return eg_node_add(graph, (eg_node){EG_N_SCALAR, !eg_type_is_float(type), .wide = eg_wide_type(type), .bits = bits});
+  return eg_node_add(
+      graph,
+      (eg_node){.kind = EG_N_SCALAR, .integer = !eg_type_is_float(type), .wide = eg_wide_type(type), .bits = bits});
 }
 
 const eg_node *eg_node_float(eg_graph *graph, float value) {
@@ -112,7 +114,7 @@ const eg_node *eg_node_integer(eg_graph *graph, int32_t value) {
 }
 
 const eg_node *eg_node_index(eg_graph *graph, int rank, int axis, eg_sym size) {
-  eg_node node = {EG_N_INDEX, true, {rank}, .axis = axis};
+  eg_node node = {.kind = EG_N_INDEX, .integer = true, .shape = {rank}, .axis = axis};
   for (int i = 0; i < rank; i++) node.shape.size[i] = i == axis ? size : EG_SYM_ONE;
   return eg_node_add(graph, node);
 }
@@ -133,8 +135,12 @@ const eg_node *eg_node_apply(eg_graph *graph, eg_op op, const eg_node *x, const 
   const eg_operation *row = &eg_operations[op];
   const eg_type type = row->rule == EG_RULE_COMPARE ? EG_I32 : eg_node_type(row->rule == EG_RULE_SELECT && y ? y : x);
   const eg_node *args[] = {x, y, z};
-  return add_elementwise(graph, (eg_node){EG_N_APPLY, !eg_type_is_float(type), .arg_count = row->arity, .args = args,
-                                          .wide = eg_wide_type(type), .op = op});
+  return add_elementwise(graph, (eg_node){.kind = EG_N_APPLY,
+                                          .integer = !eg_type_is_float(type),
+                                          .arg_count = row->arity,
+                                          .args = args,
+                                          .wide = eg_wide_type(type),
+                                          .op = op});
 }
 
 const eg_node *eg_node_quotient(eg_graph *graph, const eg_node *x, const eg_node *y) {
@@ -143,7 +149,8 @@ const eg_node *eg_node_quotient(eg_graph *graph, const eg_node *x, const eg_node
 
 // The start of a node with one operand, whose shape and kind it shares so far.
 static eg_node unary(eg_node_kind kind, const eg_node *const *x) {
-  return (eg_node){kind, (*x)->integer, (*x)->shape, .arg_count = 1, .args = x, .wide = (*x)->wide};
+  return (eg_node){
+      .kind = kind, .integer = (*x)->integer, .shape = (*x)->shape, .arg_count = 1, .args = x, .wide = (*x)->wide};
 }
 
 // An input of i64 or f64, or a view of one, that is narrowed as it is read; else NULL. Kernels then stay 32 bits wide.
@@ -160,7 +167,13 @@ static const eg_node *narrowed_input(eg_graph *graph, const eg_node *x) {
 
 const eg_node *eg_node_expand(eg_graph *graph, const eg_node *x, eg_shape shape) {
   if (eg_shape_equal(&x->shape, &shape)) return x;
-  return eg_node_add(graph, (eg_node){EG_N_APPLY, x->integer, shape, 1, &x, x->wide, .op = EG_OP_IDENTITY});
+  return eg_node_add(graph, (eg_node){.kind = EG_N_APPLY,
+                                      .integer = x->integer,
+                                      .shape = shape,
+                                      .arg_count = 1,
+                                      .args = &x,
+                                      .wide = x->wide,
+                                      .op = EG_OP_IDENTITY});
 }
 
 const eg_node *eg_node_cast(eg_graph *graph, const eg_node *x, eg_type type) {
@@ -267,7 +280,13 @@ const eg_node *eg_node_reshape(eg_graph *graph, const eg_node *x, eg_shape shape
 
 const eg_node *eg_node_concat(eg_graph *graph, const eg_node *const *parts, int count, int axis) {
   if (count == 1) return parts[0];
-  eg_node node = {EG_N_CONCAT, parts[0]->integer, parts[0]->shape, count, parts, parts[0]->wide, .axis = axis};
+  eg_node node = {.kind = EG_N_CONCAT,
+                  .integer = parts[0]->integer,
+                  .shape = parts[0]->shape,
+                  .arg_count = count,
+                  .args = parts,
+                  .wide = parts[0]->wide,
+                  .axis = axis};
   for (int i = 1; i < count; i++) {
     node.shape.size[axis] = eg_sym_add(graph->syms, node.shape.size[axis], parts[i]->shape.size[axis]);
   }

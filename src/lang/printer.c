@@ -123,7 +123,7 @@ static void print_statement(printer *out, const eg_node *node) {
 
 const char *eg_graph_text(const eg_graph *graph) {
   eg_scope *scope = graph->syms->scope;
-  printer out = {graph, {scope}, EG_NEW(scope, const char *, (size_t)graph->node_count)};
+  printer out = {.graph = graph, .text = {scope}, .names = EG_NEW(scope, const char *, (size_t)graph->node_count)};
   int temporaries = 0;
   for (int i = 0; i < graph->node_count; i++) {
     const eg_node *node = graph->nodes[i];

@@ -38,8 +38,8 @@ static eg_access access_of(builder *b, const eg_member *m, eg_buffer *buffer, co
 
 static void note_touch(builder *b, const eg_member *m, const eg_buffer *buffer, bool store, const eg_form *place) {
   if (buffer->temporary) return;
-  *EG_PUSH(b->job->scope, b->built.touches, b->built.touch_count) =
-      (eg_touch){buffer, store, maps_of(b->job->syms, m, &place[EG_FORM_POSITION], 0, NULL)};
+  *EG_PUSH(b->job->scope, b->built.touches, b->built.touch_count) = (eg_touch){
+      .buffer = buffer, .store = store, .position = maps_of(b->job->syms, m, &place[EG_FORM_POSITION], 0, NULL)};
 }
 
 static eg_block block_of(const builder *b, const eg_member *m) {
@@ -126,7 +126,8 @@ static void add_store(builder *b, int value, eg_block block, const eg_access *ac
   eg_stage *stage = b->built.stage;
   const eg_instruction *in = &stage->instructions[value];
   if (store_casts(stage, in, access->type)) value = in->args[0];
-  *EG_PUSH(b->job->scope, stage->stores, stage->store_count) = (eg_store){value, block, *access};
+  *EG_PUSH(b->job->scope, stage->stores, stage->store_count) =
+      (eg_store){.value = value, .block = block, .access = *access};
 }
 
 static int partial_buffers(const eg_task *task, eg_buffer **buffers) {
@@ -182,7 +183,8 @@ static void place_partials(builder *b, const eg_member *m, eg_store *stores) {
     eg_access *access = &stores[i].access;
     *access = access_of(b, m, buffers[i], &address, spanned);
     if (length == EG_WHOLE) continue;
-    *(across_rows ? &access->row : &access->col) = (eg_map){1, {blocks}, {partials->partial_stride}};
+    *(across_rows ? &access->row : &access->col) =
+        (eg_map){.rank = 1, .size = {blocks}, .stride = {partials->partial_stride}};
   }
 }
 
@@ -198,7 +200,7 @@ static void place_all_partials(builder *b, bool per_tile) {
 
 eg_built eg_build_stage(eg_job *job, const eg_bundle *bundle) {
   eg_stage *stage = EG_NEW(job->scope, eg_stage, 1);
-  builder b = {job, bundle, {stage}};
+  builder b = {.job = job, .bundle = bundle, .built = {stage}};
   const eg_member *first = &bundle->members[0];
   stage->batches = eg_modes_points(job->syms, &first->task->modes, batch_modes(first));
   stage->rows = eg_modes_points(job->syms, &first->task->modes, row_modes(first));

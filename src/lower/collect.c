@@ -14,7 +14,7 @@ static void add_task(eg_job *job, eg_buffer *buffer, const eg_node *root, const 
   if (eg_shape_elements(job->syms, shape) == EG_SYM_ZERO) return;
   eg_task *task = EG_NEW(job->scope, eg_task, 1);
   const bool copies = (root->kind == EG_N_RESHAPE || root->kind == EG_N_CONCAT) && job->decisions[root->id].stored;
-  *task = (eg_task){buffer, root, root == buffer->node && !copies, .copies = 1};
+  *task = (eg_task){.buffer = buffer, .root = root, .computes_root = root == buffer->node && !copies, .copies = 1};
   task->form_count = EG_FORM_ROOT + shape->rank;
   task->forms = EG_NEW(job->scope, eg_form, task->form_count);
   eg_form *index = task->forms + EG_FORM_ROOT;

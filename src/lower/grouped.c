@@ -32,12 +32,16 @@ bool eg_suits_offsets(const eg_job *job, const eg_bundle *bundle, unsigned rows,
 eg_offsets eg_job_offsets(const eg_job *job) {
   const eg_groups *groups = &job->graph->groups;
   if (groups->grouping == EG_NO_GROUPS) return (eg_offsets){EG_NO_GROUPS};
-  return (eg_offsets){groups->grouping, groups->count, eg_sym_leaf(job->syms, EG_F_ADDRESS, groups->argument, 0),
-                      eg_sym_leaf(job->syms, EG_F_STRIDE, groups->argument, 0), groups->type};
+  return (eg_offsets){.grouping = groups->grouping,
+                      .count = groups->count,
+                      .address = eg_sym_leaf(job->syms, EG_F_ADDRESS, groups->argument, 0),
+                      .stride = eg_sym_leaf(job->syms, EG_F_STRIDE, groups->argument, 0),
+                      .type = groups->type};
 }
 
 void eg_index_by_group(const eg_job *job, eg_sym group_stride, eg_map *batch) {
-  if (group_stride != EG_SYM_ZERO) *batch = (eg_map){1, {job->graph->groups.count}, {group_stride}};
+  if (group_stride == EG_SYM_ZERO) return;
+  *batch = (eg_map){.rank = 1, .size = {job->graph->groups.count}, .stride = {group_stride}};
 }
 
 // ---- Values of per_group ----

@@ -89,7 +89,10 @@ static int argument_axis(const eg_syms *syms, eg_sym stride) {
 
 static eg_buffer *input_buffer(eg_job *job, const eg_node *node) {
   eg_buffer *buffer = EG_NEW(job->scope, eg_buffer, 1);
-  *buffer = (eg_buffer){node->name ? node->name : "input", node->layout.type, node, .argument = node->layout.argument};
+  *buffer = (eg_buffer){.name = node->name ? node->name : "input",
+                        .type = node->layout.type,
+                        .node = node,
+                        .argument = node->layout.argument};
   memcpy(buffer->stride, node->layout.stride, sizeof buffer->stride);
   for (int axis = 0; axis < node->shape.rank; axis++) {
     const int own = argument_axis(job->syms, buffer->stride[axis]);
@@ -113,7 +116,7 @@ static eg_buffer *per_group_buffer(eg_job *job, const eg_node *node) {
 }
 
 static eg_buffer output_buffer(eg_syms *syms, const eg_output *output) {
-  eg_buffer buffer = {output->name, output->type, output->value, .argument = output->argument};
+  eg_buffer buffer = {.name = output->name, .type = output->type, .node = output->value, .argument = output->argument};
   for (int axis = 0; axis < output->value->shape.rank; axis++) {
     buffer.stride[axis] = eg_sym_leaf(syms, EG_F_STRIDE, output->argument, axis);
   }
@@ -202,7 +205,8 @@ static eg_buffer *exact_output(const eg_job *job, const eg_node *node) {
 static eg_buffer *new_temporary(eg_job *job, const eg_node *node) {
   enum { ALIGNMENT_BITS = 128, SHORTEST_PADDED_ROW = 64 };
   eg_buffer *buffer = EG_NEW(job->scope, eg_buffer, 1);
-  *buffer = (eg_buffer){node->name ? node->name : "temporary", exact_type(node), node, .temporary = true};
+  *buffer = (eg_buffer){
+      .name = node->name ? node->name : "temporary", .type = exact_type(node), .node = node, .temporary = true};
   eg_shape padded = node->shape;
   int64_t row = 0;
   if (node->kind != EG_N_RESHAPE && padded.rank > 1 && eg_known(job->syms, padded.size[padded.rank - 1], &row) &&
@@ -244,8 +248,12 @@ eg_partials *eg_job_add_partials(eg_job *job, const eg_node *node, const char *r
   if (source) node = source->value.node;
   eg_partials *partials = EG_NEW(job->scope, eg_partials, 1);
   partials->source = source;
-  partials->value =
-      (eg_buffer){"partials", eg_node_type(node), node, .temporary = true, .partials = partials, .reason = reason};
+  partials->value = (eg_buffer){.name = "partials",
+                                .type = eg_node_type(node),
+                                .node = node,
+                                .temporary = true,
+                                .partials = partials,
+                                .reason = reason};
   partials->extreme = partials->value;
   partials->extreme.name = "extremes";
   partials->extreme.type = eg_node_type(node->args[0]);

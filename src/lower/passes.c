@@ -53,7 +53,7 @@ static void assign_levels(const eg_job *job) {
 static eg_member arrange(eg_syms *syms, eg_task *task) {
   enum { SHORTEST_ROW = 32, LONG_ENOUGH_ROW = 256 };
   const eg_modes *modes = &task->modes;
-  if (eg_task_looks_up(task)) return (eg_member){task, 0, task->root->shape.size[0] != EG_SYM_ONE, EG_POINT};
+  if (eg_task_looks_up(task)) return (eg_member){task, .first_col = task->root->shape.size[0] != EG_SYM_ONE};
   double keys[EG_MAX_MODES] = {0};
   for (int d = 0; d < modes->count; d++) {
     const double stride = fabs((double)eg_sym_example(syms, task->forms[EG_FORM_ADDRESS].step[d]));
@@ -61,11 +61,11 @@ static eg_member arrange(eg_syms *syms, eg_task *task) {
   }
   eg_task_sort(task, keys);
   int first_col = modes->count - __builtin_popcount(task->reduced);
-  if (task->reduced) return (eg_member){task, 0, first_col, EG_ACROSS_COLS};
+  if (task->reduced) return (eg_member){task, .first_col = first_col, .span = EG_ACROSS_COLS};
   for (double cols = 1; first_col > 0; cols *= eg_weight(syms, modes->size[--first_col])) {
     if (cols >= (eg_sym_is_constant(syms, modes->size[first_col - 1]) ? LONG_ENOUGH_ROW : SHORTEST_ROW)) break;
   }
-  return (eg_member){task, 0, first_col, EG_POINT};
+  return (eg_member){task, .first_col = first_col, .span = EG_POINT};
 }
 
 static bool same_domain(eg_syms *syms, const eg_member *x, const eg_member *y) {

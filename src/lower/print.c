@@ -139,7 +139,7 @@ static void print_instruction(printer *p, const eg_instruction *in) {
 }
 
 const char *eg_stage_text(const eg_syms *syms, const eg_stage *stage) {
-  printer p = {{syms->scope}, syms, stage};
+  printer p = {.text = {syms->scope}, .syms = syms, .stage = stage};
   eg_text_add(&p.text, "  batches %lld, rows %lld, cols %lld", example(&p, stage->batches), example(&p, stage->rows),
               example(&p, stage->cols));
   if (stage->product) eg_text_add(&p.text, ", k %lld", example(&p, stage->product->k));

@@ -166,7 +166,7 @@ static eg_operand make_operand(const eg_job *job, const eg_bundle *bundle, bool 
     eg_sym merges = EG_SYM_ZERO;
     const eg_sym stride = merged_stride(syms, &operand.outer, &merges);
     if (eg_sym_assume(syms, merges, "neighbouring axes of %s have no gap", name)) {
-      operand.outer = (eg_map){1, {eg_modes_points(syms, modes, side)}, {stride}};
+      operand.outer = (eg_map){.rank = 1, .size = {eg_modes_points(syms, modes, side)}, .stride = {stride}};
     }
   }
   if (is_b) eg_trim_columns(syms, member, &operand.outer);

@@ -385,7 +385,11 @@ void eg_resolve(eg_job *job, eg_task *task) {
     const eg_term *term = &task->terms[i];
     reduced_operand |= term->instruction.kind == EG_I_REDUCE && !eg_job_partials(job, term->node);
   }
-  const resolver self = {job, job->syms, task, may_reduce, may_reduce && !reduced_operand};
+  const resolver self = {.job = job,
+                         .syms = job->syms,
+                         .task = task,
+                         .may_reduce = may_reduce,
+                         .may_finish = may_reduce && !reduced_operand};
   const eg_node *root = task->root;
   task->form_count = EG_FORM_ROOT + root->shape.rank;
   task->term_count = 0;

@@ -47,7 +47,7 @@ static bool multiply(const eg_syms *syms, monomial *m, eg_sym x, int depth) {
 
 static monomial factor(const eg_syms *syms, eg_sym x) {
   monomial m = {1, 1};
-  return multiply(syms, &m, x, 0) ? m : (monomial){1, 1, 1, {x}};
+  return multiply(syms, &m, x, 0) ? m : (monomial){.numerator = 1, .denominator = 1, .count = 1, .factors = {x}};
 }
 
 bool eg_same(const eg_syms *syms, eg_sym x, eg_sym y) {

@@ -141,8 +141,12 @@ static int reduce(const maker *m, eg_visit *v, eg_reduction reduction) {
 
 static int elementwise(const maker *m, eg_instruction_kind kind) {
   const eg_node *node = m->visit->node;
-  eg_instruction instruction = {kind,           node->integer,      .arg_count = node->arg_count,
-                                .op = node->op, .type = node->type, .wide = node->wide};
+  eg_instruction instruction = {.kind = kind,
+                                .integer = node->integer,
+                                .arg_count = node->arg_count,
+                                .op = node->op,
+                                .type = node->type,
+                                .wide = node->wide};
   for (int i = 0; i < node->arg_count; i++) instruction.args[i] = m->visit->operands[i]->term;
   return add_term(m, (eg_term){instruction});
 }

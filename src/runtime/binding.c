@@ -289,8 +289,11 @@ eg_arguments eg_arguments_of(const eg_signature *signature, eg_tensor *tensors) 
     if (metadata->zero[side]) tensors[side].zero = &tensors[metadata->zero[side]];
     memcpy(tensors[side].block, metadata->block[side], sizeof tensors[side].block);
   }
-  return (eg_arguments){sizeof(eg_arguments), tensors, eg_first_metadata(signature) + (metadata->offsets != 0),
-                        tensors + signature->input_count, signature->output_count};
+  return (eg_arguments){.size = sizeof(eg_arguments),
+                        .inputs = tensors,
+                        .input_count = eg_first_metadata(signature) + (metadata->offsets != 0),
+                        .outputs = tensors + signature->input_count,
+                        .output_count = signature->output_count};
 }
 
 eg_status eg_bind_absent_output(const eg_parameter *parameter, eg_view *view) {
@@ -305,7 +308,8 @@ eg_status eg_describe_output(const eg_signature *signature, const eg_binding *bi
   }
   const int argument = signature->input_count + index;
   const eg_parameter *parameter = &signature->parameters[argument];
-  eg_output_info answer = {sizeof answer, parameter->name, parameter->type, parameter->rank};
+  eg_output_info answer = {
+      .size = sizeof answer, .name = parameter->name, .type = parameter->type, .rank = parameter->rank};
   for (int axis = 0; axis < answer.rank; axis++) answer.shape[axis] = binding->views[argument].shape[axis];
   return eg_sized_write("eg_output_info", info, &answer, sizeof answer);
 }

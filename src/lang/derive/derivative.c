@@ -64,9 +64,9 @@ static target find_target(const job *self, const eg_type *input_types, const cha
   int input = index_of(name, program->inputs, program->input_count);
   target found = {name};
   if (input >= 0) {
-    found = (target){name, find_leaf(self, EG_E_INPUT, 2 + input), input_types[input]};
+    found = (target){.name = name, .expr = find_leaf(self, EG_E_INPUT, 2 + input), .type = input_types[input]};
   } else if (strcmp(name, "accum") == 0) {
-    found = (target){name, find_leaf(self, EG_E_ACCUM, 0), accum_gradient_type(self->graph)};
+    found = (target){.name = name, .expr = find_leaf(self, EG_E_ACCUM, 0), .type = accum_gradient_type(self->graph)};
   } else if (strcmp(name, "accum.scale") == 0) {
     return (target){name, .is_scale = true};
   } else if (index_of(name, program->unused_inputs, program->unused_input_count) >= 0) {
@@ -307,7 +307,11 @@ eg_derivative eg_differentiate(const eg_program *program, const eg_graph *graph,
     eg_raise(scope, EG_UNSUPPORTED, "a product with %s has no gradients",
              eg_graph_has_scales(graph) ? "scaled operands" : "offsets");
   }
-  job self = {scope, program, program->syntax, graph, eg_new_speller(scope, program)};
+  job self = {.scope = scope,
+              .program = program,
+              .syntax = program->syntax,
+              .graph = graph,
+              .speller = eg_new_speller(scope, program)};
   self.gradients = EG_NEW(scope, const char *, (size_t)program->output_count + 1);
   self.saved = EG_NEW(scope, const char *, (size_t)program->output_count + 1);
   self.active = BY_EXPRESSION(&self, bool);

@@ -7,10 +7,10 @@
 eg_sweep eg_new_sweep(const eg_speller *speller, const eg_graph *graph, const bool *active) {
   eg_scope *scope = speller->scope;
   size_t count = (size_t)speller->program->syntax->expr_count;
-  return (eg_sweep){speller,
-                    graph,
-                    active,
-                    {scope},
+  return (eg_sweep){.speller = speller,
+                    .graph = graph,
+                    .active = active,
+                    .statements = {scope},
                     .gradients = EG_NEW(scope, const char *, count),
                     .reached = EG_NEW(scope, bool, count),
                     .read = EG_NEW(scope, bool, count)};

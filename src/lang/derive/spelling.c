@@ -13,7 +13,8 @@ static const char *outgrow(eg_scope *scope, const char *prefix, const char *cons
 eg_speller eg_new_speller(eg_scope *scope, const eg_program *program) {
   const char *prefix = outgrow(scope, "_", program->inputs, program->input_count);
   prefix = outgrow(scope, prefix, program->unused_inputs, program->unused_input_count);
-  return (eg_speller){scope, program, outgrow(scope, prefix, program->outputs, program->output_count)};
+  return (eg_speller){
+      .scope = scope, .program = program, .prefix = outgrow(scope, prefix, program->outputs, program->output_count)};
 }
 
 // An input may be named inf or nan, and the host program's locale may write a decimal comma.

@@ -110,7 +110,12 @@ static function find_function(const eg_parser *parser, const eg_token *token) {
   for (eg_op op = 0; op < EG_OP_COUNT; op++) {
     const eg_operation *row = &eg_operations[op];
     if (strcmp(name, row->spelling) == 0) {
-      function found = {row->spelling, EG_E_OPERATION, row->arity, row->arity, op, {{"x"}, {"y"}, {"z"}}};
+      function found = {.name = row->spelling,
+                        .kind = EG_E_OPERATION,
+                        .required = row->arity,
+                        .positional = row->arity,
+                        .op = op,
+                        .parameters = {{"x"}, {"y"}, {"z"}}};
       for (int i = row->arity; i < MOST_PARAMETERS; i++) found.parameters[i].name = NULL;
       return found;
     }

@@ -80,7 +80,8 @@ static void close_bracket(lexer *lex) {
 static void add_token(lexer *lex, eg_token_kind kind, const char *end) {
   int position = position_of(lex, lex->at);
   if (is_one_of(*lex->at, ")]")) close_bracket(lex);
-  *EG_PUSH(lex->source->scope, lex->tokens, lex->count) = (eg_token){kind, position, (int)(end - lex->at), lex->depth};
+  *EG_PUSH(lex->source->scope, lex->tokens, lex->count) =
+      (eg_token){.kind = kind, .position = position, .length = (int)(end - lex->at), .depth = lex->depth};
   if (is_one_of(*lex->at, "([")) {
     if (lex->depth == EG_MAX_NESTING) eg_past_limit_at(lex->source, position, EG_MAX_NESTING, "levels of nesting");
     lex->open[lex->depth++] = lex->at;

@@ -51,7 +51,7 @@ static result assign_target(eg_parser *parser, eg_expr *value) {
     eg_invalid_at(parser->source, position, "part of a value cannot be assigned to: use where, concat or stack");
   }
   bind(variable, value);
-  return (result){value, variable->name, position};
+  return (result){.value = value, .label = variable->name, .position = position};
 }
 
 static bool at_target(const eg_parser *parser, const eg_token *token) {
@@ -84,7 +84,7 @@ static result assign_targets(eg_parser *parser, eg_expr *value) {
   }
   eg_expr *tuple = eg_expr_new(parser, EG_E_TUPLE, position, items, count);
   tuple->labels = labels;
-  return (result){tuple, NULL, position};
+  return (result){.value = tuple, .label = NULL, .position = position};
 }
 
 // assignment = (targets [":" annotation] "=")+ list
@@ -117,7 +117,7 @@ static result parse_update(eg_parser *parser, eg_op op) {
   position = parser->token++->position;
   eg_expr *operands[] = {variable->value, eg_parse_expression(parser)};
   bind(variable, eg_expr_operation(parser, op, position, operands));
-  return (result){variable->value, variable->name, position};
+  return (result){.value = variable->value, .label = variable->name, .position = position};
 }
 
 static result parse_values(eg_parser *parser) {
@@ -194,7 +194,8 @@ static void add_outputs(eg_parser *parser, eg_program *program, result from, int
   if (depth > EG_MAX_NESTING) eg_past_limit_at(parser->source, from.position, EG_MAX_NESTING, "levels of nesting");
   if (tuple->kind == EG_E_TUPLE && tuple->count > 0) {
     for (int i = 0; i < tuple->count; i++) {
-      result item = {tuple->args[i], tuple->labels ? tuple->labels[i] : NULL, from.position};
+      result item = {
+          .value = tuple->args[i], .label = tuple->labels ? tuple->labels[i] : NULL, .position = from.position};
       if (!item.label && from.label) item.label = eg_format(parser->scope, "%s%d", from.label, i);
       add_outputs(parser, program, item, depth + 1);
     }

@@ -17,7 +17,10 @@ void eg_type_offsets(eg_graph *graph, const eg_argument_type *arguments, int arg
   }
   const eg_sym count = eg_sym_leaf(syms, EG_F_SHAPE, argument, 0);
   const bool split_m = arguments[1].rank == 3;
-  graph->groups = (eg_groups){split_m ? EG_GROUPS_SPLIT_M : EG_GROUPS_SPLIT_K, argument, given.type, count};
+  graph->groups = (eg_groups){.grouping = split_m ? EG_GROUPS_SPLIT_M : EG_GROUPS_SPLIT_K,
+                              .argument = argument,
+                              .type = given.type,
+                              .count = count};
   if (!split_m) return;
   const eg_sym matrices = eg_sym_leaf(syms, EG_F_SHAPE, 1, 0);
   if (!eg_sym_require(syms, eg_sym_equal(syms, matrices, count), "b has one matrix for each offset")) {
@@ -48,7 +51,7 @@ static const eg_node *by_group(eg_typer *typer, const eg_expr *call) {
                   input->name, eg_shape_text(syms, &x->shape), (long long)eg_sym_example(syms, count));
   }
   // The argument's own strides, since a lone group looks like an axis that broadcasts.
-  eg_node node = {EG_N_INPUT, x->integer, .wide = x->wide, .name = input->name};
+  eg_node node = {.kind = EG_N_INPUT, .integer = x->integer, .wide = x->wide, .name = input->name};
   const eg_shape given = eg_read_layout(syms, input->argument, typer->arguments[input->argument], rank, &node.layout);
   node.shape = (eg_shape){3, {count, EG_SYM_ONE, EG_SYM_ONE}};
   if (rank == 2) node.layout.stride[2] = node.layout.stride[1], node.layout.stride[1] = EG_SYM_ZERO;
@@ -68,10 +71,17 @@ static const eg_node *for_each_row(eg_typer *typer, const eg_node *x) {
                   eg_shape_text(syms, &x->shape), (long long)eg_sym_example(syms, m));
   }
   const eg_layout *whole = &x->layout;
-  const eg_layout part = {whole->argument, whole->type, {whole->stride[1], whole->stride[2]}, whole->stride[0]};
+  const eg_layout part = {.argument = whole->argument,
+                          .type = whole->type,
+                          .stride = {whole->stride[1], whole->stride[2]},
+                          .group_stride = whole->stride[0]};
   const eg_shape shape = {2, {m, x->shape.size[2]}};
-  return eg_node_add(typer->graph,
-                     (eg_node){EG_N_PER_GROUP, x->integer, shape, .wide = x->wide, .layout = part, .name = x->name});
+  return eg_node_add(typer->graph, (eg_node){.kind = EG_N_PER_GROUP,
+                                             .integer = x->integer,
+                                             .shape = shape,
+                                             .wide = x->wide,
+                                             .layout = part,
+                                             .name = x->name});
 }
 
 eg_value eg_type_per_group(eg_typer *typer, const eg_expr *call) {

@@ -37,7 +37,10 @@ static eg_number real_number(eg_sym real) { return (eg_number){EG_F64, real}; }
 static eg_number whole_number(eg_syms *syms, eg_sym whole, eg_type type) {
   const bool is_unsigned = type == EG_U64;
   const eg_sym exact = is_unsigned ? eg_sym_not(syms, is_negative(syms, whole)) : EG_SYM_ONE;
-  return (eg_number){is_unsigned ? EG_U64 : EG_I64, convert(syms, EG_F_DOUBLE_BITS, whole, is_unsigned), whole, exact};
+  return (eg_number){.type = is_unsigned ? EG_U64 : EG_I64,
+                     .real = convert(syms, EG_F_DOUBLE_BITS, whole, is_unsigned),
+                     .whole = whole,
+                     .exact = exact};
 }
 
 static eg_number written_as(const eg_expr *expr, eg_number x) {
@@ -145,8 +148,10 @@ static eg_number apply(eg_typer *typer, eg_op op, eg_number x, eg_number y) {
 static eg_number choose(eg_syms *syms, eg_number condition, eg_number x, eg_number y) {
   const eg_sym holds = eg_number_truth(syms, condition).whole, real = eg_sym_select(syms, holds, x.real, y.real);
   if (x.type == EG_F64 || y.type == EG_F64) return real_number(real);
-  return (eg_number){EG_I64, real, eg_sym_select(syms, holds, x.whole, y.whole),
-                     eg_sym_select(syms, holds, x.exact, y.exact)};
+  return (eg_number){.type = EG_I64,
+                     .real = real,
+                     .whole = eg_sym_select(syms, holds, x.whole, y.whole),
+                     .exact = eg_sym_select(syms, holds, x.exact, y.exact)};
 }
 
 // A plan has one type for each value, so for a power it goes by what the text says of the exponent's sign.
@@ -219,7 +224,7 @@ eg_value eg_number_value(eg_typer *typer, eg_number x, bool boolean) {
   const bool integer = x.type != EG_F64;
   const eg_node *node =
       x.expr->kind == EG_E_NUMBER ? NULL : scalar_node(typer, x, integer ? EG_I32 : EG_F32, EG_NO_LEEWAY);
-  return (eg_value){node, x, integer, boolean};
+  return (eg_value){.node = node, .number = x, .integer = integer, .boolean = boolean};
 }
 
 const eg_node *eg_number_node(eg_typer *typer, eg_number x, eg_type type, eg_leeway leeway) {

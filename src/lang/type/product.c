@@ -128,7 +128,8 @@ eg_value eg_type_accum(eg_graph *graph) {
     const int side = axis - (whole->rank - 2);
     if (side < 0 || !graph->is_vector[side]) shape.size[shape.rank++] = whole->size[axis];
   }
-  const eg_node *accum = eg_node_add(graph, (eg_node){EG_N_ACCUM, graph->integer_accum, *whole});
+  const eg_node *accum =
+      eg_node_add(graph, (eg_node){.kind = EG_N_ACCUM, .integer = graph->integer_accum, .shape = *whole});
   return (eg_value){eg_node_reshape(graph, accum, shape), .spanned = (1U << shape.rank) - 1};
 }
 

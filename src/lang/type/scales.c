@@ -108,7 +108,7 @@ static int64_t settle_block(const scaled_operand *self, const eg_shape *full, in
 // Moves the table from the operand's axes to accum's.
 static eg_scale_table place_table(const eg_graph *graph, int side, const table *t, const eg_scales *scales) {
   const int rank = graph->accum_shape.rank, shift = rank - t->shape.rank;
-  eg_scale_table placed = {t->name, {rank}, {t->layout.argument, t->layout.type}};
+  eg_scale_table placed = {.name = t->name, .shape = {rank}, .layout = {t->layout.argument, t->layout.type}};
   for (int axis = 0; axis < rank; axis++) {
     const bool spanned = axis >= rank - 2 && (axis == rank - 1 - side ? scales->block_k : scales->block_lines) == 0;
     const bool unused = axis < shift || spanned;
@@ -136,7 +136,11 @@ static void check_types(const scaled_operand *self, bool zero) {
 
 void eg_type_scales(eg_graph *graph, const eg_argument_type *arguments, const eg_metadata *metadata, int side) {
   if (!metadata->scale[side]) return;
-  const scaled_operand self = {graph->syms, arguments, side, side ? "b" : "a", metadata->block[side]};
+  const scaled_operand self = {.syms = graph->syms,
+                               .arguments = arguments,
+                               .argument = side,
+                               .name = side ? "b" : "a",
+                               .block = metadata->block[side]};
   check_types(&self, metadata->zero[side] != 0);
   if (graph->is_vector[side]) {
     eg_raise(graph->syms->scope, EG_INVALID, "%s has one axis and a scale, but blocks need two axes: pass it as %s",

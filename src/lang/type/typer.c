@@ -25,9 +25,9 @@ static eg_value type_input(eg_typer *typer, const eg_expr *input) {
   bool integer = !eg_type_is_float(given.type);
   eg_value value = {.boolean = given.type == EG_BOOL};
   if (given.host_scalar) return eg_number_value(typer, eg_number_of_scalar(syms, input, given.type), value.boolean);
-  eg_node node = {EG_N_INPUT,
-                  integer,
-                  {given.rank},
+  eg_node node = {.kind = EG_N_INPUT,
+                  .integer = integer,
+                  .shape = {given.rank},
                   .wide = eg_wide_type(given.type),
                   .layout = {input->argument, given.type},
                   .name = input->name};
@@ -157,7 +157,12 @@ eg_graph *eg_type_program(eg_syms *syms, const eg_program *program, const eg_arg
   graph->syms = syms;
   eg_type_product(graph, arguments, metadata);
 
-  eg_typer typer = {&source, syntax, syms, graph, arguments, EG_NEW(syms->scope, eg_value, (size_t)syntax->expr_count)};
+  eg_typer typer = {.source = &source,
+                    .syntax = syntax,
+                    .syms = syms,
+                    .graph = graph,
+                    .arguments = arguments,
+                    .values = EG_NEW(syms->scope, eg_value, (size_t)syntax->expr_count)};
   typer.widened = EG_NEW(syms->scope, bool, (size_t)syntax->expr_count);
   graph->values = typer.values;
   graph->outputs = EG_NEW(syms->scope, eg_output, (size_t)program->output_count);

@@ -39,7 +39,7 @@ static eg_status examine_current(const eg_gpu *gpu, void *handle, int *processor
     int device = 0;
     EG_TRY(EG_DRIVER_CALL(gpu->driver, cuCtxGetDevice, &device));
     if (device != gpu->device) return EG_OK;
-    *last = (known_context){handle, id, processors_in(gpu, handle)};
+    *last = (known_context){.handle = handle, .id = id, .processors = processors_in(gpu, handle)};
   }
   *processors = last->processors;
   return EG_OK;
