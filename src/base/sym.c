@@ -78,6 +78,7 @@ const eg_formula *eg_sym_scalar_behind(const eg_syms *syms, eg_sym x) {
 eg_sym eg_sym_number(eg_syms *syms, eg_formula formula) {
   const eg_sym x = formula.x, y = formula.y;
   if (!eg_sym_is_constant(syms, x) || !eg_sym_is_constant(syms, y)) return intern(syms, formula);
+  // Constants are folded by the evaluator that calls use, so that the two cannot disagree.
   const eg_formula folded[] = {{0}, {0}, {formula.op, 0, 1, formula.z}};
   int64_t values[] = {eg_sym_example(syms, x), eg_sym_example(syms, y), 0};
   evaluate_example(syms, folded, 2, values);
@@ -167,6 +168,7 @@ static bool is_always_multiple(const eg_syms *syms, eg_sym x, int64_t of, int de
   if (f->op == EG_F_WORKSPACE) return EG_WORKSPACE_ALIGNMENT % of == 0;
   if (depth == 0 || (f->op != EG_F_MUL && f->op != EG_F_ADD && f->op != EG_F_SUB)) return false;
   const bool right = is_always_multiple(syms, f->y, of, depth - 1);
+  // One factor that is a multiple settles a product, and one term that is not settles a sum.
   if (right == (f->op == EG_F_MUL)) return right;
   return is_always_multiple(syms, f->x, of, depth - 1);
 }
@@ -215,6 +217,9 @@ bool eg_sym_assume(eg_syms *syms, eg_sym condition, const char *rule, ...) {
   va_end(arguments);
   return true;
 }
+
+eg_guard_mark eg_mark_guards(const eg_syms *syms) { return (eg_guard_mark){syms->guard_count}; }
+void eg_rewind_guards(eg_syms *syms, eg_guard_mark mark) { syms->guard_count = mark.count; }
 
 eg_sym eg_sym_fix(eg_syms *syms, eg_sym x, const char *what) {
   const int64_t value = eg_sym_example(syms, x);

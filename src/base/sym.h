@@ -72,6 +72,13 @@ bool eg_sym_assume(eg_syms *syms, eg_sym condition, const char *rule, ...) EG_PR
 // What eg_sym_assume would return, with no guard: for weighing choices before making one.
 bool eg_sym_could_assume(const eg_syms *syms, eg_sym condition);
 
+// For trying a choice: rewinding drops the guards made since the mark. Their formulas stay, unused.
+typedef struct eg_guard_mark {
+  int count;
+} eg_guard_mark;
+eg_guard_mark eg_mark_guards(const eg_syms *syms);
+void eg_rewind_guards(eg_syms *syms, eg_guard_mark mark);
+
 // Guards that x keeps its example value, and returns that constant.
 eg_sym eg_sym_fix(eg_syms *syms, eg_sym x, const char *what);
 

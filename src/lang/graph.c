@@ -77,6 +77,7 @@ void eg_graph_prune(eg_graph *graph) {
   for (int i = graph->node_count - 1; i >= 0; i--) {
     for (int j = 0; needed[i] && j < graph->nodes[i]->arg_count; j++) needed[graph->nodes[i]->args[j]->id] = true;
   }
+  // The table hashes the numbers of operands, so it is dropped, and rebuilt when a node is next added.
   eg_node **nodes = graph->nodes;
   int count = graph->node_count;
   graph->nodes = NULL;
@@ -90,12 +91,6 @@ void eg_graph_prune(eg_graph *graph) {
 }
 
 // ---- Values ----
-
-const eg_node *eg_node_with(eg_graph *graph, const eg_node *node, const eg_node *const *args) {
-  eg_node copy = *node;
-  copy.args = args;
-  return eg_node_add(graph, copy);
-}
 
 const eg_node *eg_node_scalar(eg_graph *graph, eg_sym bits, eg_type type) {
   return eg_node_add(

@@ -138,9 +138,6 @@ typedef struct eg_graph {
 // Copies the node and its list of operands.
 const eg_node *eg_node_add(eg_graph *graph, eg_node node);
 
-// The same node on other operands of the same shapes and kinds.
-const eg_node *eg_node_with(eg_graph *graph, const eg_node *node, const eg_node *const *args);
-
 const eg_node *eg_node_scalar(eg_graph *graph, eg_sym bits, eg_type type);
 const eg_node *eg_node_float(eg_graph *graph, float value);
 const eg_node *eg_node_integer(eg_graph *graph, int32_t value);

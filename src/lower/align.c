@@ -48,10 +48,12 @@ bool eg_bundle_start(const eg_job *job, const eg_task *original, eg_bundle *bund
   eg_task *task = eg_task_copy(job->scope, original);
   double keys[EG_MAX_MODES] = {0};
   for (int d = 0; d < task->modes.count; d++) {
+    // The product is always walked forwards; a reversed slice reverses the task's other accesses instead.
     if (eg_sym_example(job->syms, accum_step(job, task, d)) < 0) eg_task_reverse(job->syms, task, d);
     keys[d] = -eg_weight(job->syms, accum_step(job, task, d));
   }
   eg_task_sort(task, keys);
+  // Sorting is stable, so along each of accum's axes the longer steps stay outside.
   for (int d = 0; d < task->modes.count; d++) keys[d] = eg_accum_axis(job, task, d);
   eg_task_sort(task, keys);
   *bundle = (eg_bundle){.multiplies = true};
@@ -91,6 +93,8 @@ static bool split(const eg_job *job, const side *s, eg_sym inner) {
   return true;
 }
 
+// Replaces each task by a copy for every value of the mode. The copies read different parts of an operand, of which a
+// back end has only a few, and none along batch axes.
 static bool unroll(const eg_job *job, side *s) {
   int64_t size = 0;
   if (s->axis < job->graph->accum_shape.rank - 2 || !eg_known(job->syms, s->size, &size)) return false;
@@ -160,6 +164,8 @@ bool eg_bundle_join(const eg_job *job, const eg_bundle *x, const eg_bundle *y, e
   side *p = &sides[0], *q = &sides[1];
   pad_like(job, &p->bundle, y->members[0].task);
   pad_like(job, &q->bundle, x->members[0].task);
+  // Modes are matched from the innermost outwards. Where two differ, one is split or unrolled, and they are compared
+  // again.
   for (int matched = 0;;) {
     find_mode(job, p, matched);
     find_mode(job, q, matched);

@@ -57,6 +57,7 @@ static bool same_instruction(const eg_syms *syms, const eg_instruction *x, const
 
 static int add_instruction(builder *b, const eg_instruction *instruction) {
   eg_stage *stage = b->built.stage;
+  // An equal instruction can only come after its operands.
   for (int i = instruction->arg_count ? instruction->args[instruction->arg_count - 1] : 0; i < stage->instruction_count;
        i++) {
     if (!same_instruction(b->job->syms, &stage->instructions[i], instruction)) continue;
@@ -188,6 +189,7 @@ static void place_partials(builder *b, const eg_member *m, eg_store *stores) {
   }
 }
 
+// Those of tiles are placed apart from the others, once the back end has chosen the tile.
 static void place_all_partials(builder *b, bool per_tile) {
   eg_store *stores = b->built.stage->stores;
   for (const eg_member *m = b->bundle->members; m < b->bundle->members + b->bundle->count; m++) {

@@ -110,6 +110,7 @@ static void unschedule(eg_buffer *buffer) {
 }
 
 void eg_collect_tasks(eg_job *job) {
+  // A node that is newly stored changes the tasks made before it, so this runs to a fixed point.
   for (int stored = -1; stored != job->stored_count;) {
     stored = job->stored_count;
     eg_job_propagate(job);

@@ -61,6 +61,7 @@ static bool counts_to(eg_syms *syms, const eg_modes *modes, const eg_form *form,
     if (!(left >> d & 1) || !eg_same(syms, form->step[d], reached)) continue;
     reached = eg_sym_mul(syms, reached, modes->size[d]);
     left &= ~(1U << d);
+    // The mode with the next step may come before this one.
     d = -1;
   }
   return form->offset == EG_SYM_ZERO && !left && eg_same(syms, reached, limit);
@@ -72,6 +73,7 @@ static bool always_below(eg_syms *syms, const eg_modes *modes, const eg_form *fo
   return low >= 0 && (high == 0 || (eg_known(syms, limit, &end) && high < end));
 }
 
+// For sizes that vary: guards the range that the example has.
 static bool assume_below(eg_syms *syms, const eg_modes *modes, const eg_form *form, eg_sym limit) {
   eg_sym low = form->offset, high = form->offset;
   for (int d = 0; d < modes->count; d++) {
@@ -98,6 +100,8 @@ static eg_split find_split(eg_syms *syms, const eg_modes *modes, const eg_form *
   return (eg_split){-1};
 }
 
+// Each term that the divisor divides goes to the quotient, and the others to the remainder. That is right only if the
+// remainder never reaches the divisor. If it may, a split is best, since it needs no guard.
 bool eg_form_divide(eg_syms *syms, const eg_modes *modes, eg_form *form, eg_sym divisor, eg_form *remainder,
                     eg_split *split) {
   *remainder = (eg_form){0};
@@ -147,6 +151,7 @@ eg_map eg_form_map(eg_syms *syms, const eg_modes *modes, const eg_form *form, un
   return map;
 }
 
+// The outermost mode is not wrapped, so its size does not count.
 bool eg_map_equal(const eg_syms *syms, const eg_map *x, const eg_map *y) {
   if (x->rank != y->rank) return false;
   for (int i = 0; i < x->rank; i++) {

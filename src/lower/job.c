@@ -71,6 +71,7 @@ static void read_operands(eg_job *job) {
   if (eg_type_bits(job->b.type) == 4) {
     const eg_sym groups = graph->groups.grouping == EG_GROUPS_SPLIT_M ? graph->groups.count : EG_SYM_ONE;
     require_packed_nibbles(job->syms, &b, groups, &job->b);
+    // K is the contiguous axis, so nothing is to be assumed about N.
     b.size[b.rank - 1] = EG_SYM_ONE;
   }
   assume_strides(job->syms, "b", &b, job->b.stride);
@@ -96,6 +97,7 @@ static eg_buffer *input_buffer(eg_job *job, const eg_node *node) {
   memcpy(buffer->stride, node->layout.stride, sizeof buffer->stride);
   for (int axis = 0; axis < node->shape.rank; axis++) {
     const int own = argument_axis(job->syms, buffer->stride[axis]);
+    // The node's axes that lie further in than this one in the argument.
     unsigned inner = 0;
     for (int i = 0; i < node->shape.rank; i++)
       inner |= (unsigned)(argument_axis(job->syms, buffer->stride[i]) > own) << i;
@@ -110,6 +112,7 @@ static eg_buffer *per_group_buffer(eg_job *job, const eg_node *node) {
   eg_buffer *buffer = input_buffer(job, node);
   buffer->per_group = true;
   buffer->group_stride = node->layout.group_stride;
+  // The position is then the row, which tells whether a task reads the value beside that row of accum.
   buffer->packed_stride[0] = EG_SYM_ONE;
   buffer->packed_stride[1] = EG_SYM_ZERO;
   return buffer;
@@ -129,6 +132,7 @@ bool eg_reduction_has_extreme(const eg_node *node) {
   return node->reduction == EG_R_SUM_EXP || node->reduction == EG_R_ARGMAX || node->reduction == EG_R_ARGMIN;
 }
 
+// A sum of exponentials, or a position, comes with its extreme, so the maximum of the same values is had for nothing.
 static const eg_node *find_sibling(const eg_graph *graph, const eg_node *node) {
   if (node->kind != EG_N_REDUCE || (node->reduction != EG_R_MAX && node->reduction != EG_R_MIN)) return NULL;
   for (int id = node->args[0]->id + 1; id < graph->node_count; id++) {

@@ -83,7 +83,7 @@ static void choose_any_tile(eg_backend *backend, eg_stage *stage) {
 // Stages made for a stand-in of the back end, to learn their order before the real one is asked for anything.
 static built_list rehearse(eg_job *job, const bool *copied) {
   const eg_job real = *job;
-  const int guard_count = job->syms->guard_count;
+  const eg_guard_mark mark = eg_mark_guards(job->syms);
   eg_backend backend = *job->backend;
   eg_workspace workspace = {job->syms};
   backend.choose_tile = choose_any_tile;
@@ -92,7 +92,7 @@ static built_list rehearse(eg_job *job, const bool *copied) {
   const built_list stages = build_stages(job, copied);
   job->backend = real.backend;
   job->workspace = real.workspace;
-  job->syms->guard_count = guard_count;
+  eg_rewind_guards(job->syms, mark);
   return stages;
 }
 

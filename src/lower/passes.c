@@ -106,6 +106,7 @@ static void place_task(const eg_job *job, eg_task *task, eg_bundles *bundles) {
 void eg_bundle_other_tasks(eg_job *job, eg_bundles *bundles) {
   assign_levels(job);
   for (int i = 0; i < bundles->count; i++) bundles->items[i].level = PRODUCT_LEVEL;
+  // Reductions are placed first, since they fix which modes are columns, and the other tasks can adapt.
   for (int reducing = 1; reducing >= 0; reducing--) {
     for (int i = 0; i < job->task_count; i++) {
       eg_task *task = job->tasks[i];
@@ -113,6 +114,7 @@ void eg_bundle_other_tasks(eg_job *job, eg_bundles *bundles) {
     }
   }
   for (int i = 1; i < bundles->count; i++) {
+    // An insertion sort, being stable, keeps the product's stages in the order in which they were built.
     const eg_bundle bundle = bundles->items[i];
     int at = i;
     for (; at > 0 && bundles->items[at - 1].level > bundle.level; at--) bundles->items[at] = bundles->items[at - 1];

@@ -60,6 +60,8 @@ static bool span_side(const eg_job *job, const eg_task *task, unsigned *side) {
   return true;
 }
 
+// A reduction that finishes in the stage must be the innermost columns, fit one tile, and have the length of the
+// others.
 static bool fit_block(const eg_job *job, eg_bundle *bundle, const eg_task *task, unsigned cols) {
   int64_t length = 0;
   if (reduced_run(task, cols) != task->reduced) return false;
@@ -82,6 +84,7 @@ static bool ends_at_width(eg_syms *syms, const eg_task *task, unsigned cols, int
 // Finds the parts and the blocks, and which modes are rows and columns. Returns false if a stage cannot have them.
 static bool analyse(const eg_job *job, eg_bundle *bundle, unsigned *rows, unsigned *cols) {
   const int rank = job->graph->accum_shape.rank;
+  // Only rows and columns can have parts, so all leaves must start at one batch.
   eg_parts batch;
   for (int axis = 0; axis < rank - 2; axis++) {
     if (!find_parts(job, bundle, axis, 1, &batch)) return false;
@@ -214,6 +217,7 @@ static bool can_fold(const eg_job *job, const eg_bundle *bundle, int mode, int f
   return a_merges && (merge || eg_sym_example(syms, rows) < SHORTEST_USEFUL_SIDE);
 }
 
+// Sorts the modes into batches, rows and columns, and makes rows of as many batches as it can: tiles are then fuller.
 static void arrange(const eg_job *job, eg_bundle *bundle) {
   unsigned rows = 0, cols = 0;
   analyse(job, bundle, &rows, &cols);
@@ -235,12 +239,12 @@ static bool place_task(const eg_job *job, const eg_task *task, eg_bundles *bundl
   eg_bundle alone, joined;
   if (!eg_bundle_start(job, task, &alone)) return false;
   for (int i = 0; i < bundles->count; i++) {
-    const int guard_count = job->syms->guard_count;
+    const eg_guard_mark mark = eg_mark_guards(job->syms);
     if (eg_bundle_join(job, &bundles->items[i], &alone, &joined) && is_feasible(job, &joined)) {
       bundles->items[i] = joined;
       return true;
     }
-    job->syms->guard_count = guard_count;
+    eg_rewind_guards(job->syms, mark);
   }
   if (!is_feasible(job, &alone)) return false;
   *EG_PUSH(job->scope, bundles->items, bundles->count) = alone;
@@ -254,6 +258,7 @@ bool eg_bundle_product_tasks(const eg_job *job, eg_bundles *bundles) {
     if (job->tasks[i]->multiplies && !place_task(job, job->tasks[i], bundles)) return false;
     if (bundles->count > MOST_PRODUCT_STAGES) return false;
   }
+  // Stages that overlap would compute some of the product twice, and then a cut is preferred.
   double allowed = 1;
   const eg_shape *shape = &job->graph->accum_shape;
   for (int axis = 0; axis < shape->rank; axis++) allowed *= eg_weight(job->syms, shape->size[axis]);

@@ -79,6 +79,7 @@ static outcome unflatten(const resolver *self, eg_form count, const eg_shape *sh
 // The form's range is constant and straddles the boundary: hands the far side, or a step towards it, to a new task.
 static outcome part_at(const resolver *self, const eg_form *form, int64_t low, int64_t high, int64_t boundary) {
   eg_task *task = self->task;
+  // The longest step is divided first, which leaves the fewest pieces.
   int mode = 0;
   for (int d = 1; d < task->modes.count; d++) {
     if (llabs(eg_sym_example(self->syms, form->step[d])) > llabs(eg_sym_example(self->syms, form->step[mode])))
@@ -393,6 +394,7 @@ void eg_resolve(eg_job *job, eg_task *task) {
   const eg_node *root = task->root;
   task->form_count = EG_FORM_ROOT + root->shape.rank;
   task->term_count = 0;
+  // A split mode or a newly stored node voids the visits, and the walk starts again from the root.
   for (outcome result = STORE; result != RESOLVED;) {
     if (result == STORE) drop_spare_modes(job->syms, task);
     task->reduced = 0;

@@ -11,6 +11,7 @@ typedef struct monomial {
   eg_sym factors[MOST_FACTORS];
 } monomial;
 
+// Keeps the fraction in lowest terms with a positive denominator, so that equal monomials have equal members.
 static bool scale(monomial *m, int64_t numerator, int64_t denominator) {
   if (__builtin_mul_overflow(m->numerator, denominator < 0 ? -numerator : numerator, &m->numerator) ||
       __builtin_mul_overflow(m->denominator, denominator < 0 ? -denominator : denominator, &m->denominator) ||
@@ -45,6 +46,7 @@ static bool multiply(const eg_syms *syms, monomial *m, eg_sym x, int depth) {
   return true;
 }
 
+// A formula too large to factor stands for itself, which is right but proves less.
 static monomial factor(const eg_syms *syms, eg_sym x) {
   monomial m = {1, 1};
   return multiply(syms, &m, x, 0) ? m : (monomial){.numerator = 1, .denominator = 1, .count = 1, .factors = {x}};

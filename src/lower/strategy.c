@@ -2,6 +2,8 @@
 // product's stage stores one value, and later stages go on from there. A cut at accum always works.
 #include "lower/strategy.h"
 
+#include <string.h>
+
 typedef struct way {
   bool unroll;       // small reductions become arithmetic on parts
   bool block_local;  // reductions that fit a tile finish there, even those that could leave partial results
@@ -85,6 +87,7 @@ static bool try_way(eg_job *job, way how, cut at, const bool *copied, eg_bundles
       eg_job_store(job, node, "it reads a copy of an input that an output overwrites");
     }
   }
+  // Each decision changes what the tasks compute, so they are made again until none is left to take.
   do {
     eg_collect_tasks(job);
     if (any_late(job)) return false;
@@ -108,8 +111,9 @@ static bool mark_waiting(const eg_job *job, const eg_node *old_cut, bool *waits)
     reduction |= leaves && reduces;
     waits[id] |= (leaves && reduces) || node == old_cut;
     for (int i = 0; i < node->arg_count; i++) {
-      waits[id] |= waits[node->args[i]->id] || (decision->from_accum && job->decisions[node->args[i]->id].stored &&
-                                                job->decisions[node->args[i]->id].from_accum);
+      const int operand = node->args[i]->id;
+      const bool loads_product = job->decisions[operand].stored && job->decisions[operand].from_accum;
+      waits[id] |= waits[operand] || loads_product;
     }
   }
   return reduction;
@@ -141,36 +145,49 @@ static const char *reason_to_cut(const eg_job *job, bool late, bool for_reductio
   return "it needs a reduction that does not fit a tile, so the product's stage stores a value";
 }
 
-// Among the values through which every path from the failed tasks to accum passes, finds the cheapest to store; of
-// equals the latest, which leaves the least to do afterwards. It lies before the old cut.
-static cut choose_cut(const eg_job *job, const eg_node *old_cut, bool at_accum) {
+// The cheapest to store of the values through which every path from the `needed` ones to accum passes: their common
+// dominators, in the graph seen from its outputs. Of equals it takes the latest, which leaves the least to do
+// afterwards. One that `waits` is passed over, but accum itself is always allowed.
+//
+// Nodes are in topological order, so a walk down the numbers meets each after all its readers. The frontier holds the
+// nodes that are needed and not yet met, and every path to accum leads through one of them. So a node that is alone in
+// the frontier is a dominator.
+static const eg_node *cheapest_dominator(const eg_job *job, bool *needed, const bool *waits, bool only_accum) {
   const eg_graph *graph = job->graph;
-  bool *needed = EG_NEW(job->scope, bool, graph->node_count), *waits = EG_NEW(job->scope, bool, graph->node_count);
+  const eg_node *best = NULL;
+  int frontier = 0;
+  for (int id = 0; id < graph->node_count; id++) frontier += needed[id];
+  for (int id = graph->node_count - 1; id >= 0; id--) {
+    const eg_node *node = graph->nodes[id];
+    if (!needed[id]) continue;
+    const bool dominates = frontier == 1;
+    const bool allowed = node->kind == EG_N_ACCUM || (dominates && !waits[id] && !only_accum);
+    if (allowed && (!best || eg_job_storing_bytes(job, node) < eg_job_storing_bytes(job, best))) best = node;
+    frontier--;
+    for (int i = 0; i < node->arg_count; i++) {
+      const int operand = node->args[i]->id;
+      if (needed[operand] || !job->decisions[operand].from_accum) continue;
+      needed[operand] = true;
+      frontier++;
+    }
+  }
+  return best;
+}
+
+// A cut between accum and the tasks that failed. It lies before the old cut, so that every round makes progress.
+static cut choose_cut(const eg_job *job, const eg_node *old_cut, bool only_accum) {
+  const int count = job->graph->node_count;
+  bool *needed = EG_NEW(job->scope, bool, count), *waits = EG_NEW(job->scope, bool, count);
   const bool late = any_late(job);
   for (int i = 0; i < job->task_count; i++) {
     const eg_task *task = job->tasks[i];
     if (late ? is_late(job, task) : task->multiplies) needed[task->buffer->node->id] = true;
   }
   if (old_cut) needed[old_cut->id] = true;
-  int open = 0;
-  for (int id = 0; id < graph->node_count; id++) open += waits[id] = needed[id];
-  cut best = {NULL, reason_to_cut(job, late, mark_waiting(job, old_cut, waits))};
-  for (int id = graph->node_count - 1; id >= 0; id--) {
-    const eg_node *node = graph->nodes[id];
-    if (!needed[id]) continue;
-    const bool allowed = node->kind == EG_N_ACCUM || (open == 1 && !waits[id] && !at_accum);
-    if (allowed && (!best.node || eg_job_storing_bytes(job, node) < eg_job_storing_bytes(job, best.node))) {
-      best.node = node;
-    }
-    open--;
-    for (int i = 0; i < node->arg_count; i++) {
-      const int operand = node->args[i]->id;
-      if (needed[operand] || !job->decisions[operand].from_accum) continue;
-      needed[operand] = true;
-      open++;
-    }
-  }
-  return best;
+  // Storing one of these values themselves would only repeat the failure.
+  memcpy(waits, needed, (size_t)count * sizeof *waits);
+  const bool for_reduction = mark_waiting(job, old_cut, waits);
+  return (cut){cheapest_dominator(job, needed, waits, only_accum), reason_to_cut(job, late, for_reduction)};
 }
 
 static bool has_node(const eg_graph *graph, eg_node_kind kind) {
@@ -180,20 +197,40 @@ static bool has_node(const eg_graph *graph, eg_node_kind kind) {
   return false;
 }
 
+// The ways that differ for this graph, in the order to try them. Returns their number.
+static int list_ways(const eg_graph *graph, way *ways) {
+  static const way for_reductions[] = {
+      {.block_local = true},
+      {.block_local = true, .unroll = true},
+      {.block_local = false},
+      {.block_local = false, .unroll = true},
+  };
+  const bool has_blocks = has_node(graph, EG_N_BLOCK_MAX);
+  const int unpadded = has_blocks || has_node(graph, EG_N_REDUCE) ? EG_COUNT(for_reductions) : 1;
+  int count = 0;
+  for (int i = 0; has_blocks && i < unpadded; i++) {
+    ways[count] = for_reductions[i];
+    ways[count++].pad = true;
+  }
+  for (int i = 0; i < unpadded; i++) ways[count++] = for_reductions[i];
+  return count;
+}
+
 eg_bundles eg_choose_strategy(eg_job *job, const bool *copied) {
-  enum { MOST_CUTS = 4 };
-  const bool has_blocks = has_node(job->graph, EG_N_BLOCK_MAX);
-  const int way_count = has_blocks ? 8 : has_node(job->graph, EG_N_REDUCE) ? 4 : 1;
-  const int guard_count = job->syms->guard_count;
+  enum { MOST_WAYS = 8, MOST_CUTS = 4 };
+  way ways[MOST_WAYS];
+  const int way_count = list_ways(job->graph, ways);
+  const eg_guard_mark mark = eg_mark_guards(job->syms);
   cut at = {0};
-  for (int cuts = 1; cuts <= MOST_CUTS + 1; cuts++) {
+  // Each round tries every way with one cut. The first has none, and the last cuts at accum.
+  for (int round = 0; round <= MOST_CUTS; round++) {
+    const bool next_is_last = round + 1 == MOST_CUTS;
     cut next = {0};
-    for (int i = 0; i < way_count; i++) {
-      const way how = {.unroll = i & 1, .block_local = !(i & 2), .pad = has_blocks && !(i & 4)};
+    for (const way *how = ways; how < ways + way_count; how++) {
       eg_bundles bundles;
-      job->syms->guard_count = guard_count;
-      if (try_way(job, how, at, copied, &bundles)) return bundles;
-      if (how.block_local && !how.pad) next = choose_cut(job, at.node, cuts == MOST_CUTS);
+      eg_rewind_guards(job->syms, mark);
+      if (try_way(job, *how, at, copied, &bundles)) return bundles;
+      if (how->block_local && !how->pad) next = choose_cut(job, at.node, next_is_last);
     }
     at = next;
   }

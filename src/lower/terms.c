@@ -111,6 +111,7 @@ static int first_position(const maker *m, const int *samples, int extreme) {
     positions[i] = apply(m, EG_OP_WHERE, chosen, position, none);
   }
   const int first = combine(m, EG_OP_MINIMUM, positions);
+  // An axis whose size varies may be empty in some call, and the position is then 0.
   const eg_sym count = eg_shape_count(m->job->syms, &v->node->args[0]->shape, v->node->axes);
   if (eg_sym_is_constant(m->job->syms, count)) return first;
   return apply(m, EG_OP_WHERE, apply(m, EG_OP_EQUAL, first, none, 0), constant(m, 0, EG_I32), first);

@@ -57,6 +57,13 @@ static void test_guards(eg_scope *scope, bool general) {
   for (int i = 0; i < 2; i++) assert(eg_sym_fix(syms, pitch, "the pitch") == eg_sym_constant(syms, 104));
   assert(syms->guard_count == 1 + !general);
   assert(strcmp(syms->guards[!general].rule, "the pitch is 104") == 0);
+
+  const eg_guard_mark mark = eg_mark_guards(syms);
+  const eg_sym is_long = eg_sym_less(syms, eg_sym_constant(syms, 100), pitch);
+  assert(eg_sym_require(syms, is_long, "tried") && syms->guard_count == 2 + !general);
+  eg_rewind_guards(syms, mark);
+  assert(syms->guard_count == 1 + !general);
+  assert(eg_sym_require(syms, is_long, "kept") && strcmp(syms->guards[1 + !general].rule, "kept") == 0);
 }
 
 static void overflow(eg_scope *scope, void *context) {

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+// Lengthens the prefix until none of the user's names starts with it, so that generated names cannot clash with them.
 static const char *outgrow(eg_scope *scope, const char *prefix, const char *const *names, int count) {
   for (int i = 0; i < count; i++) {
     while (strncmp(names[i], prefix, strlen(prefix)) == 0) prefix = eg_format(scope, "%s%s", prefix, prefix);

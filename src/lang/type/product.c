@@ -94,6 +94,7 @@ void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const e
   int rank = arguments[0].rank > arguments[1].rank ? arguments[0].rank : arguments[1].rank;
   if (rank < 2) rank = 2;
   const eg_grouping grouping = graph->groups.grouping;
+  // Along M the first axis of b is the groups, which accum lacks. Along K accum gains them as its first.
   if (grouping != EG_NO_GROUPS) rank = grouping == EG_GROUPS_SPLIT_M ? 2 : 3;
   eg_shape a = eg_read_layout(syms, 0, arguments[0], rank, &graph->a);
   eg_shape b = eg_read_layout(syms, 1, arguments[1], rank, &graph->b);
@@ -108,6 +109,7 @@ void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const e
   }
   graph->accum_shape.rank = rank;
   graph->accum_shape.size[rank - 2] = a.size[rank - 2];
+  // N is a constant of the plan, since views and reductions of columns decide the kernel's structure.
   graph->accum_shape.size[rank - 1] = eg_sym_fix(syms, b.size[rank - 1], "N");
   for (int axis = 0; axis < rank - 2; axis++) {
     if (!broadcast_batch(graph, axis, a.size[axis], b.size[axis])) {

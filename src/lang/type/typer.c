@@ -165,10 +165,13 @@ eg_graph *eg_type_program(eg_syms *syms, const eg_program *program, const eg_arg
                     .values = EG_NEW(syms->scope, eg_value, (size_t)syntax->expr_count)};
   typer.widened = EG_NEW(syms->scope, bool, (size_t)syntax->expr_count);
   graph->values = typer.values;
+  const int first_output = EG_OPERAND_COUNT + program->input_count + metadata->count;
   graph->outputs = EG_NEW(syms->scope, eg_output, (size_t)program->output_count);
   for (int i = 0; i < program->output_count; i++) {
-    graph->outputs[i] = (eg_output){program->outputs[i], 2 + program->input_count + metadata->count + i};
+    graph->outputs[i] = (eg_output){.name = program->outputs[i], .argument = first_output + i};
   }
+  // Typing may learn that a size of accum is a constant, or that a value must be wide. Either changes nodes made
+  // earlier, so the graph is emptied and typed again.
   do {
     graph->output_count = syms->check_count = 0;
     eg_graph_prune(graph);
