@@ -31,3 +31,14 @@ foreach(module IN LISTS modules)
   file(MAKE_DIRECTORY ${package}/${folder})
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/epigemm/${module} ${package}/${module} SYMBOLIC COPY_ON_ERROR)
 endforeach()
+
+# torch.compile finds a back end by its entry point, which only an installer would write. The distribution has a name
+# of its own, so that pip does not take the build folder for an installed epigemm.
+if(NOT SKBUILD)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
+  file(READ pyproject.toml settings)
+  string(REGEX MATCH "torch_dynamo_backends]\nepigemm = \"([^\"]+)\"" entry "${settings}")
+  set(distribution ${PROJECT_BINARY_DIR}/python/epigemm_build-0.dist-info)
+  file(WRITE ${distribution}/METADATA "Metadata-Version: 2.1\nName: epigemm-build\nVersion: 0\n")
+  file(WRITE ${distribution}/entry_points.txt "[torch_dynamo_backends]\nepigemm = ${CMAKE_MATCH_1}\n")
+endif()

@@ -1,4 +1,4 @@
-"""The README and docs/: every link leads somewhere, and the examples run."""
+"""The pages at the root and in docs/: every link leads somewhere, and the examples run."""
 
 import functools
 import os
@@ -18,7 +18,7 @@ from cutlass_support import torch
 from devices import BUILD
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 STAND_INS = standin.environment(BUILD)
 
@@ -67,7 +67,7 @@ def test_links_resolve(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {f"docs/{page}" for page in PAGES if page != "README.md"} <= set(links(PAGES["README.md"]))
+    assert {str(path.relative_to(ROOT)) for path in PAGES.values()} - set(links(PAGES["README.md"])) == {"README.md"}
 
 
 # ---- Shell and C ----
@@ -126,7 +126,7 @@ AROUND = {
     "cpu.md": ("import timeit; timeit.repeat = lambda call, **settings: [timeit.timeit(call, number=1)]", ""),
     "tuning.md": ("import epigemm, numpy; x = w = numpy.ones((8, 8), 'f'); bias = x[0]", ""),
     "pytorch.md": (
-        "import epigemm, epigemm._torch.backend, torch; torch.compiler.reset(); model = torch.nn.Linear(8, 8);"
+        "import epigemm, torch; torch.compiler.reset(); model = torch.nn.Linear(8, 8);"
         "x, weight, bias = torch.ones(4, 8, requires_grad=True), model.weight, model.bias",
         "assert torch.allclose(model(x), x @ weight.T + bias, atol=1e-5)",
     ),

@@ -215,15 +215,8 @@ for options in json.loads(sys.argv[1]):
 
 
 @pytest.mark.slow
-def test_a_fresh_process_finds_the_name_and_the_cached_code(tmp_path):
-    tomllib = pytest.importorskip("tomllib")
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    (installed := tmp_path / "epigemm-0.dist-info").mkdir()
-    (installed / "METADATA").write_text("Name: epigemm\nVersion: 0\n")
-    entry = project["entry-points"]["torch_dynamo_backends"]["epigemm"]
-    (installed / "entry_points.txt").write_text(f"[torch_dynamo_backends]\nepigemm = {entry}\n")
-    paths = os.pathsep.join([str(tmp_path), str(Path(epigemm.__file__).parents[1])])
-    environment = os.environ | QUICK_ENVIRONMENT | {"PYTHONPATH": paths}
+def test_a_fresh_process_finds_the_name_and_the_cached_code():
+    environment = os.environ | QUICK_ENVIRONMENT | {"PYTHONPATH": str(Path(epigemm.__file__).parents[1])}
     unseen = {**FORCE, "epigemm.deny": uuid.uuid4().hex}
 
     def hits(*options):

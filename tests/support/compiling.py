@@ -13,7 +13,7 @@ from torch._inductor.fx_passes.post_grad import view_to_reshape  # noqa: E402
 from torch._inductor.utils import run_and_get_code  # noqa: E402
 from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
 
-import epigemm._torch.backend  # noqa: E402  (a build folder has no entry point)
+import epigemm._torch.backend  # noqa: E402
 
 FORCE = {"epigemm.force": True}
 PLACES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.slow])]
