@@ -7,6 +7,7 @@ import importlib as _importlib
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import _native
+from ._arrays.frameworks import set_up_extension as _set_up_extension
 from ._arrays.int4 import Int4, int4, uint4
 from ._arrays.scaled import Scaled, scaled
 from ._call import nvrtc as _nvrtc
@@ -178,6 +179,7 @@ __all__ = [
 f32, f16, bf16, e4m3, e5m2, f64 = "f32", "f16", "bf16", "e4m3", "e5m2", "f64"
 i8, u8, i16, u16, i32, u32, i64, u64 = "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"
 
+_set_up_extension()
 _nvrtc.add_wheel_directories()
 
 if _TYPE_CHECKING:

@@ -3,10 +3,10 @@ from typing import Any
 
 import numpy as np
 
-from ._binding import Binding
-from ._frameworks import Framework
-from ._options import Options
-from ._scaled import Scaled
+from ._arrays.frameworks import Framework
+from ._arrays.scaled import Scaled
+from ._call.binding import Binding
+from ._call.options import Options
 
 version: str
 

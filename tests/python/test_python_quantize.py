@@ -1,5 +1,7 @@
 """4-bit views, and the helpers that pack and quantise."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -126,3 +128,12 @@ BYTES = np.zeros((4, 8), np.uint8)
 def test_bad_input(call, message):
     with pytest.raises(epigemm.Error, match=message):
         call()
+
+
+def test_a_pickled_operand_names_no_private_module():
+    rng = np.random.default_rng(0)
+    packed, scale = rng.integers(0, 256, (6, 32), np.uint8), rng.random((6, 2), np.float32)
+    pickled = pickle.dumps(epigemm.scaled(epigemm.uint4(packed), scale, block=(1, 32)))
+    assert b"epigemm._" not in pickled
+    nibbles = np.stack([packed & 15, packed >> 4], axis=-1).reshape(6, 64)
+    np.testing.assert_array_equal(epigemm.dequantize(pickle.loads(pickled)), nibbles * scale.repeat(32, axis=1))

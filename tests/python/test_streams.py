@@ -22,15 +22,12 @@ PAUSE_CYCLES = 100_000_000
 # ---- On the stand-in, which knows what is ordered after what ----
 
 
-class SecondArray(GpuArray):
-    pass
-
-
 class SecondFramework(GpuFramework):
     pass
 
 
-_frameworks.REGISTERED[SecondArray] = SecondFramework()
+class SecondArray(GpuArray):
+    framework = SecondFramework()
 
 
 def second(array):

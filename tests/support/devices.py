@@ -76,11 +76,6 @@ class GpuBuffer:
         self.library.eg_gpu_free(0, self.allocation)
 
 
-class GpuArray:
-    def __init__(self, buffer, address, dtype, shape, strides):
-        self.buffer, self.address, self.dtype, self.shape, self.strides = buffer, address, dtype, shape, strides
-
-
 class GpuFramework(_frameworks.Framework):
     def describe(self, array, stream):
         return _frameworks.DeviceMemory(array.address, array.dtype, 0, array.shape, array.strides)
@@ -101,7 +96,11 @@ class GpuFramework(_frameworks.Framework):
         return allocate
 
 
-_frameworks.REGISTERED[GpuArray] = GpuFramework()
+class GpuArray(_frameworks.OwnArray):
+    framework = GpuFramework()
+
+    def __init__(self, buffer, address, dtype, shape, strides):
+        self.buffer, self.address, self.dtype, self.shape, self.strides = buffer, address, dtype, shape, strides
 
 
 def copy(to, source, size):

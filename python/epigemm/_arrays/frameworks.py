@@ -8,7 +8,7 @@ import numbers
 import sys
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -167,8 +167,10 @@ class Jax(Framework):
         return allocate
 
 
-# Frameworks by array type, for types that the rules below do not cover.
-REGISTERED: dict[type, Framework] = {}
+class OwnArray:
+    """An array type that is ours, and so can name its framework itself."""
+
+    framework: ClassVar[Framework]
 
 
 @functools.cache
@@ -194,8 +196,8 @@ def _number_reader(kind: type) -> Reader | None:
 
 
 def _choose(kind: type) -> tuple[Framework, Reader]:
-    if kind in REGISTERED:
-        return REGISTERED[kind], Reader.DESCRIBED
+    if issubclass(kind, OwnArray):
+        return kind.framework, Reader.DESCRIBED
     if _is_subclass(kind, "numpy.ma", "MaskedArray"):
         raise Error("it is a masked array, whose mask would be ignored; pass its filled()")
     if issubclass(kind, np.ndarray):
@@ -238,4 +240,6 @@ def stream_handle(stream: Any) -> int:
     return handle
 
 
-_native.set_up(_framework_of, {dtype: _native.type_code(name) for name, dtype in NUMPY_TYPES.items()}, Scaled)
+def set_up_extension() -> None:
+    """Tells the extension how to read arrays."""
+    _native.set_up(_framework_of, {dtype: _native.type_code(name) for name, dtype in NUMPY_TYPES.items()}, Scaled)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _native
 from .._native import Error
-from .frameworks import REGISTERED, Allocator, DeviceMemory, Framework
+from .frameworks import Allocator, DeviceMemory, Framework, OwnArray
 from .types import NUMPY_TYPES
 
 synchronize = _native.gpu_synchronize
@@ -28,8 +28,18 @@ def inspect(name: str, array: Any) -> tuple[str, tuple[int, ...], int | None]:
         raise Error(f"{name}: {error}") from None
 
 
-class GpuArray:
+class _GpuArrays(Framework):
+    def describe(self, array: Any, stream: int) -> object:
+        return DeviceMemory(array.address, array.dtype, array.gpu, array.shape, array.strides)
+
+    def allocator(self, shape: tuple[int, ...], dtype: str, gpu: int | None) -> Allocator:
+        return lambda: GpuArray(np.empty(shape, NUMPY_TYPES[dtype]), gpu or 0)
+
+
+class GpuArray(OwnArray):
     """Uninitialised GPU memory for the elements of `like`, with its axes in the same order."""
+
+    framework = _GpuArrays()
 
     def __init__(self, like: np.ndarray[Any, Any], gpu: int) -> None:
         self._host = np.empty_like(like, subok=False)
@@ -46,14 +56,3 @@ class GpuArray:
     def download(self, to: np.ndarray[Any, Any]) -> None:
         _native.gpu_copy(self.gpu, self._host.ctypes.data, self.address, self._host.nbytes)
         np.copyto(to, self._host)
-
-
-class _GpuArrays(Framework):
-    def describe(self, array: Any, stream: int) -> object:
-        return DeviceMemory(array.address, array.dtype, array.gpu, array.shape, array.strides)
-
-    def allocator(self, shape: tuple[int, ...], dtype: str, gpu: int | None) -> Allocator:
-        return lambda: GpuArray(np.empty(shape, NUMPY_TYPES[dtype]), gpu or 0)
-
-
-REGISTERED[GpuArray] = _GpuArrays()

@@ -10,6 +10,7 @@ class Int4:
     """A matrix of 4-bit integers, packed two to a byte along K with the low nibble first. It shares the bytes."""
 
     __slots__ = ("_parts",)
+    __module__ = "epigemm"  # so that a pickle holds the public name
 
     def __init__(self, packed: Any, signed: bool, k: int, transposed: bool) -> None:
         self._parts = (packed, signed, k, transposed)

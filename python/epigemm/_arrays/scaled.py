@@ -23,6 +23,7 @@ class Scaled:
     """A matrix whose element [..., i, j] is (stored - zero) * scale, made by `scaled`. It shares the arrays."""
 
     __slots__ = ("_parts",)
+    __module__ = "epigemm"  # so that a pickle holds the public name
 
     def __init__(self, values: Any, scale: Any, zero: Any, block: Block) -> None:
         self._parts = (values, scale, zero, block)
