@@ -17,7 +17,13 @@ enum { MAP_BYTES = 128 };
 eg_builder *eg_builder_new(eg_generator *generator, const char *name, bool wide) {
   eg_scope *scope = generator->scope;
   eg_builder *builder = EG_NEW(scope, eg_builder, 1);
-  *builder = (eg_builder){generator, scope, generator->syms, name, wide, {scope}, {scope}};
+  *builder = (eg_builder){.generator = generator,
+                          .scope = scope,
+                          .syms = generator->syms,
+                          .name = name,
+                          .wide = wide,
+                          .constants = {scope},
+                          .code = {scope}};
   builder->step.cluster = 1;
   builder->step.overlaps = generator->target->capability >= 90;
   eg_define_text(builder, "KERNEL", name);
@@ -55,44 +61,44 @@ const char *eg_add_member(eg_builder *builder, eg_member_type type, const char *
   if (!known) {
     int bytes = type == EG_MEMBER_U32 || (type == EG_MEMBER_COORD && !builder->wide) ? 4 : 8;
     *EG_PUSH(builder->scope, builder->members, builder->member_count) =
-        (eg_params_member){declarations[type], name, bytes, value};
+        (eg_params_member){.declaration = declarations[type], .name = name, .bytes = bytes, .value = value};
   }
   return eg_format(builder->scope, "p.%s", name);
 }
 
 const char *eg_add_tensor_map(eg_builder *builder, const char *name, eg_tensor_map map) {
-  *EG_PUSH(builder->scope, builder->members, builder->member_count) =
-      (eg_params_member){"tensor_map ", name, MAP_BYTES, EG_SYM_ZERO, map};
+  *EG_PUSH(builder->scope, builder->members, builder->member_count) = (eg_params_member){
+      .declaration = "tensor_map ", .name = name, .bytes = MAP_BYTES, .value = EG_SYM_ZERO, .map = map};
   return eg_format(builder->scope, "p.%s", name);
 }
 
 // Divisors are spelt out when they are constants, because dividing by those is cheap.
-static const char *divisor(eg_builder *builder, const char *name, int digit, eg_sym value) {
+static const char *divisor(eg_builder *builder, const char *name, int mode, eg_sym value) {
   eg_syms *syms = builder->syms;
   value = eg_sym_max(syms, value, EG_SYM_ONE);
   if (eg_sym_is_constant(syms, value)) return eg_format(builder->scope, "%lld", (long long)eg_sym_example(syms, value));
-  return eg_add_member(builder, EG_MEMBER_COORD, eg_format(builder->scope, "%s_size%d", name, digit), value);
+  return eg_add_member(builder, EG_MEMBER_COORD, eg_format(builder->scope, "%s_size%d", name, mode), value);
 }
 
-const char *eg_digit(eg_builder *builder, const char *name, const eg_map *map, int digit, const char *coordinate) {
+const char *eg_mode_index(eg_builder *builder, const char *name, const eg_map *map, int mode, const char *coordinate) {
   eg_text text = {builder->scope};
   eg_text_add(&text, "%s", coordinate);
-  for (int inner = map->rank - 1; inner > digit; inner--) {
+  for (int inner = map->rank - 1; inner > mode; inner--) {
     eg_text_add(&text, " / %s", divisor(builder, name, inner, map->size[inner]));
   }
-  if (digit > 0) eg_text_add(&text, " %% %s", divisor(builder, name, digit, map->size[digit]));
+  if (mode > 0) eg_text_add(&text, " %% %s", divisor(builder, name, mode, map->size[mode]));
   return eg_text_string(&text);
 }
 
 void eg_add_map_function(eg_builder *builder, const char *name, const char *function, const eg_map *map) {
   const char *prefix = eg_format(builder->scope, "%s_%s", name, function);
   eg_text sum = {builder->scope};
-  for (int digit = 0; digit < map->rank; digit++) {
-    if (map->stride[digit] == EG_SYM_ZERO) continue;
-    eg_text_add(&sum, "%s%s", sum.length ? " + " : "", eg_digit(builder, prefix, map, digit, "i"));
-    if (map->stride[digit] == EG_SYM_ONE) continue;
-    const char *stride = eg_format(builder->scope, "%s_stride%d", prefix, digit);
-    eg_text_add(&sum, " * %s", eg_add_member(builder, EG_MEMBER_I64, stride, map->stride[digit]));
+  for (int mode = 0; mode < map->rank; mode++) {
+    if (map->stride[mode] == EG_SYM_ZERO) continue;
+    eg_text_add(&sum, "%s%s", sum.length ? " + " : "", eg_mode_index(builder, prefix, map, mode, "i"));
+    if (map->stride[mode] == EG_SYM_ONE) continue;
+    const char *stride = eg_format(builder->scope, "%s_stride%d", prefix, mode);
+    eg_text_add(&sum, " * %s", eg_add_member(builder, EG_MEMBER_I64, stride, map->stride[mode]));
   }
   eg_text_add(&builder->code, "  INLINE i64 %s(const params &p, coord i) { return %s; }\n", function,
               sum.length ? eg_text_string(&sum) : "0");
@@ -131,7 +137,8 @@ static void declare_members(eg_builder *builder, eg_text *prelude) {
         member->map.offset = offset;
         *EG_PUSH(builder->scope, maps, step->map_count) = member->map;
       } else {
-        *EG_PUSH(builder->scope, fields, step->field_count) = (eg_field){offset, member->bytes, member->value};
+        *EG_PUSH(builder->scope, fields, step->field_count) =
+            (eg_field){.offset = offset, .bytes = member->bytes, .value = member->value};
       }
       offset += member->bytes;
       if (member->bytes > alignment) alignment = member->bytes;
@@ -153,7 +160,7 @@ static void add_step(eg_generator *generator, eg_step step, const char *name, co
   eg_report *report = generator->report;
   *EG_PUSH(generator->scope, program->steps, program->step_count) = step;
   *EG_PUSH(generator->scope, report->launches, report->launch_count) =
-      (eg_launch_note){name, purpose, generator->stage};
+      (eg_launch_note){.name = name, .purpose = purpose, .stage = generator->stage};
 }
 
 void eg_builder_finish(eg_builder *builder, const char *file, const char *purpose) {
@@ -169,7 +176,7 @@ void eg_builder_finish(eg_builder *builder, const char *file, const char *purpos
   eg_cuda_program *program = builder->generator->program;
   builder->step.kernel = program->kernel_count;
   *EG_PUSH(builder->scope, program->kernels, program->kernel_count) =
-      (eg_kernel_source){builder->name, text, builder->step.shared_bytes};
+      (eg_kernel_source){.name = builder->name, .text = text, .shared_bytes = builder->step.shared_bytes};
   add_step(builder->generator, builder->step, builder->name, purpose);
 }
 

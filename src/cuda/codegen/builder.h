@@ -51,8 +51,8 @@ const char *eg_add_member(eg_builder *builder, eg_member_type type, const char *
 // Likewise for a tensor map, whose offset is filled in.
 const char *eg_add_tensor_map(eg_builder *builder, const char *name, eg_tensor_map map);
 
-// An expression for one digit of `coordinate` under a map. Sizes become members whose names start with `name`.
-const char *eg_digit(eg_builder *builder, const char *name, const eg_map *map, int digit, const char *coordinate);
+// An expression for one mode of `coordinate` under a map. Sizes become members whose names start with `name`.
+const char *eg_mode_index(eg_builder *builder, const char *name, const eg_map *map, int mode, const char *coordinate);
 
 // Adds `INLINE i64 function(const params &p, coord i)`, a map's offset in elements, to the open struct `name`.
 void eg_add_map_function(eg_builder *builder, const char *name, const char *function, const eg_map *map);

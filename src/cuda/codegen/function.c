@@ -211,7 +211,10 @@ void eg_add_function(eg_builder *builder, const eg_stage *stage, const eg_functi
   eg_define(builder, "ACCURACY", accuracy_of(builder, stage));
   eg_define(builder, "INS", function->in_count ? function->in_count : 1);
   eg_define(builder, "OUTS", function->out_count ? function->out_count : 1);
-  printer state = {builder, stage, function, EG_NEW(builder->scope, const char *, (size_t)stage->instruction_count)};
+  printer state = {.builder = builder,
+                   .stage = stage,
+                   .function = function,
+                   .spelling = EG_NEW(builder->scope, const char *, (size_t)stage->instruction_count)};
   const bool wide = function->value_bytes == 8;
   if (wide) eg_define(builder, "WIDE_VALUES", 1);
   eg_text_add(&builder->code, "#include \"convert.cuh\"\n#include \"math.cuh\"\n%s\n",

@@ -60,7 +60,7 @@ eg_scale_fit eg_fit_scales(eg_syms *syms, const eg_epilogue *epilogue, const eg_
                            int cols_at_once, bool late) {
   const eg_operand *x = operand_of(epilogue, true), *y = operand_of(epilogue, false);
   const int widths = tile->cols | cols_at_once;
-  eg_scale_fit fit = {step_k, cell_cols(syms, epilogue, widths & -widths), 1, .late = late};
+  eg_scale_fit fit = {.k = step_k, .cols = cell_cols(syms, epilogue, widths & -widths), .span = 1, .late = late};
   if (!x->scaling && !y->scaling) return fit;
   while ((x->scaling && x->scaling->block_k % fit.k) || (y->scaling && y->scaling->block_k % fit.k)) fit.k /= 2;
 

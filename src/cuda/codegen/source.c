@@ -50,7 +50,7 @@ static bool add_file(assembly *state, const char *path) {
 }
 
 const char *eg_assemble_source(eg_scope *scope, const char *path, const eg_generated_file *generated, int count) {
-  assembly state = {{scope}, generated, count};
+  assembly state = {.text = {scope}, .generated = generated, .generated_count = count};
   add_file(&state, path);
   return eg_text_string(&state.text);
 }

@@ -13,7 +13,7 @@ const char *eg_product_name(const eg_gemm_problem *problem) {
 }
 
 void eg_add_misfit(eg_gemm_problem *problem, const char *name, const char *reason) {
-  *EG_PUSH(problem->scope, problem->misfits, problem->misfit_count) = (eg_candidate){name, .dropped = reason};
+  *EG_PUSH(problem->scope, problem->misfits, problem->misfit_count) = (eg_candidate){.name = name, .dropped = reason};
 }
 
 // For `divide` in kernels/schedule/tile_order.cuh.

@@ -12,7 +12,7 @@ double eg_repack_microseconds(const eg_gemm_problem *problem, double bytes) {
 eg_operand eg_repack(eg_generator *generator, const char *name, const eg_operand *operand, eg_sym extent, eg_sym k,
                      bool k_major) {
   eg_syms *syms = generator->syms;
-  const eg_lines layout = eg_operand_layout(syms, operand, extent, k, k_major);
+  const eg_lines layout = eg_operand_lines(syms, operand, extent, k, k_major);
   const int per_unit = eg_type_bits(operand->type) == 4 ? 2 : 1;
   const eg_sym depth = layout.axes[k_major ? 0 : 1].map.size[0];
   const eg_sym cols = k_major ? depth : extent, rows = k_major ? extent : depth;
@@ -20,25 +20,25 @@ eg_operand eg_repack(eg_generator *generator, const char *name, const eg_operand
   const eg_sym pitch = eg_sym_round_up(syms, eg_sym_max(syms, cols, EG_SYM_ONE), LINE_ALIGNMENT / layout.element_bytes);
   const eg_sym matrix = eg_sym_mul(syms, eg_sym_max(syms, rows, EG_SYM_ONE), pitch);
 
-  // The copy's batches are the operand's parts and the digits of its batch that are not broadcasts.
+  // The copy's batches are the operand's parts and the modes of its batch that are not broadcasts.
   eg_operand packed = *operand;
-  eg_access from = {name,
-                    per_unit == 2 ? EG_U8 : operand->type,
-                    operand->address,
-                    layout.axes[2].map,
-                    layout.axes[1].map,
-                    layout.axes[0].map};
+  eg_access from = {.name = name,
+                    .type = per_unit == 2 ? EG_U8 : operand->type,
+                    .base = operand->address,
+                    .batch = layout.axes[2].map,
+                    .row = layout.axes[1].map,
+                    .col = layout.axes[0].map};
   const eg_map *batch = &layout.axes[3].map;
   eg_sym matrices = EG_SYM_ONE;
-  for (int digit = batch->rank - 1; digit >= 0; digit--) {
-    if (batch->stride[digit] == EG_SYM_ZERO) continue;
-    packed.batch.stride[digit] = eg_sym_times(syms, eg_sym_mul(syms, matrices, matrix), per_unit);
-    matrices = eg_sym_mul(syms, matrices, batch->size[digit]);
+  for (int mode = batch->rank - 1; mode >= 0; mode--) {
+    if (batch->stride[mode] == EG_SYM_ZERO) continue;
+    packed.batch.stride[mode] = eg_sym_times(syms, eg_sym_mul(syms, matrices, matrix), per_unit);
+    matrices = eg_sym_mul(syms, matrices, batch->size[mode]);
   }
-  for (int digit = 0; digit < batch->rank; digit++) {
-    if (batch->stride[digit] == EG_SYM_ZERO) continue;
-    from.batch.size[from.batch.rank] = batch->size[digit];
-    from.batch.stride[from.batch.rank++] = batch->stride[digit];
+  for (int mode = 0; mode < batch->rank; mode++) {
+    if (batch->stride[mode] == EG_SYM_ZERO) continue;
+    from.batch.size[from.batch.rank] = batch->size[mode];
+    from.batch.stride[from.batch.rank++] = batch->stride[mode];
   }
   packed.part_stride = eg_sym_times(syms, eg_sym_mul(syms, matrices, matrix), per_unit);
   matrices = eg_sym_times(syms, matrices, operand->parts);
@@ -46,13 +46,13 @@ eg_operand eg_repack(eg_generator *generator, const char *name, const eg_operand
   const eg_sym bytes = eg_sym_times(syms, eg_sym_mul(syms, matrices, matrix), layout.element_bytes);
   packed.address = eg_workspace_take(generator->workspace, bytes);
   packed.k_stride = k_major ? EG_SYM_ONE : pitch;
-  packed.outer = (eg_map){1, {extent}, {k_major ? eg_sym_times(syms, pitch, per_unit) : EG_SYM_ONE}};
-  const eg_access to = {"packed",
-                        from.type,
-                        packed.address,
-                        {from.batch.rank > 0, {matrices}, {matrix}},
-                        {1, {rows}, {pitch}},
-                        {1, {cols}, {EG_SYM_ONE}}};
+  packed.outer = eg_strided(extent, k_major ? eg_sym_times(syms, pitch, per_unit) : EG_SYM_ONE);
+  const eg_access to = {.name = "packed",
+                        .type = from.type,
+                        .base = packed.address,
+                        .batch = {.rank = from.batch.rank > 0, .size = {matrices}, .stride = {matrix}},
+                        .row = eg_strided(rows, pitch),
+                        .col = eg_strided(cols, EG_SYM_ONE)};
   const char *purpose =
       eg_format(generator->scope, "copies %s into aligned lines, which the product loads faster", name);
   eg_generate_pass(generator, eg_copy_stage(generator->scope, purpose, matrices, rows, cols, &from, &to), purpose);

@@ -1,5 +1,6 @@
 // Gives each of a stage's values its role and its sweeps.
 #include "cuda/codegen/epilogue/epilogue.h"
+#include "cuda/codegen/tma.h"
 
 enum { MOST_SWEEPS = 63, NARROWEST_ASYNC_COPY = 4, DIRECT_ACCESS_COST = 8 };
 
@@ -12,36 +13,36 @@ static eg_access oriented(const eg_access *access, bool swapped) {
   return result;
 }
 
-eg_lines eg_port_layout(const eg_epilogue *epilogue, const eg_port *port) {
+eg_lines eg_port_lines(const eg_epilogue *epilogue, const eg_port *port) {
   const eg_access *access = &port->access;
-  const eg_layout_axis row = eg_axis(&access->row, epilogue->rows, "r"),
-                       col = eg_axis(&access->col, epilogue->cols, "c");
-  return (eg_lines){access->base,
-                    eg_type_bits(access->type) / 8,
-                    3,
-                    {port->transposed ? row : col, port->transposed ? col : row, {access->batch, "b"}}};
+  const eg_lines_axis row = eg_axis(&access->row, epilogue->rows, "r"),
+                      col = eg_axis(&access->col, epilogue->cols, "c");
+  return (eg_lines){.address = access->base,
+                    .element_bytes = eg_type_bits(access->type) / 8,
+                    .axis_count = 3,
+                    .axes = {port->transposed ? row : col, port->transposed ? col : row, {access->batch, "b"}}};
 }
 
 static int widest_tma_piece(eg_syms *syms, const eg_lines *layout, bool transposed) {
-  if (!eg_sym_could_assume(syms, eg_layout_suits_tma(syms, layout)) ||
-      !eg_sym_could_assume(syms, eg_layout_has_runs(syms, layout, !transposed, 16))) {
+  if (!eg_sym_could_assume(syms, eg_lines_suit_tma(syms, layout)) ||
+      !eg_sym_could_assume(syms, eg_lines_have_runs(syms, layout, !transposed, 16))) {
     return 0;
   }
   int piece = 64;
-  while (piece >= 16 && !eg_sym_could_assume(syms, eg_layout_has_runs(syms, layout, transposed, piece))) piece /= 2;
+  while (piece >= 16 && !eg_sym_could_assume(syms, eg_lines_have_runs(syms, layout, transposed, piece))) piece /= 2;
   return piece;
 }
 
 static void place_full_tensor(eg_syms *syms, const eg_epilogue *epilogue, eg_port *port) {
   port->role = EG_ROLE_DIRECT;
   port->transposed = !eg_map_is_contiguous(&port->access.col);
-  const eg_lines layout = eg_port_layout(epilogue, port);
+  const eg_lines layout = eg_port_lines(epilogue, port);
   // A group may start at any row of a, so no vector or box can rely on its alignment along M.
   const bool grouped = epilogue->stage->product->offsets.grouping == EG_GROUPS_SPLIT_M;
   if (layout.element_bytes > 4 || (grouped && port->transposed != epilogue->swapped)) return;
   const int narrowest = port->is_store ? layout.element_bytes : NARROWEST_ASYNC_COPY;
   int bytes = 16;
-  while (bytes >= narrowest && !eg_sym_could_assume(syms, eg_layout_has_vectors(syms, &layout, bytes))) bytes /= 2;
+  while (bytes >= narrowest && !eg_sym_could_assume(syms, eg_lines_have_vectors(syms, &layout, bytes))) bytes /= 2;
   if (bytes < narrowest) return;
   port->role = EG_ROLE_BUFFERED;
   port->vector_bytes = bytes;

@@ -56,7 +56,7 @@ typedef struct eg_epilogue {
 const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options, const eg_stage *stage, bool swapped);
 
 // The layout of a buffered tensor, with the coordinates b, r and c.
-eg_lines eg_port_layout(const eg_epilogue *epilogue, const eg_port *port);
+eg_lines eg_port_lines(const eg_epilogue *epilogue, const eg_port *port);
 
 // What a main loop tells the epilogue (see kernels/epilogue/layout.cuh).
 typedef struct eg_warp_tile {

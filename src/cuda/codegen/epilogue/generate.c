@@ -1,5 +1,6 @@
 // Writes the epilogue's part of a kernel's prelude.
 #include "cuda/codegen/epilogue/epilogue.h"
+#include "cuda/codegen/tma.h"
 
 static const char *const role_names[EG_ROLE_COUNT] = {"ACCUMULATOR", "SCALAR",        "INDEX",        "PER_ROW",
                                                       "PER_COLUMN",  "BUFFERED",      "DIRECT",       "ACROSS_COLS",
@@ -17,9 +18,9 @@ typedef struct writer {
 static void add_buffering(writer *state, const char *name, const eg_port *port) {
   eg_builder *builder = state->builder;
   const int piece = state->fit->piece_cols;
-  const eg_lines layout = eg_port_layout(state->epilogue, port);
+  const eg_lines layout = eg_port_lines(state->epilogue, port);
   const bool by_tma = builder->generator->target->wgmma && !builder->wide && port->tma_piece >= piece;
-  eg_sym_assume(builder->syms, eg_layout_has_vectors(builder->syms, &layout, port->vector_bytes),
+  eg_sym_assume(builder->syms, eg_lines_have_vectors(builder->syms, &layout, port->vector_bytes),
                 "the lines of %s start and end at multiples of %d bytes", port->access.name, port->vector_bytes);
   eg_text_add(&builder->code, "  static constexpr int TRANSPOSED = %d, VECTOR = %d, OFFSET = %d, BY_TMA = %d;\n",
               port->transposed, port->vector_bytes, state->buffered_bytes[port->is_store], by_tma);
@@ -128,7 +129,8 @@ void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_
   eg_add_member(builder, EG_MEMBER_COORD, "cols", epilogue->cols);
   eg_add_function(builder, epilogue->stage, &epilogue->function);
 
-  writer state = {builder, epilogue, fit, {builder->scope}, {builder->scope}};
+  writer state = {
+      .builder = builder, .epilogue = epilogue, .fit = fit, .sources = {builder->scope}, .sinks = {builder->scope}};
   eg_text_add(&builder->code, "#include \"epilogue/roles.cuh\"\n#include \"reduce.cuh\"\n\n");
   for (int i = 0; i < epilogue->port_count; i++) describe(&state, &epilogue->ports[i], i);
   eg_define(builder, "TMA_OUTPUTS", state.tma_outputs);

@@ -12,7 +12,7 @@ static double soft_max(double x, double y, double sharpness) {
   return larger > 0 ? larger * pow(1 + pow(fmin(x, y) / larger, sharpness), 1 / sharpness) : 0;
 }
 
-static double operand_bytes(const eg_gemm_problem *problem, const eg_hopper_settings *s, const eg_hopper_source *source,
+static double operand_bytes(const eg_gemm_problem *problem, const eg_hopper_settings *s, const eg_tma_operand *source,
                             double extent) {
   const int k_partitions = source->operand.batch.rank > 0 ? 1 : s->k_partitions;  // the others count among the batches
   return eg_operand_bytes(problem, &source->operand, extent * (source->paired ? 2 : 1)) * k_partitions;
@@ -58,7 +58,7 @@ static double math_clocks(const eg_hopper_settings *s) {
 }
 
 // What TMA takes for 128 bytes that straddle two lines of memory.
-static double line_clocks(const eg_hopper_source *source) {
+static double line_clocks(const eg_tma_operand *source) {
   return source->alignment == 128  ? 0
          : source->alignment == 16 ? eg_fitted->line_16
          : source->alignment == 32 ? eg_fitted->line_32
@@ -119,7 +119,7 @@ static double block_clocks(const eg_hopper_settings *s, double waves, double mai
 
 // Groups of uneven sizes leave half a tile empty on average, which costs less where one block of a pair sits it
 // out. It is not known whether they are even.
-static double tiles_along(const eg_hopper_source *source, double extent, int tile, double empty) {
+static double tiles_along(const eg_tma_operand *source, double extent, int tile, double empty) {
   const double even = ceil(extent / tile);
   return source->grouped ? (even + fmax(1, extent / tile + empty)) / 2 : even;
 }

@@ -45,52 +45,12 @@ static const char *wgmma_function(eg_scope *scope, const eg_hopper_settings *s) 
   return eg_text_string(&text);
 }
 
-// A second map, whose box ends with the operand's last row.
-static void add_edge(eg_builder *builder, const eg_hopper_source *source, eg_tensor_map map, int box_rows) {
-  eg_syms *syms = builder->syms;
-  const eg_sym left_over = eg_sym_mod(syms, source->extent, eg_sym_constant(syms, box_rows));
-  const bool has_edge =
-      source->k_major && !source->grouped && source->operand.outer.rank < 2 && left_over != EG_SYM_ZERO;
-  const char *extent =
-      eg_add_member(builder, EG_MEMBER_COORD, eg_format(builder->scope, "%s_rows", source->name), source->extent);
-  const char *edge = "*map(p)";
-  if (has_edge) {
-    map.box[1] = left_over;
-    map.size[1] = eg_sym_select(syms, left_over, map.size[1], EG_SYM_ZERO);  // not encoded where it is not used
-    edge = eg_add_tensor_map(builder, eg_format(builder->scope, "%s_edge_map", source->name), map);
-  }
-  eg_text_add(&builder->code, "  static constexpr int HAS_EDGE_MAP = %d;\n", has_edge);
-  eg_text_add(&builder->code, "  INLINE int rows(const params &p) { return %s; }\n", extent);
-  eg_text_add(&builder->code, "  INLINE const tensor_map *edge_map(const params &p) { return &%s; }\n", edge);
-}
-
-// Describes an operand's boxes (see kernels/hopper/loader.cuh). Blocks that share it need an even number of them.
-static void add_operand(eg_builder *builder, const char *side, const eg_hopper_source *source, eg_sym k, int lines,
-                        int slot_bytes, int sharers) {
-  eg_lines layout = eg_operand_layout(builder->syms, &source->operand, source->extent, k, source->k_major);
-  layout.rounds_to_tf32 = source->operand.type == EG_F32;
-  const int parts = source->operand.parts, part_rows = lines / parts,
-            step_k = slot_bytes / lines / layout.element_bytes;
-  int box_rows = 64, box_k = 128 / layout.element_bytes, k_cuts = 1;
-  if (source->k_major) {
-    if (step_k < box_k) box_k = step_k;
-    box_rows = part_rows > 256 ? part_rows / 2 : part_rows;
-    if (source->operand.outer.rank > 1)
-      box_rows = (part_rows & -part_rows) < source->run ? part_rows & -part_rows : source->run;
-  }
-  if (parts * (part_rows / box_rows) * (step_k / box_k) % sharers) {
-    k_cuts = source->k_major ? 1 : 2;
-    *(source->k_major ? &box_rows : &box_k) /= 2;
-  }
-  eg_text_add(&builder->code, "struct %s_operand {\n", side);
-  eg_text_add(&builder->code, "  static constexpr int SLOT_BYTES = %d, STEP_K = %d, PARTS = %d, PART_ROWS = %d;\n",
-              slot_bytes, step_k, parts, part_rows);
-  eg_text_add(&builder->code, "  static constexpr int BOXES = %d, BOX_ROWS = %d, BOX_K = %d, K_CUTS = %d;\n",
-              parts * (part_rows / box_rows) * (step_k / box_k), box_rows, box_k, k_cuts);
-  const eg_tensor_map map = eg_add_tma(builder, source->name, &layout, source->k_major ? box_k : box_rows,
-                                       source->k_major ? box_rows : box_k, "int b, int part, int i, int k");
-  add_edge(builder, source, map, box_rows);
-  eg_text_add(&builder->code, "};\n\n");
+// Blocks that lie side by side share x, and those above each other y.
+static void add_operands(eg_builder *builder, const eg_hopper_settings *s, eg_sym k) {
+  const eg_tma_share x = {.rows = eg_hopper_x_lines(s), .bytes = eg_hopper_x_bytes(s), .sharers = s->cluster_across};
+  const eg_tma_share y = {.rows = eg_hopper_y_lines(s), .bytes = eg_hopper_y_bytes(s), .sharers = s->cluster_down};
+  eg_add_tma_operand(builder, "x_operand", &s->x, k, x);
+  eg_add_tma_operand(builder, "y_operand", &s->y, k, y);
 }
 
 static void define_arithmetic(eg_builder *builder, const eg_hopper_settings *s, const eg_product *product) {
@@ -107,7 +67,8 @@ static void define_arithmetic(eg_builder *builder, const eg_hopper_settings *s, 
 
 static void define_threads(eg_builder *builder, const eg_hopper_settings *s, const eg_epilogue *epilogue) {
   eg_step *step = &builder->step;
-  step->threads = s->tile.warpgroups * 128 + (eg_hopper_math_registers(s) ? 128 : 32);
+  const int loader_threads = eg_hopper_math_registers(s) ? EG_WARPGROUP_THREADS : 32;  // setmaxnreg needs a warpgroup
+  step->threads = s->tile.warpgroups * EG_WARPGROUP_THREADS + loader_threads;
   step->cluster = eg_hopper_multicast_blocks(s) * s->split;
   eg_define(builder, "THREADS", step->threads);
   eg_define(builder, "MATH_REGISTERS", eg_hopper_math_registers(s));
@@ -127,15 +88,14 @@ static void define_threads(eg_builder *builder, const eg_hopper_settings *s, con
 // inputs and outputs that dwarf the operands. Where the rest does not fit L2 either, as with groups, marking the
 // weights measured slower.
 static void define_eviction(eg_builder *builder, const eg_gemm_problem *problem, const eg_hopper_settings *s) {
-  enum { FITS_L2_BYTES = 20 << 20, SMALL_BYTES = 8 << 20, DWARFING = 16 };
+  enum { FITS_L2_BYTES = 20 << 20, FLOODS_L2_BYTES = 80 << 20, SMALL_BYTES = 8 << 20, DWARFING = 16 };
   const eg_product *product = problem->stage->product;
   const double rows = (double)problem->rows, cols = (double)problem->cols;
   const double a = eg_operand_bytes(problem, &product->a, rows),
                operands = a + eg_operand_bytes(problem, &product->b, cols);
   const double streamed = (double)problem->batches * rows * cols * problem->epilogues[0]->bytes;
-  const char *usual = operands <= FITS_L2_BYTES && streamed > DWARFING * operands && streamed > 4.0 * FITS_L2_BYTES
-                          ? "EVICT_LAST"
-                          : "EVICT_NORMAL";
+  const bool is_dwarfed = streamed > DWARFING * operands && streamed > FLOODS_L2_BYTES;
+  const char *usual = operands <= FITS_L2_BYTES && is_dwarfed ? "EVICT_LAST" : "EVICT_NORMAL";
   const bool rest_is_small = eg_hopper_streams(s) || (a + streamed <= SMALL_BYTES && !eg_grouping_of(problem));
   const char *weights = rest_is_small && eg_hopper_reads_b_once(problem, s) ? "EVICT_FIRST" : usual;
   eg_define_text(builder, "X_EVICTION", s->swapped ? weights : usual);
@@ -154,15 +114,16 @@ static eg_sym persistent_clusters(eg_syms *syms, const eg_hopper_settings *s, eg
 // About 16 neighbouring blocks share a path to L2, and load least over it when their tiles form a square. Pairs that
 // lie side by side, and lone blocks, measured no faster in strips.
 static int strip_tiles(const eg_hopper_settings *s) {
+  enum { NEIGHBOURS = 16 };
   if (s->cluster_down == 1) return 1;
-  const int clusters = 16 / (eg_hopper_multicast_blocks(s) * s->split);
+  const int clusters = NEIGHBOURS / (eg_hopper_multicast_blocks(s) * s->split);
   const int x = eg_hopper_x_bytes(s) * s->cluster_down, y = eg_hopper_y_bytes(s) * s->cluster_across;
   int width = 1;
   while (width * 2 <= clusters && 2 * width * width * y <= clusters * x) width *= 2;
   return width;
 }
 
-static void repack_if_needed(eg_generator *generator, eg_hopper_source *source, eg_sym k) {
+static void repack_if_needed(eg_generator *generator, eg_tma_operand *source, eg_sym k) {
   if (source->repacked)
     source->operand = eg_repack(generator, source->name, &source->operand, source->extent, k, source->k_major);
 }
@@ -192,8 +153,7 @@ void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem,
                                          EG_HOPPER_BAND_LINES / (cluster_rows * epilogue->row_parts), strip_tiles(&s));
   eg_add_epilogue(builder, epilogue, &s.tile, &s.fit, ring_bytes);
   eg_add_scaling(builder, epilogue, &s.scales, eg_hopper_step_k(&s));
-  add_operand(builder, "x", &s.x, product->k, eg_hopper_x_lines(&s), eg_hopper_x_bytes(&s), s.cluster_across);
-  add_operand(builder, "y", &s.y, product->k, eg_hopper_y_lines(&s), eg_hopper_y_bytes(&s), s.cluster_down);
+  add_operands(builder, &s, product->k);
 
   builder->step.shared_bytes = ring_bytes + s.fit.shared_bytes + EG_HOPPER_BARRIER_BYTES;
   builder->step.blocks =

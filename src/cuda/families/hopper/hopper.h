@@ -3,23 +3,18 @@
 #ifndef EG_CUDA_FAMILIES_HOPPER_HOPPER_H
 #define EG_CUDA_FAMILIES_HOPPER_HOPPER_H
 
+#include "cuda/codegen/tma.h"
 #include "cuda/families/family.h"
 
-// How one operand reaches shared memory.
-typedef struct eg_hopper_source {
-  const char *name;
-  eg_operand operand;
-  eg_sym extent;
-  bool k_major;
-  bool repacked;
-  bool grouped;   // its tiles start at any row
-  int alignment;  // of its lines, up to 128 bytes
-  bool paired;    // two interleaved parts, loaded as one of twice the extent
-  int run;        // how many of its rows a box may span
-} eg_hopper_source;
+enum {
+  EG_WARPGROUP_WARPS = 4,
+  EG_WARPGROUP_THREADS = 128,
+  EG_WGMMA_ROWS = 64,
+  EG_WGMMA_MOST_COLS = 256,
+};
 
 typedef struct eg_hopper_settings {
-  eg_hopper_source x, y;
+  eg_tma_operand x, y;
   bool swapped, pingpong, promoted;
   eg_warp_tile tile;
   int cluster_down, cluster_across;
@@ -42,13 +37,13 @@ static inline int eg_hopper_tile_warpgroups(const eg_hopper_settings *s) {
   return s->pingpong ? 1 : s->tile.warpgroups;
 }
 static inline int eg_hopper_tile_rows(const eg_hopper_settings *s) {
-  return eg_hopper_tile_warpgroups(s) * s->tile.atoms * 64;
+  return eg_hopper_tile_warpgroups(s) * s->tile.atoms * EG_WGMMA_ROWS;
 }
 static inline int eg_hopper_multicast_blocks(const eg_hopper_settings *s) {
   return s->cluster_down * s->cluster_across;
 }
 static inline int eg_hopper_step_k(const eg_hopper_settings *s) {
-  return s->slices * 1024 / eg_type_bits(s->y.operand.type);
+  return s->slices * EG_TMA_SWIZZLE_BYTES * 8 / eg_type_bits(s->y.operand.type);
 }
 
 // The lines of x and of y in a tile, with all their parts, and the bytes of one slot.
@@ -59,7 +54,9 @@ static inline int eg_hopper_y_lines(const eg_hopper_settings *s) {
 static inline int eg_hopper_x_bytes(const eg_hopper_settings *s) {
   return eg_hopper_x_lines(s) * eg_hopper_step_k(s) * eg_type_bits(s->x.operand.type) / 8;
 }
-static inline int eg_hopper_y_bytes(const eg_hopper_settings *s) { return eg_hopper_y_lines(s) * s->slices * 128; }
+static inline int eg_hopper_y_bytes(const eg_hopper_settings *s) {
+  return eg_hopper_y_lines(s) * s->slices * EG_TMA_SWIZZLE_BYTES;
+}
 static inline int eg_hopper_slot_bytes(const eg_hopper_settings *s) {
   return eg_hopper_x_bytes(s) + eg_hopper_y_bytes(s);
 }
@@ -71,13 +68,15 @@ static inline int eg_hopper_accumulators(const eg_hopper_settings *s) {
 
 // With a reduction across rows, a split tile is finished by whole warpgroups.
 static inline int eg_hopper_owner_warps(const eg_epilogue *epilogue) {
-  return epilogue->role_count[EG_ROLE_ACROSS_ROWS] > 0 ? 4 : 1;
+  return epilogue->role_count[EG_ROLE_ACROSS_ROWS] > 0 ? EG_WARPGROUP_WARPS : 1;
 }
 
 // A thread's registers where the loader's are handed over; 0 where they are not.
 static inline int eg_hopper_math_registers(const eg_hopper_settings *s) {
+  enum { USUAL = 232, MOST = 240, MANY_SUMS = 160 };  // they leave the loader 40 and 24
   if (s->tile.warpgroups != 2) return 0;
-  return eg_hopper_accumulators(s) * (s->promoted ? 3 : 2) > 320 ? 240 : 232;
+  const int sums = eg_hopper_accumulators(s) + (s->promoted ? eg_hopper_accumulators(s) / 2 : 0);
+  return sums > MANY_SUMS ? MOST : USUAL;
 }
 
 // Few rows against weights that come straight from memory: every multiprocessor should then be loading.

@@ -38,7 +38,7 @@ static bool has_short_strides(eg_syms *syms, const eg_mma_source *source) {
 // Describes an operand as kernels/mma/ring.cuh and loader.cuh need it.
 static void add_operand(eg_builder *builder, const eg_mma_settings *s, const eg_mma_source *source, eg_sym k) {
   static const char *const maps[] = {"depth", "outer", "part", "batch"};
-  const eg_lines layout = eg_operand_layout(builder->syms, &source->operand, source->extent, k, true);
+  const eg_lines layout = eg_operand_lines(builder->syms, &source->operand, source->extent, k, true);
   const bool is_x = source == &s->x, elementwise = !source->vector_bytes;
   const int bits = eg_type_bits(source->operand.type);
   const bool by_ldmatrix =

@@ -108,7 +108,7 @@ static void define_shape(const pass *state, int segment_cols) {
   eg_define(builder, "LANES", shape->lanes);
   eg_define(builder, "TEAMS", shape->teams);
   eg_define(builder, "THREADS", (int64_t)shape->lanes * shape->teams);
-  eg_define(builder, "RESIDENT", shape->lanes * shape->teams > 256 ? 1 : 2);
+  eg_define(builder, "RESIDENT", shape->lanes * shape->teams > EG_PASS_USUAL_THREADS ? 1 : 2);
   eg_define(builder, "TEAMS_FIRST", shape->teams_first);
   eg_define(builder, "SEGMENT_COLS", segment_cols);
   eg_define(builder, "SWEEPS", shape->sweeps);
@@ -126,7 +126,7 @@ static const char *name_of(const eg_generator *generator, const eg_pass_shape *s
 
 void eg_generate_pass(eg_generator *generator, const eg_stage *stage, const char *purpose) {
   eg_syms *syms = generator->syms;
-  pass state = {NULL, stage, eg_function_analyse(syms, stage)};
+  pass state = {.stage = stage, .function = eg_function_analyse(syms, stage)};
   state.shape = eg_choose_pass_shape(generator, stage, &state.function);
   const eg_pass_shape *shape = &state.shape;
 

@@ -3,10 +3,15 @@
 #include "cuda/codegen/lines.h"
 
 enum {
-  USUAL_THREADS = 256,
-  MOST_THREADS = 512,   // which leaves each 128 registers
-  BUSY_THREADS = 1024,  // on one multiprocessor, enough to cover the latency of memory
-  MOST_POINTS = 32,     // that a thread holds at once
+  USUAL_THREADS = EG_PASS_USUAL_THREADS,
+  TRANSPOSING_THREADS = 128,
+  TRANSPOSING_LANES = 16,
+  MOST_THREADS = 512,        // which leaves each 128 registers
+  BUSY_THREADS = 1024,       // on one multiprocessor, enough to cover the latency of memory
+  MOST_POINTS = 32,          // that a thread holds at once
+  MOST_COPIED_POINTS = 128,  // which stay packed
+  LONGEST_RUN = 8,
+  LONGEST_COPIED_RUN = 16,
   MOST_STEPS = 16,
   MOST_INSTRUCTIONS = 2048,  // of unrolled epilogue, which bounds the time to compile
   LEAST_ASSUMED_LENGTH = 64  // of a row whose length differs between calls
@@ -30,14 +35,14 @@ static bool lies_in_workspace(const eg_syms *syms, eg_sym address) {
 }
 
 eg_sym eg_runs_are_aligned(eg_syms *syms, const eg_access *access, bool down, int length) {
-  const eg_lines layout = {access->base,
-                           eg_type_bits(access->type) / 8,
-                           3,
-                           {eg_axis(down ? &access->row : &access->col, EG_SYM_ONE, NULL),
-                            eg_axis(down ? &access->col : &access->row, EG_SYM_ONE, NULL),
-                            {access->batch}}};
-  const eg_sym aligned = eg_layout_aligned(syms, &layout, least((int64_t)length * layout.element_bytes, 16));
-  const eg_sym holds = eg_sym_and(syms, aligned, eg_layout_has_runs(syms, &layout, 0, length));
+  const eg_lines layout = {.address = access->base,
+                           .element_bytes = eg_type_bits(access->type) / 8,
+                           .axis_count = 3,
+                           .axes = {eg_axis(down ? &access->row : &access->col, EG_SYM_ONE, NULL),
+                                    eg_axis(down ? &access->col : &access->row, EG_SYM_ONE, NULL),
+                                    {access->batch}}};
+  const eg_sym aligned = eg_lines_aligned(syms, &layout, least((int64_t)length * layout.element_bytes, 16));
+  const eg_sym holds = eg_sym_and(syms, aligned, eg_lines_have_runs(syms, &layout, 0, length));
   // A scratch tensor's pitch may be M, and a guard on it would tie the plan to some values of M.
   return holds != EG_SYM_ONE && lies_in_workspace(syms, access->base) ? EG_SYM_ZERO : holds;
 }
@@ -66,12 +71,12 @@ static void weigh_access(eg_syms *syms, const eg_stage *stage, const eg_access *
   while (is_store && run > 1 && !eg_sym_could_assume(syms, eg_runs_are_aligned(syms, access, !along, run))) {
     run /= 2;
   }
-  axes[along] = (axis){true, run * eg_type_bits(access->type) < 32 ? 1 : run};
+  axes[along] = (axis){.used = true, .run = run * eg_type_bits(access->type) < 32 ? 1 : run};
 }
 
 static void choose_patch(eg_syms *syms, const eg_stage *stage, int most_points, eg_pass_shape *shape) {
-  int longest = shape->copies ? 16 : least(power_above(most_points, MOST_POINTS), 8);
-  axis axes[2] = {{false, longest}, {false, longest}};
+  int longest = shape->copies ? LONGEST_COPIED_RUN : least(power_above(most_points, MOST_POINTS), LONGEST_RUN);
+  axis axes[2] = {{.run = longest}, {.run = longest}};
   for (int i = 0; i < stage->instruction_count; i++) {
     if (stage->instructions[i].kind == EG_I_LOAD) weigh_access(syms, stage, stage->instructions[i].access, false, axes);
   }
@@ -81,7 +86,7 @@ static void choose_patch(eg_syms *syms, const eg_stage *stage, int most_points, 
   int rows = axes[0].used ? axes[0].run : 1, cols = axes[1].used ? axes[1].run : 1;
   if (eg_sym_is_constant(syms, stage->cols)) cols = power_above(eg_sym_example(syms, stage->cols), cols);
   while (shape->block.length % cols != 0) cols /= 2;
-  while (rows * cols > (shape->copies ? 128 : most(most_points, longest))) {
+  while (rows * cols > (shape->copies ? MOST_COPIED_POINTS : most(most_points, longest))) {
     *(rows > cols ? &rows : &cols) /= 2;
   }
   shape->patch_rows = rows;
@@ -93,12 +98,12 @@ static void choose_patch(eg_syms *syms, const eg_stage *stage, int most_points, 
 static void spread_points(eg_pass_shape *shape, int64_t patches, int64_t strips, int64_t busy_threads) {
   shape->steps = most(1, least((int64_t)((double)patches * (double)strips / (double)busy_threads), shape->steps));
   // A transposition gives each warp 8 patches down and 4 across; otherwise a warp lies along the contiguous axis.
-  int most_lanes = !shape->teams_first ? USUAL_THREADS : shape->patch_cols > 1 ? 16 : 1;
+  int most_lanes = !shape->teams_first ? USUAL_THREADS : shape->patch_cols > 1 ? TRANSPOSING_LANES : 1;
   if (shape->teams_first && strips < USUAL_THREADS) most_lanes = USUAL_THREADS / power_above(strips, USUAL_THREADS);
   if (!shape->teams_first && patches > 64) most_lanes = 32;  // short segments waste little at a ragged edge
   shape->lanes = power_above(ceil_div(patches, shape->teams_first ? shape->steps : 1), most_lanes);
   shape->steps = most(1, least(ceil_div(patches, shape->lanes), shape->steps));
-  shape->teams = (shape->teams_first && shape->patch_cols > 1 ? 128 : USUAL_THREADS) / shape->lanes;
+  shape->teams = (shape->teams_first && shape->patch_cols > 1 ? TRANSPOSING_THREADS : USUAL_THREADS) / shape->lanes;
   if (shape->teams == 0) shape->teams = 1;
 }
 

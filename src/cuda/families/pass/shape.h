@@ -5,6 +5,8 @@
 
 #include "cuda/codegen/function.h"
 
+enum { EG_PASS_USUAL_THREADS = 256 };
+
 typedef struct eg_pass_shape {
   int patch_rows, patch_cols;
   int steps, lanes, teams;

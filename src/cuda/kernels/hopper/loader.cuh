@@ -1,21 +1,7 @@
-// The one thread that fills the ring. An operand's share of a slot is BOXES boxes, in the order: slice of K, part,
-// rows, and for an operand that is contiguous along its rows, lines of K. Blocks that share it load every other box.
-//
-// TMA can fill rows past an operand's end with zeros, but takes four times as long for them as for real ones. So they
-// are not loaded: shared memory keeps what it held, which reaches only sums that lie outside the domain.
+// The one thread that fills the ring.
 #pragma once
 #include "hopper/schedule.cuh"
-
-// Where a tile's rows start in an operand, and how many of them are loaded.
-struct span {
-  int first, count;
-};
-
-template <class T>
-INLINE span span_from(int first, int end) {
-  const int inside = max(min(end - first, T::PART_ROWS), 0);
-  return {first, T::HAS_EDGE_MAP ? inside : (inside + T::BOX_ROWS - 1) / T::BOX_ROWS * T::BOX_ROWS};
-}
+#include "tma/operand.cuh"
 
 struct tile_spans {
   int batch, first_step;
@@ -33,34 +19,20 @@ INLINE u32 slot_bytes(const tile_spans &tile) {
          tile.y.count * (y_operand::SLOT_BYTES / y_operand::PART_ROWS);
 }
 
-template <class T, int SHARERS, u64 EVICTION, bool ONLY_TO_L2>
-INLINE void load_operand(const params &p, int batch, span rows, int step, u32 to, u32 barrier) {
-  constexpr int ROW_BOXES = T::PART_ROWS / T::BOX_ROWS;
-#pragma unroll
-  for (int i = 0; i < T::BOXES / SHARERS; i++) {
-    const u32 box = i * SHARERS + (SHARERS > 1 ? multicast_rank() : 0), rest = box / T::K_CUTS;
-    const int row = rest % ROW_BOXES * T::BOX_ROWS, k_box = rest / (T::PARTS * ROW_BOXES) * T::K_CUTS + box % T::K_CUTS;
-    if (row >= rows.count) continue;
-    const tensor_map *map = row + T::BOX_ROWS <= rows.count ? T::map(p) : T::edge_map(p);
-    const u32 start = to + box * (T::SLOT_BYTES / T::BOXES);
-    int corner[5] = {};
-    T::locate(p, corner, batch, rest / ROW_BOXES % T::PARTS, rows.first + row, step * T::STEP_K + k_box * T::BOX_K);
-    if constexpr (ONLY_TO_L2)
-      tma_prefetch<T::RANK>(map, corner);
-    else if constexpr (SHARERS > 1)
-      tma_multicast<T::RANK>(start, map, corner, barrier, (u16)(3 << split_rank() * MULTICAST_BLOCKS), EVICTION);
-    else
-      tma_load<T::RANK>(start, map, corner, barrier, EVICTION);
-  }
-}
+// The blocks that share an operand lie side by side in the cluster, for each partition of K.
+struct sharers_in_cluster {
+  INLINE int rank() { return multicast_rank(); }
+  INLINE u16 mask() { return (u16)(3 << split_rank() * MULTICAST_BLOCKS); }
+};
 
 template <bool ONLY_TO_L2>
 INLINE void load_slot(const params &p, const tile_spans &tile, int step, u32 slot) {
   step += tile.first_step;
   const u32 to = slot * SLOT_BYTES, barrier = full_barrier(slot);
-  load_operand<x_operand, CLUSTER_ACROSS, X_EVICTION, ONLY_TO_L2>(p, tile.batch, tile.x, step, to, barrier);
-  load_operand<y_operand, CLUSTER_DOWN, Y_EVICTION, ONLY_TO_L2>(p, tile.batch, tile.y, step, to + x_operand::SLOT_BYTES,
-                                                                barrier);
+  load_operand<x_operand, CLUSTER_ACROSS, sharers_in_cluster, X_EVICTION, ONLY_TO_L2>(p, tile.batch, tile.x, step, to,
+                                                                                      barrier);
+  load_operand<y_operand, CLUSTER_DOWN, sharers_in_cluster, Y_EVICTION, ONLY_TO_L2>(
+      p, tile.batch, tile.y, step, to + x_operand::SLOT_BYTES, barrier);
 }
 
 // Gets the first slot, and with it the tensor maps, on their way. This may run while the stream's last kernel still
