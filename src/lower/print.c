@@ -1,6 +1,7 @@
 // Stages as text, for `explain`.
 #include "base/text.h"
 #include "lower/lower.h"
+#include "runtime/types.h"
 
 typedef struct printer {
   eg_text text;
@@ -34,8 +35,19 @@ static void print_maps(printer *p, const eg_access *access) {
   print_map(p, "col", &access->col);
 }
 
+// Where in its argument the access starts, in elements, which tells a gate's two stores apart. 0 for a temporary.
+static long long first_element(const printer *p, const eg_access *access) {
+  const eg_formula *formulas = p->syms->formulas, *base = &formulas[access->base];
+  if (base->op != EG_F_ADD) return 0;
+  const int bytes = eg_type_bits(access->type) / 8;
+  if (formulas[base->x].op == EG_F_ADDRESS) return example(p, base->y) / bytes;
+  return formulas[base->y].op == EG_F_ADDRESS ? example(p, base->x) / bytes : 0;
+}
+
 static void print_access(printer *p, const eg_access *access) {
   eg_text_add(&p->text, "%s %s", eg_type_name(access->type), access->name);
+  const long long first = first_element(p, access);
+  if (first != 0) eg_text_add(&p->text, " from %lld", first);
   print_maps(p, access);
 }
 
