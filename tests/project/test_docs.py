@@ -37,6 +37,7 @@ def run(command, folder, **variables):
     variables = os.environ | {"EPIGEMM_CACHE_DIR": str(folder / "cache"), "PYTHONPATH": f"{BUILD}/python"} | variables
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 # ---- Links ----
@@ -73,17 +74,32 @@ def test_the_readme_lists_every_page():
 # ---- Shell and C ----
 
 
+def run_shell(script, folder):
+    """On the CPU, unless it chooses a target or a driver."""
+    variables = STAND_INS | {"EPIGEMM_DRIVER": "/nonexistent/libcuda.so.1", "PATH": f"{BUILD}:{os.environ['PATH']}"}
+    return run(["sh", "-ec", script], folder, **variables)
+
+
 @standin.needs_build(BUILD)
 @pytest.mark.slow
-@pytest.mark.parametrize("page", pages_with("sh"))
+@pytest.mark.parametrize("page", pages_with("sh", "lowering.md"))
 def test_shell_examples(page, tmp_path):
-    """On the CPU, unless they choose a target or a driver."""
     for name, shape in {"x": (5, 7), "w": (6, 7), "b": (6,)}.items():
         np.save(tmp_path / name, np.ones(shape, np.float32))
     (tmp_path / "build").symlink_to(BUILD)
-    variables = STAND_INS | {"EPIGEMM_DRIVER": "/nonexistent/libcuda.so.1", "PATH": f"{BUILD}:{os.environ['PATH']}"}
     for script in examples(page, "sh"):
-        run(["sh", "-ec", script], tmp_path, **variables)
+        run_shell(script, tmp_path)
+
+
+@standin.needs_build(BUILD)
+def test_the_worked_example_quotes_what_explain_prints(tmp_path):
+    assert examples("lowering.md", "text")
+    printed = ""
+    for kind, text in BLOCK.findall(PAGES["lowering.md"].read_text()):
+        if kind == "sh":
+            printed = run_shell(text, tmp_path)
+        else:
+            assert text in printed
 
 
 C_PROGRAM = """
