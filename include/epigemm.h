@@ -120,6 +120,94 @@ typedef struct eg_options {
   void *progress_context;
 } eg_options;
 
+// ---- Problems ----
+
+// What is to be computed: the epilogue, the options and the kinds of the operands. It has no sizes and never changes.
+typedef struct eg_problem eg_problem;
+
+#define EG_MAX_B_PARTS 8
+#define EG_MAX_PROBLEM_INPUTS 200
+
+// What a tensor's type and shape do not say about a, or a part of b. All zero is a plain matrix.
+typedef struct eg_operand_kind {
+  size_t size;
+  eg_type packed;  // b only: EG_I4 or EG_U4 for 4-bit weights
+  int has_scale, has_zero;
+  int64_t block[2];  // as in eg_tensor
+} eg_operand_kind;
+
+typedef struct eg_declaration {
+  size_t size;
+  const char *epilogue;       // NULL is "accum"
+  const eg_options *options;  // may be NULL; `stream` and `progress` are no part of a problem
+  const eg_operand_kind *a;   // NULL is a plain one
+  const eg_operand_kind *b;   // its parts, side by side along N, named "b", "b[1]", "b[2]"...; NULL for plain ones
+  int b_count;                // 0 is 1
+  int grouped;                // whether "offsets" are passed
+  const char *const *tensors, *const *scalars;  // the epilogue's inputs, in the order that you like
+  int tensor_count, scalar_count;
+} eg_declaration;
+
+// Each gives a problem with one reference, which keeps none of these pointers. `infer` declares what the examples show.
+EG_API eg_status eg_problem_create(const eg_declaration *declaration, const eg_problem **problem);
+EG_API eg_status eg_problem_infer(const char *epilogue, const eg_arguments *examples, const eg_options *options,
+                                  const eg_problem **problem);
+EG_API eg_status eg_problem_parse(const char *text, const eg_problem **problem);
+
+// Adds a reference and returns the problem; drops one, and frees the problem with the last. Both accept NULL.
+EG_API const eg_problem *eg_problem_retain(const eg_problem *problem);
+EG_API void eg_problem_destroy(const eg_problem *problem);
+
+// These belong to the problem. The text is what eg_problem_parse reads, in this release and later ones. Equal problems
+// have equal texts. It is printable ASCII that needs no escape within a string of C, Python or JSON.
+EG_API const char *eg_problem_text(const eg_problem *problem);
+EG_API const eg_declaration *eg_problem_declaration(const eg_problem *problem);  // with no NULL in it; b_count >= 1
+
+// The inputs as one flat list: a, b's parts, the declared tensors, "offsets", then "a.scale", "a.zero", "b.scale",
+// "b.zero", "b[1].scale"..., and last the declared scalars. A name is NULL if the index is out of range.
+EG_API int eg_problem_input_count(const eg_problem *problem);
+EG_API const char *eg_problem_input_name(const eg_problem *problem, int index);
+EG_API int eg_problem_output_count(const eg_problem *problem);
+EG_API const char *eg_problem_output_name(const eg_problem *problem, int index);
+
+// Room for eg_problem_arrange. Only `size` need be set, and only `arguments` is meant to be read or changed.
+typedef struct eg_arrangement {
+  size_t size;
+  eg_arguments arguments;  // without outputs; add them
+  eg_tensor tensors[EG_MAX_PROBLEM_INPUTS];
+  int64_t shapes[EG_MAX_B_PARTS][EG_MAX_RANK], strides[EG_MAX_B_PARTS][EG_MAX_RANK];
+} eg_arrangement;
+
+// Makes arguments of that flat list: names the tensors, joins scales and zero points to their operands, and views
+// packed weights, which are passed as u8 [..., N, ceil(K / 2)], as [..., K, N] with a's K. It allocates nothing, and
+// the result points to the inputs' shapes and strides.
+EG_API eg_status eg_problem_arrange(const eg_problem *problem, const eg_tensor *inputs, int count,
+                                    eg_arrangement *arrangement);
+
+// ---- Questions. They compile nothing, need neither a GPU nor NVRTC, and read no `data`, which may be NULL. ----
+
+// A formula is a Python expression of integers, `inputs[i].shape[j]` (of the flat list), terms, min and max.
+typedef struct eg_output_shape {
+  eg_output_info info;  // for these arguments
+  const char *formulas[EG_MAX_RANK];
+} eg_output_shape;
+
+typedef struct eg_condition {
+  const char *formula, *rule;  // the second is for people
+} eg_condition;
+
+// Only the library makes the answers' structs, and later releases may add members. An answer outlives its problem.
+typedef struct eg_shapes {
+  size_t size;
+  int output_count, term_count, condition_count;
+  const eg_output_shape *const *outputs;
+  const char *const *terms;               // formulas that later ones use as t0, t1...
+  const eg_condition *const *conditions;  // under these, the formulas serve all valid calls of these types and ranks
+} eg_shapes;
+
+EG_API eg_status eg_problem_shapes(const eg_problem *problem, const eg_arguments *arguments, eg_shapes **shapes);
+EG_API void eg_shapes_destroy(eg_shapes *shapes);  // accepts NULL
+
 // ---- Plans ----
 
 typedef struct eg_plan eg_plan;
@@ -129,6 +217,10 @@ typedef struct eg_plan eg_plan;
 // these pointers.
 EG_API eg_status eg_plan_create(const char *epilogue, const eg_arguments *examples, const eg_options *options,
                                 eg_plan **plan);
+
+// The same for a problem. Of `tuning`, which may be NULL, only the stream and the progress are read.
+EG_API eg_status eg_problem_plan(const eg_problem *problem, const eg_arguments *examples, const eg_options *tuning,
+                                 eg_plan **plan);
 
 // Accepts NULL. Kernels stay loaded, so work in flight and captured graphs are unharmed.
 EG_API void eg_plan_destroy(eg_plan *plan);
@@ -196,6 +288,10 @@ typedef struct eg_derivative {
 
   // By wanted name, where its gradient is: the next output of `backward`, one of `gradients`, or NULL for none.
   const char *const *results;
+
+  // The two epilogues as problems, with the problem's operands. The backward's declared tensors are the problem's, then
+  // what is saved, then the gradients that are not ignored. It lacks the options that choose among kernels.
+  const eg_problem *forward_problem, *backward_problem;
 } eg_derivative;
 
 // `wanted` names "accum" and floating inputs. Bit i of `ignored` says that output i gets no gradient this time, which
@@ -204,8 +300,11 @@ typedef struct eg_derivative {
 EG_API eg_status eg_derivative_create(const char *epilogue, const eg_arguments *examples, const eg_options *options,
                                       const char *const *wanted, int wanted_count, uint64_t ignored,
                                       eg_derivative **derivative);
+EG_API eg_status eg_problem_derivative(const eg_problem *problem, const eg_arguments *examples,
+                                       const char *const *wanted, int wanted_count, uint64_t ignored,
+                                       eg_derivative **derivative);
 
-// Accepts NULL.
+// Accepts NULL. Drops its references to the two problems.
 EG_API void eg_derivative_destroy(eg_derivative *derivative);
 
 // ---- Export ----

@@ -3,10 +3,18 @@ from typing import Any
 
 import numpy as np
 
+<<<<<<< HEAD
 from ._arrays.frameworks import Framework
 from ._arrays.scaled import Scaled
 from ._call.binding import Binding
 from ._call.options import Options
+=======
+from ._binding import Binding
+from ._frameworks import Framework
+from ._options import Options
+from ._problem import Layout
+from ._scaled import Scaled
+>>>>>>> f4271ab (Describe a call once, as a public problem)
 
 version: str
 
@@ -49,6 +57,29 @@ def layout(
 def describe(plan: object, what: int, /) -> str: ...
 def launches(plan: object, /) -> int: ...
 def emit(plan: object, format: int, name: str, directory: bytes, /) -> None: ...
+
+# An operand's kind is its packed type, whether it has a scale and a zero point, and its block.
+_Kind = tuple[str | None, bool, bool, int, int]
+_Names = tuple[str, ...]
+
+def declare_problem(
+    epilogue: str, tensors: _Names, scalars: _Names, options: Options, a: _Kind, b: tuple[_Kind, ...], grouped: bool, /
+) -> object: ...
+def parse_problem(text: str, /) -> object: ...
+def problem_declaration(
+    problem: object, /
+) -> tuple[str, _Names, _Names, tuple[object, ...], _Kind, tuple[_Kind, ...], bool]: ...
+
+# Its text, and the names of its inputs and outputs.
+def problem_names(problem: object, /) -> tuple[str, _Names, _Names]: ...
+
+# These give the members of the answers in _problem.py.
+def problem_shapes(
+    problem: object, layouts: tuple[Layout, ...], /
+) -> tuple[tuple[tuple[object, ...], ...], _Names, tuple[tuple[str, str], ...]]: ...
+def problem_derivative(
+    problem: object, layouts: tuple[Layout, ...], wanted: _Names, ignored: int, /
+) -> tuple[object, ...]: ...
 
 # The members of eg_derivative, without its counts.
 def differentiate(

@@ -11,6 +11,11 @@ static bool has_room(const call *self, Py_ssize_t more) {
   return total <= MAX_TENSORS || REFUSE("a call takes at most %d inputs and outputs", MAX_TENSORS);
 }
 
+bool has_parts(Py_ssize_t count) {
+  return (count >= 1 && count <= EG_MAX_B_PARTS) ||
+         REFUSE("b has %zd parts; it may have 1 to %d", count, EG_MAX_B_PARTS);
+}
+
 static bool add_input(call *self, PyObject *array, const char *name, bool running) {
   int index = self->arguments.input_count++;
   if (!read_array(array, name, self->stream, &self->tensors[index], &self->stores[index])) return false;

@@ -18,6 +18,9 @@ typedef struct call {
   void *stream;
 } call;
 
+// Refuses a b of no parts, or of more than a problem may have.
+bool has_parts(Py_ssize_t count);
+
 // Takes the class Scaled.
 void set_up_calls(PyObject *scaled);
 

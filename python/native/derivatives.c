@@ -2,16 +2,7 @@
 
 #include "call.h"
 #include "plans.h"
-
-// NULL becomes None.
-static PyObject *name_tuple(const char *const *names, int count) {
-  PyObject *tuple = PyTuple_New(count);
-  for (int i = 0; tuple && i < count; i++) {
-    PyObject *name = Py_BuildValue("z", names[i]);
-    if (!name || PyTuple_SetItem(tuple, i, name) < 0) Py_CLEAR(tuple);
-  }
-  return tuple;
-}
+#include "problems.h"
 
 PyObject *differentiate(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *text, *fields, *names, *operands[4] = {[3] = Py_None}, *result = NULL;

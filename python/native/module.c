@@ -3,6 +3,7 @@
 #include "derivatives.h"
 #include "gpu.h"
 #include "plans.h"
+#include "problems.h"
 #include "run.h"
 
 static PyObject *set_up(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -47,7 +48,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "epigemm._nati
 
 PyMODINIT_FUNC PyInit__native(void) {
   PyObject *module = PyModule_Create(&definition);
-  if (module && (!add_error_type(module) || PyModule_AddStringConstant(module, "version", eg_version()) < 0)) {
+  if (module && (!add_error_type(module) || !add_problem_functions(module) ||
+                 PyModule_AddStringConstant(module, "version", eg_version()) < 0)) {
     Py_CLEAR(module);
   }
   return module;

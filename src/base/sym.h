@@ -9,7 +9,8 @@
 typedef struct eg_syms {
   eg_scope *scope;
   eg_call example;
-  bool general;  // assume nothing: the result must serve any strides and alignment
+  bool general;     // assume nothing: the result must serve any strides and alignment
+  bool for_shapes;  // no kernel will be made, so N may vary, and limits that only an invalid call breaks need no guard
   eg_formula *formulas;
   int64_t *example_values;
   int count;

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/scope.h"
-
 enum { KIB = 1024 };
 
 // Oldest first. The typical cards are A100, A10, L40S, H100 SXM, B200, Jetson Thor and RTX 5090.
@@ -27,6 +25,12 @@ const eg_target *eg_target_for(int capability) {
     if (target->capability == capability || (target->capability < capability && !target->wgmma)) return target;
   }
   return NULL;
+}
+
+const eg_target *eg_require_target(eg_scope *scope, const char *name) {
+  const eg_target *target = eg_target_named(name);
+  if (target || strcmp(name, "cpu") == 0) return target;
+  eg_raise(scope, EG_INVALID, "there is no target '%s'; there are cpu, %s", name, eg_target_names());
 }
 
 const char *eg_target_names(void) { return "sm_80, sm_86, sm_89, sm_90a, sm_100, sm_110, sm_120"; }

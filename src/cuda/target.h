@@ -2,7 +2,7 @@
 #ifndef EG_CUDA_TARGET_H
 #define EG_CUDA_TARGET_H
 
-#include <stdbool.h>
+#include "base/scope.h"
 
 typedef struct eg_target {
   const char *name;  // "sm_90a"
@@ -14,6 +14,9 @@ typedef struct eg_target {
 
 // NULL if there is none of that name.
 const eg_target *eg_target_named(const char *name);
+
+// The same, but NULL for "cpu", and an error for any other name.
+const eg_target *eg_require_target(eg_scope *scope, const char *name);
 
 // Every name, for messages.
 const char *eg_target_names(void);

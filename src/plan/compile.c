@@ -119,3 +119,15 @@ void eg_load_kernels(eg_plan *plan) {
   if (!plan->request.target || eg_driver_open(&driver) != EG_OK) return;
   for (int index = 0; index < driver->gpu_count; index++) (void)load_on(plan, index);
 }
+
+const eg_build *eg_plan_general_build(const eg_plan *plan, eg_scope *scope) {
+  // These options choose among the kernels for the examples' layout, of which the general one is not one.
+  eg_request *request = EG_NEW(scope, eg_request, 1);
+  *request = plan->request;
+  request->options.allow = request->options.deny = NULL;
+  request->options.max_candidates = 0;
+  eg_build *build = eg_build_program(scope, request, 0, true);
+  eg_compile_builds(scope, request, &build, 1);
+  eg_schedule_formulas(build, &request->signature);
+  return build;
+}

@@ -10,15 +10,24 @@
 
 typedef struct creation {
   eg_plan *plan;
-  const char *epilogue;
   const eg_arguments *examples;
-  const eg_options *options;
+  const eg_options *tuning;
 } creation;
+
+static void read_tuning_options(eg_scope *scope, const eg_options *theirs, eg_options *options) {
+  if (!theirs) return;
+  eg_options given;
+  eg_must(scope, eg_sized_read("eg_options", theirs, &given, sizeof given));
+  options->stream = given.stream;
+  options->progress = given.progress;
+  options->progress_context = given.progress_context;
+}
 
 static void create(eg_scope *scope, void *context) {
   const creation *job = context;
   eg_plan *plan = job->plan;
-  plan->request = eg_read_request(scope, job->epilogue, job->examples, job->options);
+  plan->request = eg_read_request(scope, plan->problem, job->examples);
+  read_tuning_options(scope, job->tuning, &plan->request.options);
   eg_build_ladder(plan);
   eg_compile_builds(scope, &plan->request, plan->builds, plan->dispatcher.variant_count);
   eg_load_kernels(plan);
@@ -27,12 +36,13 @@ static void create(eg_scope *scope, void *context) {
   eg_describe_plan(plan);
 }
 
-eg_status eg_plan_create(const char *epilogue, const eg_arguments *examples, const eg_options *options,
-                         eg_plan **plan) {
+eg_status eg_problem_plan(const eg_problem *problem, const eg_arguments *examples, const eg_options *tuning,
+                          eg_plan **plan) {
   if (!plan) return eg_fail(EG_INVALID, "the pointer that is to receive the plan is NULL");
   *plan = NULL;
-  creation job = {eg_scope_calloc(1, sizeof(eg_plan)), epilogue, examples, options};
+  creation job = {eg_scope_calloc(1, sizeof(eg_plan)), examples, tuning};
   if (!job.plan) return eg_fail(EG_NO_MEMORY, "out of memory");
+  job.plan->problem = eg_problem_retain(problem);
   const eg_status status = eg_scope_try(&job.plan->scope, create, &job);
   if (status == EG_OK) {
     *plan = job.plan;
@@ -42,8 +52,20 @@ eg_status eg_plan_create(const char *epilogue, const eg_arguments *examples, con
   return status;
 }
 
+eg_status eg_plan_create(const char *epilogue, const eg_arguments *examples, const eg_options *options,
+                         eg_plan **plan) {
+  if (plan) *plan = NULL;
+  const eg_problem *problem = NULL;
+  EG_TRY(eg_problem_infer(epilogue, examples, options, &problem));
+  const eg_status status = eg_problem_plan(problem, examples, options, plan);
+  eg_problem_destroy(problem);
+  return status;
+}
+
 void eg_plan_destroy(eg_plan *plan) {
-  if (plan) eg_scope_free(&plan->scope);
+  if (!plan) return;
+  eg_problem_destroy(plan->problem);
+  eg_scope_free(&plan->scope);
   free(plan);
 }
 

@@ -2,41 +2,7 @@
 #ifndef EG_PLAN_PLAN_H
 #define EG_PLAN_PLAN_H
 
-#include "cpu/backend.h"
-#include "cuda/backend.h"
-#include "cuda/jit/modules.h"
-#include "lang/program.h"
-#include "runtime/dispatch.h"
-
-// The plan's own copy of what it was made from.
-typedef struct eg_request {
-  const char *epilogue;
-  const eg_program *program;
-  eg_options options;
-  const eg_target *target;  // NULL for the CPU
-  eg_signature signature;   // only the names are set
-  const eg_binding *examples;
-  int processors;         // of the device that kernels are chosen for
-  const char *preferred;  // a kernel that overrules the cost model, or NULL
-} eg_request;
-
-// One variant, with all that its planning left behind.
-typedef struct eg_build {
-  eg_variant variant;
-  const eg_parameter *parameters;
-  eg_syms *syms;
-  const eg_graph *graph;
-  eg_stage_list stages;
-  eg_report report;
-  eg_sym rows;                  // M, times the batches that are folded into it
-  int64_t first_row, last_row;  // the range of rows that it serves
-
-  // One of these two.
-  const eg_cpu_program *cpu;
-  const eg_cuda_program *cuda;
-
-  const eg_module **modules;  // one for each of cuda's kernels; equal sources have the same module
-} eg_build;
+#include "problem/build.h"
 
 // A GPU on which the plan's kernels are loaded.
 typedef struct eg_loaded_kernels {
@@ -66,6 +32,7 @@ enum { EG_DESCRIPTION_COUNT = EG_DESCRIBE_TUNING + 1 };
 
 struct eg_plan {
   eg_scope scope;
+  const eg_problem *problem;  // a reference
   eg_request request;
   eg_dispatcher dispatcher;
   eg_build **builds;        // one for each of the dispatcher's variants

@@ -4,20 +4,6 @@
 
 #include "plan/plan.h"
 
-// request.c: validates and copies what the caller passed.
-eg_request eg_read_request(eg_scope *scope, const char *epilogue, const eg_arguments *examples,
-                           const eg_options *options);
-
-// request.c: host arrays only stand for a GPU's, so they count as aligned. Those at one address still share one.
-void eg_forget_addresses(const eg_signature *signature, eg_binding *binding);
-
-// build.c: types the program for these arguments, and sets the build's syms, graph, parameters and output sizes.
-eg_build *eg_build_graph(eg_scope *scope, const eg_request *request, const eg_binding *arguments, bool general);
-
-// build.c: the same for the examples, and on to the back end's program, with kernels chosen for `rows_hint` rows (0:
-// the examples'). The result serves any number of rows, and has no phases or modules yet.
-eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t rows_hint, bool general);
-
 // tuning/tuning.c: gives the examples' build or a faster one in its place, and sets the plan's tuning.
 eg_build *eg_tune_build(eg_plan *plan, eg_build *usual);
 

@@ -88,10 +88,6 @@ typedef struct binder {
   const eg_signature *signature;
   eg_binding *binding;
   const char *first_on_device;  // the name of the tensor that settled the device
-
-  // Only for eg_find_metadata.
-  eg_metadata *found;
-  bool has_operand[EG_OPERAND_COUNT];
 } binder;
 
 typedef struct place_text {
@@ -139,14 +135,13 @@ static eg_status bind_tensor(binder *self, int argument, const eg_tensor *tensor
   return passed->host_scalar ? EG_OK : settle_device(self, name, tensor);
 }
 
-static eg_status check_scaling(const eg_tensor *operand) {
-  if (!operand->scale && has_scaling(operand)) {
-    return eg_fail(EG_INVALID, "'%s' has a %s but no scale: it needs one", operand->name,
-                   operand->zero ? "zero point" : "block");
+eg_status eg_check_scaling(const char *name, bool has_scale, bool has_zero, const int64_t *block) {
+  if (!has_scale && (has_zero || block[0] || block[1])) {
+    return eg_fail(EG_INVALID, "'%s' has a %s but no scale: it needs one", name, has_zero ? "zero point" : "block");
   }
-  if (operand->block[0] >= 0 && operand->block[1] >= 0) return EG_OK;
-  return eg_fail(EG_INVALID, "the block of '%s' is %s: each side must be positive, or 0 to span its axis",
-                 operand->name, eg_print_sizes(operand->block, 2).text);
+  if (block[0] >= 0 && block[1] >= 0) return EG_OK;
+  return eg_fail(EG_INVALID, "the block of '%s' is %s: each side must be positive, or 0 to span its axis", name,
+                 eg_print_sizes(block, 2).text);
 }
 
 // `argument` is 0 where the plan has no such table.
@@ -166,7 +161,7 @@ static eg_status bind_operand(binder *self, int side, const eg_tensor *operand) 
   const int64_t *block = metadata->block[side];
   EG_TRY(bind_tensor(self, side, operand));
   if (!metadata->scale[side] && !has_scaling(operand)) return EG_OK;
-  EG_TRY(check_scaling(operand));
+  EG_TRY(eg_check_scaling(operand->name, operand->scale, operand->zero, operand->block));
   EG_TRY(bind_table(self, operand, "scale", operand->scale, metadata->scale[side]));
   EG_TRY(bind_table(self, operand, "zero point", operand->zero, metadata->zero[side]));
   if (operand->block[0] == block[0] && operand->block[1] == block[1]) return EG_OK;
@@ -189,7 +184,8 @@ static eg_status fail_unknown(const char *kind, const char *name, const eg_param
   return EG_INVALID;
 }
 
-static eg_status bind_input(binder *self, const eg_tensor *tensor, int position) {
+static eg_status bind_input(void *context, const eg_tensor *tensor, int position) {
+  binder *self = context;
   const eg_signature *signature = self->signature;
   if (!tensor->name) return eg_fail(EG_INVALID, "input %d has no name", position);
   const int named_count = eg_first_metadata(signature);
@@ -206,7 +202,8 @@ static eg_status bind_input(binder *self, const eg_tensor *tensor, int position)
   return fail_unknown("input", tensor->name, signature->parameters + EG_OPERAND_COUNT, named_count - EG_OPERAND_COUNT);
 }
 
-static eg_status bind_output(binder *self, const eg_tensor *tensor, int position) {
+static eg_status bind_output(void *context, const eg_tensor *tensor, int position) {
+  binder *self = context;
   const eg_signature *signature = self->signature;
   const eg_parameter *outputs = signature->parameters + signature->input_count;
   if (tensor->type == EG_NO_TYPE) return EG_OK;
@@ -216,8 +213,7 @@ static eg_status bind_output(binder *self, const eg_tensor *tensor, int position
 }
 
 // The array's elements are as far apart as the first one says.
-static eg_status bind_each(binder *self, const eg_tensor *tensors, int count,
-                           eg_status (*bind)(binder *, const eg_tensor *, int)) {
+eg_status eg_visit_tensors(void *context, const eg_tensor *tensors, int count, eg_tensor_visitor *visit) {
   if (count < 0) return eg_fail(EG_INVALID, "eg_arguments counts %d tensors", count);
   if (count > 0 && !tensors)
     return eg_fail(EG_INVALID, "eg_arguments counts %d tensors, but their array is NULL", count);
@@ -229,36 +225,7 @@ static eg_status bind_each(binder *self, const eg_tensor *tensors, int count,
       tensor = &copy;
     }
     if (tensor->size != tensors->size) return eg_fail(EG_INVALID, "the tensors of one array differ in eg_tensor.size");
-    EG_TRY(bind(self, tensor, i));
-  }
-  return EG_OK;
-}
-
-// Only marks what is there: the numbers must not depend on the order of the inputs.
-static eg_status note_metadata(binder *self, const eg_tensor *tensor, int position) {
-  (void)position;
-  const char *name = tensor->name ? tensor->name : "";
-  if (strcmp(name, "offsets") == 0) self->found->offsets = true;
-  if (strcmp(name, "a") != 0 && strcmp(name, "b") != 0) return EG_OK;
-  const int side = *name - 'a';
-  if (self->has_operand[side]) return eg_fail(EG_INVALID, "'%s' is passed twice", name);
-  self->has_operand[side] = true;
-  self->found->scale[side] = tensor->scale != NULL;
-  self->found->zero[side] = tensor->zero != NULL;
-  memcpy(self->found->block[side], tensor->block, sizeof tensor->block);
-  return check_scaling(tensor);
-}
-
-eg_status eg_find_metadata(const eg_arguments *arguments, int first, eg_metadata *metadata) {
-  eg_arguments given;
-  *metadata = (eg_metadata){0};
-  EG_TRY(eg_sized_read("eg_arguments", arguments, &given, sizeof given));
-  EG_TRY(bind_each(&(binder){.found = metadata}, given.inputs, given.input_count, note_metadata));
-  // The offsets come first, so that all the tensors that a call lists by name precede the others.
-  int *const numbers[EG_MAX_METADATA] = {&metadata->offsets, &metadata->scale[0], &metadata->zero[0],
-                                         &metadata->scale[1], &metadata->zero[1]};
-  for (int i = 0; i < EG_MAX_METADATA; i++) {
-    if (*numbers[i]) *numbers[i] = first + metadata->count++;
+    EG_TRY(visit(context, tensor, i));
   }
   return EG_OK;
 }
@@ -272,14 +239,14 @@ eg_status eg_bind(const eg_signature *signature, const eg_arguments *arguments, 
                    signature->output_count);
   }
   memset(binding->passed, 0, (size_t)(signature->input_count + signature->output_count) * sizeof(eg_passed));
-  EG_TRY(bind_each(&self, given.inputs, given.input_count, bind_input));
+  EG_TRY(eg_visit_tensors(&self, given.inputs, given.input_count, bind_input));
   for (int i = 0; i < signature->input_count; i++) {
     if (binding->passed[i].type != EG_NO_TYPE) continue;
     if (i >= eg_first_metadata(signature)) return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "'offsets' are passed");
     return eg_fail(EG_INVALID, "the %s '%s' is missing: pass a value of that name",
                    i < EG_OPERAND_COUNT ? "operand" : "epilogue's input", signature->parameters[i].name);
   }
-  return bind_each(&self, given.outputs, given.output_count, bind_output);
+  return eg_visit_tensors(&self, given.outputs, given.output_count, bind_output);
 }
 
 eg_arguments eg_arguments_of(const eg_signature *signature, eg_tensor *tensors) {

@@ -65,8 +65,12 @@ static inline const int64_t *eg_block_of_scale(const eg_signature *signature, in
   return argument > 0 && argument == metadata->scale[side] ? metadata->block[side] : NULL;
 }
 
-// What metadata a call passes, numbered from `first` on.
-eg_status eg_find_metadata(const eg_arguments *arguments, int first, eg_metadata *metadata);
+// Visits the tensors of a caller's array, whatever its eg_tensor.size, until a visit fails.
+typedef eg_status eg_tensor_visitor(void *context, const eg_tensor *tensor, int position);
+eg_status eg_visit_tensors(void *context, const eg_tensor *tensors, int count, eg_tensor_visitor *visit);
+
+// Whether an operand may have these, and this block.
+eg_status eg_check_scaling(const char *name, bool has_scale, bool has_zero, const int64_t *block);
 
 // Uses only the signature's names and metadata, and reads no tensor's contents. A call with other metadata, or
 // other blocks, is EG_REPLAN.

@@ -1,6 +1,7 @@
 // Every listed candidate can be forced, and the choice does not depend on where host examples lie. Nothing is compiled.
 #include "base/text.h"
 #include "plan/planning.h"
+#include "requests.h"
 #include "tensors.h"
 
 enum { GROUPS = 3, M = 48, N = 256, K = 1024, BLOCK = 128, MOST_FORCED = 6 };
@@ -40,7 +41,7 @@ static eg_plan *plan_for(eg_scope *outer, const setting *given, const char *allo
   const eg_arguments examples = {sizeof examples, inputs, EG_COUNT(inputs) - skip};
   const eg_options options = {sizeof options, given->target, .max_m = given->max_m, .allow = allow};
   eg_plan *plan = EG_NEW(outer, eg_plan, 1);  // its scope has no handler, so an error ends the test
-  plan->request = eg_read_request(&plan->scope, given->epilogue, &examples, &options);
+  plan->request = request_of(&plan->scope, given->epilogue, &examples, &options);
   eg_build_ladder(plan);
   eg_make_dispatcher(plan);
   size_t bytes = 0;

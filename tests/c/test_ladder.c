@@ -1,5 +1,6 @@
 // With max_m, a few kernels serve every M, and the workspace for max_m rows is enough for all. Nothing is compiled.
 #include "plan/planning.h"
+#include "requests.h"
 #include "tensors.h"
 
 enum { N = 1024, K = 8192 };
@@ -39,7 +40,7 @@ static void test_setting(eg_scope *scope, void *context) {
   layer storage;
   const eg_arguments examples = layer_for(&storage, given->example_m);
   const eg_options options = {sizeof options, given->target, .max_m = given->max_m};
-  plan->request = eg_read_request(scope, given->epilogue, &examples, &options);
+  plan->request = request_of(scope, given->epilogue, &examples, &options);
   eg_build_ladder(plan);
   eg_bound_workspace(plan);
   eg_make_dispatcher(plan);

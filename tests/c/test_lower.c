@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "lower/lower.h"
 #include "plan/planning.h"
+#include "requests.h"
 #include "tensors.h"
 
 enum { M = 1000, N = 4096, K = 64, TILE = 128, WIDEST_TILE = 256 };
@@ -31,7 +32,7 @@ static void choose_tile(eg_backend *backend, eg_stage *stage) {
 }
 
 static result lower(const char *text, const eg_arguments *arguments) {
-  const eg_request request = eg_read_request(scope, text, arguments, &options);
+  const eg_request request = request_of(scope, text, arguments, &options);
   const eg_build *build = eg_build_graph(scope, &request, request.examples, general);
   eg_backend backend = {WIDEST_TILE, 2, 4, choose_tile};
   eg_workspace workspace = {build->syms};

@@ -2,6 +2,7 @@
 // back ends get. Nothing is run.
 #include "lower/lower.h"
 #include "plan/planning.h"
+#include "requests.h"
 #include "tensors.h"
 
 enum { M = 300, N = 512, K = 320, G = 3, BLOCKS = 3 };
@@ -52,7 +53,7 @@ static void choose_tile(eg_backend *backend, eg_stage *stage) {
 static void fill_result(eg_scope *in, void *context) {
   result *r = context;
   eg_request *request = EG_NEW(in, eg_request, 1);
-  *request = eg_read_request(in, r->text, r->arguments, &options);
+  *request = request_of(in, r->text, r->arguments, &options);
   r->request = request;
   r->graph = eg_build_graph(in, request, request->examples, general)->graph;
   r->lowered = eg_lower(r->graph, &options, &(eg_backend){256, 2, 4, choose_tile}, &(eg_workspace){r->graph->syms});

@@ -110,7 +110,7 @@ void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const e
   graph->accum_shape.rank = rank;
   graph->accum_shape.size[rank - 2] = a.size[rank - 2];
   // N is a constant of the plan, since views and reductions of columns decide the kernel's structure.
-  graph->accum_shape.size[rank - 1] = eg_sym_fix(syms, b.size[rank - 1], "N");
+  graph->accum_shape.size[rank - 1] = syms->for_shapes ? b.size[rank - 1] : eg_sym_fix(syms, b.size[rank - 1], "N");
   for (int axis = 0; axis < rank - 2; axis++) {
     if (!broadcast_batch(graph, axis, a.size[axis], b.size[axis])) {
       shapes_disagree(syms, arguments, "their batch dimensions do not broadcast");

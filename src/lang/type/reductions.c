@@ -86,7 +86,9 @@ static eg_sym fits_i32(eg_syms *syms, eg_sym count) {
 }
 
 void eg_require_positions(eg_typer *typer, eg_sym count) {
-  if (eg_sym_require(typer->syms, fits_i32(typer->syms, count), "there are fewer than 2^31 positions")) return;
+  const eg_sym fits = fits_i32(typer->syms, count);
+  if (typer->syms->for_shapes && eg_sym_example(typer->syms, fits)) return;
+  if (eg_sym_require(typer->syms, fits, "there are fewer than 2^31 positions")) return;
   EG_TYPE_ERROR(typer, "a position is an i32, which cannot number %lld elements",
                 (long long)eg_sym_example(typer->syms, count));
 }

@@ -1,6 +1,6 @@
-// One variant's way through the layers: types, stages, and the back end's program.
+#include "problem/build.h"
+
 #include "lower/lower.h"
-#include "plan/planning.h"
 
 eg_build *eg_build_graph(eg_scope *scope, const eg_request *request, const eg_binding *arguments, bool general) {
   const eg_signature *signature = &request->signature;
@@ -16,6 +16,7 @@ eg_build *eg_build_graph(eg_scope *scope, const eg_request *request, const eg_bi
   }
 
   eg_syms *syms = eg_syms_new(scope, (eg_call){binding->views, EG_WORKSPACE_ALIGNMENT, request->processors}, general);
+  syms->for_shapes = request->for_shapes;
   const eg_graph *graph = eg_type_program(syms, request->program, types, &signature->metadata, &request->options);
 
   eg_sym *all_sizes = EG_NEW(scope, eg_sym, (size_t)graph->output_count * EG_MAX_RANK);
@@ -71,17 +72,5 @@ eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t r
   build->last_row = INT64_MAX;
   build->variant.may_replace = replaceable_inputs(scope, &request->signature, &lowered);
   build->variant.workspace_bytes = workspace->bytes;
-  return build;
-}
-
-const eg_build *eg_plan_general_build(const eg_plan *plan, eg_scope *scope) {
-  // These options choose among the kernels for the examples' layout, of which the general one is not one.
-  eg_request *request = EG_NEW(scope, eg_request, 1);
-  *request = plan->request;
-  request->options.allow = request->options.deny = NULL;
-  request->options.max_candidates = 0;
-  eg_build *build = eg_build_program(scope, request, 0, true);
-  eg_compile_builds(scope, request, &build, 1);
-  eg_schedule_formulas(build, &request->signature);
   return build;
 }

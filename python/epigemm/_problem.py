@@ -1,0 +1,139 @@
+"""Problems: what is to be computed, without sizes. The library answers questions about them, and compiles nothing."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from . import _native
+from ._call.options import Options
+
+_REMEMBERED = 1024
+
+
+class Operand(NamedTuple):
+    """What a tensor's type and shape do not say about a, or a part of b."""
+
+    packed: str | None = None
+    """i4 or u4 for 4-bit weights, which are passed as u8 [..., N, ceil(K / 2)]."""
+    block: tuple[int | None, int | None] | None = None
+    """None unless it has a scale."""
+    has_zero: bool = False
+
+
+class Declaration(NamedTuple):
+    """As eg_declaration."""
+
+    epilogue: str = "accum"
+    tensors: tuple[str, ...] = ()
+    scalars: tuple[str, ...] = ()
+    options: Options = Options()
+    a: Operand = Operand()
+    b: tuple[Operand, ...] = (Operand(),)
+    grouped: bool = False
+
+    def text(self) -> str:
+        return Problem.declare(self).text
+
+
+class Layout(NamedTuple):
+    """All that a question needs of an input. One of rank 0 that is on no GPU is a host scalar."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None = None
+    gpu: int | None = None
+    address: int = 0
+    """Only its alignment counts."""
+
+
+class Output(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    formulas: tuple[str, ...]
+
+
+class Condition(NamedTuple):
+    formula: str
+    rule: str
+
+
+class Shapes(NamedTuple):
+    """As eg_shapes."""
+
+    outputs: tuple[Output, ...]
+    terms: tuple[str, ...]
+    conditions: tuple[Condition, ...]
+
+
+class Derivative(NamedTuple):
+    """As eg_derivative, with the texts of its two problems."""
+
+    forward: str
+    saved: tuple[str | None, ...]
+    backward: str | None
+    gradients: tuple[str | None, ...]
+    reads: tuple[str, ...]
+    results: tuple[str | None, ...]
+
+
+_Kind = tuple[str | None, bool, bool, int, int]
+
+
+def _kind(operand: Operand) -> _Kind:
+    rows, columns = operand.block or (None, None)
+    return operand.packed, operand.block is not None, operand.has_zero, rows or 0, columns or 0
+
+
+def _operand(kind: _Kind) -> Operand:
+    packed, has_scale, has_zero, rows, columns = kind
+    return Operand(packed, (rows or None, columns or None) if has_scale else None, has_zero)
+
+
+class Problem:
+    """An eg_problem. Its questions take a layout for each of `inputs`."""
+
+    def __init__(self, handle: object) -> None:
+        self.handle = handle
+        self.text, self.inputs, self.outputs = _native.problem_names(handle)
+
+    @staticmethod
+    @functools.lru_cache(_REMEMBERED)
+    def parse(text: str) -> "Problem":
+        return Problem(_native.parse_problem(text))
+
+    @staticmethod
+    @functools.lru_cache(_REMEMBERED)
+    def declare(declaration: Declaration) -> "Problem":
+        epilogue, tensors, scalars, options, a, b, grouped = declaration
+        parts = tuple(map(_kind, b))
+        return Problem(_native.declare_problem(epilogue, tensors, scalars, options, _kind(a), parts, grouped))
+
+    @functools.cached_property
+    def declaration(self) -> Declaration:
+        epilogue, tensors, scalars, options, a, b, grouped = _native.problem_declaration(self.handle)
+        parts = tuple(map(_operand, b))
+        return Declaration(epilogue, tensors, scalars, Options._make(options), _operand(a), parts, grouped)
+
+    def shapes(self, layouts: Sequence[Layout]) -> Shapes:
+        outputs, terms, conditions = _native.problem_shapes(self.handle, tuple(layouts))
+        return Shapes(tuple(map(Output._make, outputs)), terms, tuple(map(Condition._make, conditions)))
+
+    def derivative(self, layouts: Sequence[Layout], wanted: Sequence[str], ignored: int = 0) -> Derivative:
+        return Derivative._make(_native.problem_derivative(self.handle, tuple(layouts), tuple(wanted), ignored))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Problem) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _parse, (self.text,)
+
+    def __repr__(self) -> str:
+        return f"<{self.text}>"
+
+
+def _parse(text: str) -> Problem:
+    return Problem.parse(text)

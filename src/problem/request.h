@@ -1,0 +1,41 @@
+// A problem together with example arguments and a target: what questions and planning start from.
+#ifndef EG_PROBLEM_REQUEST_H
+#define EG_PROBLEM_REQUEST_H
+
+#include "cuda/target.h"
+#include "problem/problem.h"
+
+// It points into the problem, which must outlive it.
+typedef struct eg_request {
+  const eg_problem *problem;
+  const char *epilogue;
+  const eg_program *program;
+  eg_options options;
+  const eg_target *target;  // NULL for the CPU
+  eg_signature signature;   // only the names are set
+  const eg_binding *examples;
+  int processors;         // of the device that kernels are chosen for
+  const char *preferred;  // a kernel that overrules the cost model, or NULL
+  bool for_shapes;        // as in eg_syms
+} eg_request;
+
+// Validates and copies the examples, and chooses the target. Refuses several parts of b.
+eg_request eg_read_request(eg_scope *scope, const eg_problem *problem, const eg_arguments *examples);
+
+// The same for an estimate: a `target` overrules the problem's, and then the examples' GPU need not exist.
+eg_request eg_read_request_for(eg_scope *scope, const eg_problem *problem, const eg_arguments *examples,
+                               const char *target);
+
+// Requests that are only to be typed, and so have no target.
+typedef struct eg_typing_requests {
+  eg_request whole;                  // several parts of b count as one b of their total width
+  int part_count;                    // 0 for one part, which needs no request of its own
+  eg_request parts[EG_MAX_B_PARTS];  // the bare product of a and each part, which have been found valid
+} eg_typing_requests;
+
+eg_typing_requests eg_read_typing_requests(eg_scope *scope, const eg_problem *problem, const eg_arguments *examples);
+
+// Host arrays only stand for a GPU's, so they count as aligned. Those at one address still share one.
+void eg_forget_addresses(const eg_signature *signature, eg_binding *binding);
+
+#endif
