@@ -3,18 +3,11 @@ from typing import Any
 
 import numpy as np
 
-<<<<<<< HEAD
 from ._arrays.frameworks import Framework
 from ._arrays.scaled import Scaled
 from ._call.binding import Binding
 from ._call.options import Options
-=======
-from ._binding import Binding
-from ._frameworks import Framework
-from ._options import Options
 from ._problem import Layout
-from ._scaled import Scaled
->>>>>>> f4271ab (Describe a call once, as a public problem)
 
 version: str
 
