@@ -61,6 +61,13 @@ static void assume_table_strides(eg_syms *syms, eg_scale_table *table, int k_axi
   assume_strides(syms, table->name, &table->shape, table->layout.stride);
 }
 
+static bool has_product(const eg_graph *graph) {
+  for (int id = 0; id < graph->node_count; id++) {
+    if (graph->nodes[id]->kind == EG_N_ACCUM) return true;
+  }
+  return graph->groups.grouping != EG_NO_GROUPS;
+}
+
 static void read_operands(eg_job *job) {
   const eg_graph *graph = job->graph;
   eg_shape a = graph->accum_shape, b = graph->accum_shape;
@@ -68,7 +75,8 @@ static void read_operands(eg_job *job) {
   job->a = graph->a;
   job->b = graph->b;
   assume_strides(job->syms, "a", &a, job->a.stride);
-  if (eg_type_bits(job->b.type) == 4) {
+  // A backward epilogue takes only the shape of b, so a stand-in with any strides serves.
+  if (eg_type_bits(job->b.type) == 4 && has_product(graph)) {
     const eg_sym groups = graph->groups.grouping == EG_GROUPS_SPLIT_M ? graph->groups.count : EG_SYM_ONE;
     require_packed_nibbles(job->syms, &b, groups, &job->b);
     // K is the contiguous axis, so nothing is to be assumed about N.

@@ -10,9 +10,8 @@ from torch import Tensor
 from .._arrays.types import type_name
 from .._native import Error
 from . import op, refusal
-from .derivative import EVERY_OUTPUT, Derivative, derive, outline
 from .operands import Gradient, as_matrices, gradient_of_a, gradient_of_b, unpacked
-from .spec import decode
+from .spec import EVERY_OUTPUT, Derivative, decode, derive, outline
 
 _FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
 

@@ -1,22 +1,20 @@
-"""The library's derivative of an epilogue, as specifications for the generic operator."""
+"""The library's derivative of a problem, in the terms of the operator's arguments."""
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from .. import _native
-from .._arrays.types import NUMPY_TYPES, type_name
-from .._call.options import parse_options
-from .shapes import Layout, hint, layout_of
-from .spec import decode
-
-# These choose among the forward's kernels, and could leave the backward none.
-_FORWARD_OPTIONS = ("allow", "deny", "max_candidates", "max_m")
+from .._arrays.types import type_name
+from .._call.options import Options
+from .._problem import Layout, Problem
+from .shapes import gpu_of, hint, layout_of
 
 EVERY_OUTPUT = (1 << 64) - 1
+
+Outline = tuple[tuple[str, tuple[int, ...], None, int | None], ...]
+"""The first members of each input's Layout."""
 
 
 class Derivative(NamedTuple):
@@ -27,50 +25,40 @@ class Derivative(NamedTuple):
     backward: str | None
     gradients: tuple[str | None, ...]
     reads: tuple[bool, ...]
-    """For each of the forward's tensors."""
+    """For each of the forward's declared tensors."""
     results: tuple[str | None, ...]
-    """For accum, each of the forward's tensors, and the factor that is taken out of accum's gradient."""
-    options: tuple[tuple[str, Any], ...]
+    """For accum, each of those tensors, and the factor that is taken out of accum's gradient."""
+    options: Options
     """For all of the backward's kernels."""
 
 
 _type_name = functools.cache(type_name)
 
 
-def _example_layout(x: Any) -> Layout:
-    if type(x) in (torch.Tensor, torch.nn.Parameter):  # no size is a symbol, and an eager call is waiting
-        return _type_name(x.dtype), x.shape
+def _example(x: object) -> tuple[str, tuple[int, ...], None, int | None]:
+    # Here no size is a symbol, and an eager call is waiting.
+    if type(x) is torch.Tensor or type(x) is torch.nn.Parameter:
+        return _type_name(x.dtype), x.shape, None, None if x.is_cpu else 0
     dtype, shape = layout_of(x)
-    return dtype, tuple(map(hint, shape))
+    return dtype, tuple(map(hint, shape)), None, None if gpu_of(x) is None else 0
 
 
-def outline(arguments: Sequence[Any]) -> tuple[Layout, ...]:
-    return tuple(map(_example_layout, arguments))
+def outline(inputs: Sequence[object]) -> Outline:
+    return tuple(map(_example, inputs))
 
 
 @functools.lru_cache(maxsize=1024)
-def derive(text: str, arguments: tuple[Layout, ...], wanted: tuple[bool, ...], ignored: int) -> Derivative:
-    """`arguments` are a, b, the tensors and the scalars; `wanted` is for accum and the tensors."""
-    spec = decode(text)
-    a, b, *rest = (np.broadcast_to(np.zeros((), NUMPY_TYPES[dtype]), shape) for dtype, shape in arguments)
-    inputs = dict(zip((*spec.tensors, *spec.scalars), rest, strict=True))
-    candidates = ("accum", *spec.tensors, "accum.scale")
+def derive(text: str, inputs: Outline, wanted: tuple[bool, ...], ignored: int) -> Derivative:
+    """`inputs` is the problem's flat list; `wanted` is for accum and the declared tensors."""
+    problem = Problem.parse(text)
+    tensors = problem.declaration.tensors
+    candidates = ("accum", *tensors, "accum.scale")
     names = tuple(name for name, is_wanted in zip(candidates, (*wanted, wanted[0]), strict=True) if is_wanted)
-    forward, saved, backward, gradients, reads, results = _native.differentiate(
-        spec.epilogue, parse_options((), spec.out_dtype), a, b, inputs, names, ignored
+    forward, saved, backward, gradients, reads, results = problem.derivative(
+        [Layout(*x) for x in inputs], names, ignored
     )
-    options = {name: value for name, value in (spec.options or {}).items() if name not in _FORWARD_OPTIONS}
-    if backward is not None:
-        given = (name for index, name in enumerate(gradients) if not ignored >> index & 1)
-        tensors = (*spec.tensors, *filter(None, saved), *filter(None, given))
-        backward = spec._replace(epilogue=backward, tensors=tensors, options=options, b_type=None).encode()
     found = dict(zip(names, results, strict=True))
-    return Derivative(
-        spec._replace(epilogue=forward).encode(),
-        saved,
-        backward,
-        gradients,
-        tuple(name in reads for name in spec.tensors),
-        tuple(map(found.get, candidates)),
-        tuple(options.items()),
-    )
+    # Those that choose among the forward's kernels could leave the backward's products none.
+    options = problem.declaration.options._replace(out_dtype=None, allow=None, deny=None, max_candidates=0, max_m=0)
+    is_read = tuple(name in reads for name in tensors)
+    return Derivative(forward, saved, backward, gradients, is_read, tuple(map(found.get, candidates)), options)

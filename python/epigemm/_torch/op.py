@@ -11,8 +11,8 @@ from .._arrays.scaled import Scaled, checked_block
 from .._call import gemm as _gemm
 from .._call.binding import make_room
 from .._native import Error
-from .shapes import output_layouts, torch_type
-from .spec import decode
+from .shapes import torch_type
+from .spec import decode, output_layouts
 
 # For each specification: the inputs' names, how many are tensors and scalars, the settings as `gemm` forms them, the
 # type of a packed b, and the blocks.

@@ -8,16 +8,15 @@ from typing import cast
 
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
-from torch.utils._python_dispatch import _disable_current_modes
 
 from .._arrays.types import type_name
 from .._expression.aten import torch_type
 from .._expression.tracer import replay
-from .._expression.tracer.outlines import Outline, Signature
+from .._expression.tracer.outlines import Outline, Signature, question_of
 from .._expression.tracer.trace import request_of
 from .._expression.tracer.value import Trace, is_method
 from . import op
-from .shapes import layout_of, output_layouts
+from .shapes import layout_of, outputs_for
 from .spec import decode
 
 Tensors = list[torch.Tensor]
@@ -34,13 +33,7 @@ def _signature(a: torch.Tensor, b: torch.Tensor, tensors: Tensors, scalars: list
 
 
 def _ask_with_symbols(text: str, signature: Signature) -> list[Outline]:
-    def example(outline: Outline) -> torch.Tensor:
-        dtype = torch.int8 if outline.dtype in ("i4", "u4") else torch_type(outline.dtype)
-        return torch.empty(outline.shape, dtype=dtype, device="meta")
-
-    with _disable_current_modes():
-        a, b, inputs = example(signature.a), example(signature.b), {name: example(x) for name, x in signature.inputs}
-    return [Outline(*layout) for layout in output_layouts(text, None, a, b, inputs, signature.is_scaled)]
+    return [Outline(*output) for output in outputs_for(*question_of(text, signature))]
 
 
 def _has_symbols(signature: Signature) -> bool:

@@ -5,13 +5,11 @@ import sys
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from ... import _native
 from ..._arrays.frameworks import CuPy, Framework, Jax, NumPy, Torch
 from ..._arrays.scaled import Scaled, stored
-from ..._arrays.types import NUMPY_TYPES
 from ..._call.options import Options
+from ..._problem import Declaration, Layout, Operand, Problem
 
 Shape = tuple[int, ...]
 Library = Literal["torch", "numpy", "jax32", "other"]
@@ -56,21 +54,23 @@ def signature_of(a: object, b: object, inputs: Mapping[str, object]) -> Signatur
     return Signature(library, gpu is not None, Outline(dtype, shape), _outline(stored(b)), is_scaled, outlines)
 
 
-def _example(outline: Outline) -> object:
-    dtype, shape = outline
-    return np.broadcast_to(np.zeros((), NUMPY_TYPES["i8" if dtype in ("i4", "u4") else dtype]), shape)
-
-
-def with_any_scale(b: object) -> Scaled:
-    """The types and shapes of a product's results depend only on whether there is a scale, and b may always have it."""
-    return Scaled(b, np.ones((1, 1), np.float32), None, (None, None))
+def question_of(text: str, signature: Signature, out_dtype: str | None = None) -> tuple[Problem, list[Layout]]:
+    """A problem and inputs with the outputs of this text. Those do not depend on how weights are packed or scaled."""
+    inputs = {name: Layout(*outline) for name, outline in signature.inputs}
+    offsets = [inputs.pop("offsets")] if "offsets" in inputs else []
+    a, b = Layout(*signature.a), Layout(*signature.b)
+    if b.dtype in ("i4", "u4"):
+        b = b._replace(dtype="i8")
+    declaration = Declaration(text, tuple(inputs), options=Options(out_dtype=out_dtype), grouped=bool(offsets))
+    scale = [Layout("f32", (1, 1))] if signature.is_scaled else []
+    if scale:
+        one_scale, b_is_a_vector = Operand(block=(None, None)), len(b.shape) == 1
+        declaration = declaration._replace(a=one_scale) if b_is_a_vector else declaration._replace(b=(one_scale,))
+    return Problem.declare(declaration), [a, b, *inputs.values(), *offsets, *scale]
 
 
 @functools.lru_cache(1024)
 def ask_library(text: str, signature: Signature) -> list[Outline]:
     """The text's outputs."""
-    b = with_any_scale(_example(signature.b)) if signature.is_scaled else _example(signature.b)
-    arguments = _example(signature.a), b, {name: _example(outline) for name, outline in signature.inputs}, None
-    layout = _native.layout(_native.create_plan(text, Options(target="cpu"), *arguments), *arguments)
-    assert layout is not None
-    return [Outline(dtype, shape) for _, dtype, shape in layout[0]]
+    problem, layouts = question_of(text, signature)
+    return [Outline(output.dtype, output.shape) for output in problem.shapes(layouts).outputs]
