@@ -31,8 +31,7 @@ def plan_for(case, target, kernel=None):
 
 
 def constant(source, name):
-    found = re.search(rf"^#define {name} (\d+)$", source, re.MULTILINE)
-    return int(found[1]) if found else 0
+    return int(re.search(rf"^#define CONFIG_{name} (\d+)$", source, re.MULTILINE)[1])
 
 
 def check_compiled(plan, spilled_bytes=0):
@@ -43,8 +42,9 @@ def check_compiled(plan, spilled_bytes=0):
         assert not re.search(r"Performance Loss|warning|\(C75\d\d\)", log), log
         assert max(map(int, re.findall(r"(\d+) bytes (?:stack frame|spill)", log))) <= spilled_bytes, log
         registers, threads = int(re.search(r"Used (\d+) registers", log)[1]), constant(source, "THREADS")
-        assert registers * threads * constant(source, "RESIDENT") <= REGISTER_FILE
-        if math_registers := constant(source, "MATH_REGISTERS"):
+        is_hopper = '"hopper/config.cuh"' in source
+        assert registers * threads * (1 if is_hopper else constant(source, "RESIDENT")) <= REGISTER_FILE
+        if math_registers := is_hopper and constant(source, "MATH_REGISTERS"):
             # A block that asks setmaxnreg for more than it was launched with waits forever.
             wanted = constant(source, "WARPGROUPS") * math_registers + constant(source, "LOADER_REGISTERS")
             assert 128 * wanted <= registers * threads, log
@@ -74,4 +74,4 @@ def test_the_general_kernel_of_a_grouped_plan_compiles(axis, tmp_path):
     """Only an export has it. Its 64-bit coordinates meet overloads that the emulator's compiler lacks."""
     case = Case("e4m3", "nt", "narrow", 300, 264, 400, a_scale="f32:1x128", b_scale="f32:128x128", groups=axis)
     epigemm.emit.c(plan_for(case, "sm_80"), name="experts", sourcedir=tmp_path)
-    assert any("typedef i64 coord;" in path.read_text() for path in tmp_path.rglob("*.cu"))
+    assert any("#define CONFIG_COORD i64" in path.read_text() for path in tmp_path.rglob("*.cu"))

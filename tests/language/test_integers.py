@@ -2,6 +2,7 @@
 
 import operator
 import random
+import re
 
 import numpy as np
 import pytest
@@ -247,4 +248,4 @@ def test_kernels_that_need_no_wide_value_have_none(device, text):
     inputs = {"target": np.arange(M) * 2**32 + 1, "bias": np.ones(2 * N), "n": 7} if "target" in text else {}
     check(device, a, b, text, **inputs)
     if device.is_gpu:
-        assert "#define WIDE_VALUES" not in device.last_plan.source
+        assert set(re.findall(r"#define CONFIG_VALUE_BITS (.*)", device.last_plan.source)) == {"u32"}

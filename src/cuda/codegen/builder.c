@@ -27,15 +27,16 @@ eg_builder *eg_builder_new(eg_generator *generator, const char *name, bool wide)
   builder->step.cluster = 1;
   builder->step.overlaps = generator->target->capability >= 90;
   eg_define_text(builder, "KERNEL", name);
+  eg_define_text(builder, "COORD", wide ? "i64" : "int");
   return builder;
 }
 
 void eg_define(eg_builder *builder, const char *name, int64_t value) {
-  eg_text_add(&builder->constants, "#define %s %lld\n", name, (long long)value);
+  eg_text_add(&builder->constants, "#define CONFIG_%s %lld\n", name, (long long)value);
 }
 
 void eg_define_text(eg_builder *builder, const char *name, const char *value) {
-  eg_text_add(&builder->constants, "#define %s %s\n", name, value);
+  eg_text_add(&builder->constants, "#define CONFIG_%s %s\n", name, value);
 }
 
 const char *eg_device_type(eg_scope *scope, eg_type type) {
@@ -163,15 +164,17 @@ static void add_step(eg_generator *generator, eg_step step, const char *name, co
       (eg_launch_note){.name = name, .purpose = purpose, .stage = generator->stage};
 }
 
-void eg_builder_finish(eg_builder *builder, const char *file, const char *purpose) {
+void eg_builder_finish(eg_builder *builder, const char *family, const char *purpose) {
+  eg_define(builder, "THREADS", builder->step.threads);
+  eg_define(builder, "SHARED_BYTES", builder->step.shared_bytes);
   eg_text prelude = {builder->scope};
-  eg_text_add(&prelude, "%s\n#include \"base.cuh\"\n\ntypedef %s coord;\n\n", eg_text_string(&builder->constants),
-              builder->wide ? "i64" : "int");
+  eg_text_add(&prelude, "%s\n#include \"%s/config.cuh\"\n\n", eg_text_string(&builder->constants), family);
   declare_members(builder, &prelude);
   eg_text_add(&prelude, "%s", eg_text_string(&builder->code));
 
   const eg_generated_file generated[] = {{"prelude.cuh", eg_text_string(&prelude)},
                                          {"ptx/generated.cuh", builder->instruction}};
+  const char *file = eg_format(builder->scope, "%s/kernel.cuh", family);
   const char *text = eg_assemble_source(builder->scope, file, generated, EG_COUNT(generated));
   eg_cuda_program *program = builder->generator->program;
   builder->step.kernel = program->kernel_count;

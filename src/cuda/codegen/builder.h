@@ -1,7 +1,7 @@
 // Assembles one kernel: its constants, its parameter struct, the generated code, and the step that launches it.
 //
-// A kernel file includes "prelude.cuh" for all that. The prelude holds, in order, the constants (with KERNEL, the entry
-// point's name), base.cuh, `coord` (the type of coordinates), `struct params`, and then `code`.
+// A kernel file includes "prelude.cuh" for all that. The prelude holds, in order, the constants, the family's
+// config.cuh, which types and checks them, `struct params`, and then `code`.
 #ifndef EG_CUDA_CODEGEN_BUILDER_H
 #define EG_CUDA_CODEGEN_BUILDER_H
 
@@ -35,7 +35,7 @@ typedef struct eg_builder {
 
 eg_builder *eg_builder_new(eg_generator *generator, const char *name, bool wide);
 
-// `#define name value`
+// `#define CONFIG_name value`. Every kernel of a family defines exactly the names that its config.cuh lists.
 void eg_define(eg_builder *builder, const char *name, int64_t value);
 void eg_define_text(eg_builder *builder, const char *name, const char *value);
 
@@ -64,8 +64,8 @@ void eg_add_access(eg_builder *builder, const char *name, const eg_access *acces
 // A C identifier that resembles the user's name and ends in the number, which makes it unique.
 const char *eg_identifier(eg_scope *scope, const char *name, int number);
 
-// Inlines the includes of `file` (in src/cuda/kernels), and appends the kernel and its step to the program.
-void eg_builder_finish(eg_builder *builder, const char *file, const char *purpose);
+// Inlines the includes of kernels/<family>/kernel.cuh, and appends the kernel and its step to the program.
+void eg_builder_finish(eg_builder *builder, const char *family, const char *purpose);
 
 // Appends a step that zeroes 32-bit words.
 void eg_add_clear(eg_generator *generator, eg_sym address, eg_sym words, const char *purpose);

@@ -216,7 +216,7 @@ void eg_add_function(eg_builder *builder, const eg_stage *stage, const eg_functi
                    .function = function,
                    .spelling = EG_NEW(builder->scope, const char *, (size_t)stage->instruction_count)};
   const bool wide = function->value_bytes == 8;
-  if (wide) eg_define(builder, "WIDE_VALUES", 1);
+  eg_define_text(builder, "VALUE_BITS", wide ? "u64" : "u32");
   eg_text_add(&builder->code, "#include \"convert.cuh\"\n#include \"math.cuh\"\n%s\n",
               wide ? "#include \"wide.cuh\"\n" : "");
   eg_text_add(&builder->code, "INLINE void epilogue(const value_bits *in, value_bits *out) {\n");

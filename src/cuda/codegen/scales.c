@@ -1,5 +1,7 @@
 #include "cuda/codegen/scales.h"
 
+#include "runtime/types.h"
+
 static const eg_operand *operand_of(const eg_epilogue *epilogue, bool along_rows) {
   return along_rows == epilogue->swapped ? &epilogue->stage->product->b : &epilogue->stage->product->a;
 }
@@ -142,6 +144,21 @@ static void add_codes(eg_builder *builder, const char *name, const eg_operand *o
               add_stride(builder, name, "k_stride", EG_U8, operand->k_stride));
 }
 
+// Whether b is i4, and K short enough for the sums to hold 16 times their value; guards that.
+static bool assume_high_nibble(eg_syms *syms, const eg_product *product) {
+  enum { LONGEST_K = 65536 };  // 16 * 8 * 255 * K stays below 2^31
+  const eg_sym short_k = eg_sym_less(syms, product->k, eg_sym_constant(syms, LONGEST_K + 1));
+  return product->b.type == EG_I4 && product->integer && eg_sym_assume(syms, short_k, "K is at most %d", LONGEST_K);
+}
+
+void eg_define_sums(eg_builder *builder, const eg_product *product) {
+  eg_define_text(builder, "A_TYPE", eg_device_type(builder->scope, product->a.type));
+  eg_define_text(builder, "B_TYPE", eg_device_type(builder->scope, product->b.type));
+  eg_define_text(builder, "ACCUM", product->integer ? "int" : "float");
+  eg_define_text(builder, "PARTIAL", eg_type_is_float(product->a.type) ? "float" : "int");
+  eg_define(builder, "HIGH_NIBBLE", assume_high_nibble(builder->syms, product));
+}
+
 void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_scale_fit *fit, int step_k) {
   const eg_product *product = epilogue->stage->product;
   eg_define(builder, "SCALED", eg_is_scaled(product));
@@ -151,10 +168,6 @@ void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_s
   eg_define(builder, "SCALE_COLS", fit->cols);
   eg_define(builder, "LATE_SCALES", fit->late);
   eg_define(builder, "DEQUANTIZED", eg_is_dequantized(product));
-  if (eg_is_dequantized(product)) {
-    eg_define_text(builder, "HALF_TYPE", eg_device_type(builder->scope, product->a.type));
-    eg_define_text(builder, "WEIGHT_TYPE", eg_device_type(builder->scope, product->b.type));
-  }
   add_table(builder, epilogue, "x_scale", true, false);
   add_table(builder, epilogue, "y_scale", false, false);
   add_table(builder, epilogue, "zero_point", epilogue->swapped, true);

@@ -30,19 +30,6 @@ double eg_operand_bytes(const eg_gemm_problem *problem, const eg_operand *operan
   return batches * extent * operand->parts * (double)problem->k * eg_type_bits(operand->type) / 8;
 }
 
-// Whether b is i4, and K short enough for the sums to hold 16 times their value; guards that.
-static bool assume_high_nibble(eg_syms *syms, const eg_product *product) {
-  enum { LONGEST_K = 65536 };  // 16 * 8 * 255 * K stays below 2^31
-  const eg_sym short_k = eg_sym_less(syms, product->k, eg_sym_constant(syms, LONGEST_K + 1));
-  return product->b.type == EG_I4 && product->integer && eg_sym_assume(syms, short_k, "K is at most %d", LONGEST_K);
-}
-
-void eg_define_sums(eg_builder *builder, const eg_product *product) {
-  eg_define_text(builder, "accum_t", product->integer ? "int" : "float");
-  eg_define_text(builder, "partial_t", eg_type_is_float(product->a.type) ? "float" : "int");
-  eg_define(builder, "HIGH_NIBBLE", assume_high_nibble(builder->syms, product));
-}
-
 // For kernels/schedule/groups.cuh. Returns the most tiles there can be: when groups split M, each may leave one partly
 // empty.
 static eg_sym add_groups(eg_builder *builder, const eg_stage *stage, int tile_m, int tile_n, eg_sym tiles) {
@@ -50,10 +37,10 @@ static eg_sym add_groups(eg_builder *builder, const eg_stage *stage, int tile_m,
   const eg_offsets *offsets = &stage->product->offsets;
   eg_define(builder, "GROUPED_M", offsets->grouping == EG_GROUPS_SPLIT_M);
   eg_define(builder, "GROUPED_K", offsets->grouping == EG_GROUPS_SPLIT_K);
+  eg_define_text(builder, "OFFSET", offsets->type == EG_I64 ? "i64" : "int");
   if (offsets->grouping == EG_NO_GROUPS) return tiles;
   const eg_sym along_n = eg_sym_blocks(syms, stage->cols, tile_n);
   eg_add_member(builder, EG_MEMBER_COORD, "k", stage->product->k);
-  eg_define_text(builder, "offset_t", offsets->type == EG_I64 ? "i64" : "int");
   eg_add_member(builder, EG_MEMBER_COORD, "groups", offsets->count);
   eg_add_member(builder, EG_MEMBER_POINTER, "offsets", offsets->address);
   eg_add_member(builder, EG_MEMBER_I64, "offsets_stride", offsets->stride);

@@ -22,15 +22,6 @@ struct __align__(128) tensor_map {
   u64 opaque[16];
 };
 
-// The epilogue's values travel as their bits. If any is an i64, a u64 or an f64, all travel in 64; the compiler drops
-// the upper half of an f32 or an i32, which nothing reads.
-#ifdef WIDE_VALUES
-typedef u64 value_bits;
-#else
-typedef u32 value_bits;
-#endif
-constexpr int VALUE_BYTES = sizeof(value_bits);
-
 INLINE double as_double(u64 bits) { return __longlong_as_double((i64)bits); }
 INLINE u64 wide_bits(double value) { return (u64)__double_as_longlong(value); }
 INLINE u64 wide_bits(i64 value) { return (u64)value; }

@@ -1,6 +1,6 @@
 // Between elements in memory and the epilogue's values, which are the bits of an f32 for a floating type and of an i32
-// otherwise; with WIDE_VALUES, types that those cannot hold have values of 64 bits. Narrowing rounds to nearest even,
-// and saturates for FP8 and integers; e5m2 keeps infinity.
+// otherwise; in a kernel with wide values, types that those cannot hold have values of 64 bits. Narrowing rounds to
+// nearest even, and saturates for FP8 and integers; e5m2 keeps infinity.
 #pragma once
 #include "ptx/convert.cuh"
 #include "ptx/warp.cuh"

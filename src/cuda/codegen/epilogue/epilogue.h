@@ -82,7 +82,7 @@ typedef struct eg_epilogue_fit {
 eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile *tile, int buffering_level);
 
 // Adds the guards, constants, descriptions and function that kernels/epilogue needs, with the members rows and cols.
-// The shared memory starts at `offset`, a multiple of 1024. The main loop defines accum_t.
+// The shared memory starts at `offset`, a multiple of 1024.
 void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_warp_tile *tile,
                      const eg_epilogue_fit *fit, int offset);
 

@@ -53,8 +53,7 @@ static void add_operands(eg_builder *builder, const eg_hopper_settings *s, eg_sy
   eg_add_tma_operand(builder, "y_operand", &s->y, k, y);
 }
 
-static void define_arithmetic(eg_builder *builder, const eg_hopper_settings *s, const eg_product *product) {
-  eg_define_sums(builder, product);
+static void define_arithmetic(eg_builder *builder, const eg_hopper_settings *s) {
   eg_define_text(builder, "MMA_X_TYPE", eg_device_type(builder->scope, x_type(s)));
   eg_define_text(builder, "MMA_Y_TYPE", eg_device_type(builder->scope, s->y.operand.type));
   eg_define(builder, "MMA_COLS", s->mma_cols);
@@ -70,7 +69,6 @@ static void define_threads(eg_builder *builder, const eg_hopper_settings *s, con
   const int loader_threads = eg_hopper_math_registers(s) ? EG_WARPGROUP_THREADS : 32;  // setmaxnreg needs a warpgroup
   step->threads = s->tile.warpgroups * EG_WARPGROUP_THREADS + loader_threads;
   step->cluster = eg_hopper_multicast_blocks(s) * s->split;
-  eg_define(builder, "THREADS", step->threads);
   eg_define(builder, "MATH_REGISTERS", eg_hopper_math_registers(s));
   eg_define(builder, "LOADER_REGISTERS", 3 * LAUNCH_REGISTERS - 2 * eg_hopper_math_registers(s));
   eg_define(builder, "PINGPONG", s->pingpong);
@@ -143,7 +141,8 @@ void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem,
 
   eg_builder *builder = eg_builder_new(generator, schedule->name, false);
   const int ring_bytes = s.slots * eg_hopper_slot_bytes(&s), cluster_rows = eg_hopper_tile_rows(&s) * s.cluster_down;
-  define_arithmetic(builder, &s, product);
+  eg_define_sums(builder, product);
+  define_arithmetic(builder, &s);
   define_threads(builder, &s, epilogue);
   define_eviction(builder, problem, &s);
   eg_define(builder, "BARRIER_OFFSET", ring_bytes + s.fit.shared_bytes);
@@ -158,7 +157,7 @@ void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem,
   builder->step.shared_bytes = ring_bytes + s.fit.shared_bytes + EG_HOPPER_BARRIER_BYTES;
   builder->step.blocks =
       eg_sym_times(syms, s.split > 1 ? tiles : persistent_clusters(syms, &s, tiles), builder->step.cluster);
-  eg_builder_finish(builder, "hopper/kernel.cuh",
+  eg_builder_finish(builder, "hopper",
                     s.k_partitions > 1 ? "the product, in ranges of K" : "the product and its epilogue");
   if (s.k_partitions > 1) {
     eg_generate_pass(generator, eg_summing_stage(syms, problem->stage, epilogue->stage, s.k_partitions),

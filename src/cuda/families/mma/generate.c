@@ -63,10 +63,7 @@ static void add_operand(eg_builder *builder, const eg_mma_settings *s, const eg_
   eg_text_add(code, "};\n\n");
 }
 
-static void define_arithmetic(eg_builder *builder, const eg_mma_settings *s, const eg_product *product) {
-  eg_define_sums(builder, product);
-  eg_define_text(builder, "X_TYPE", eg_device_type(builder->scope, s->x.operand.type));
-  eg_define_text(builder, "Y_TYPE", eg_device_type(builder->scope, s->y.operand.type));
+static void define_arithmetic(eg_builder *builder, const eg_mma_settings *s) {
   eg_define(builder, "PROMOTED", s->promoted);
   eg_define(builder, "COMPENSATED", s->compensated);
   eg_define(builder, "WIDENED", s->widened);
@@ -104,8 +101,8 @@ void eg_mma_generate(eg_generator *generator, const eg_gemm_problem *problem, co
   prepare_source(generator, &s.y, product->k);
 
   eg_builder *builder = eg_builder_new(generator, schedule->name, problem->wide);
-  define_arithmetic(builder, &s, product);
-  eg_define(builder, "THREADS", eg_mma_threads(&s));
+  eg_define_sums(builder, product);
+  define_arithmetic(builder, &s);
   eg_define(builder, "RESIDENT", s.resident);
   eg_define(builder, "SLOTS", s.slots);
   eg_define(builder, "FRAGMENT_SETS", s.fragment_sets);
@@ -122,5 +119,5 @@ void eg_mma_generate(eg_generator *generator, const eg_gemm_problem *problem, co
   builder->step.threads = eg_mma_threads(&s);
   builder->step.shared_bytes = ring_bytes > s.fit.shared_bytes ? ring_bytes : s.fit.shared_bytes;
   builder->step.blocks = eg_sym_mul(generator->syms, tiles, splits);
-  eg_builder_finish(builder, "mma/kernel.cuh", "the product and its epilogue");
+  eg_builder_finish(builder, "mma", "the product and its epilogue");
 }

@@ -107,7 +107,6 @@ static void define_shape(const pass *state, int segment_cols) {
   eg_define(builder, "STEP_PATCHES", shape->steps);
   eg_define(builder, "LANES", shape->lanes);
   eg_define(builder, "TEAMS", shape->teams);
-  eg_define(builder, "THREADS", (int64_t)shape->lanes * shape->teams);
   eg_define(builder, "RESIDENT", shape->lanes * shape->teams > EG_PASS_USUAL_THREADS ? 1 : 2);
   eg_define(builder, "TEAMS_FIRST", shape->teams_first);
   eg_define(builder, "SEGMENT_COLS", segment_cols);
@@ -156,5 +155,5 @@ void eg_generate_pass(eg_generator *generator, const eg_stage *stage, const char
   builder->step.blocks = eg_sym_blocks(syms, jobs, shape->teams);
   builder->step.shared_bytes =
       shape->block.span == EG_POINT ? 0 : builder->step.threads * shape->patch_rows * state.function.value_bytes;
-  eg_builder_finish(builder, "pass/kernel.cuh", purpose);
+  eg_builder_finish(builder, "pass", purpose);
 }

@@ -5,7 +5,7 @@
 #pragma once
 #include "decode/scales.cuh"
 
-#if MENDS_OVERFLOWS
+#if CONFIG_MENDS_OVERFLOWS
 
 template <class T>
 INLINE double table_entry(const params &p, coord batch, int part, coord line, coord k) {

@@ -6,13 +6,8 @@
 #pragma once
 #include "decode/scales.cuh"
 
-#if DEQUANTIZED
-constexpr bool SHRINKS_WEIGHTS = HALF_TYPE == F16 && SCALED && !LATE_SCALES;
-constexpr float LARGEST_STORED = WEIGHT_TYPE == I4 || WEIGHT_TYPE == U4 ? 15 : 255;
-#else
-constexpr bool SHRINKS_WEIGHTS = false;
-constexpr float LARGEST_STORED = 0;
-#endif
+constexpr bool SHRINKS_WEIGHTS = DEQUANTIZED && A_TYPE == F16 && SCALED && !LATE_SCALES;
+constexpr float LARGEST_STORED = B_TYPE == I4 || B_TYPE == U4 ? 15 : 255;
 
 // 1 / x, for x rounded down to a power of two.
 INLINE float inverse_of_power(float x) { return as_float((254 << 23) - (as_bits(x) & INFINITY_BITS)); }

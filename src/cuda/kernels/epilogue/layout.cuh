@@ -79,10 +79,6 @@ INLINE bool inside(const params &p, const place &at, coord row, coord col) {
   return row < (GROUPED_M && !SWAPPED ? at.end : p.rows) && col < (GROUPED_M && SWAPPED ? at.end : p.cols);
 }
 
-// Shared memory from EPILOGUE_OFFSET: each warp's buffers, then each warpgroup's vectors of WARP_COLS words.
-constexpr int WARP_BUFFER_BYTES = IN_DEPTH * IN_BYTES + OUT_DEPTH * OUT_BYTES;
-constexpr int WARPGROUP_VECTORS = COLUMN_INPUTS + ROW_REDUCTIONS * (1 + WARPGROUP_WARPS);
-
 INLINE u32 input_buffer(const place &at, int number) {
   return EPILOGUE_OFFSET + at.warp * WARP_BUFFER_BYTES + number % IN_DEPTH * IN_BYTES;
 }

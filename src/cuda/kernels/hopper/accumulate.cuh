@@ -17,14 +17,14 @@ INLINE void pin_all(T (&values)[ROWS][COUNT]) {
 
 // What multiply_slot needs to find a warpgroup's rows in any slot.
 INLINE auto find_rows(int warpgroup_row, [[maybe_unused]] const place &at) {
-#if LATE_SCALES
+#if CONFIG_LATE_SCALES
   return offsets_of(warpgroup_row, at);
 #else
   return warpgroup_row;
 #endif
 }
 
-#if PROMOTED
+#if CONFIG_PROMOTED
 
 // FP8 instructions keep only about 14 bits of a sum, so each slice starts from zero and is added up in true f32. Scales
 // apply on the way, and may make these layers of K thinner than a slice. A share is one atom by MMA_COLS columns of one
@@ -34,7 +34,7 @@ INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row,
                           bool, Prepare prepare_next) {
   constexpr int QUARTERS = SCALE_K < 128 ? SCALE_K / 32 : 4, REGISTERS = MMA_COLS / 2, RUNS = ACC_REGISTERS / REGISTERS;
   constexpr int SHARES = SLICES * 4 / QUARTERS * ACC_ATOMS * RUNS, TOGETHER = SHARES * REGISTERS <= 32 ? SHARES : 1;
-#if X_IN_REGISTERS
+#if CONFIG_X_IN_REGISTERS
   u32 fragments[SLICES * ACC_ATOMS][4][4];
 #pragma unroll
   for (int i = 0; i < SLICES * ACC_ATOMS; i++) {
@@ -50,7 +50,7 @@ INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row,
     for (int i = 0; i < TOGETHER * QUARTERS; i++) {
       const int share = start + i % TOGETHER, atom = share / RUNS % ACC_ATOMS;
       const int depth = share / (RUNS * ACC_ATOMS) * QUARTERS + i / TOGETHER, slice = depth / 4, quarter = depth % 4;
-#if X_IN_REGISTERS
+#if CONFIG_X_IN_REGISTERS
       const u32 *x = fragments[slice * ACC_ATOMS + atom][quarter];
 #else
       const u64 x = x_descriptor(slot, slice, x_row(warpgroup_row, atom), quarter);
@@ -83,7 +83,7 @@ INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row,
   }
 }
 
-#elif LATE_SCALES
+#elif CONFIG_LATE_SCALES
 
 template <class Prepare>
 INLINE void multiply_slot(accumulators &acc, slot_start slot, lane_offsets own, const scales &factors, const place &at,
@@ -93,19 +93,19 @@ INLINE void multiply_slot(accumulators &acc, slot_start slot, lane_offsets own, 
   warp_sync();  // one lane releases the slot for all
 }
 
-#elif X_IN_REGISTERS
+#elif CONFIG_X_IN_REGISTERS
 
 template <class Prepare>
 INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row, [[maybe_unused]] const scales &factors,
                           const place &at, bool first, Prepare prepare_next) {
   u32 fragments[SLICES * ACC_ATOMS][4][4];
-#if DEQUANTIZED
+#if CONFIG_DEQUANTIZED
   const line_scales lines = scales_of_lines(factors, at.lane);
 #endif
 #pragma unroll
   for (int i = 0; i < SLICES * ACC_ATOMS; i++) {
     const int slice = i / ACC_ATOMS, atom = i % ACC_ATOMS;
-#if DEQUANTIZED
+#if CONFIG_DEQUANTIZED
     unpack_slice(fragments[i], slot.offset, slice, x_row(warpgroup_row, atom), at, lines.of[atom]);
 #else
     unpack_slice(fragments[i], slot.offset, slice, x_row(warpgroup_row, atom), at);
@@ -144,13 +144,13 @@ INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row,
 INLINE void finish_sums(accumulators &acc, [[maybe_unused]] int lane) {
   if constexpr (LEAVES_SLOT_BUSY) wgmma_wait<0>();
   pin_all(acc);
-#if LATE_SCALES
+#if CONFIG_LATE_SCALES
   restore_columns(acc, lane);
 #endif
-#if HIGH_NIBBLE
+#if CONFIG_HIGH_NIBBLE
 #pragma unroll
   for (int i = 0; i < ACC_ATOMS * ACC_REGISTERS; i++) acc[i / ACC_REGISTERS][i % ACC_REGISTERS] >>= 4;
-#elif DEQUANTIZED
+#elif CONFIG_DEQUANTIZED
 #pragma unroll
   for (int i = 0; i < ACC_ATOMS * ACC_REGISTERS; i++) acc[i / ACC_REGISTERS][i % ACC_REGISTERS] *= SUM_GAIN;
 #endif

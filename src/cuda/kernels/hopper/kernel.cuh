@@ -58,7 +58,7 @@ INLINE void compute_tiles(const params &p, int warp) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, 1)
-#if CLUSTER > 1
+#if CONFIG_CLUSTER > 1
     __cluster_dims__(CLUSTER, 1, 1)
 #endif
         void KERNEL(const __grid_constant__ params p) {

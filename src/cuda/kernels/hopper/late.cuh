@@ -8,7 +8,7 @@
 #include "hopper/operands.cuh"
 #include "ptx/mma.cuh"
 
-#if LATE_SCALES
+#if CONFIG_LATE_SCALES
 
 constexpr int CHUNK_K = 4 * WORD_WEIGHTS;  // of 16 bytes of weights
 constexpr int EIGHTS = ACC_REGISTERS / 4;
@@ -52,7 +52,7 @@ INLINE void multiply_chunk(accum_t *sums, const u32 *weights, const weight_scale
     const u32 x[4] = {centred_pair(weights[0], pair, upper), centred_pair(weights[1], pair, lower),
                       centred_pair(weights[0], pair + 1, upper), centred_pair(weights[1], pair + 1, lower)};
 #pragma unroll
-    for (int eight = 0; eight < EIGHTS; eight++) mma<HALF_TYPE, HALF_TYPE>(sums + eight * 4, x, y[eight].word + pair);
+    for (int eight = 0; eight < EIGHTS; eight++) mma<A_TYPE, A_TYPE>(sums + eight * 4, x, y[eight].word + pair);
   }
 }
 

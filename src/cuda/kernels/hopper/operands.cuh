@@ -22,7 +22,7 @@ INLINE u64 y_descriptor(slot_start slot, int slice, int col, int quarter) {
   return descriptor<Y_K_MAJOR>(slot, x_operand::SLOT_BYTES / 128 + slice * COL_PARTS * TILE_COLS + col, quarter);
 }
 
-#if DEQUANTIZED
+#if CONFIG_DEQUANTIZED
 
 // Of the slice's 64 weights in one line, those that lane % 4 holds: two pairs for each quarter.
 template <bool QUICK>

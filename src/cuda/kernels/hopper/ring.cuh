@@ -9,10 +9,8 @@ constexpr int TILE_WARPGROUPS = PINGPONG ? 1 : WARPGROUPS;
 constexpr int TILE_ROWS = TILE_WARPGROUPS * WARPGROUP_ROWS, TILE_COLS = WARP_COLS;
 constexpr int SLOT_BYTES = x_operand::SLOT_BYTES + y_operand::SLOT_BYTES, STEP_K = y_operand::STEP_K;
 
-// The blocks of a cluster: MULTICAST_BLOCKS neighbours that share an operand, for each of SPLIT partitions of K.
-constexpr int MULTICAST_BLOCKS = CLUSTER_DOWN * CLUSTER_ACROSS;
-static_assert(CLUSTER == MULTICAST_BLOCKS * SPLIT && MULTICAST_BLOCKS <= 2 && !(PINGPONG && SPLIT > 1),
-              "no such cluster");
+static_assert(SLOTS * SLOT_BYTES == EPILOGUE_OFFSET && SLOT_BYTES % 1024 == 0, "the slots must tile the ring");
+static_assert(STEP_K == SCALE_RUNS * SCALE_K, "a step is whole runs of the scales");
 
 INLINE int multicast_rank() { return blockIdx.x % MULTICAST_BLOCKS; }
 INLINE int split_rank() { return blockIdx.x % CLUSTER / MULTICAST_BLOCKS; }

@@ -5,8 +5,6 @@
 #include "hopper/ring.cuh"
 #include "schedule/groups.cuh"
 
-static_assert(!(GROUPED_M || GROUPED_K) || (!PINGPONG && SPLIT * K_PARTITIONS == 1), "tiles differ in their steps");
-
 struct work {
   int batch, row, col;
   int first_step, steps;
@@ -23,7 +21,7 @@ INLINE int step_count(const params &p) { return (u32)p.steps * (split_rank() + 1
 INLINE bool find_work(const params &p, [[maybe_unused]] group_cursor &groups, int number, work &tile) {
   const int row_in_cluster = multicast_rank() % CLUSTER_DOWN * TILE_ROWS,
             col_in_cluster = multicast_rank() % CLUSTER_ACROSS * TILE_COLS;
-#if GROUPED_M || GROUPED_K
+#if CONFIG_GROUPED_M || CONFIG_GROUPED_K
   const grouped_tile at =
       tile_in_groups<CLUSTER_DOWN * TILE_ROWS, CLUSTER_ACROSS * TILE_COLS, STEP_K>(p, groups, number);
   const int steps = (at.end_k - at.first_k + STEP_K - 1) / STEP_K;

@@ -10,9 +10,7 @@ struct sums {
   accumulators total, correction;
 };
 
-#if SCALED && !DEQUANTIZED
-
-static_assert(FRAGMENT_SETS == 1, "the scales are those of the slice that was just read");
+#if CONFIG_SCALED && !CONFIG_DEQUANTIZED
 
 // Scales each instruction's result. A zero point comes off as its product with the sum of x's row.
 INLINE void multiply(sums &s, const fragments &f, const scales &factors, int slice) {

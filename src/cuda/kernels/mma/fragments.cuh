@@ -59,7 +59,7 @@ INLINE void read_x(fragments &f, u32 slot, int slice, u32 warp, u32 lane) {
   }
 }
 
-#if DEQUANTIZED
+#if CONFIG_DEQUANTIZED
 
 INLINE void read_y(fragments &f, u32 slot, int slice, const scales &factors, u32 warp, u32 lane) {
   constexpr int SLICE = 8 * EIGHT_WEIGHTS;

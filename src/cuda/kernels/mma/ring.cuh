@@ -15,6 +15,10 @@ constexpr u32 SLOT_BYTES = y_operand::OFFSET + y_operand::PARTS * PART_BYTES<y_o
 constexpr int STEP_K = x_operand::DEPTH;
 constexpr int SLICES = STEP_K * x_operand::SIZE / 32;  // one instruction's depth each
 
+static_assert(SLOTS * SLOT_BYTES <= SHARED_BYTES, "the ring must fit the launch's shared memory");
+static_assert(STEP_K == SCALE_RUNS * SCALE_K, "a step is whole runs of the scales");
+static_assert(SLICES % FRAGMENT_SETS == 0, "each step starts with the first set of fragments");
+
 // Lines that one access reads together keep the same GRAIN bytes in different banks: eight lines of 16 bytes for
 // ldmatrix, or four of 32 for plain loads. The pattern repeats every eight lines.
 template <class T>

@@ -12,7 +12,7 @@ struct work {
 
 // Returns false for a block that is left over.
 INLINE bool find_work(const params &p, work &found) {
-#if GROUPED_M || GROUPED_K
+#if CONFIG_GROUPED_M || CONFIG_GROUPED_K
   await_earlier_kernels();  // they may write the offsets
   group_cursor groups = first_group(p);
   const grouped_tile at = tile_in_groups<WARPGROUP_ROWS, WARPGROUPS * WARP_COLS, STEP_K>(p, groups, blockIdx.x);

@@ -76,7 +76,7 @@ INLINE void transform(const fragments &f, terms &t) {
 
 // Undoes the factors that the transforms leave in a sum.
 INLINE float rescale(float sum) {
-#if DEQUANTIZED
+#if CONFIG_DEQUANTIZED
   sum *= SUM_GAIN;
 #endif
   return WIDENED ? sum * ((X_TYPE == E4M3 ? 256.0f : 1.0f) * (Y_TYPE == E4M3 ? 256.0f : 1.0f)) : sum;

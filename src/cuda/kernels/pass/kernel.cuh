@@ -12,7 +12,6 @@
 template <class... T>
 struct list {};
 
-constexpr int STEP_COLS = STEP_PATCHES * LANES * PATCH_COLS;
 constexpr int LANE_DISTANCE = TEAMS_FIRST ? TEAMS : 1;  // in threads
 constexpr bool SPANS_WARPS = LANES > 1 && LANES *LANE_DISTANCE > 32;
 

@@ -19,7 +19,7 @@ struct grouped_tile {
   coord begin, end, first_k, end_k;
 };
 
-#if GROUPED_M || GROUPED_K
+#if CONFIG_GROUPED_M || CONFIG_GROUPED_K
 
 // An offset that is wider than a coordinate is clamped before it is narrowed.
 INLINE void read_group_end(const params &p, group_cursor &group) {
@@ -48,7 +48,7 @@ INLINE group_cursor first_group(const params &) { return {}; }
 
 #endif
 
-#if GROUPED_K
+#if CONFIG_GROUPED_K
 
 // The tile's K starts at a multiple of DEPTH, which keeps its loads aligned, so it may start before the group does.
 template <int ROWS, int COLS, int DEPTH>
@@ -59,7 +59,7 @@ INLINE grouped_tile tile_in_groups(const params &p, group_cursor &group, coord t
   return {true, at.batch, at.down * ROWS, at.across * COLS, group.begin, group.end, first_k, end_k};
 }
 
-#elif GROUPED_M
+#elif CONFIG_GROUPED_M
 
 template <int ROWS, int COLS, int>
 INLINE grouped_tile tile_in_groups(const params &p, group_cursor &group, coord tile) {

@@ -1,0 +1,27 @@
+// The constants that say how stored operands become sums, which codegen/scales.c prints. scales.cuh explains the terms.
+//
+// The prelude also describes the tables x_scale, y_scale and zero_point, and for overflow.cuh x_codes and y_codes.
+#pragma once
+#include "epilogue/config.cuh"
+
+inline constexpr element_type A_TYPE = CONFIG_A_TYPE;    // as stored
+inline constexpr element_type B_TYPE = CONFIG_B_TYPE;    // likewise
+typedef CONFIG_ACCUM accum_t;                            // of the sums that the epilogue gets: float or int
+typedef CONFIG_PARTIAL partial_t;                        // of the tensor cores' own sums
+inline constexpr bool DEQUANTIZED = CONFIG_DEQUANTIZED;  // b becomes a's 16-bit type in registers
+inline constexpr bool HIGH_NIBBLE = CONFIG_HIGH_NIBBLE;  // an i4 stays in the top of its byte
+
+inline constexpr bool SCALED = CONFIG_SCALED;                    // an operand has scales that vary along K
+inline constexpr int SCALE_K = CONFIG_SCALE_K;                   // the length of a run
+inline constexpr int SCALE_RUNS = CONFIG_SCALE_RUNS;             // in a step
+inline constexpr int SCALE_SPAN = CONFIG_SCALE_SPAN;             // the lanes that take successive runs of a cell
+inline constexpr int SCALE_COLS = CONFIG_SCALE_COLS;             // of a cell
+inline constexpr bool LATE_SCALES = CONFIG_LATE_SCALES;          // they multiply the sums of dequantised weights
+inline constexpr bool MENDS_OVERFLOWS = CONFIG_MENDS_OVERFLOWS;  // see overflow.cuh
+
+static_assert(!DEQUANTIZED || A_TYPE == F16 || A_TYPE == BF16, "weights are dequantised to 16 bits");
+static_assert(!HIGH_NIBBLE || (B_TYPE == I4 && !DEQUANTIZED), "only an i4 against bytes stays in its byte");
+static_assert(!LATE_SCALES || DEQUANTIZED, "only dequantised weights could be scaled earlier");
+static_assert(!MENDS_OVERFLOWS || (SCALED && !DEQUANTIZED), "only scales of 8-bit sums overflow early");
+static_assert(SCALE_SPAN == 1 || SCALE_SPAN == 2 || SCALE_SPAN == 4, "a register holds at least eight cells");
+static_assert((SCALE_COLS == 1 || SCALE_COLS % 8 == 0) && WARP_COLS % SCALE_COLS == 0, "a warp holds whole cells");
