@@ -6,10 +6,19 @@ enum { KIB = 1024 };
 
 // Oldest first. The typical cards are A100, A10, L40S, H100 SXM, B200, Jetson Thor and RTX 5090.
 static const eg_target targets[] = {
-    {"sm_80", 80, 163 * KIB, 108, false},   {"sm_86", 86, 99 * KIB, 72, false},
-    {"sm_89", 89, 99 * KIB, 142, false},    {"sm_90a", 90, 227 * KIB, 132, true},
-    {"sm_100", 100, 227 * KIB, 148, false}, {"sm_110", 110, 227 * KIB, 20, false},
-    {"sm_120", 120, 99 * KIB, 170, false},
+    {.name = "sm_80", .capability = 80, .shared_bytes = 163 * KIB, .processors = 108},
+    {.name = "sm_86", .capability = 86, .shared_bytes = 99 * KIB, .processors = 72},
+    {.name = "sm_89", .capability = 89, .shared_bytes = 99 * KIB, .processors = 142},
+    {.name = "sm_90a",
+     .capability = 90,
+     .shared_bytes = 227 * KIB,
+     .processors = 132,
+     .wgmma = true,
+     .tma = true,
+     .specific = true},
+    {.name = "sm_100", .capability = 100, .shared_bytes = 227 * KIB, .processors = 148},
+    {.name = "sm_110", .capability = 110, .shared_bytes = 227 * KIB, .processors = 20},
+    {.name = "sm_120", .capability = 120, .shared_bytes = 99 * KIB, .processors = 170},
 };
 
 const eg_target *eg_target_named(const char *name) {
@@ -22,7 +31,7 @@ const eg_target *eg_target_named(const char *name) {
 const eg_target *eg_target_for(int capability) {
   for (int i = EG_COUNT(targets) - 1; i >= 0; i--) {
     const eg_target *target = &targets[i];
-    if (target->capability == capability || (target->capability < capability && !target->wgmma)) return target;
+    if (target->capability == capability || (target->capability < capability && !target->specific)) return target;
   }
   return NULL;
 }

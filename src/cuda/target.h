@@ -10,6 +10,8 @@ typedef struct eg_target {
   int shared_bytes;  // the most that one block may use
   int processors;    // of a typical card, for planning without one
   bool wgmma;
+  bool tma;       // kernels use it; later cards have it too, but it has not been tried on them
+  bool specific;  // its code runs on this capability alone
 } eg_target;
 
 // NULL if there is none of that name.

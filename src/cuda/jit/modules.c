@@ -47,7 +47,8 @@ static entry *new_entry(const eg_kernel_source *source, const eg_target *target,
   memcpy(made->text + name_bytes, source->text, source_bytes);
   made->job =
       (eg_compile_job){made->text, made->text + name_bytes, target->name, options->debug, !options->batch_invariant};
-  made->module.binary = (eg_binary){made->text, target->name, target->capability, target->wgmma, source->shared_bytes};
+  made->module.binary =
+      (eg_binary){made->text, target->name, target->capability, target->specific, source->shared_bytes};
   pthread_mutex_init(&made->lock, NULL);
   return made;
 }

@@ -19,7 +19,7 @@ static void add_buffering(writer *state, const char *name, const eg_port *port) 
   eg_builder *builder = state->builder;
   const int piece = state->fit->piece_cols;
   const eg_lines layout = eg_port_lines(state->epilogue, port);
-  const bool by_tma = builder->generator->target->wgmma && !builder->wide && port->tma_piece >= piece;
+  const bool by_tma = builder->generator->target->tma && !builder->wide && port->tma_piece >= piece;
   eg_sym_assume(builder->syms, eg_lines_have_vectors(builder->syms, &layout, port->vector_bytes),
                 "the lines of %s start and end at multiples of %d bytes", port->access.name, port->vector_bytes);
   eg_text_add(&builder->code, "  static constexpr int TRANSPOSED = %d, VECTOR = %d, OFFSET = %d, BY_TMA = %d;\n",
