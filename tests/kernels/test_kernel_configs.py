@@ -72,9 +72,9 @@ def test_the_generators_print_exactly_what_the_configs_list(sample):
 
 def test_device_code_uses_the_untyped_names_only_in_conditions():
     """NVRTC looks at a condition only as far as it must, so it would not see every misspelling."""
-    listed = names_in("".join(path.read_text() for path in KERNELS.rglob("config.cuh")))
+    listed = names_in("".join(path.read_text() for path in KERNELS.rglob("*config.cuh")))
     known = {f"CONFIG_{name}" for name in listed} | {"__CUDA_ARCH__", "__CUDACC_VER_MAJOR__", "__CUDACC_VER_MINOR__"}
-    for path in set(KERNELS.rglob("*.cuh")) - set(KERNELS.rglob("config.cuh")):
+    for path in set(KERNELS.rglob("*.cuh")) - set(KERNELS.rglob("*config.cuh")):
         for line in re.sub(r"//.*", "", path.read_text()).splitlines():
             if condition := re.match(r"\s*#\s*(?:el)?if(.*)", line):
                 assert set(re.findall(r"\b[A-Za-z_]\w*", condition[1])) <= known, f"{path}: {line}"

@@ -22,7 +22,7 @@ typedef struct eg_function {
 
 eg_function eg_function_analyse(eg_syms *syms, const eg_stage *stage);
 
-// Defines its constants (kernels/config.cuh), and adds the includes it needs and the function to builder->code.
+// Defines its constants (kernels/base_config.cuh), and adds the includes it needs and the function to builder->code.
 void eg_add_function(eg_builder *builder, const eg_stage *stage, const eg_function *function);
 
 #endif

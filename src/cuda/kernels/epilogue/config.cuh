@@ -2,7 +2,7 @@
 //
 // The prelude also describes each port with a struct, and lists those in FOR_SOURCES and FOR_SINKS (roles.cuh).
 #pragma once
-#include "config.cuh"
+#include "base_config.cuh"
 
 // A warp's tile.
 inline constexpr bool SWAPPED = CONFIG_SWAPPED;                 // the tensor cores' rows are b's columns

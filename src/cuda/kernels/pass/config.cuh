@@ -2,7 +2,7 @@
 //
 // The prelude also has read_numbers, which gives the epilogue function its scalars and indices.
 #pragma once
-#include "config.cuh"
+#include "base_config.cuh"
 
 inline constexpr int PATCH_ROWS = CONFIG_PATCH_ROWS;         // of a thread's patch, and of a job
 inline constexpr int PATCH_COLS = CONFIG_PATCH_COLS;         // of a patch

@@ -1,6 +1,6 @@
 // The constants of tile_order.cuh and groups.cuh, which families/family.c prints.
 #pragma once
-#include "config.cuh"
+#include "base_config.cuh"
 
 inline constexpr int BAND_TILES = CONFIG_BAND_TILES;    // the rows of tiles in a band
 inline constexpr int STRIP_TILES = CONFIG_STRIP_TILES;  // the columns of tiles in a strip
