@@ -208,6 +208,58 @@ typedef struct eg_shapes {
 EG_API eg_status eg_problem_shapes(const eg_problem *problem, const eg_arguments *arguments, eg_shapes **shapes);
 EG_API void eg_shapes_destroy(eg_shapes *shapes);  // accepts NULL
 
+// A kernel that could compute the product.
+typedef struct eg_candidate {
+  const char *name;     // what the options allow and deny search
+  double microseconds;  // the cost model's estimate
+  const char *dropped;  // why it cannot be used, or NULL; if it does not fit the GPU, nothing but the name is set
+
+  const char *family;    // "hopper", "mma" or "cpu"
+  const char *schedule;  // of hopper "shared", "pingpong" or "single"; of mma "multistage"; of cpu the instruction set
+  int tile[3];           // a block's rows and columns, and the K of a step; on the CPU the microkernel's, and 1
+  int cluster[2];        // the blocks along M and N that share their loads
+  int warps;             // that multiply; 0 on the CPU
+  int split;             // the blocks of one launch that share a tile's K
+  int k_partitions;      // the partial products that a second launch adds up; 1 if there is none
+  int swapped;           // it computes the transposed product
+  int copies[2];         // it first copies a, or b, into aligned lines
+  int loads_elementwise;
+  int late_scales;  // the scales multiply sums, and not weights
+} eg_candidate;
+
+typedef struct eg_estimate {
+  size_t size;
+  const char *target;
+  double microseconds;  // of all launches; on the CPU only a rough figure
+  int launches;
+  size_t workspace_bytes;
+  int candidate_count, dropped_count;
+  const eg_candidate *const *candidates;  // the usable ones, best first, and then the dropped ones
+} eg_estimate;
+
+// What a plan for these arguments would be without tuning. A `target` that is not NULL overrules the problem's, and
+// need not be present.
+EG_API eg_status eg_problem_estimate(const eg_problem *problem, const eg_arguments *arguments, const char *target,
+                                     eg_estimate **estimate);
+EG_API void eg_estimate_destroy(eg_estimate *estimate);  // accepts NULL
+
+// A GPU that kernels can be made for, as the cost model knows its typical card.
+typedef struct eg_target_info {
+  size_t size;
+  const char *name;  // "sm_90a"
+  int capability;    // 90
+  int processors;
+  double bytes_per_microsecond;  // of memory
+  int widest_tile;               // the most columns whose reduction can feed arithmetic within the product's kernel
+} eg_target_info;
+
+// The targets are numbered from 0, oldest first.
+EG_API int eg_target_count(void);
+EG_API eg_status eg_target_get_info(int index, eg_target_info *info);
+
+// The best target whose code a card of this compute capability (90 for 9.0) runs; NULL if it is too old.
+EG_API const char *eg_target_for_capability(int capability);
+
 // ---- Plans ----
 
 typedef struct eg_plan eg_plan;

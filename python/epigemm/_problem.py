@@ -1,7 +1,7 @@
 """Problems: what is to be computed, without sizes. The library answers questions about them, and compiles nothing."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from . import _native
@@ -66,6 +66,54 @@ class Shapes(NamedTuple):
     conditions: tuple[Condition, ...]
 
 
+class Candidate(str):
+    """The name of a kernel that could compute a product, with the members of its eg_candidate."""
+
+    microseconds: float
+    family: str
+    schedule: str
+    tile: tuple[int, int, int]
+    cluster: tuple[int, int]
+    warps: int
+    split: int
+    k_partitions: int
+    swapped: bool
+    copies: tuple[bool, bool]
+    loads_elementwise: bool
+    late_scales: bool
+
+    @staticmethod
+    def of(members: Mapping[str, object]) -> "Candidate":
+        candidate = Candidate(members["name"])
+        for name in Candidate.__annotations__:
+            member = members[name]
+            setattr(candidate, name, tuple(member) if isinstance(member, list) else member)
+        return candidate
+
+
+class Estimate(NamedTuple):
+    """As eg_estimate."""
+
+    target: str
+    microseconds: float
+    launches: int
+    workspace_bytes: int
+    candidates: list[Candidate]
+
+
+class Target(NamedTuple):
+    """As eg_target_info."""
+
+    name: str
+    capability: int
+    processors: int
+    bytes_per_microsecond: float
+    widest_tile: int
+
+
+TARGETS = {target.name: target for target in map(Target._make, _native.targets())}
+
+
 class Derivative(NamedTuple):
     """As eg_derivative, with the texts of its two problems."""
 
@@ -118,6 +166,12 @@ class Problem:
     def shapes(self, layouts: Sequence[Layout]) -> Shapes:
         outputs, terms, conditions = _native.problem_shapes(self.handle, tuple(layouts))
         return Shapes(tuple(map(Output._make, outputs)), terms, tuple(map(Condition._make, conditions)))
+
+    def estimate(self, layouts: Sequence[Layout], target: str | None = None) -> Estimate:
+        target, microseconds, launches, workspace_bytes, candidates = _native.problem_estimate(
+            self.handle, tuple(layouts), target
+        )
+        return Estimate(target, microseconds, launches, workspace_bytes, list(map(Candidate.of, candidates)))
 
     def derivative(self, layouts: Sequence[Layout], wanted: Sequence[str], ignored: int = 0) -> Derivative:
         return Derivative._make(_native.problem_derivative(self.handle, tuple(layouts), tuple(wanted), ignored))

@@ -1,4 +1,5 @@
 // Questions about a problem, whose flat list of inputs is given as layouts.
+#include "arrays.h"
 #include "problems.h"
 
 typedef struct question {
@@ -53,9 +54,26 @@ static bool read_question(question *self, PyObject *layouts) {
   return succeeded(eg_problem_arrange(self->problem, self->inputs, (int)count, &self->arrangement));
 }
 
-// ---- Shapes ----
-
 static PyObject *size_at(const void *sizes, int axis) { return PyLong_FromLongLong(((const int64_t *)sizes)[axis]); }
+
+static PyObject *layout_of(PyObject *Py_UNUSED(module), PyObject *args) {
+  PyObject *array, *result = NULL;
+  const char *name;
+  eg_tensor tensor;
+  backing store;
+  if (!PyArg_ParseTuple(args, "Os", &array, &name)) return NULL;
+  if (read_array(array, name, NULL, &tensor, &store)) {
+    const bool on_gpu = tensor.device == EG_CUDA;
+    result = Py_BuildValue("sNNNN", eg_type_name(tensor.type), make_tuple(size_at, tensor.shape, tensor.rank),
+                           tensor.strides ? make_tuple(size_at, tensor.strides, tensor.rank) : Py_NewRef(Py_None),
+                           on_gpu ? PyLong_FromLong(tensor.device_index) : Py_NewRef(Py_None),
+                           PyLong_FromVoidPtr(on_gpu ? tensor.data : NULL));
+  }
+  Py_XDECREF(store.owner);
+  return result;
+}
+
+// ---- Shapes ----
 
 static PyObject *output_at(const void *shapes, int index) {
   const eg_output_shape *output = ((const eg_shapes *)shapes)->outputs[index];
@@ -85,6 +103,55 @@ static PyObject *problem_shapes(PyObject *Py_UNUSED(module), PyObject *args) {
   return result;
 }
 
+// ---- Estimates ----
+
+// The keys are those of a plan's JSON.
+static PyObject *candidate_at(const void *estimate, int index) {
+  const eg_candidate *c = ((const eg_estimate *)estimate)->candidates[index];
+  return Py_BuildValue("{ss sd ss ss s(iii) s(ii) si si si sN s(NN) sN sN}", "name", c->name, "microseconds",
+                       c->microseconds, "family", c->family, "schedule", c->schedule, "tile", c->tile[0], c->tile[1],
+                       c->tile[2], "cluster", c->cluster[0], c->cluster[1], "warps", c->warps, "split", c->split,
+                       "k_partitions", c->k_partitions, "swapped", PyBool_FromLong(c->swapped), "copies",
+                       PyBool_FromLong(c->copies[0]), PyBool_FromLong(c->copies[1]), "loads_elementwise",
+                       PyBool_FromLong(c->loads_elementwise), "late_scales", PyBool_FromLong(c->late_scales));
+}
+
+static PyObject *problem_estimate(PyObject *Py_UNUSED(module), PyObject *args) {
+  question self;
+  PyObject *layouts;
+  const char *target;
+  if (!PyArg_ParseTuple(args, "O&O!z", to_problem, &self.problem, &PyTuple_Type, &layouts, &target) ||
+      !read_question(&self, layouts)) {
+    return NULL;
+  }
+  eg_estimate *estimate = NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  const eg_status status = eg_problem_estimate(self.problem, &self.arrangement.arguments, target, &estimate);
+  PyEval_RestoreThread(thread);
+  if (!succeeded(status)) return NULL;
+  PyObject *result = Py_BuildValue("sdiKN", estimate->target, estimate->microseconds, estimate->launches,
+                                   (unsigned long long)estimate->workspace_bytes,
+                                   make_tuple(candidate_at, estimate, estimate->candidate_count));
+  eg_estimate_destroy(estimate);
+  return result;
+}
+
+static PyObject *target_at(const void *Py_UNUSED(context), int index) {
+  eg_target_info info = {.size = sizeof info};
+  if (!succeeded(eg_target_get_info(index, &info))) return NULL;
+  return Py_BuildValue("siidi", info.name, info.capability, info.processors, info.bytes_per_microsecond,
+                       info.widest_tile);
+}
+
+static PyObject *targets(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+  return make_tuple(target_at, NULL, eg_target_count());
+}
+
+static PyObject *target_for_capability(PyObject *Py_UNUSED(module), PyObject *args) {
+  int capability;
+  return PyArg_ParseTuple(args, "i", &capability) ? Py_BuildValue("z", eg_target_for_capability(capability)) : NULL;
+}
+
 // ---- Derivatives ----
 
 static PyObject *problem_derivative(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -112,6 +179,10 @@ bool add_question_functions(PyObject *module) {
   static PyMethodDef functions[] = {
       {"problem_shapes", problem_shapes, METH_VARARGS},
       {"problem_derivative", problem_derivative, METH_VARARGS},
+      {"problem_estimate", problem_estimate, METH_VARARGS},
+      {"targets", targets, METH_NOARGS},
+      {"target_for_capability", target_for_capability, METH_VARARGS},
+      {"layout_of", layout_of, METH_VARARGS},
       {NULL},
   };
   return PyModule_AddFunctions(module, functions) == 0;

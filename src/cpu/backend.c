@@ -59,6 +59,17 @@ static double estimate_microseconds(const eg_syms *syms, const eg_stage *stage, 
   return (work + 1) / f->multiply_adds_per_microsecond / (double)eg_greatest(syms->example.processors, 1);
 }
 
+static eg_candidate describe(const eg_syms *syms, const eg_stage *stage, const family *f) {
+  return (eg_candidate){.name = kernel_name(syms->scope, stage, f),
+                        .microseconds = estimate_microseconds(syms, stage, f),
+                        .family = "cpu",
+                        .schedule = eg_format(syms->scope, "%s%s", f->isa->name, f->quads ? "_vnni" : ""),
+                        .tile = {f->isa->kernel_rows, f->isa->kernel_cols, 1},
+                        .cluster = {1, 1},
+                        .split = 1,
+                        .k_partitions = 1};
+}
+
 // The options choose among the kernels for a product. Other stages take the fastest kernel there is.
 static choice *choose(const cpu_backend *self, const eg_stage *stage) {
   eg_scope *scope = self->syms->scope;
@@ -68,8 +79,7 @@ static choice *choose(const cpu_backend *self, const eg_stage *stage) {
   for (const family *f = families; f < families + EG_COUNT(families); f++) {
     if (!eg_cpu_has(f->feature) || (f->quads && !(stage->product && stage->product->integer))) continue;
     usable[result->candidate_count] = f;
-    result->candidates[result->candidate_count++] =
-        (eg_candidate){kernel_name(scope, stage, f), estimate_microseconds(self->syms, stage, f)};
+    result->candidates[result->candidate_count++] = describe(self->syms, stage, f);
   }
   if (stage->product) {
     result->best =
@@ -84,6 +94,7 @@ static void choose_tile(eg_backend *backend, eg_stage *stage) {
   const cpu_backend *self = (cpu_backend *)backend;
   choice *chosen = choose(self, stage);
   stage->schedule = chosen;
+  stage->microseconds = chosen->candidates[chosen->best].microseconds;
   eg_cpu_choose_tile(self->syms, stage, chosen->family->isa);
 }
 

@@ -9,6 +9,9 @@
 
 static const eg_family *const families[] = {&eg_hopper_family, &eg_mma_family};
 
+// What the registers of a thread hold of a gate or a rotation: so many accumulators meet at one point.
+enum { MOST_A_PARTS = 2, MOST_B_PARTS = 4 };
+
 // Leaves room to round a coordinate up to whole tiles, and to step past the last tile, in 32 bits.
 static const int64_t narrow_limit = (int64_t)1 << 30;
 
@@ -54,7 +57,7 @@ static eg_gemm_problem problem_of(const cuda_backend *backend, const eg_stage *s
       .k = eg_sym_example(syms, stage->product->k),
       .wide = !eg_sym_assume(syms, is_narrow(syms, stage), "the sizes and the number of tiles are below 2^30"),
       .processors = processors,
-      .memory_bytes_per_microsecond = processors * 22.7e3,  // an H100's 3.0 TB/s; other cards are roughly in proportion
+      .memory_bytes_per_microsecond = eg_bandwidth(backend->target, processors),
   };
 }
 
@@ -104,7 +107,10 @@ static void choose_tile(eg_backend *base, eg_stage *stage) {
   chosen->candidate_count = problem->offer_count + problem->misfit_count;
   chosen->candidates = EG_NEW(scope, eg_candidate, (size_t)chosen->candidate_count);
   for (int i = 0; i < problem->offer_count; i++) {
-    chosen->candidates[i] = (eg_candidate){problem->offers[i].name, problem->offers[i].microseconds};
+    const eg_schedule *offer = &problem->offers[i];
+    chosen->candidates[i] = offer->family->describe(offer->settings);
+    chosen->candidates[i].name = offer->name;
+    chosen->candidates[i].microseconds = offer->microseconds;
   }
   for (int i = 0; i < problem->misfit_count; i++) chosen->candidates[problem->offer_count + i] = problem->misfits[i];
   if (backend->options->batch_invariant) fix_row_order(problem, chosen->candidates);
@@ -113,12 +119,20 @@ static void choose_tile(eg_backend *base, eg_stage *stage) {
   chosen->schedule = &problem->offers[chosen->best];
   stage->tile_rows = chosen->schedule->tile_rows;
   stage->tile_cols = chosen->schedule->tile_cols;
+  stage->microseconds = chosen->schedule->microseconds;
   stage->schedule = chosen;
 }
 
 eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_target *target, int64_t m_hint) {
   cuda_backend *backend = EG_NEW(syms->scope, cuda_backend, 1);
-  *backend = (cuda_backend){{256, 2, 4, choose_tile}, syms, options, target, m_hint};
+  *backend = (cuda_backend){.base = {.widest_tile = EG_CUDA_WIDEST_TILE,
+                                     .most_a_parts = MOST_A_PARTS,
+                                     .most_b_parts = MOST_B_PARTS,
+                                     .choose_tile = choose_tile},
+                            .syms = syms,
+                            .options = options,
+                            .target = target,
+                            .m_hint = m_hint};
   return &backend->base;
 }
 

@@ -42,13 +42,6 @@ int64_t eg_identity_bits(eg_op op, eg_type type);
 // Whether any of the stage's instructions has a wide value.
 bool eg_stage_is_wide(const eg_stage *stage);
 
-// A kernel that a back end weighed for a product.
-typedef struct eg_candidate {
-  const char *name;
-  double microseconds;  // the cost model's estimate
-  const char *dropped;  // why it cannot be used, or NULL
-} eg_candidate;
-
 // One launch, as `explain` shows it.
 typedef struct eg_launch_note {
   const char *name;

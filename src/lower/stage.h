@@ -148,6 +148,7 @@ typedef struct eg_stage {
 
   // Set by the back end's choose_tile.
   int tile_rows, tile_cols;
+  double microseconds;  // the estimate for the chosen schedule
   void *schedule;
 } eg_stage;
 

@@ -9,7 +9,7 @@ enum { MOST_CANDIDATES_SHOWN = 12 };
 
 int64_t eg_example_workspace(const eg_plan *plan) {
   const int64_t bytes = eg_sym_example(plan->example->syms, plan->example->variant.workspace_bytes);
-  return bytes ? bytes + EG_WORKSPACE_ALIGNMENT - 1 : 0;
+  return (int64_t)eg_workspace_to_ask_for((size_t)bytes);
 }
 
 static const char *argument_text(eg_scope *scope, const eg_build *build, int argument) {
@@ -110,9 +110,10 @@ static const char *as_text(eg_plan *plan) {
   const eg_build *build = plan->example;
   const eg_signature *signature = &plan->dispatcher.signature;
   eg_text text = {&plan->scope};
-  eg_text_add(&text, "target: %s\nkernel: %s\nlaunches: %d\nworkspace: %lld bytes\n",
+  eg_text_add(&text, "target: %s\nkernel: %s\nlaunches: %d\nworkspace: %lld bytes\nestimate: about %.1f us\n",
               plan->request.target ? plan->request.target->name : "cpu", build->report.kernel,
-              build->report.launch_count, (long long)eg_example_workspace(plan));
+              build->report.launch_count, (long long)eg_example_workspace(plan),
+              eg_build_microseconds(&plan->request, build));
   add_arguments(&text, plan, "inputs", 0, signature->input_count);
   add_arguments(&text, plan, "outputs", signature->input_count, signature->output_count);
   eg_text_add(&text, "\nepilogue\n");

@@ -91,13 +91,26 @@ static void add_guards(eg_text *json, const eg_variant *variant) {
   close_list(json);
 }
 
+static const char *truth(int value) { return value ? "true" : "false"; }
+
+static void add_design(eg_text *json, const eg_candidate *c) {
+  eg_text_add(json, ", \"family\": \"%s\", \"schedule\": \"%s\", \"tile\": [%d, %d, %d], \"cluster\": [%d, %d]",
+              c->family, c->schedule, c->tile[0], c->tile[1], c->tile[2], c->cluster[0], c->cluster[1]);
+  eg_text_add(json, ", \"warps\": %d, \"split\": %d, \"k_partitions\": %d, \"swapped\": %s", c->warps, c->split,
+              c->k_partitions, truth(c->swapped));
+  eg_text_add(json, ", \"copies\": [%s, %s], \"loads_elementwise\": %s, \"late_scales\": %s", truth(c->copies[0]),
+              truth(c->copies[1]), truth(c->loads_elementwise), truth(c->late_scales));
+}
+
 static void add_candidates(eg_text *json, const eg_report *report) {
   open_list(json, "candidates");
   for (int i = 0; i < report->candidate_count; i++) {
     const eg_candidate *candidate = &report->candidates[i];
     open_item(json);
-    eg_text_add(json, "{\"name\": %s, \"microseconds\": %s, \"dropped\": %s}", quote(json, candidate->name),
+    eg_text_add(json, "{\"name\": %s, \"microseconds\": %s, \"dropped\": %s", quote(json, candidate->name),
                 decimal(json, candidate->microseconds), quote(json, candidate->dropped));
+    if (candidate->family) add_design(json, candidate);
+    eg_text_add(json, "}");
   }
   close_list(json);
 }
@@ -162,6 +175,7 @@ const char *eg_plan_json(eg_plan *plan) {
   eg_text_add(json, "{\n  \"version\": %d,\n  \"target\": \"%s\",\n  \"kernel\": %s,\n  \"workspace_bytes\": %lld,\n",
               FORMAT_VERSION, plan->request.target ? plan->request.target->name : "cpu",
               quote(json, build->report.kernel), (long long)eg_example_workspace(plan));
+  eg_text_add(json, "  \"microseconds\": %s,\n", decimal(json, eg_build_microseconds(&plan->request, build)));
   eg_text_add(json, "  \"epilogue\": %s", quote(json, eg_graph_text(build->graph)));
   add_arguments(json, plan, "inputs", 0, signature->input_count);
   add_arguments(json, plan, "outputs", signature->input_count, signature->output_count);

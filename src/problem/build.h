@@ -33,4 +33,7 @@ eg_build *eg_build_graph(eg_scope *scope, const eg_request *request, const eg_bi
 // the examples'). The result serves any number of rows, and has no phases or modules yet.
 eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t rows_hint, bool general);
 
+// estimate.c: the time of all of a build's launches, for the examples.
+double eg_build_microseconds(const eg_request *request, const eg_build *build);
+
 #endif

@@ -80,8 +80,7 @@ static eg_status choose(const eg_dispatcher *dispatcher, eg_binding *binding, co
     const eg_status status = try_variant(signature, variant, binding, call, values, &broken_rule);
     if (status == EG_REPLAN) continue;
     EG_TRY(status);
-    const size_t bytes = (size_t)values[variant->workspace_bytes];
-    *choice = (eg_choice){i, bytes ? bytes + EG_WORKSPACE_ALIGNMENT - 1 : 0};
+    *choice = (eg_choice){i, eg_workspace_to_ask_for((size_t)values[variant->workspace_bytes])};
     return EG_OK;
   }
   return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "%s", broken_rule);

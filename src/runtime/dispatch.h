@@ -37,6 +37,9 @@ typedef struct eg_dispatcher {
   int value_count;  // the most formulas of any variant
 } eg_dispatcher;
 
+// The caller's workspace may have any alignment, so this leaves room to align it.
+static inline size_t eg_workspace_to_ask_for(size_t bytes) { return bytes ? bytes + EG_WORKSPACE_ALIGNMENT - 1 : 0; }
+
 typedef struct eg_choice {
   int variant;
   size_t workspace_bytes;  // at any alignment

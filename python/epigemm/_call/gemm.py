@@ -10,6 +10,7 @@ from .. import _native
 from .._arrays.frameworks import stream_handle
 from .._expression.tracer.trace import History, text_for, trace
 from .._native import Error, NeedsGradient
+from .._problem import Candidate
 from .binding import Binding, Inputs, make_room, plan_and_bind, reuse_or_plan
 from .dynamo import tracing_compiler
 from .options import Options, parse_options
@@ -107,7 +108,6 @@ class _Description(IntEnum):
     DOT = 2
     SOURCE = 3
     KERNEL = 4
-    CANDIDATES = 5
 
 
 class Plan:
@@ -183,9 +183,9 @@ class Plan:
         return _native.describe(self._plan, _Description.SOURCE)
 
     @property
-    def candidates(self) -> list[str]:
+    def candidates(self) -> list[Candidate]:
         """The names of the kernels that could compute the product, best first."""
-        return _native.describe(self._plan, _Description.CANDIDATES).split()
+        return [Candidate.of(each) for each in self._details()["candidates"] if not each["dropped"]]
 
     def explain(self, format: str = "text") -> str:
         """The epilogue, stages, kernels, guards and candidates, as "text" or "json", or the stages as "dot"."""

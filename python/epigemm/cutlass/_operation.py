@@ -29,7 +29,7 @@ class Recipe:
     slope: float | None
     visitor: Visitor | None
     fast_accum: bool
-    wanted: tuple[str, ...]
+    wanted: tuple[_tiles.Wish, ...]
 
     def linear_text(self, with_c: bool) -> str:
         value = "alpha * accum + beta * C" if with_c else "alpha * accum"

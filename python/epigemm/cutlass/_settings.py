@@ -141,7 +141,7 @@ class Settings:
     def tile_descriptions(self) -> list[TileDescription]:
         """The GPU's kernels for a large product, best first. Without a GPU there is one, which changes nothing."""
         if default_gpu() is None:
-            tiles = [_tiles.describe("_128x128x64_4warps")]
+            tiles = [_tiles.placeholder()]
         else:
             recipe = dataclasses.replace(self._recipe(TileDescription()), visitor=None, wanted=())
             large = dataclasses.replace(self.construct(), _recipe=recipe, _operands=None)
@@ -185,7 +185,7 @@ class Settings:
     def _recipe(self, tile: TileDescription) -> Recipe:
         fast_schedule = tile.kernel_schedule is not None and tile.kernel_schedule.name.endswith("FastAccum")
         fast_accum = fast_schedule or self.math_operation is MathOperation.multiply_add_fast_accum
-        wanted = _tiles.patterns(tile, self.swizzling_functor is swizzle.ThreadblockSwizzleStreamK)
+        wanted = _tiles.wishes(tile, self.swizzling_functor is swizzle.ThreadblockSwizzleStreamK)
         return Recipe(self._activation.__name__, self._slope, self._visitor, fast_accum, wanted)
 
     def _prepare(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: Any) -> Launch:

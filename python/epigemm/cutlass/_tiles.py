@@ -3,20 +3,22 @@
 import copy
 import dataclasses
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import Error
+from .._problem import Candidate
 from ._enums import EpilogueScheduleType, KernelScheduleType, OpcodeClass, TileSchedulerType
 
 _SCHEDULES = {
-    "_mma_": KernelScheduleType.Multistage,
-    "_pingpong": KernelScheduleType.TmaWarpSpecializedPingpong,
-    "_shared": KernelScheduleType.TmaWarpSpecializedCooperative,
-    "_single": KernelScheduleType.TmaWarpSpecialized,
+    "multistage": KernelScheduleType.Multistage,
+    "pingpong": KernelScheduleType.TmaWarpSpecializedPingpong,
+    "shared": KernelScheduleType.TmaWarpSpecializedCooperative,
+    "single": KernelScheduleType.TmaWarpSpecialized,
 }
-_CLUSTERS = {"_pairm": (2, 1, 1), "_pairn": (1, 2, 1)}
+
+Wish = tuple[str, object]
+"""One of `_traits`, and its value."""
 
 
 @dataclasses.dataclass
@@ -56,40 +58,65 @@ def updated(tile: TileDescription, wish: TileDescription | Mapping[str, Any] | N
     return result
 
 
-def describe(kernel: str) -> TileDescription:
-    """The description that picks this GPU kernel."""
-    shape = re.search(r"_(\d+)x(\d+)x(\d+)", kernel)
-    warps = re.search(r"_(\d+)warps", kernel)
+def _description(
+    tile: Sequence[int], warps: int | None, cluster: Sequence[int] = (1, 1), schedule: str = "", splits_k: bool = False
+) -> TileDescription:
     return TileDescription(
-        threadblock_shape=[int(size) for size in shape.groups()] if shape else None,
+        threadblock_shape=list(tile),
         stages=0,
-        warp_count=[int(warps[1]), 1, 1] if warps else None,
-        cluster_shape=list(next((shape for word, shape in _CLUSTERS.items() if word in kernel), (1, 1, 1))),
-        kernel_schedule=next((schedule for word, schedule in _SCHEDULES.items() if word in kernel), None),
+        warp_count=[warps, 1, 1] if warps else None,
+        cluster_shape=[*cluster, 1],
+        kernel_schedule=_SCHEDULES.get(schedule),
         epilogue_schedule=EpilogueScheduleType.ScheduleAuto,
-        tile_scheduler=TileSchedulerType.StreamK if "_split" in kernel else TileSchedulerType.Default,
+        tile_scheduler=TileSchedulerType.StreamK if splits_k else TileSchedulerType.Default,
     )
 
 
-def patterns(tile: TileDescription, stream_k: bool) -> tuple[str, ...]:
-    """What a kernel's name should match, the most important first."""
-    found = []
+def placeholder() -> TileDescription:
+    """For a machine without a GPU."""
+    return _description((128, 128, 64), 4)
+
+
+def _warps(kernel: Candidate) -> int | None:
+    """On Hopper the schedule decides them."""
+    return kernel.warps if kernel.family == "mma" else None
+
+
+def describe(kernel: Candidate) -> TileDescription:
+    """The description that picks this GPU kernel."""
+    return _description(kernel.tile, _warps(kernel), kernel.cluster, kernel.schedule, kernel.split > 1)
+
+
+def _traits(kernel: Candidate) -> dict[str, object]:
+    return {
+        "rows and columns": kernel.tile[:2],
+        "tile": kernel.tile,
+        "schedule": kernel.schedule,
+        "splits K": kernel.split > 1,
+        "cluster": kernel.cluster,
+        "warps": _warps(kernel),
+    }
+
+
+def wishes(tile: TileDescription, stream_k: bool) -> tuple[Wish, ...]:
+    """What a kernel should be like, the most important first."""
+    found: list[Wish] = []
     if shape := tile.threadblock_shape:
-        found += [f"_{shape[0]}x{shape[1]}x", f"_{shape[0]}x{shape[1]}x{shape[2]}_"]
+        found += [("rows and columns", tuple(shape[:2])), ("tile", tuple(shape))]
     if tile.kernel_schedule is not None:
         name = tile.kernel_schedule.name.removesuffix("FP8FastAccum").replace("CpAsync", "Tma")
-        found += [word for word, schedule in _SCHEDULES.items() if schedule.name == name]
+        found += [("schedule", ours) for ours, schedule in _SCHEDULES.items() if schedule.name == name]
     if stream_k or tile.tile_scheduler is TileSchedulerType.StreamK:
-        found.append("_split")
+        found.append(("splits K", True))
     if cluster := tile.cluster_shape:
-        found.append("_pairm" if cluster[0] > 1 else "_pairn" if cluster[1] > 1 else "^(?!.*_pair[mn])")
+        found.append(("cluster", (2, 1) if cluster[0] > 1 else (1, 2) if cluster[1] > 1 else (1, 1)))
     if tile.warp_count:
-        found.append(f"_{math.prod(tile.warp_count)}warps")
+        found.append(("warps", math.prod(tile.warp_count)))
     return tuple(found)
 
 
-def choose(candidates: list[str], wanted: tuple[str, ...]) -> str:
-    """The best candidate, after each pattern that any of them matches has narrowed the list."""
-    for pattern in wanted:
-        candidates = [name for name in candidates if re.search(pattern, name)] or candidates
+def choose(candidates: list[Candidate], wanted: tuple[Wish, ...]) -> Candidate:
+    """The best candidate, after each wish that any of them meets has narrowed the list."""
+    for trait, value in wanted:
+        candidates = [kernel for kernel in candidates if _traits(kernel)[trait] == value] or candidates
     return candidates[0]

@@ -38,6 +38,7 @@ static inline eg_grouping eg_grouping_of(const eg_gemm_problem *problem) {
 
 typedef struct eg_family {
   void (*offer)(eg_gemm_problem *problem);
+  eg_candidate (*describe)(const void *settings);  // all but the name and the estimate
   // The epilogue is analysed afresh from the finished stage, in the schedule's orientation.
   void (*generate)(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
                    const eg_epilogue *epilogue);

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/text.h"
-
 enum { USUAL_ENTRANTS = 16 };
 
 // Estimates err alike for kernels that are alike, so each entrant makes its relatives count as this much slower.
@@ -11,21 +9,22 @@ enum { USUAL_ENTRANTS = 16 };
 // A kernel that is thought this slow, and twice as slow as the default, would use up tuning's time.
 #define HOPELESS_MICROSECONDS 5e5
 
-// A name is a tile, as in _128x256x64, and a style: the rest.
 typedef struct contender {
-  const char *tile, *style;
   double score;
   bool out;
 } contender;
 
-static contender contender_of(eg_scope *scope, const eg_candidate *candidate) {
-  const char *name = candidate->name, *tile = strchr(name, '_');
-  while (tile && (tile[1] < '0' || tile[1] > '9')) tile = strchr(tile + 1, '_');
-  if (!tile) tile = name + strlen(name);
-  const int length = *tile ? (int)strcspn(tile + 1, "_") + 1 : 0;
-  return (contender){eg_format(scope, "%.*s", length, tile),
-                     eg_format(scope, "%.*s%s", (int)(tile - name), name, tile + length), candidate->microseconds,
-                     candidate->dropped != NULL};
+static bool have_one_tile(const eg_candidate *x, const eg_candidate *y) {
+  return memcmp(x->tile, y->tile, sizeof x->tile) == 0;
+}
+
+// Alike in all but the tile.
+static bool have_one_style(const eg_candidate *x, const eg_candidate *y) {
+  return strcmp(x->family, y->family) == 0 && strcmp(x->schedule, y->schedule) == 0 &&
+         memcmp(x->cluster, y->cluster, sizeof x->cluster) == 0 && x->warps == y->warps && x->split == y->split &&
+         x->k_partitions == y->k_partitions && x->swapped == y->swapped &&
+         memcmp(x->copies, y->copies, sizeof x->copies) == 0 && x->loads_elementwise == y->loads_elementwise &&
+         x->late_scales == y->late_scales;
 }
 
 static int best_left(const contender *contenders, int count) {
@@ -41,17 +40,18 @@ eg_trial_list eg_choose_entrants(eg_scope *scope, const eg_report *report, const
   const eg_candidate *candidates = report->candidates;
   contender *contenders = EG_NEW(scope, contender, count);
   for (int i = 0; i < count; i++) {
-    contenders[i] = contender_of(scope, &candidates[i]);
     const double estimate = candidates[i].microseconds;
-    contenders[i].out |= estimate > HOPELESS_MICROSECONDS && estimate > 2 * candidates[0].microseconds;
+    const bool is_hopeless = estimate > HOPELESS_MICROSECONDS && estimate > 2 * candidates[0].microseconds;
+    contenders[i] = (contender){.score = estimate, .out = candidates[i].dropped || is_hopeless};
   }
   eg_trial_list list = {0};
   for (int next = 0; next >= 0 && list.count < most; next = best_left(contenders, count)) {
     *EG_PUSH(scope, list.trials, list.count) = (eg_trial){candidates[next].name, candidates[next].microseconds};
     contenders[next].out = true;
     for (int i = 0; i < count; i++) {
-      if (strcmp(contenders[i].tile, contenders[next].tile) == 0) contenders[i].score *= KINSHIP_PENALTY;
-      if (strcmp(contenders[i].style, contenders[next].style) == 0) contenders[i].score *= KINSHIP_PENALTY;
+      if (contenders[i].out) continue;
+      if (have_one_tile(&candidates[i], &candidates[next])) contenders[i].score *= KINSHIP_PENALTY;
+      if (have_one_style(&candidates[i], &candidates[next])) contenders[i].score *= KINSHIP_PENALTY;
     }
   }
   return list;

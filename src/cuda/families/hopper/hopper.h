@@ -96,6 +96,7 @@ enum {
 };
 
 void eg_hopper_offer(eg_gemm_problem *problem);
+eg_candidate eg_hopper_describe(const void *settings);
 double eg_hopper_microseconds(const eg_gemm_problem *problem, const eg_hopper_settings *settings);
 void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
                         const eg_epilogue *epilogue);

@@ -3,7 +3,8 @@
 #include "cuda/families/parallel_split.h"
 #include "runtime/types.h"
 
-const eg_family eg_hopper_family = {.offer = eg_hopper_offer, .generate = eg_hopper_generate};
+const eg_family eg_hopper_family = {
+    .offer = eg_hopper_offer, .describe = eg_hopper_describe, .generate = eg_hopper_generate};
 
 // What fits a block.
 enum {
@@ -137,18 +138,33 @@ static bool may_split(const eg_gemm_problem *problem, const eg_hopper_settings *
   return fits && each_has_a_step && tiles * s->split <= (int64_t)MOST_SPLIT_WAVES * problem->processors;
 }
 
+eg_candidate eg_hopper_describe(const void *settings) {
+  const eg_hopper_settings *s = settings;
+  const int x_side = s->swapped, y_side = !s->swapped;
+  eg_candidate candidate = {.family = "hopper",
+                            .schedule = s->pingpong               ? "pingpong"
+                                        : s->tile.warpgroups >= 2 ? "shared"
+                                                                  : "single",
+                            .warps = s->tile.warpgroups * EG_WARPGROUP_WARPS,
+                            .split = s->split,
+                            .k_partitions = s->k_partitions,
+                            .swapped = s->swapped,
+                            .late_scales = s->scales.late};
+  candidate.tile[x_side] = eg_hopper_x_lines(s);
+  candidate.tile[y_side] = eg_hopper_y_lines(s);
+  candidate.tile[2] = eg_hopper_step_k(s);
+  candidate.cluster[x_side] = s->cluster_down;
+  candidate.cluster[y_side] = s->cluster_across;
+  candidate.copies[x_side] = s->x.repacked;
+  candidate.copies[y_side] = s->y.repacked;
+  return candidate;
+}
+
 static const char *name_of(const eg_gemm_problem *problem, const char *product, const eg_hopper_settings *s) {
+  const eg_candidate c = eg_hopper_describe(s);
   eg_text name = {problem->scope};
-  const int x = eg_hopper_x_lines(s), y = eg_hopper_y_lines(s);
-  eg_text_add(&name, "sm90a_wgmma_%s_%dx%dx%d_%s%s%s", product, s->swapped ? y : x, s->swapped ? x : y,
-              eg_hopper_step_k(s),
-              s->pingpong               ? "pingpong"
-              : s->tile.warpgroups >= 2 ? "shared"
-                                        : "single",
-              s->swapped ? "_swapped" : "",
-              eg_hopper_multicast_blocks(s) == 1     ? ""
-              : (s->cluster_down == 2) != s->swapped ? "_pairm"
-                                                     : "_pairn");
+  eg_text_add(&name, "sm90a_wgmma_%s_%dx%dx%d_%s%s%s%s", product, c.tile[0], c.tile[1], c.tile[2], c.schedule,
+              c.swapped ? "_swapped" : "", c.cluster[0] > 1 ? "_pairm" : "", c.cluster[1] > 1 ? "_pairn" : "");
   if (s->k_partitions > 1) eg_text_add(&name, "_ranges%d", s->k_partitions);
   if (s->split > 1) eg_text_add(&name, "_split%d", s->split);
   return eg_text_string(&name);

@@ -81,6 +81,7 @@ static inline int64_t eg_mma_tiles(const eg_gemm_problem *problem, const eg_mma_
 eg_sym eg_mma_has_vectors(eg_syms *syms, const eg_mma_source *source, eg_sym k, int bytes);
 
 void eg_mma_offer(eg_gemm_problem *problem);
+eg_candidate eg_mma_describe(const void *settings);
 double eg_mma_microseconds(const eg_gemm_problem *problem, const eg_mma_settings *settings);
 void eg_mma_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
                      const eg_epilogue *epilogue);

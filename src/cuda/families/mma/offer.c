@@ -2,7 +2,7 @@
 #include "cuda/families/mma/mma.h"
 #include "runtime/types.h"
 
-const eg_family eg_mma_family = {.offer = eg_mma_offer, .generate = eg_mma_generate};
+const eg_family eg_mma_family = {.offer = eg_mma_offer, .describe = eg_mma_describe, .generate = eg_mma_generate};
 
 enum {
   BOOKKEEPING_REGISTERS = 32,
@@ -123,11 +123,25 @@ static const char *assign_epilogue(const eg_gemm_problem *problem, eg_mma_settin
   return EG_LACKS_SHARED_MEMORY;
 }
 
+eg_candidate eg_mma_describe(const void *settings) {
+  const eg_mma_settings *s = settings;
+  return (eg_candidate){
+      .family = "mma",
+      .schedule = "multistage",
+      .tile = {eg_mma_tile_rows(s) * s->x.operand.parts, s->tile.warpgroups * eg_mma_eights(s) * 8, s->step_k},
+      .cluster = {1, 1},
+      .warps = eg_mma_threads(s) / 32,
+      .split = s->split,
+      .k_partitions = 1,
+      .copies = {s->x.repacked, s->y.repacked},
+      .loads_elementwise = loads_elementwise(s)};
+}
+
 static const char *name_of(const eg_gemm_problem *problem, const char *product, const eg_mma_settings *s) {
+  const eg_candidate c = eg_mma_describe(s);
   eg_text name = {problem->scope};
-  eg_text_add(&name, "sm%s_mma_%s_%dx%dx%d_%dwarps%s", problem->target->name + sizeof "sm", product,
-              eg_mma_tile_rows(s) * s->x.operand.parts, s->tile.warpgroups * eg_mma_eights(s) * 8, s->step_k,
-              eg_mma_threads(s) / 32, loads_elementwise(s) ? "_gather" : "");
+  eg_text_add(&name, "sm%s_mma_%s_%dx%dx%d_%dwarps%s", problem->target->name + sizeof "sm", product, c.tile[0],
+              c.tile[1], c.tile[2], c.warps, c.loads_elementwise ? "_gather" : "");
   if (s->x.repacked || s->y.repacked) {
     eg_text_add(&name, "_repack%s%s", s->x.repacked ? "a" : "", s->y.repacked ? "b" : "");
   }
