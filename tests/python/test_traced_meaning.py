@@ -12,7 +12,7 @@ import epigemm
 from epigemm._call import gemm as _gemm
 from epigemm._expression import elementwise
 from epigemm._expression.tracer import with_numpy, with_torch
-from traced_cases import ON_FLOATS, ON_INTEGERS, ON_NUMPY, REDUCTIONS, VIEWS, WRITES, Composer
+from traced_cases import EDGES, ON_FLOATS, ON_INTEGERS, ON_NUMPY, REDUCTIONS, VIEWS, WRITES, Composer
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -122,7 +122,7 @@ def test_16_bit_operators_keep_their_types(dtype):
         compare(text, x, y, through_accum=True, gradients=False, tolerance=TOLERANCES[dtype])
 
 
-@pytest.mark.parametrize("text", VIEWS + WRITES)
+@pytest.mark.parametrize("text", VIEWS + WRITES + EDGES)
 def test_a_view_or_a_write(place, text):
     compare(text, *floats(place, KINKS, ORDINARY, ORDINARY[::-1], KINKS[::-1]), through_accum=True)
 
@@ -137,7 +137,7 @@ def test_operators_on_integers(place, dtype):
     accepted = []
     for text in ON_INTEGERS:
         try:
-            function_of(text)(x.clone(), y)
+            function_of(text)(x.cpu().clone(), y.cpu())  # the types are those of PyTorch's CPU kernels
         except (RuntimeError, TypeError):
             with pytest.raises(epigemm.Error):
                 compare(text, x, y, gradients=False)
@@ -323,3 +323,54 @@ def test_the_callers_arrays_are_not_written():
             epigemm.gemm(a, a, function, y=bias)
     with pytest.raises(epigemm.Error, match="cannot change a captured array in place"):
         epigemm.gemm(a, a, lambda h: a.add_(h))
+
+
+@pytest.mark.parametrize("mode", ["torch", "inference", "numpy", "compiled"])
+def test_an_array_that_changes_after_its_use_is_not_read_late(mode):
+    library = np if mode == "numpy" else torch
+
+    def function(h):
+        factor, total = library.ones(2, dtype=library.float32), h * 0
+        for _ in range(3):
+            total = total + h * factor
+            factor *= 0.5
+        return total
+
+    a, eye = library.asarray([[-3, 5]], dtype=library.float32), library.eye(2, dtype=library.float32)
+    if mode == "compiled":
+        run = torch.compile(lambda a: epigemm.gemm(a, eye, function), backend="aot_eager", fullgraph=True)
+        assert_same(run(a), function(a), mode)
+        return
+    with torch.inference_mode(mode == "inference"), pytest.raises(epigemm.Error, match="after using it"):
+        epigemm.gemm(a, eye, function)
+
+
+@pytest.mark.parametrize("library", [torch, np])
+def test_tests_of_type_take_the_functions_own_branch(library):
+    def function(h, scale, shift, absent):
+        assert isinstance(h, type(a)) and isinstance(scale, float) and np.isscalar(scale) and absent is None
+        return h / scale + (shift if isinstance(shift, type(a)) else 100)
+
+    a, eye = library.asarray([[-3, 5]], dtype=library.float32), library.eye(2, dtype=library.float32)
+    for shift in (a, 1, a):
+        got = epigemm.gemm(a, eye, function, scale=2.0, shift=shift, absent=None)
+        assert got.tolist() == function(a, 2.0, shift, None).tolist()
+    with pytest.raises(epigemm.Error, match="no contents"):
+        epigemm.gemm(a, eye, lambda h, n: h * {1: 2.0}.get(n, 1.0), n=1)
+
+
+def test_numpy_and_jax_keep_their_doubles_and_conversions():
+    a, eye, time = np.array([[-3, 500]], "f4"), np.eye(2, dtype="f4"), np.array([1.7e9])
+    for function in (lambda h: h + time - 1.7e9, lambda h: h * 0 * (time * 1e40), lambda h: h.astype("u8")):
+        np.testing.assert_array_equal(epigemm.gemm(a, eye, function), function(a), strict=True)
+    jnp = pytest.importorskip("jax.numpy")
+    a, eye = jnp.asarray(a), jnp.asarray(eye)
+    for function in (lambda h: h.astype("uint8"), lambda h: h.argmax(1) * 0.5):
+        np.testing.assert_array_equal(epigemm.gemm(a, eye, function), function(a), strict=True)
+
+
+def test_text_keeps_the_integers_that_become_floats():
+    a, one = np.full((64, 4096), 100, "i1"), np.ones((1, 1), "f4")
+    assert epigemm.gemm(a, a.T, "sum(accum, dim=-1) * s", s=0.5).tolist() == [64 * 4096 * 100 * 100 / 2] * 64
+    assert epigemm.gemm(a, a.T, "sum(accum, dim=-1)", out=np.zeros(64, "f4")).tolist() == [64 * 4096 * 100 * 100] * 64
+    assert epigemm.gemm(one, one, "accum * (t - u)", t=np.array([1700000030]), u=1.7e9).tolist() == [[30]]

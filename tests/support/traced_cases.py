@@ -18,7 +18,7 @@ x.clip(-y.abs() - 1, y.abs())  |  torch.lerp(x, y, 0.75)  |  torch.addcmul(x, y,
 torch.addcdiv(x, y, y.abs() + 1)  |  x.nan_to_num()  |  x.nan_to_num(1.0, 2.0, -3.0)  |  F.relu(x)  |  F.relu6(x)
 F.hardtanh(x)  |  F.leaky_relu(x, 0.2)  |  F.prelu(x, y[0].detach())  |  F.threshold(x, 1, 5)  |  F.elu(x)
 F.elu(x, 2.0)  |  F.selu(x)  |  F.celu(x, 2.0)  |  F.silu(x)  |  F.mish(x)  |  F.glu(x)  |  F.softsign(x)
-F.gelu(x.clamp(max=1e30))  |  F.gelu(x, approximate="tanh")  |  F.softplus(x)  |  F.softplus(x, 2, 3)
+F.gelu(x.clamp(-1e30, 1e30))  |  F.gelu(x, approximate="tanh")  |  F.softplus(x)  |  F.softplus(x, 2, 3)
 F.logsigmoid(x)  |  F.hardswish(x)  |  F.hardsigmoid(x)  |  F.hardshrink(x)  |  F.softshrink(x)  |  F.tanhshrink(x)
 F.dropout(x, training=False)  |  x < y, x <= 1, x > y, x >= 0, x == y, x != 0.5  |  x.isnan(), x.isinf(), x.isfinite()
 torch.logical_and(x, y), torch.logical_or(x, y), torch.logical_xor(x, y), torch.logical_not(x)
@@ -60,6 +60,13 @@ x[1] = 0; x  |  x[:, :2] = y[0, :2]; x  |  x[y > 0] = 5; x  |  x[-1].zero_(); x[
 x.masked_fill_(y < 0, -1)  |  x.unsqueeze_(0); x  |  k = x.clone(); x += 1; k, x  |  k = x.T.contiguous().mul_(2); k
 k = x.contiguous(); k -= y; x  |  m = x > 0; m &= y > 0; m
 s = torch.no_grad()(lambda: x.abs().amax().clamp_(min=1))(); x / s  |  s = x.detach().abs(); s += 1; x / s
+""")
+
+EDGES = cases("""
+(x.double() + 1e9) - 1e9  |  (x.double() * 20).exp()  |  x[:0].isnan().any(), (x[:0] > 0).all(), x[:, :0].any(-1)
+x.log().abs()  |  (x * 1e20).std(), (x * 1e-25).std(-1) * 1e25  |  (x - 90).exp().log()  |  F.softplus(x - 90).sqrt()
+x[:, y[0] > 0] = 7; x  |  x[y[:, 0] > 0] = 7; x  |  x / len(x) / x.shape.numel()  |  x + y if torch.is_tensor(y) else x
+x * 2 if isinstance(x * 2, torch.Tensor) and not isinstance(y, (int, float, tuple)) else x
 """)
 
 ON_INTEGERS = cases("""

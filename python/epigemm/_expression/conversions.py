@@ -46,7 +46,7 @@ class Dialect(NamedTuple):
 
     gpu: bool = False
     saturating: tuple[str, ...] = ()
-    """The FP8 types to which a conversion saturates."""
+    """The types to which a conversion of a float saturates."""
     kinks: Kinks | None = None
     """None if the text is never differentiated."""
 
@@ -114,8 +114,11 @@ def _integer_from_integer(x: Typed, dtype: str) -> Term:
 def _integer_from_float(x: Term, dtype: str, dialect: Dialect) -> Term:
     """Out of range C leaves the result open. This is what x86 and NVIDIA's GPUs give."""
     whole = detached(truncated(x), dialect)
-    if dtype == "u64":
+    if dtype in dialect.saturating:
         return cast(whole, dtype)
+    if dtype == "u64":
+        negative = _integer_from_integer(Typed(cast(whole, "i64"), "i64"), dtype)
+        return where(infix(whole, "<", 0), negative, cast(whole, dtype))
     through = "i64" if _limits(dtype)[1] >= 2**31 else "i32"
     least = float(_limits(through)[0])
     fits = infix(call("abs", whole), "<", -least)
@@ -146,8 +149,8 @@ def promoted(x: Typed, dtype: str, dialect: Dialect) -> Term:
     if dtype in FLOATS:
         if x.term.number is not None:
             return as_term(float(x.term.number))
-        needs_double = dtype == "f64" and x.dtype in ("i32", "u32", "i64", "u64")
-        return x.term if x.dtype in FLOATS else cast(x.term, "f64" if needs_double else "f32")
+        is_held = x.dtype in FLOATS and (x.weak or (x.dtype == "f64") == (dtype == "f64"))
+        return x.term if is_held else cast(x.term, "f64" if dtype == "f64" else "f32")
     if x.dtype in FLOATS:
         return _integer_from_float(as_stored(x.term, x.dtype), dtype, dialect)
     return _integer_from_integer(x, dtype)

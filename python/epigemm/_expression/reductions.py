@@ -33,17 +33,17 @@ def reduction(name: str, x: Typed, axes: Axes, dtype: str, dialect: Dialect) -> 
         stored = as_stored(x.term, x.dtype)
         return _over(name, stored, axes) if axes else where(call("isnan", stored), 0, 0)
     if name in ("any", "all"):
-        truths = cast(promoted(x, "bool", dialect), "i32")
-        return infix(_over("max" if name == "any" else "min", truths, axes), "!=", 0)
+        return _over("max" if name == "any" else "min", promoted(x, "bool", dialect), axes)
     values = promoted(x, dtype, dialect)
     if name in ("sum", "mean", "logsumexp"):
         result = _over(name, values, axes)
-        if dtype in (*FLOATS, "i32", "i64", "u64"):
+        if dtype in (*FLOATS, "i64", "u64"):
             return result
+        if dtype == "i32":
+            return cast(result, dtype)  # or the language could widen it
         return infix(result, "!=", 0) if dtype == "bool" else wrapped(result, dtype)
     if dtype not in FLOATS:
-        result = _over(name[-3:], values, axes)
-        return infix(result, "!=", 0) if dtype == "bool" else result
+        return _over(name[-3:], values, axes)
     return _extreme(name, values, axes, dialect)
 
 

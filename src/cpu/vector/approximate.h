@@ -28,20 +28,22 @@ EG_INLINE float limit(float x, float lowest, float highest) {
   return raised > highest ? highest : raised;
 }
 
-// Both exponentials give 0 in place of subnormal results, which are very slow on some processors.
+// Subnormal numbers are very slow on some processors, so an exponent whose result is zero is kept away from them.
 EG_INLINE float eg_exp(float x) {
-  float inside = limit(x, -87.3f, 89.0f), rounded = multiply_add(inside, (float)M_LOG2E, ROUNDER),
-        n = rounded - ROUNDER;
+  int vanishes = x < -104.0f;
+  float inside = vanishes ? 0.0f : limit(x, -104.0f, 89.0f);
+  float rounded = multiply_add(inside, (float)M_LOG2E, ROUNDER), n = rounded - ROUNDER;
   // The first part of log(2) is short enough for its product with n to be exact.
   float r = multiply_add(n, (float)(0x1.63p-1 - M_LN2), multiply_add(n, -0x1.63p-1f, inside));
   float result = scaled_exp(r, rounded);
-  return x < -87.3f ? 0.0f : result;
+  return vanishes ? 0.0f : result;
 }
 
 EG_INLINE float eg_exp2(float x) {
-  float inside = limit(x, -126.0f, 129.0f), rounded = inside + ROUNDER;
+  int vanishes = x < -150.0f;
+  float inside = vanishes ? 0.0f : limit(x, -150.0f, 129.0f), rounded = inside + ROUNDER;
   float result = scaled_exp((inside - (rounded - ROUNDER)) * (float)M_LN2, rounded);
-  return x < -126.0f ? 0.0f : result;
+  return vanishes ? 0.0f : result;
 }
 
 EG_INLINE float eg_expm1(float x) {

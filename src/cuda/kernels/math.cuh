@@ -85,8 +85,15 @@ INLINE float eg_quotient(float x, float y) {
 INLINE float eg_divide(float x, float y) { return PRECISE ? x / y : approximate_divide(x, y); }
 INLINE float eg_sqrt(float x) { return PRECISE ? sqrtf(x) : approximate_sqrt(x); }
 INLINE float eg_rsqrt(float x) { return PRECISE ? 1.0f / sqrtf(x) : approximate_rsqrt(x); }
-INLINE float eg_exp2(float x) { return PRECISE ? exp2f(x) : approximate_exp2(x); }
-INLINE float eg_exp(float x) { return PRECISE ? expf(x) : approximate_exp2(x * LOG2_E); }
+INLINE float eg_exp2(float x) { return PRECISE ? exp2f(x) : gradual_exp2(x); }
+
+// A subnormal result must not become zero, or a logarithm of it would be infinite. Squaring gets it in one instruction.
+INLINE float eg_exp(float x) {
+  if (PRECISE) return expf(x);
+  const float root = approximate_exp2(x * (LOG2_E / 2));
+  return root * root;
+}
+
 INLINE float eg_log2(float x) { return PRECISE ? log2f(x) : approximate_log2(x); }
 INLINE float eg_log(float x) { return PRECISE ? logf(x) : approximate_log2(x) * LN_2; }
 INLINE float eg_pow(float x, float y) { return powf(x, y); }

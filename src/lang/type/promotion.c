@@ -84,8 +84,8 @@ static census take_census(const eg_value *values, int count) {
 static eg_type common_float(eg_op op, census found) {
   const eg_type_rule rule = eg_operations[op].rule;
   if (rule == EG_RULE_FLOAT && !eg_number_op_of(op)) return EG_F32;
-  const bool compares_wide_integer = rule == EG_RULE_COMPARE && (found.i64 || found.u64);
-  return (found.f64 || compares_wide_integer) && !found.f32 && !found.from_accum ? EG_F64 : EG_F32;
+  const bool wide = found.f64 || found.i64 || found.u64;
+  return wide && !found.f32 && !found.from_accum ? EG_F64 : EG_F32;
 }
 
 static bool needs_i64(const eg_typer *typer, const eg_expr *expr, eg_op op, const eg_value *values, int index) {
@@ -176,4 +176,27 @@ void eg_spread_widening(eg_typer *typer) {
     if (!expr->live || !passes_width_on(expr) || !(typer->widened[i] || expr->kind == EG_E_CAST)) continue;
     for (int j = 0; j < expr->count; j++) typer->widened[expr->args[j]->id] = true;
   }
+}
+
+static bool is_long_sum(const eg_typer *typer, const eg_expr *expr) {
+  const eg_value value = typer->values[expr->id];
+  return expr->kind == EG_E_SUM && eg_node_type(value.node) == EG_I32 && !is_short(eg_operand_of(typer, expr, 0));
+}
+
+bool eg_widen_sums_before_floats(eg_typer *typer) {
+  const eg_syntax *syntax = typer->syntax;
+  bool *becomes_float = EG_NEW(typer->syms->scope, bool, (size_t)syntax->expr_count);
+  for (int i = 0; i < typer->graph->output_count; i++) {
+    becomes_float[syntax->outputs[i]->id] |= eg_type_is_float(typer->graph->outputs[i].type);
+  }
+  bool widens = false;
+  for (int i = syntax->expr_count - 1; i >= 0; i--) {
+    const eg_expr *expr = syntax->exprs[i];
+    if (!expr->live) continue;
+    const bool is_float = eg_expr_is_tensor(expr) && !typer->values[i].integer;
+    const bool passes_on = is_float || (becomes_float[i] && expr->kind != EG_E_CAST);
+    for (int j = 0; passes_on && j < expr->count; j++) becomes_float[expr->args[j]->id] = true;
+    if (becomes_float[i] && !typer->widened[i] && is_long_sum(typer, expr)) widens = typer->widened[i] = true;
+  }
+  return widens;
 }

@@ -146,7 +146,7 @@ static bool type_outputs(eg_typer *typer, eg_type out_dtype) {
     if (!eg_wide_type(output->type) || typer->widened[expr->id]) continue;
     widens = typer->widened[expr->id] = true;
   }
-  return widens;
+  return widens || eg_widen_sums_before_floats(typer);
 }
 
 eg_graph *eg_type_program(eg_syms *syms, const eg_program *program, const eg_argument_type *arguments,

@@ -125,6 +125,9 @@ eg_value eg_type_cast(eg_typer *typer, eg_value x, eg_type type);
 // Sets `widened` for what the widened expressions, and casts to wide types, are computed from.
 void eg_spread_widening(eg_typer *typer);
 
+// Once all is typed: sets `widened` for the sums of i32 that go on to be floats. Returns whether there were any more.
+bool eg_widen_sums_before_floats(eg_typer *typer);
+
 // ---- elementwise.c ----
 
 eg_value eg_type_operation(eg_typer *typer, const eg_expr *expr);

@@ -6,6 +6,7 @@ INLINE float standin_flush(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0.
 
 INLINE float approximate_exp2(float x) { return standin_flush(exp2f(x)); }
 INLINE float approximate_reciprocal(float x) { return standin_flush(1.0f / standin_flush(x)); }
+INLINE float gradual_exp2(float x) { return exp2f(x); }
 INLINE float approximate_log2(float x) { return log2f(x); }
 INLINE float approximate_sqrt(float x) { return sqrtf(x); }
 INLINE float approximate_rsqrt(float x) { return 1.0f / sqrtf(x); }

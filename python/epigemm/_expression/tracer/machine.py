@@ -58,7 +58,11 @@ class Machine:
 
     def elementwise(self, name: str, operands: Sequence[Operand | None], dtype: str, meeting: str = "") -> Array:
         """`meeting` is the type in which the operands meet, if it is not the result's."""
-        shape = broadcast(*(x.shape for x in _arrays(operands)))
+        arrays = _arrays(operands)
+        shape = broadcast(*(x.shape for x in arrays))
+        has_double = any(x.dtype == "f64" and not x.is_number for x in arrays)
+        if dtype == "f64" and not has_double and any(x.typing != Typing.FRAMEWORK for x in arrays):
+            dtype = "f32"  # NumPy would widen an integer product and its scales, which the language does not
         values = [None if x is None else typed(x) for x in operands]
         return self.new(
             elementwise(name, values, self._available(meeting or dtype), self.dialect), dtype, shape, operands
@@ -132,15 +136,18 @@ class Machine:
             x = self.convert(x, dtype)
         return self.reduced(reductions.reduction(name, x.typed(), axes, dtype, self.dialect), dtype, x, axes, keep)
 
-    def variance(self, x: Array, dims: Sequence[int] | None, keep: bool, correction: float, dtype: str) -> Array:
+    def variance(
+        self, x: Array, dims: Sequence[int] | None, keep: bool, correction: float, dtype: str, root: bool = False
+    ) -> Array:
+        """With `root`, the standard deviation, which has room for the squares of any f32 since it computes in f64."""
         axes, count = self.axes(x, dims), 1
         for axis in axes if correction else ():
             count *= int(x.shape[axis])
-        contents = reductions.variance(promoted(x.typed(), dtype, self.dialect), axes, count, correction, self.dialect)
+        values = promoted(x.typed(), "f64" if root else dtype, self.dialect)
+        contents = reductions.variance(values, axes, count, correction, self.dialect)
+        if root:
+            contents = promoted(Typed(reductions.root(contents, 2, self.dialect), "f64"), dtype, self.dialect)
         return self.reduced(contents, dtype, x, axes, keep)
-
-    def deviation(self, variance: Array) -> Array:
-        return self.new(reductions.root(variance.read(), 2, self.dialect), variance.dtype, variance.shape, [variance])
 
     def norm(self, x: Array, order: float, dims: Sequence[int] | None, keep: bool, dtype: str) -> Array:
         axes = self.axes(x, dims)

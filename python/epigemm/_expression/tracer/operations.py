@@ -137,7 +137,7 @@ def chunk(x: object, n: int) -> tuple[Value, ...]:
     if count == "1":
         return (identity(x),)
     # The library refuses a count this large by itself; naming every part first would take long.
-    return _call("chunk", (x,), count).parts(builtins.max(builtins.min(n, 1 << 14), 2))
+    return _call("chunk", (x,), count)._parts(builtins.max(builtins.min(n, 1 << 14), 2))
 
 
 def _join(name: str, xs: Sequence[object], dim: int) -> Value:
@@ -166,4 +166,4 @@ def broadcast_to(x: object, shape: Sequence[int]) -> Value:
 
 def quantize(x: object, dtype: object, block: int | None = None) -> tuple[Value, ...]:
     settings = [] if block is None else [f"block={constant(block, 'block')}"]
-    return _call("quantize", (x,), type_name(dtype), *settings).parts(2)
+    return _call("quantize", (x,), type_name(dtype), *settings)._parts(2)

@@ -77,7 +77,9 @@ def _with_torch() -> ModuleType:
 
 def _dialect(signature: Signature, differentiated: bool) -> Dialect:
     if signature.library != "torch":
-        return Dialect(signature.gpu)
+        # JAX saturates where NumPy wraps.
+        integers = tuple(name for name, dtype in NUMPY_TYPES.items() if dtype.kind in "iu")
+        return Dialect(signature.gpu, () if signature.library == "numpy" else integers)
     from ..aten import installed_dialect
 
     return installed_dialect(signature.gpu, differentiated)
@@ -160,10 +162,22 @@ class _Calls:
 
     def setitem(self, x: Array, index: object, value: object) -> Array:
         given = operand(value)
-        is_mask = isinstance(index, Array) and index.dtype == "bool" and index.shape == x.shape
-        if is_mask and isinstance(index, Array) and not (isinstance(given, Array) and given.rank):
-            return self._machine.assign(x, self._machine.elementwise("masked_fill", [x, index, given], x.dtype))
+        *before, mask = index if isinstance(index, tuple) and index else (index,)
+        is_one_value = not (isinstance(given, Array) and given.rank)
+        if isinstance(mask, Array) and mask.dtype == "bool" and is_one_value:
+            return self._fill(x, before, mask, given)
         return self._machine.assign(x.indexed(index), given)
+
+    def _fill(self, x: Array, before: Sequence[object], mask: Array, value: Operand) -> Array:
+        """x[:, mask] = value, with any number of whole axes before the mask."""
+        if not all(item is Ellipsis or item == slice(None) for item in before):
+            raise Error("a mask can be traced as an index only after whole axes, as in x[:, mask] = 0")
+        first = x.rank - mask.rank if Ellipsis in before else len(before)
+        if x.shape[first : first + mask.rank] != mask.shape:
+            raise Error(f"a mask of {list(mask.shape)} does not fit a value of {list(x.shape)}")
+        for _ in range(x.rank - first - mask.rank):
+            mask = mask.unsqueezed(mask.rank)
+        return self._machine.assign(x, self._machine.elementwise("masked_fill", [x, mask, value], x.dtype))
 
     def transposed(self, x: Array, only_last_two: bool) -> Array:
         return x.swapped(-2, -1) if only_last_two else x.permuted(range(x.rank)[::-1])
@@ -188,9 +202,10 @@ class _Calls:
     def method(self, name: str, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
         """The method of a's library, or else the other's."""
         if self._is_torch:
-            is_torch = hasattr(_with_torch().torch.Tensor, name) and "ddof" not in kwargs
+            is_torch = hasattr(_with_torch().torch.Tensor, name)
         else:
-            is_torch = name == "view" or not hasattr(np.ndarray, name) or "dim" in kwargs or "keepdim" in kwargs
+            is_torch = not hasattr(np.ndarray, name) or "dim" in kwargs or "keepdim" in kwargs
+            is_torch |= name == "view" and all(isinstance(size, (int, tuple, list)) for size in args[1:])
         if is_torch:
             return self.torch(f"Tensor.{name}", args, kwargs)
         is_plain_copy = name == "copy" and len(args) == 1 and not kwargs

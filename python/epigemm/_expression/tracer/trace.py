@@ -14,10 +14,12 @@ from ..._call.binding import Inputs, make_room
 from ..._call.dynamo import tracing_compiler
 from ..._native import Error
 from ..._native import inspect as inspect_array
+from .disguises import disguised_as
 from .outlines import signature_of
 from .replay import Request, known_text
 from .shortcut import Reads, find, read_again
 from .value import ACTIVE, Trace, Value, spelt_input
+from .watch import Watch
 
 
 class Tape(str):
@@ -38,13 +40,14 @@ class _Past:
 
     numbers: list[object] = field(default_factory=list)
     shortcut: _Shortcut | None = None
+    has_run: bool = False
     searches_left: int = 4  # a search costs many traces
 
 
 History = dict[object, _Past]
 
 
-def _call(function: Callable[..., object], accum: Value, inputs: dict[str, Value]) -> object:
+def _call(function: Callable[..., object], accum: Value, inputs: dict[str, Value | None]) -> object:
     code = getattr(function, "__code__", None)
     by_name = code is not None and "accum" in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
     args, kwargs = ((), {"accum": accum, **inputs}) if by_name else ((accum,), inputs)
@@ -63,19 +66,24 @@ def _call(function: Callable[..., object], accum: Value, inputs: dict[str, Value
 
 def run_traced(function: Callable[..., object], current: Trace, given: Inputs) -> str:
     """The tape of the function of accum and `given`. What it captures is added to the trace's inputs."""
-    values = {}
+    values: dict[str, Value | None] = {}
     for name, x in given.items():
         if not name.isidentifier() or name == "accum":
             raise Error(f"{name!r} cannot be the name of an input")
         while name.startswith(current.prefix):
             current.prefix += "_"
-        values[name] = Value(current, spelt_input(name, x))
+        if x is None:
+            values[name] = None  # it is no input, but the function may test for it
+            current.inputs.pop(name, None)
+            continue
+        is_number = isinstance(x, (int, float)) and current.make_value is not Value
+        values[name] = (disguised_as(type(x)) if is_number else current.make_value)(current, spelt_input(name, x))
     outer, ACTIVE.trace = ACTIVE.trace, current
     try:
-        result = _call(function, Value(current, "accum"), values)
+        result = _call(function, current.make_value(current, "accum"), values)
     finally:
         ACTIVE.trace = outer
-    if type(result) is Value:
+    if isinstance(result, Value):
         return current.tape(current.operand(result))
     if not isinstance(result, (tuple, list)) or not result or not all(isinstance(x, Value) for x in result):
         raise Error(f"an epilogue function must return a traced value or a tuple of them, not {result!r}")
@@ -103,7 +111,10 @@ def _find_shortcut(past: _Past, function: FunctionType, tape: Tape, given: Input
     """If the tape is the same with symbols for what was captured, then no contents went into it."""
     captured = {name: x for name, x in traced.inputs.items() if name not in given}
     rehearsal = Trace(traced.a, traced.b, traced.offsets, dict(traced.inputs), [])
+    rehearsal.on_capture = lambda x: x
     past.searches_left -= 1
+    if any(x is None for x in given.values()):
+        return
     try:
         reads, copy = find(function, given, captured, lambda name: Value(rehearsal, spelt_input(name, captured[name])))
         if run_traced(copy, rehearsal, given) != tape:
@@ -138,7 +149,10 @@ def trace(function: object, a: object, b: object, offsets: object, inputs: Input
         make_room(history)
         past = history[key] = _Past()
     given, traced = dict(inputs), Trace(a, b, offsets, inputs, past.numbers)
-    tape = Tape(run_traced(function, traced, given))
+    traced.make_value = disguised_as(type(stored(a)))
+    with Watch(is_first=not past.has_run) as traced.on_capture:
+        tape = Tape(run_traced(function, traced, given))
+    past.has_run = True
     if type(function) is FunctionType and past.searches_left > 0:
         _find_shortcut(past, function, tape, given, traced)
     return tape

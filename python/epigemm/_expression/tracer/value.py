@@ -44,6 +44,9 @@ class Trace:
         self.earlier_numbers = earlier_numbers
         self.number_count = 0
         self.lines: list[str] = []
+        self.make_value: Callable[[Trace, str], Value] = Value
+        self.on_capture: Callable[[object], object] = _copied
+        """Gives what is passed for a captured array, which the function might go on to change."""
         self.was_asked = False  # about the arguments' types, shapes or device
         torch = sys.modules.get("torch")
         # If gradients are off already, what the function does about them cannot matter.
@@ -53,7 +56,7 @@ class Trace:
     def record(self, call: str) -> "Value":
         lines, grad_enabled = self.lines, self.grad_enabled
         lines.append((RECORDED if grad_enabled is None or grad_enabled() else self.without_gradient()) + call)
-        return Value(self, f"values[{len(lines) - 1}]")
+        return self.make_value(self, f"values[{len(lines) - 1}]")
 
     def without_gradient(self) -> str:
         torch = sys.modules["torch"]
@@ -82,23 +85,22 @@ class Trace:
     # ---- How the tape spells an argument ----
 
     def operand(self, x: object) -> str:
-        kind = type(x)
-        if type(x) is Value and x.trace is self:
-            return x.name
         if type(x) is float or type(x) is int:
             return self.number(x)
+        if isinstance(x, Value):
+            return x._spelling if x._trace is self else self.setting(x)
         if isinstance(x, np.generic) and x.dtype in NUMPY_TYPES.values():
             return f"scalar({type_name(x.dtype)!r}, {self.operand(x.item())})"
-        if kind is not bool and isinstance(x, numbers.Real):
+        if type(x) is not bool and isinstance(x, numbers.Real):
             return self.number(int(x) if isinstance(x, numbers.Integral) else float(x))
         return self.setting(x)
 
     def setting(self, x: object) -> str:
         """As `operand`, but a number is always a constant."""
         if isinstance(x, Value):
-            if x.trace is not self:
+            if x._trace is not self:
                 raise Error("a traced value was kept from another call; it is valid only inside its own epilogue")
-            return x.name
+            return x._spelling
         if x is None or x is Ellipsis or isinstance(x, bool):
             return "..." if x is Ellipsis else f"{x}"
         if type(x) is int or type(x) is float:
@@ -129,6 +131,7 @@ class Trace:
         raise Error(f"a traced epilogue computes with arrays and real numbers, not with a {type(x).__name__}")
 
     def captured(self, x: object) -> str:
+        x = self.on_capture(x)
         for name, known in self.inputs.items():
             if known is x:
                 return spelt_input(name, x)
@@ -161,11 +164,16 @@ class Trace:
         given = "".join([f"{spell(x)}, " for x in args])
         named = ", ".join([f"{key!r}: {spell(x)}" for key, x in kwargs.items()]) if kwargs else ""
         result = self.record(f"{'numpy' if function == 'ufunc' else function}({path!r}, ({given}), {{{named}}})")
-        outlines = self.ask(result.name) if name in _GIVE_SEVERAL else None
+        outlines = self.ask(result._spelling) if name in _GIVE_SEVERAL else None
         if not isinstance(outlines, list):
             return result
-        parts = result.parts(len(outlines))
+        parts = result._parts(len(outlines))
         return _Extreme(*parts) if name in ("max", "min") else list(parts) if function == "numpy" else parts
+
+
+def _copied(x: object) -> object:
+    """For torch.compile, which drops the copy unless the original does change."""
+    return x.clone() if hasattr(x, "clone") else x
 
 
 def spelt_input(name: str, x: object) -> str:
@@ -248,11 +256,9 @@ def _refusal(message: str) -> Callable[..., NoReturn]:
 class Value:
     """Stands for `accum`, an input, or something computed from them, while an epilogue function is traced."""
 
-    __slots__ = ("name", "trace")
-
-    def __init__(self, trace: Trace, name: str) -> None:
-        self.trace = trace
-        self.name = name
+    def __init__(self, trace: Trace, spelling: str) -> None:
+        self._trace = trace
+        self._spelling = spelling
 
     __add__, __radd__, __iadd__ = _arithmetic("add")
     __sub__, __rsub__, __isub__ = _arithmetic("sub")
@@ -271,7 +277,6 @@ class Value:
     __neg__, __invert__ = _unary("operator('neg', {})"), _unary("operator('invert', {})")
     __pos__, __abs__ = _unary("positive({})"), _unary("operator('abs', {})")
     __floor__, __ceil__ = _unary("language('floor({{}})', {})"), _unary("language('ceil({{}})', {})")
-    __round__ = _unary("language('round({{}})', {})")
     __hash__ = object.__hash__
 
     __bool__ = _refusal("a traced value is neither true nor false; use where, maximum, minimum, & and | to choose")
@@ -281,6 +286,14 @@ class Value:
     __iter__ = _refusal("a traced value cannot be iterated over or unpacked; use chunk or slices")
     __matmul__ = __rmatmul__ = _refusal("an epilogue cannot hold another matrix product; call gemm again")
 
+    def __round__(self, digits: int | None = None) -> "Value":
+        if digits is not None:
+            raise Error("round cannot be traced with digits; use the round of NumPy or PyTorch")
+        return _unary("language('round({{}})', {})")(self)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
     def __getitem__(self, index: object) -> "Value":
         trace = active_trace("a traced value")
         return trace.record(f"getitem({trace.operand(self)}, {trace.setting(index)})")
@@ -289,23 +302,24 @@ class Value:
         trace = active_trace("a traced value")
         trace.record(f"setitem({trace.operand(self)}, {trace.setting(index)}, {trace.operand(value)})")
 
-    def parts(self, count: int) -> tuple["Value", ...]:
-        return tuple([Value(self.trace, f"{self.name}[{index}]") for index in range(count)])
+    def _parts(self, count: int) -> tuple["Value", ...]:
+        return tuple([self._trace.make_value(self._trace, f"{self._spelling}[{index}]") for index in range(count)])
 
     # ---- What can be read ----
 
     def _outline(self) -> Outline:
-        outline = self.trace.ask(self.name)
+        outline = self._trace.ask(self._spelling)
         if isinstance(outline, list):
             raise Error("a call in the epilogue function gives several values, which cannot be traced")
         return outline
 
     def _is_torch(self) -> bool:
-        return self.trace.ask_a("is_cuda") is not None
+        return self._trace.ask_a("is_cuda") is not None
 
     @property
     def shape(self) -> Shape:
-        return self._outline().shape
+        shape = self._outline().shape
+        return sys.modules["torch"].Size(shape) if self._is_torch() else shape
 
     @property
     def ndim(self) -> int:
@@ -319,11 +333,11 @@ class Value:
 
     @property
     def device(self) -> object:
-        return self.trace.ask_a("device")
+        return self._trace.ask_a("device")
 
     @property
     def is_cuda(self) -> bool:
-        return bool(self.trace.ask_a("is_cuda"))
+        return bool(self._trace.ask_a("is_cuda"))
 
     @property
     def size(self) -> object:
@@ -347,12 +361,12 @@ class Value:
     data = property(_unary("method('detach', ({},), {{}})"))
 
     def __repr__(self) -> str:
-        return f"<epigemm traced value {self.name}>"
+        return f"<epigemm traced value {self._spelling}>"
 
     # ---- The frameworks' functions and methods ----
 
     def __getattr__(self, name: str) -> Callable[..., object]:
-        if name.startswith("_") or not self.trace.is_method(name):
+        if name.startswith("_") or not self._trace.is_method(name):
             raise AttributeError(f"a traced value has no {name!r}: the epilogue language has no counterpart")
         return lambda *args, **kwargs: active_trace(name).call("method", name, (self, *args), kwargs)
 
@@ -365,6 +379,9 @@ class Value:
         kwargs: Mapping[str, object] | None = None,
     ) -> object:
         name = function.__name__
+        if name in ("__get__", "__set__"):
+            attribute = getattr(getattr(function, "__self__", None), "__name__", "this attribute")
+            raise Error(f"a traced value's {attribute} cannot be traced: the epilogue language has no counterpart")
         if name in ("numel", "is_floating_point") and isinstance(args[0], Value):
             return getattr(args[0], name)()
         module = getattr(function, "__module__", None)

@@ -187,7 +187,7 @@ class _Functions:
         return self._machine.variance(a, _axes(axis), keepdims, plain_integer(ddof), _type_from(np.var, a))
 
     def std(self, a: Array, axis: object = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
-        return self._machine.deviation(self.var(a, axis, ddof=ddof, keepdims=keepdims))
+        return self._machine.variance(a, _axes(axis), keepdims, plain_integer(ddof), _type_from(np.std, a), root=True)
 
     def norm(self, x: Array, ord: float | None = None, axis: object = None, keepdims: bool = False) -> Array:
         axes = self._machine.axes(x, _axes(axis))

@@ -204,12 +204,14 @@ class _Operators:
     def min(self, x: Array, dim: int | None = None, keep: bool = False) -> object:
         return self._extreme("min", x, dim, keep)
 
-    def var(self, x: Array, dim: Sequence[int] | None, correction: float | None, keep: bool) -> Array:
+    def var(
+        self, x: Array, dim: Sequence[int] | None, correction: float | None, keep: bool, root: bool = False
+    ) -> Array:
         correction = 1 if correction is None else _plain(correction)
-        return self._machine.variance(x, _dims(dim), keep, correction, _type_from(torch.mean, x))
+        return self._machine.variance(x, _dims(dim), keep, correction, _type_from(torch.mean, x), root)
 
     def std(self, x: Array, dim: Sequence[int] | None, correction: float | None, keep: bool) -> Array:
-        return self._machine.deviation(self.var(x, dim, correction, keep))
+        return self.var(x, dim, correction, keep, root=True)
 
     def linalg_vector_norm(
         self, x: Array, order: float, dim: Sequence[int] | None, keep: bool, dtype: torch.dtype | None

@@ -19,6 +19,7 @@
 UNARY_INSTRUCTION(approximate_exp2, "ex2.approx.ftz.f32")
 UNARY_INSTRUCTION(approximate_reciprocal, "rcp.approx.ftz.f32")
 
+UNARY_INSTRUCTION(gradual_exp2, "ex2.approx.f32")
 UNARY_INSTRUCTION(approximate_log2, "lg2.approx.f32")
 UNARY_INSTRUCTION(approximate_sqrt, "sqrt.approx.f32")
 UNARY_INSTRUCTION(approximate_rsqrt, "rsqrt.approx.f32")
