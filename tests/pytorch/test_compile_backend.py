@@ -138,7 +138,6 @@ def stop_compiling(graph):
     raise InterruptedError
 
 
-@pytest.mark.usefixtures("nvrtc")
 def test_the_cost_model_takes_what_it_can_win(monkeypatch, caplog):
     def block(x, w, bias):
         return F.gelu(F.linear(x, w, bias)), F.linear(x, w, bias), F.linear(x.float(), w.float())

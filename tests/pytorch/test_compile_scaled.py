@@ -195,7 +195,6 @@ def test_the_race_gives_both_sides_valid_offsets(make, place, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("nvrtc")
 def test_the_cost_model_plans_with_scales_and_offsets(make, place, monkeypatch):
     def both(x, w, ends, routing, a, b, sa, sb):
         return experts(x, w, ends, routing), gated_fp8(a, b, sa, sb)

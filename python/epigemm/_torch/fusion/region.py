@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch.fx import Node
 
+from ..._problem import TARGETS
 from . import nodes
 from .domains import Shape, elements, shape_of
 from .products import Product
@@ -14,7 +15,8 @@ from .steps import NeedsFinerDomain, Step, joining_step
 Members = Mapping[Node, Step]
 """In the graph's order, the product first."""
 
-_WIDEST_ROW = 256  # that one tile holds, so that its reduction can feed arithmetic in the same kernel
+# That one tile holds on any GPU, so that its reduction can feed arithmetic in the same kernel.
+_WIDEST_ROW = min(target.widest_tile for target in TARGETS.values())
 _MOST_MEMBERS = 200
 
 
