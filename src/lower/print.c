@@ -57,7 +57,8 @@ static void print_table(printer *p, const char *operand, const char *part, const
   print_map(p, batch_label(p), &table->batch);
   print_map(p, outer, &table->outer);
   if (table->line_stride != EG_SYM_ZERO) eg_text_add(&p->text, " line_block*%lld", example(p, table->line_stride));
-  if (table->group_stride != EG_SYM_ZERO) eg_text_add(&p->text, " k_block*%lld", example(p, table->group_stride));
+  if (table->scale_block_stride != EG_SYM_ZERO)
+    eg_text_add(&p->text, " k_block*%lld", example(p, table->scale_block_stride));
   eg_text_add(&p->text, "\n");
 }
 

@@ -31,7 +31,7 @@ static eg_table make_table(const eg_job *job, const eg_member *member, const eg_
       .batch = eg_form_map(syms, modes, &form, eg_mode_range(0, member->first_row), table->name),
       .outer = eg_form_map(syms, modes, &form, eg_side_modes(member, is_b), table->name),
       .line_stride = layout->stride[rank - 2 + is_b],
-      .group_stride = layout->stride[rank - 1 - is_b],
+      .scale_block_stride = layout->stride[rank - 1 - is_b],
   };
   eg_index_by_group(job, layout->group_stride, &result.batch);
   return result;

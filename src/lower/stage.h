@@ -25,12 +25,12 @@ typedef struct eg_access {
 } eg_access;
 
 // An operand's scales, or its zero points. The one for line l and element k of K lies at
-// batch(b) + outer(i) + l / block_lines * line_stride + k / block_k * group_stride, and is read as an f32.
+// batch(b) + outer(i) + l / block_lines * line_stride + k / block_k * scale_block_stride, and is read as an f32.
 typedef struct eg_table {
   eg_type type;  // EG_NO_TYPE if there is none
   eg_sym address;
   eg_map batch, outer;  // only what accum's batch axes add, so `outer` has rank 0 unless batches are folded into rows
-  eg_sym line_stride, group_stride;
+  eg_sym line_stride, scale_block_stride;
 } eg_table;
 
 // The operand's value is (stored - zero) * scale. Its lines are its own rows (of a) or columns (of b), whatever views
@@ -38,7 +38,7 @@ typedef struct eg_table {
 typedef struct eg_scaling {
   eg_table scale, zero;
   int64_t block_lines;  // at least 1; a block that spans all lines has 1, and strides of zero
-  int64_t block_k;      // a multiple of 32; or 0 if one block spans K, and group_stride is zero
+  int64_t block_k;      // a multiple of 32; or 0 if one block spans K, and scale_block_stride is zero
   eg_sym first_line, part_lines;
   eg_map batch, outer;
 } eg_scaling;

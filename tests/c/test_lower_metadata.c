@@ -144,8 +144,8 @@ static void test_shapes_of_scales(void) {
 
   const result r = LOWER("accum", WEIGHTS(K, TABLE(BLOCKS, N), TABLE(N), 128));
   const eg_scaling *scaling = r.product->b.scaling;
-  assert(scaling->scale.line_stride == EG_SYM_ONE && value(r, scaling->scale.group_stride) == N);
-  assert(scaling->zero.line_stride == EG_SYM_ONE && scaling->zero.group_stride == EG_SYM_ZERO);
+  assert(scaling->scale.line_stride == EG_SYM_ONE && value(r, scaling->scale.scale_block_stride) == N);
+  assert(scaling->zero.line_stride == EG_SYM_ONE && scaling->zero.scale_block_stride == EG_SYM_ZERO);
 }
 
 static void test_k_stays_free(void) {
@@ -158,7 +158,7 @@ static void test_k_stays_free(void) {
   assert(!serves(r, ARGUMENTS(WEIGHTS(K, TABLE(BLOCKS, N), TABLE(2, N), 128))));
 
   r = LOWER("accum", WEIGHTS(100, TABLE(1, N), NULL, 100));
-  assert(r.product->b.scaling->block_k == 0 && r.product->b.scaling->scale.group_stride == EG_SYM_ZERO);
+  assert(r.product->b.scaling->block_k == 0 && r.product->b.scaling->scale.scale_block_stride == EG_SYM_ZERO);
   assert(serves(r, ARGUMENTS(WEIGHTS(7, TABLE(1, N), NULL, 100))));
   assert(!serves(r, ARGUMENTS(WEIGHTS(200, TABLE(2, N), NULL, 100))));
   assert(!serves(r, ARGUMENTS(WEIGHTS(0, TABLE(0, N), NULL, 100))));

@@ -103,7 +103,7 @@ static void add_addressing(eg_builder *builder, const char *name, const eg_scali
               add_stride(builder, name, "line_stride", table->type, table->line_stride));
   eg_text_add(code, "  INLINE i64 depth(const params &p, coord k) { return (i64)((%s)k / %lld) * %s; }\n",
               builder->wide ? "u64" : "u32", (long long)(scaling->block_k ? scaling->block_k : 1),
-              add_stride(builder, name, "group_stride", table->type, table->group_stride));
+              add_stride(builder, name, "scale_block_stride", table->type, table->scale_block_stride));
   eg_text_add(code, "  INLINE coord k(const params &p) { return %s; }\n",
               eg_add_member(builder, EG_MEMBER_COORD, "k", k));
 }
