@@ -33,6 +33,10 @@ class Scales:
     def attach(self, stored: Any) -> epigemm.Scaled:
         return epigemm.scaled(stored, self.scale, self.zero, self.block)
 
+    def transposed(self) -> "Scales":
+        """For b itself."""
+        return Scales(self.scale.mT, None if self.zero is None else self.zero.mT, (self.block[1], self.block[0]))
+
     def apply(self, stored: torch.Tensor) -> torch.Tensor:
         def spread(table: torch.Tensor) -> torch.Tensor:
             whole = table.to(stored.dtype).repeat_interleave(self.block[0], -2).repeat_interleave(self.block[1], -1)

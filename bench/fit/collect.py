@@ -22,7 +22,7 @@ from .workers import Job
 
 _TURNS, _REST_SECONDS = 5, 0.005
 _PATIENCE_SECONDS = {"cuda": 15, "cpu": 300}
-_TARGETS = {"cuda": "sm_90a", "cpu": "cpu"}
+_TARGETS = {"cuda": timings.TARGET, "cpu": "cpu"}
 _CPU_SHRINKING = 32
 
 

@@ -17,9 +17,9 @@ KINDS = {name: _MODELS[name] for name in f"{_BARE} {_FUSED}".split()} | {
     "tf32": replace(_MODELS["f32-nt"], options={"tf32": True}),
     "residual": replace(_MODELS["bf16-nt"], epilogue="D = accum + res", inputs={"res": "bf16[m,n]"}),
 }
-_COMMON_KINDS = ["bf16-nt", "bf16-nt", "bf16-nt", "fp8", "w4a8", "w4a16", "block-fp8"]  # are drawn this much more often
+ROUND = [*KINDS, "bf16-nt", "bf16-nt", "bf16-nt", "fp8", "w4a8", "w4a16", "block-fp8"]  # the common ones more often
 
-_FEW_ROWS, _MOST_ROWS = 256, 16384
+FEW_ROWS, _MOST_ROWS = 256, 16384
 _FEW_ROWS_SHARE, _RAGGED_SHARE, _BATCHED_SHARE = 0.4, 0.2, 0.1
 _MOST_OPERATIONS = 4e11  # about half a millisecond in 16 bits
 _LEAST_WEIGHTS, _MOST_WEIGHTS = 1 << 19, 1 << 28
@@ -45,7 +45,7 @@ def _size(rng: random.Random, least: int, most: int, unit: int = 1) -> int:
 def _draw_shape(rng: random.Random, kind: Workload, few_rows: bool) -> list[int]:
     ragged = rng.random() < _RAGGED_SHARE and not kind.block
     n, k = _size(rng, 512, 32768, 32 if ragged else 256), _size(rng, 256, 16384, 32 if ragged else 256)
-    m = _size(rng, 1, _FEW_ROWS) if few_rows else _size(rng, _FEW_ROWS, _MOST_ROWS, rng.choice([8, 256]))
+    m = _size(rng, 1, FEW_ROWS) if few_rows else _size(rng, FEW_ROWS, _MOST_ROWS, rng.choice([8, 256]))
     if kind.groups:
         groups = rng.choice([4, 8, 16, 32, 64])
         return [groups, m, n, k] if kind.split == "k" else [groups, groups * m, n, k]
@@ -68,9 +68,8 @@ def _draw_workload(rng: random.Random, kind: str) -> Workload:
 def draw_workloads(seed: int) -> Iterator[Workload]:
     """Without end, in rounds of all the kinds, so that any beginning is a fair sample."""
     rng = random.Random(seed)
-    kinds = [*KINDS, *_COMMON_KINDS]
     while True:
-        for kind in rng.sample(kinds, len(kinds)):
+        for kind in rng.sample(ROUND, len(ROUND)):
             yield _draw_workload(rng, kind)
 
 

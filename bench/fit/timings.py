@@ -9,7 +9,6 @@
 A kernel's line gives its microseconds on the problem and the card above it.
 """
 
-import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,8 @@ from ..workloads import Workload
 from .sample import KINDS, shape_of, workload_of
 
 FIRST_LINE = "epigemm timings 1"
+TARGET = "sm_90a"
+CHECKED_IN = Path(__file__).with_name("h200.txt")
 
 
 @dataclass
@@ -49,8 +50,8 @@ def read(path: Path) -> list[Race]:
             card = line.removeprefix("card ")
         elif problem and card and problem[1] in KINDS:
             races.append(Race(card, workload_of(problem[1], problem[2]), {}))
-        elif kernel and races and 0 < float(kernel[2]) < math.inf:
+        elif kernel and races and float(kernel[2]) > 0:
             races[-1].microseconds[kernel[1]] = float(kernel[2])
         elif line and not line.startswith("#"):
             raise ValueError(f"{path}:{number}: expected a card, a problem of a known kind, or a kernel's time: {line}")
-    return races
+    return [race for race in races if race.microseconds]
