@@ -83,6 +83,12 @@ def _calls(device: str) -> Iterator[HostFigure]:
             yield HostFigure("repeated call of an emitted module, us", emitted, note)
 
 
+def _serving(device: str) -> Iterator[HostFigure]:
+    printed = subprocess.check_output([sys.executable, "-m", "bench.serving", device], text=True, timeout=120)
+    for label, value, note in (line.split("\t") for line in printed.splitlines()):
+        yield HostFigure(label, float(value), note)
+
+
 def _cpu_speed(_device: str) -> Iterator[HostFigure]:
     a, b = np.random.default_rng(0).standard_normal((2, 2048, 2048), np.float32)
     if not np.allclose(epigemm.gemm(a, b), a.astype(np.float64) @ b, rtol=1e-4, atol=1e-2):
@@ -97,7 +103,8 @@ def _cpu_speed(_device: str) -> Iterator[HostFigure]:
 
 
 def measure_all(device: str, send: Callable[[Any], None]) -> None:
-    for label, figures in {"planning": _planning, "calls": _calls, "CPU speed": _cpu_speed}.items():
+    groups = {"planning": _planning, "calls": _calls, "serving": _serving, "CPU speed": _cpu_speed}
+    for label, figures in groups.items():
         send(f"measuring {label}")
         try:
             for figure in figures(device):

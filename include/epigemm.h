@@ -118,6 +118,7 @@ typedef struct eg_options {
   void *stream;  // the caller's: tuning waits for it, and fails if it is being captured
   eg_progress *progress;
   void *progress_context;
+  int dynamic;  // sizes will vary: compile a few kernels that serve them all, at the first call
 } eg_options;
 
 // ---- Problems ----
@@ -318,6 +319,47 @@ typedef struct eg_check_report {
 // Compares the outputs of a run with a slow float64 evaluation of the epilogue, allowing for rounding. All tensors
 // must be on the host, and inputs must hold what they did before the run. Wrong elements are reported, not a failure.
 EG_API eg_status eg_plan_check(const eg_plan *plan, const eg_arguments *arguments, eg_check_report *report);
+
+// ---- The plan cache ----
+
+// A plan for one exact layout of the arguments, with what a caller needs to allocate. Only the library makes this
+// struct, and later releases may add members.
+typedef struct eg_cached_plan {
+  size_t size;
+  const eg_plan *plan;
+  uint64_t id;  // no other has it in this process, so a binding can keep data of its own under it
+  size_t workspace_bytes;
+  int output_count;
+  const eg_output_info *const *outputs;
+} eg_cached_plan;
+
+typedef struct eg_lookup {
+  size_t size;
+  const eg_plan *first;  // a plan of the same problem, which is taken if it serves the arguments; may be NULL
+  int only_known;        // give EG_REPLAN for a layout that the cache does not hold, rather than plan or wait
+  void *stream;          // these three are as in eg_options
+  eg_progress *progress;
+  void *progress_context;
+} eg_lookup;
+
+// Finds the plan for these arguments, or makes it. `lookup` may be NULL. Outputs that are left out are taken to be
+// packed, row-major and 256-byte aligned; if running then gives EG_REPLAN, find again with the outputs.
+// The result stays valid until it is released, whatever the cache drops meanwhile.
+EG_API eg_status eg_plan_cache_find(const eg_problem *problem, const eg_arguments *arguments, const eg_lookup *lookup,
+                                    const eg_cached_plan **found);
+EG_API void eg_plan_cache_release(const eg_cached_plan *found);  // accepts NULL
+
+// Drops the plans that were used longest ago until the rest fit. The limit starts at 32 MiB.
+EG_API void eg_plan_cache_set_limit(size_t bytes);
+
+typedef struct eg_plan_cache_info {
+  size_t size;
+  size_t bytes, limit;
+  size_t history_bytes;  // what is kept beyond the limit, so that a dropped plan is made again with the same kernels
+  int64_t layouts, plans;
+  int64_t plans_made;  // since the process began
+} eg_plan_cache_info;
+EG_API eg_status eg_plan_cache_get_info(eg_plan_cache_info *info);
 
 // ---- Gradients ----
 

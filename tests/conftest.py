@@ -108,3 +108,15 @@ def fresh_compiler():
     torch.compiler.reset()
     with torch._inductor.config.patch({"fx_graph_cache": False, "compile_threads": 1, "cpp.vec_isa_ok": False}):
         yield
+
+
+@pytest.fixture
+def plans_made():
+    """A function that tells how many plans the library has made since it was last called, or since the test began."""
+    counts = [epigemm._native.plan_cache_info()["plans_made"]]
+
+    def since():
+        counts.append(epigemm._native.plan_cache_info()["plans_made"])
+        return counts[-1] - counts[-2]
+
+    return since

@@ -11,7 +11,8 @@ from ._arrays.frameworks import set_up_extension as _set_up_extension
 from ._arrays.int4 import Int4, int4, uint4
 from ._arrays.scaled import Scaled, scaled
 from ._call import nvrtc as _nvrtc
-from ._call.gemm import Plan, gemm, plan
+from ._call.gemm import gemm
+from ._call.plan import Plan, plan
 from ._expression.tracer.operations import (
     abs,
     amax,

@@ -5,7 +5,7 @@ import numpy as np
 
 from ._arrays.frameworks import Framework
 from ._arrays.scaled import Scaled
-from ._call.binding import Binding
+from ._call.binding import Allocators, Settings
 from ._call.options import Options
 from ._problem import Layout
 
@@ -32,21 +32,17 @@ def gpu_synchronize(gpu: int, /) -> None: ...
 
 # The array's framework, type, shape, and GPU (None on the CPU).
 def inspect(array: Any, /) -> tuple[Framework, str, tuple[int, ...], int | None]: ...
-def create_plan(
-    text: str,
-    options: Options,
-    a: Any,
-    b: Any,
-    inputs: dict[str, Any],
-    out: Any,
-    progress: Callable[[str, int, int], None] = ...,
-    /,
-) -> object: ...
 
-# Each output's name, type and shape, and the workspace's bytes; None if the plan does not serve these arguments.
-def layout(
-    plan: object, a: Any, b: Any, inputs: dict[str, Any], out: Any, /
-) -> tuple[list[tuple[str, str, tuple[int, ...]]], int] | None: ...
+# The inputs and the outputs, as python/native/examples.h says.
+_Examples = tuple[tuple[tuple[object, ...], ...], tuple[tuple[object, ...] | None, ...]]
+
+# The problem's text, and the arguments' layout.
+def infer_problem(
+    text: str, options: Options, a: object, b: object, inputs: dict[str, object], out: object, /
+) -> tuple[str, _Examples]: ...
+
+# The plan, and its workspace's bytes. Tuning waits for the current stream of the array's framework, if there is one.
+def create_plan(problem: object, examples: _Examples, array: object, /) -> tuple[object, int]: ...
 def describe(plan: object, what: int, /) -> str: ...
 def launches(plan: object, /) -> int: ...
 def emit(plan: object, format: int, name: str, directory: bytes, /) -> None: ...
@@ -84,16 +80,20 @@ def problem_derivative(
 def differentiate(
     text: str, options: Options, a: Any, b: Any, inputs: dict[str, Any], wanted: tuple[str, ...], ignored: int, /
 ) -> tuple[Any, ...]: ...
-
-# Looks the settings and the arguments' layout up in `bindings`; what is missing is made by `bind` and stored there.
-def run(
-    a: Any,
-    b: Any,
-    inputs: dict[str, Any],
-    out: Any,
-    stream: int | None,
-    settings: Hashable,
-    bindings: dict[Hashable, Binding],
-    bind: Callable[[Any, Any, Any, dict[str, Any], Any], Binding],
+def set_up_lookup(
+    problems: dict[Hashable, object],
+    declare: Callable[[Settings, object, object, dict[str, object], object], object],
+    allocators: dict[int, Allocators],
+    make_allocators: Callable[[Framework, int | None, int, tuple[tuple[tuple[int, ...], str], ...]], Allocators],
+    progress: Callable[[str, int, int], None],
     /,
+) -> None: ...
+
+# The members of eg_plan_cache_info.
+def plan_cache_info() -> dict[str, int]: ...
+def set_plan_cache_limit(size: int, /) -> None: ...
+
+# Runs the plan `first` if it serves the call, or else one from the plan cache.
+def run(
+    a: Any, b: Any, inputs: dict[str, Any], out: Any, stream: int | None, settings: Settings, first: object, /
 ) -> Any: ...

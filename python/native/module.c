@@ -2,6 +2,7 @@
 #include "call.h"
 #include "derivatives.h"
 #include "gpu.h"
+#include "lookup.h"
 #include "plans.h"
 #include "problems.h"
 #include "run.h"
@@ -34,7 +35,10 @@ static PyMethodDef functions[] = {
     {"gpu_synchronize", gpu_synchronize, METH_VARARGS},
     {"inspect", inspect_array, METH_O},
     {"create_plan", create_plan, METH_VARARGS},
-    {"layout", plan_layout, METH_VARARGS},
+    {"infer_problem", infer_problem, METH_VARARGS},
+    {"set_up_lookup", set_up_lookup, METH_VARARGS},
+    {"plan_cache_info", plan_cache_info, METH_NOARGS},
+    {"set_plan_cache_limit", set_plan_cache_limit, METH_O},
     {"describe", describe_plan, METH_VARARGS},
     {"launches", plan_launches, METH_VARARGS},
     {"emit", emit_plan, METH_VARARGS},

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
-#include "call.h"
+#include "examples.h"
+#include "lookup.h"
+#include "problems.h"
 
 static const char capsule_name[] = "epigemm.plan";
 
@@ -19,9 +21,9 @@ bool read_options(PyObject *fields, eg_options *options) {
   const char *out_dtype;
   long long max_m;
   *options = (eg_options){.size = sizeof *options};
-  if (!PyArg_ParseTuple(fields, "zzpppppLzzip", &options->target, &out_dtype, &options->fast_accum, &options->tf32,
+  if (!PyArg_ParseTuple(fields, "zzpppppLzzipp", &options->target, &out_dtype, &options->fast_accum, &options->tf32,
                         &options->precise, &options->batch_invariant, &options->debug, &max_m, &options->allow,
-                        &options->deny, &options->max_candidates, &options->tune)) {
+                        &options->deny, &options->max_candidates, &options->tune, &options->dynamic)) {
     blame_argument("options");
     return false;
   }
@@ -30,82 +32,57 @@ bool read_options(PyObject *fields, eg_options *options) {
   return true;
 }
 
-// An exception, such as KeyboardInterrupt, stays pending until planning ends.
-static void report_progress(void *callable, const char *activity, int done, int total) {
-  const PyGILState_STATE state = PyGILState_Ensure();
-  if (!PyErr_Occurred()) Py_XDECREF(PyObject_CallFunction(callable, "sii", activity, done, total));
-  PyGILState_Release(state);
-}
-
-static bool prepare_tuning(const call *examples, PyObject *progress, eg_options *options) {
-  if (!options->tune) return true;
-  options->progress = progress ? report_progress : NULL;
-  options->progress_context = progress;
-  return examples->tensors[0].device == EG_CPU ||
-         current_stream(&examples->tensors[0], &examples->stores[0], &options->stream);
-}
-
-PyObject *create_plan(PyObject *Py_UNUSED(module), PyObject *args) {
-  PyObject *text, *fields, *operands[4], *progress = NULL;
-  if (!PyArg_ParseTuple(args, "UOOOOO|O", &text, &fields, operands, operands + 1, operands + 2, operands + 3,
-                        &progress))
+PyObject *infer_problem(PyObject *Py_UNUSED(module), PyObject *args) {
+  PyObject *text, *fields, *operands[4];
+  if (!PyArg_ParseTuple(args, "UOOOOO", &text, &fields, operands, operands + 1, operands + 2, operands + 3))
     return NULL;
   eg_options options;
   const char *epilogue = c_string(text, "the epilogue");
   if (!epilogue || !read_options(fields, &options)) return NULL;
-
-  call examples;
-  eg_plan *plan = NULL;
-  PyObject *capsule = NULL;
-  if (read_call(&examples, operands, NULL) && prepare_tuning(&examples, progress, &options)) {
-    PyThreadState *thread = PyEval_SaveThread();
-    eg_status status = eg_plan_create(epilogue, &examples.arguments, &options, &plan);
-    PyEval_RestoreThread(thread);
-    if (!PyErr_Occurred() && succeeded(status)) capsule = PyCapsule_New(plan, capsule_name, destroy_plan);
-    if (!capsule) eg_plan_destroy(plan);
-  }
-  release_call(&examples);
-  return capsule;
-}
-
-static PyObject *shape_tuple(const int64_t *shape, int rank) {
-  PyObject *tuple = PyTuple_New(rank);
-  for (int axis = 0; tuple && axis < rank; axis++) {
-    PyObject *size = PyLong_FromLongLong(shape[axis]);
-    if (!size || PyTuple_SetItem(tuple, axis, size) < 0) Py_CLEAR(tuple);
-  }
-  return tuple;
-}
-
-static PyObject *output_list(const eg_plan *plan, const eg_arguments *arguments) {
-  int count = eg_plan_output_count(plan);
-  PyObject *list = PyList_New(count);
-  for (int i = 0; list && i < count; i++) {
-    eg_output_info info = {.size = sizeof info};
-    PyObject *entry = NULL;
-    if (succeeded(eg_plan_output_info(plan, arguments, i, &info))) {
-      entry = Py_BuildValue("ssN", info.name, eg_type_name(info.type), shape_tuple(info.shape, info.rank));
-    }
-    if (!entry || PyList_SetItem(list, i, entry) < 0) Py_CLEAR(list);
-  }
-  return list;
-}
-
-PyObject *plan_layout(PyObject *Py_UNUSED(module), PyObject *args) {
-  const eg_plan *plan;
-  PyObject *operands[4], *result = NULL;
-  if (!PyArg_ParseTuple(args, "O&OOOO", to_plan, &plan, operands, operands + 1, operands + 2, operands + 3))
-    return NULL;
   call given;
-  if (read_call(&given, operands, NULL)) {
-    size_t bytes = 0;
-    eg_status status = eg_plan_workspace_size(plan, &given.arguments, &bytes);
-    if (status == EG_REPLAN) {
-      result = Py_NewRef(Py_None);
-    } else if (succeeded(status)) {
-      result = Py_BuildValue("NK", output_list(plan, &given.arguments), (unsigned long long)bytes);
-    }
-  }
+  const eg_problem *problem = NULL;
+  const bool made = read_call(&given, operands, NULL) &&
+                    succeeded(eg_problem_infer(epilogue, &given.arguments, &options, &problem)) &&
+                    (operands[3] == Py_None || check_out_count(problem, given.arguments.output_count));
+  PyObject *result = made ? Py_BuildValue("sN", eg_problem_text(problem), write_examples(&given)) : NULL;
+  eg_problem_destroy(problem);
+  release_call(&given);
+  return result;
+}
+
+static PyObject *plan_and_workspace(const eg_problem *problem, const eg_arguments *examples, void *stream) {
+  const eg_options tuning = {.size = sizeof tuning, .stream = stream, .progress = report_progress};
+  eg_plan *plan = NULL;
+  size_t bytes = 0;
+  PyThreadState *thread = PyEval_SaveThread();
+  eg_status status = eg_problem_plan(problem, examples, &tuning, &plan);
+  if (status == EG_OK) status = eg_plan_workspace_size(plan, examples, &bytes);
+  PyEval_RestoreThread(thread);
+  PyObject *capsule = !PyErr_Occurred() && succeeded(status) ? PyCapsule_New(plan, capsule_name, destroy_plan) : NULL;
+  if (capsule) return Py_BuildValue("NK", capsule, (unsigned long long)bytes);
+  eg_plan_destroy(plan);
+  return NULL;
+}
+
+// Tuning waits for the current stream of the array's framework.
+static bool read_stream_of(PyObject *array, void **stream) {
+  if (array == Py_None) return true;
+  eg_tensor tensor;
+  backing store;
+  const bool ok = read_array(array, "a", NULL, &tensor, &store) &&
+                  (tensor.device == EG_CPU || current_stream(&tensor, &store, stream));
+  Py_XDECREF(store.owner);
+  return ok;
+}
+
+PyObject *create_plan(PyObject *Py_UNUSED(module), PyObject *args) {
+  const eg_problem *problem;
+  PyObject *examples, *array;
+  void *stream = NULL;
+  if (!PyArg_ParseTuple(args, "O&O!O", to_problem, &problem, &PyTuple_Type, &examples, &array)) return NULL;
+  if (!read_stream_of(array, &stream)) return NULL;
+  call given;
+  PyObject *result = read_examples(&given, examples) ? plan_and_workspace(problem, &given.arguments, stream) : NULL;
   release_call(&given);
   return result;
 }
@@ -143,9 +120,8 @@ PyObject *inspect_array(PyObject *Py_UNUSED(module), PyObject *array) {
   backing store;
   PyObject *result = NULL;
   if (read_array(array, "the array", NULL, &tensor, &store)) {
-    PyObject *gpu = tensor.device == EG_CUDA ? PyLong_FromLong(tensor.device_index) : Py_NewRef(Py_None);
-    result =
-        Py_BuildValue("OsNN", store.framework, eg_type_name(tensor.type), shape_tuple(store.shape, tensor.rank), gpu);
+    result = Py_BuildValue("OsNN", store.framework, eg_type_name(tensor.type), size_tuple(store.shape, tensor.rank),
+                           gpu_of(&tensor));
   }
   Py_XDECREF(store.owner);
   return result;

@@ -9,8 +9,8 @@ int to_plan(PyObject *capsule, void *plan);
 
 bool read_options(PyObject *fields, eg_options *options);
 
+PyObject *infer_problem(PyObject *module, PyObject *args);
 PyObject *create_plan(PyObject *module, PyObject *args);
-PyObject *plan_layout(PyObject *module, PyObject *args);
 PyObject *describe_plan(PyObject *module, PyObject *args);
 PyObject *plan_launches(PyObject *module, PyObject *args);
 PyObject *emit_plan(PyObject *module, PyObject *args);

@@ -102,11 +102,11 @@ static PyObject *kind_at(const void *kinds, int index) {
 
 // The order is that of Options.
 static PyObject *option_tuple(const eg_options *options) {
-  return Py_BuildValue("zzNNNNNLzziN", options->target, eg_type_name(options->out_dtype),
+  return Py_BuildValue("zzNNNNNLzziNN", options->target, eg_type_name(options->out_dtype),
                        PyBool_FromLong(options->fast_accum), PyBool_FromLong(options->tf32),
                        PyBool_FromLong(options->precise), PyBool_FromLong(options->batch_invariant),
                        PyBool_FromLong(options->debug), (long long)options->max_m, options->allow, options->deny,
-                       options->max_candidates, PyBool_FromLong(options->tune));
+                       options->max_candidates, PyBool_FromLong(options->tune), PyBool_FromLong(options->dynamic));
 }
 
 static PyObject *problem_declaration(PyObject *Py_UNUSED(module), PyObject *capsule) {

@@ -7,9 +7,9 @@ enum { ALIGNMENT = 16, FIRST_CAPACITY = 4 };
 
 // Under AddressSanitizer each allocation is a chunk of its own, so that overruns are seen.
 #ifdef EG_SANITIZE_ADDRESS
-enum { CHUNK_BYTES = 0 };
+enum { CHUNK_BYTES = 0, LASTING_CHUNK_BYTES = 0 };
 #else
-enum { CHUNK_BYTES = 32 << 10 };
+enum { CHUNK_BYTES = 32 << 10, LASTING_CHUNK_BYTES = 2 << 10 };
 #endif
 
 struct eg_chunk {
@@ -35,6 +35,7 @@ eg_status eg_scope_try(eg_scope *scope, void (*job)(eg_scope *, void *), void *c
 void eg_scope_free(eg_scope *scope) {
   struct eg_chunk *chunk = scope->chunks;
   scope->chunks = NULL;
+  scope->bytes = 0;
   while (chunk) {
     struct eg_chunk *next = chunk->next;
     free(chunk);
@@ -61,11 +62,13 @@ void eg_must(eg_scope *scope, eg_status status) {
 
 // A chunk that one allocation fills goes behind the current one, which keeps its room.
 static struct eg_chunk *add_chunk(eg_scope *scope, size_t bytes) {
-  const bool alone = bytes >= CHUNK_BYTES / 4U + 1;
-  const size_t capacity = alone ? bytes : CHUNK_BYTES;
+  const size_t usual = scope->lasting ? LASTING_CHUNK_BYTES : CHUNK_BYTES;
+  const bool alone = bytes > usual / 4;
+  const size_t capacity = alone ? bytes : usual;
   struct eg_chunk *chunk = eg_scope_calloc(1, sizeof *chunk + capacity);
   if (!chunk) eg_raise(scope, EG_NO_MEMORY, "out of memory: %zu more bytes are needed", capacity);
   chunk->capacity = capacity;
+  scope->bytes += sizeof *chunk + capacity;
   struct eg_chunk **place = alone && scope->chunks ? &scope->chunks->next : &scope->chunks;
   chunk->next = *place;
   *place = chunk;
@@ -82,6 +85,11 @@ void *eg_allocate(eg_scope *scope, size_t count, size_t item_bytes) {
   void *memory = chunk->bytes + chunk->used;
   chunk->used += (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
   return memory;
+}
+
+void *eg_copy(eg_scope *scope, const void *items, size_t count, size_t item_bytes) {
+  void *copy = eg_allocate(scope, count, item_bytes);
+  return count ? memcpy(copy, items, count * item_bytes) : copy;
 }
 
 // The capacity is not stored: it is the count, rounded up to a power of two.

@@ -12,6 +12,8 @@ typedef struct eg_scope {
   struct eg_chunk *chunks;
   jmp_buf *on_error;
   eg_status status;
+  bool lasting;  // it holds little and lives long, so it takes memory in small chunks
+  size_t bytes;  // that it has taken
 } eg_scope;
 
 // Runs job(scope, context), and returns EG_OK or the status it raised. Calls may nest.
@@ -26,6 +28,10 @@ void eg_must(eg_scope *scope, eg_status status);
 // Zeroed and 16-byte aligned; never NULL.
 void *eg_allocate(eg_scope *scope, size_t count, size_t item_bytes) __attribute__((returns_nonnull));
 #define EG_NEW(scope, type, count) ((type *)eg_allocate(scope, count, sizeof(type)))
+
+// A copy of `count` items, which may be none.
+void *eg_copy(eg_scope *scope, const void *items, size_t count, size_t item_bytes) __attribute__((returns_nonnull));
+#define EG_COPY(scope, items, count) eg_copy(scope, items, count, sizeof *(items))
 
 // Returns an array with room for one item more than count. The array must have been grown only this way, from NULL.
 void *eg_grow(eg_scope *scope, void *items, int count, size_t item_bytes) __attribute__((returns_nonnull));

@@ -52,3 +52,7 @@ char *eg_format(eg_scope *scope, const char *format, ...) {
   va_end(arguments);
   return text.data;
 }
+
+const char *eg_copy_text(eg_scope *scope, const char *text) {
+  return text ? EG_COPY(scope, text, strlen(text) + 1) : NULL;
+}

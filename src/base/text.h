@@ -18,4 +18,7 @@ const char *eg_text_string(const eg_text *text);  // "" when nothing was added
 
 char *eg_format(eg_scope *scope, const char *format, ...) EG_PRINTF(2);
 
+// Accepts NULL.
+const char *eg_copy_text(eg_scope *scope, const char *text);
+
 #endif

@@ -158,6 +158,13 @@ const eg_cpu_program *eg_cpu_prepare(eg_backend *backend, eg_stage_list stages, 
   return program;
 }
 
+const eg_cpu_program *eg_cpu_copy_program(eg_scope *scope, const eg_cpu_program *program) {
+  eg_cpu_program *copy = EG_COPY(scope, program, 1);
+  copy->kernels = EG_NEW(scope, eg_cpu_kernel, program->kernel_count);
+  for (int i = 0; i < program->kernel_count; i++) copy->kernels[i] = eg_cpu_copy_kernel(scope, &program->kernels[i]);
+  return copy;
+}
+
 eg_status eg_cpu_run(const eg_cpu_program *program, const int64_t *values) {
   for (const eg_cpu_kernel *kernel = program->kernels; kernel < program->kernels + program->kernel_count; kernel++) {
     eg_cpu_scratch scratch = {eg_cpu_pointer(values[program->scratch]),

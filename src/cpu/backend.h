@@ -12,6 +12,9 @@ eg_backend *eg_cpu_backend(eg_syms *syms, const eg_options *options);
 const eg_cpu_program *eg_cpu_prepare(eg_backend *backend, eg_stage_list stages, eg_workspace *workspace,
                                      eg_report *report);
 
+// The copy outlives the scope that the program was prepared in.
+const eg_cpu_program *eg_cpu_copy_program(eg_scope *scope, const eg_cpu_program *program);
+
 // `values` holds every formula's value for this call.
 eg_status eg_cpu_run(const eg_cpu_program *program, const int64_t *values);
 

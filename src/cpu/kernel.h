@@ -28,6 +28,8 @@ static inline int64_t eg_cpu_register_words(const eg_cpu_kernel *kernel) {
   return (int64_t)kernel->script.register_count * kernel->script.register_words;
 }
 
+eg_cpu_kernel eg_cpu_copy_kernel(eg_scope *scope, const eg_cpu_kernel *kernel);
+
 // One thread for every `per_thread` of the factors' product, and at least one, as far as the machine has them.
 eg_sym eg_cpu_threads_for(eg_syms *syms, const eg_sym *factors, int count, int64_t per_thread);
 

@@ -20,7 +20,6 @@ typedef struct cuda_backend {
   eg_syms *syms;
   const eg_options *options;
   const eg_target *target;
-  int64_t m_hint;
 } cuda_backend;
 
 typedef struct choice {
@@ -40,6 +39,14 @@ static eg_sym is_narrow(eg_syms *syms, const eg_stage *stage) {
                      eg_sym_constant(syms, narrow_limit));
 }
 
+// A further product is taken to have the main one's rows, but its other sizes only if they are the same formulas.
+static int64_t assumed_size(const cuda_backend *backend, const eg_stage *stage, eg_product_axis axis) {
+  const eg_sym size = eg_product_size(stage, axis);
+  const bool follows = axis == EG_ROWS || size == eg_product_size(backend->base.main_stage, axis);
+  const int64_t assumed = backend->base.sizes.along[axis];
+  return assumed && follows ? assumed : eg_sym_example(backend->syms, size);
+}
+
 static eg_gemm_problem problem_of(const cuda_backend *backend, const eg_stage *stage) {
   eg_syms *syms = backend->syms;
   const int processors = (int)syms->example.processors;
@@ -51,10 +58,10 @@ static eg_gemm_problem problem_of(const cuda_backend *backend, const eg_stage *s
       .stage = stage,
       .epilogues = {eg_analyse_epilogue(syms, backend->options, stage, false),
                     eg_analyse_epilogue(syms, backend->options, stage, true)},
-      .batches = eg_sym_example(syms, stage->batches),
-      .rows = backend->m_hint ? backend->m_hint : eg_sym_example(syms, stage->rows),
+      .batches = assumed_size(backend, stage, EG_BATCHES),
+      .rows = assumed_size(backend, stage, EG_ROWS),
       .cols = eg_sym_example(syms, stage->cols),
-      .k = eg_sym_example(syms, stage->product->k),
+      .k = assumed_size(backend, stage, EG_K),
       .wide = !eg_sym_assume(syms, is_narrow(syms, stage), "the sizes and the number of tiles are below 2^30"),
       .processors = processors,
       .memory_bytes_per_microsecond = eg_bandwidth(backend->target, processors),
@@ -123,7 +130,7 @@ static void choose_tile(eg_backend *base, eg_stage *stage) {
   stage->schedule = chosen;
 }
 
-eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_target *target, int64_t m_hint) {
+eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_target *target) {
   cuda_backend *backend = EG_NEW(syms->scope, cuda_backend, 1);
   *backend = (cuda_backend){.base = {.widest_tile = EG_CUDA_WIDEST_TILE,
                                      .most_a_parts = MOST_A_PARTS,
@@ -131,8 +138,7 @@ eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_t
                                      .choose_tile = choose_tile},
                             .syms = syms,
                             .options = options,
-                            .target = target,
-                            .m_hint = m_hint};
+                            .target = target};
   return &backend->base;
 }
 

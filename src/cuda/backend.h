@@ -19,8 +19,7 @@ typedef struct eg_cuda_program {
   int step_count;
 } eg_cuda_program;
 
-// Kernels are chosen for m_hint rows (0: the example's) but serve any number.
-eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_target *target, int64_t m_hint);
+eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_target *target);
 
 const eg_cuda_program *eg_cuda_generate(eg_backend *base, eg_stage_list stages, eg_workspace *workspace,
                                         eg_report *report);

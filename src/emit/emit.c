@@ -149,9 +149,11 @@ eg_status eg_plan_emit(const eg_plan *plan, eg_emit_format format, const char *n
     return eg_fail(EG_INVALID, "only a GPU plan can be emitted: set the option 'target' to one of %s",
                    eg_target_names());
   }
-  eg_scope scope = {0};
-  emitter self = {{&scope, name, plan, &plan->dispatcher.signature}, format, directory, .unit = {{&scope}}};
-  const eg_status status = eg_scope_try(&scope, emit, &self);
-  eg_scope_free(&scope);
+  eg_plan draft;
+  eg_status status = eg_redraft_plan(plan, &draft);
+  emitter self = {
+      {&draft.scope, name, &draft, &draft.dispatcher.signature}, format, directory, .unit = {{&draft.scope}}};
+  if (status == EG_OK) status = eg_scope_try(&draft.scope, emit, &self);
+  eg_scope_free(&draft.scope);
   return status;
 }

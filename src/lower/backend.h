@@ -4,6 +4,16 @@
 
 #include "lower/stage.h"
 
+// The sizes of a product that need not be constants. Batches that are folded into the rows count as rows.
+typedef enum eg_product_axis { EG_BATCHES, EG_ROWS, EG_K, EG_PRODUCT_AXES } eg_product_axis;
+typedef struct eg_product_sizes {
+  int64_t along[EG_PRODUCT_AXES];
+} eg_product_sizes;
+
+static inline eg_sym eg_product_size(const eg_stage *stage, eg_product_axis axis) {
+  return axis == EG_BATCHES ? stage->batches : axis == EG_ROWS ? stage->rows : stage->product->k;
+}
+
 typedef struct eg_backend {
   int widest_tile;  // the most columns, times b's parts, that a stage with a product can reduce in one block
   int most_a_parts, most_b_parts;
@@ -12,7 +22,8 @@ typedef struct eg_backend {
   // the accesses of EG_PER_TILE stores, whose sizes depend on the answer, hold only their types.
   void (*choose_tile)(struct eg_backend *backend, eg_stage *stage);
 
-  const char *preferred;  // the name of a kernel to choose if it is a candidate, or NULL
+  const char *preferred;   // the name of a kernel to choose if it is a candidate, or NULL
+  eg_product_sizes sizes;  // that kernels are chosen for, though they serve any; 0 is the examples'
 
   // The stage that choose_tile is first called for, whose candidates are reported. It multiplies, if any stage does.
   const eg_stage *main_stage;

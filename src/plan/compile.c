@@ -2,8 +2,11 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/heap.h"
+#include "cuda/jit/nvrtc.h"
 #include "plan/planning.h"
 
 static int find_kernel(eg_kernel_list list, const eg_kernel_source *kernel) {
@@ -41,7 +44,9 @@ static void report_progress(const work_queue *queue, int done) {
   options->progress(options->progress_context, "compiling", done, queue->list.count);
 }
 
+// Gives a fence for the thread's heap if it has run the compiler, else NULL.
 static void *compile_queued(void *context) {
+  const int compilations = eg_nvrtc_thread_compilations();
   work_queue *queue = context;
   const eg_request *request = queue->request;
   while (queue->status == EG_OK) {
@@ -55,7 +60,14 @@ static void *compile_queued(void *context) {
       (void)snprintf(queue->message, sizeof queue->message, "%s", eg_last_error());
     }
   }
-  return NULL;
+  return eg_nvrtc_thread_compilations() > compilations ? eg_fence_heap() : NULL;
+}
+
+static void release_heaps(void *const *fences, int count) {
+  bool has_compiled = false;
+  for (int i = 0; i < count; i++) has_compiled |= fences[i] != NULL;
+  if (has_compiled) eg_trim_heaps();
+  for (int i = 0; i < count; i++) free(fences[i]);
 }
 
 static void work_through(eg_scope *scope, work_queue *queue) {
@@ -63,10 +75,12 @@ static void work_through(eg_scope *scope, work_queue *queue) {
   queue->modules = EG_NEW(scope, const eg_module *, queue->list.count);
   const int wanted = (queue->list.count < eg_cpu_threads() ? queue->list.count : eg_cpu_threads()) - 1;
   pthread_t *helpers = EG_NEW(scope, pthread_t, queue->list.count);
+  void **fences = EG_NEW(scope, void *, queue->list.count);
   int started = 0;
   while (started < wanted && pthread_create(&helpers[started], NULL, compile_queued, queue) == 0) started++;
-  compile_queued(queue);
-  for (int i = 0; i < started; i++) pthread_join(helpers[i], NULL);
+  fences[started] = compile_queued(queue);
+  for (int i = 0; i < started; i++) pthread_join(helpers[i], &fences[i]);
+  release_heaps(fences, started + 1);
   report_progress(queue, queue->list.count);
 }
 

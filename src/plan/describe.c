@@ -121,8 +121,9 @@ static const char *as_text(eg_plan *plan) {
   add_stages(&text, build);
   add_guards(&text, &build->variant);
   add_candidates(&text, &build->report);
-  if (*plan->descriptions[EG_DESCRIBE_TUNING]) eg_text_add(&text, "\ntuning\n");
-  add_indented(&text, plan->descriptions[EG_DESCRIBE_TUNING]);
+  const char *tuning = eg_tuning_text(plan);
+  if (*tuning) eg_text_add(&text, "\ntuning\n");
+  add_indented(&text, tuning);
   if (plan->dispatcher.variant_count > 1) add_ladder(&text, plan);
   return eg_text_string(&text);
 }
@@ -252,12 +253,14 @@ static const char *candidate_names(eg_plan *plan) {
   return eg_text_string(&text);
 }
 
-void eg_describe_plan(eg_plan *plan) {
-  plan->descriptions[EG_DESCRIBE_TUNING] = eg_tuning_text(plan);
-  plan->descriptions[EG_DESCRIBE_TEXT] = as_text(plan);
-  plan->descriptions[EG_DESCRIBE_JSON] = eg_plan_json(plan);
-  plan->descriptions[EG_DESCRIBE_DOT] = as_picture(plan);
-  plan->descriptions[EG_DESCRIBE_SOURCE] = as_source(plan);
-  plan->descriptions[EG_DESCRIBE_KERNEL] = plan->example->report.kernel;
-  plan->descriptions[EG_DESCRIBE_CANDIDATES] = candidate_names(plan);
+const char *eg_describe_draft(eg_plan *draft, eg_description what) {
+  switch (what) {
+    case EG_DESCRIBE_TEXT: return as_text(draft);
+    case EG_DESCRIBE_JSON: return eg_plan_json(draft);
+    case EG_DESCRIBE_DOT: return as_picture(draft);
+    case EG_DESCRIBE_SOURCE: return as_source(draft);
+    case EG_DESCRIBE_CANDIDATES: return candidate_names(draft);
+    case EG_DESCRIBE_TUNING: return eg_tuning_text(draft);
+    default: return draft->example->report.kernel;
+  }
 }

@@ -6,7 +6,6 @@
 
 enum {
   LOWEST_RUNG = 8,          // the narrowest tensor-core tile
-  HIGHEST_RUNG = 1 << 15,   // from here on every kernel fills the GPU many times over, and the choice stays the same
   MOST_KERNEL_CHOICES = 8,  // each costs a second to compile
 };
 
@@ -17,13 +16,13 @@ static eg_sym m_of(const eg_build *build) {
 
 // max_m, times the examples' batches where those are folded into the rows.
 static int64_t most_rows(const eg_plan *plan, const eg_build *build) {
-  const int64_t m = eg_sym_example(build->syms, m_of(build)), rows = eg_sym_example(build->syms, build->rows);
+  const int64_t m = eg_sym_example(build->syms, m_of(build)), rows = eg_sym_example(build->syms, build->sizes[EG_ROWS]);
   const int64_t batches = m > 0 && rows > m ? rows / m : 1;
   return plan->request.options.max_m * (batches < INT32_MAX ? batches : INT32_MAX);
 }
 
-static bool varies_with_rows(const eg_plan *plan, const eg_build *build) {
-  return plan->request.options.max_m > 0 && !eg_sym_is_constant(build->syms, build->rows);
+bool eg_varies_with_rows(const eg_plan *plan, const eg_build *build) {
+  return plan->request.options.max_m > 0 && !eg_sym_is_constant(build->syms, build->sizes[EG_ROWS]);
 }
 
 // ---- The variants ----
@@ -105,8 +104,9 @@ static void climb(eg_plan *plan, int64_t top, eg_build *tuned) {
   const eg_build *spared = NULL;
   int *count = &plan->dispatcher.variant_count;
   for (int64_t rung = LOWEST_RUNG, rows = 0; rows < top; rung *= 2) {
-    rows = rung < top && rung <= HIGHEST_RUNG ? rung : top;
-    const bool is_tuned = tuned && !spared && (rows == top || rows >= eg_sym_example(tuned->syms, tuned->rows));
+    rows = rung < top && rung <= EG_HIGHEST_RUNG ? rung : top;
+    const bool is_tuned =
+        tuned && !spared && (rows == top || rows >= eg_sym_example(tuned->syms, tuned->sizes[EG_ROWS]));
     eg_build *build = is_tuned ? tuned : build_if_allowed(plan, rows);
     if (!build) continue;
     if (*count == 0 || !same_launches(plan->builds[*count - 1], build)) {
@@ -124,14 +124,14 @@ static void climb(eg_plan *plan, int64_t top, eg_build *tuned) {
   for (int i = 0; i < *count; i++) {
     eg_build *build = plan->builds[i];
     build->first_row = i ? plan->builds[i - 1]->last_row + 1 : 0;
-    if (eg_sym_example(build->syms, build->rows) >= build->first_row) plan->example = build;
+    if (eg_sym_example(build->syms, build->sizes[EG_ROWS]) >= build->first_row) plan->example = build;
   }
 }
 
 void eg_build_ladder(eg_plan *plan) {
   eg_build *usual = build_if_allowed(plan, 0);
   eg_build *build = usual ? eg_tune_build(plan, usual) : build_with_any_kernel(plan);
-  if (build->cuda && varies_with_rows(plan, build)) {
+  if (build->cuda && eg_varies_with_rows(plan, build)) {
     climb(plan, most_rows(plan, build), plan->tuning.result ? build : NULL);
     return;
   }
@@ -151,7 +151,7 @@ static int64_t next_size(int64_t rows, int64_t top) {
 
 // Sets all the sizes that make up the build's rows to 1, and gives the address of one of them, M if possible.
 static int64_t *isolate_rows(const eg_build *build, eg_view *views) {
-  const eg_phase behind = eg_formulas_behind(build->syms, &build->rows, 1);
+  const eg_phase behind = eg_formulas_behind(build->syms, &build->sizes[EG_ROWS], 1);
   int64_t *size = NULL;
   for (int i = 0; i < behind.position_count; i++) {
     const eg_formula *formula = &build->syms->formulas[behind.positions[i]];
@@ -167,7 +167,8 @@ static int64_t most_workspace(eg_plan *plan, const eg_build *build, int processo
   eg_view *views = memcpy(EG_NEW(&plan->scope, eg_view, EG_MAX_ARGUMENTS), syms->example.arguments,
                           EG_MAX_ARGUMENTS * sizeof *views);
   const eg_call call = {views, EG_WORKSPACE_ALIGNMENT, processors};
-  const eg_phase needed = eg_formulas_behind(syms, (eg_sym[]){build->rows, build->variant.workspace_bytes}, 2);
+  const eg_phase needed =
+      eg_formulas_behind(syms, (eg_sym[]){build->sizes[EG_ROWS], build->variant.workspace_bytes}, 2);
   int64_t *values = EG_NEW(&plan->scope, int64_t, syms->count);
   int64_t *size = isolate_rows(build, views);
   const int64_t top = most_rows(plan, build);
@@ -177,15 +178,15 @@ static int64_t most_workspace(eg_plan *plan, const eg_build *build, int processo
     if (!eg_evaluate_some(syms->formulas, needed.positions, needed.position_count, &call, values)) {
       eg_raise(&plan->scope, EG_INVALID, "max_m is too large: the workspace's size overflows 64 bits");
     }
-    if (values[build->rows] > build->last_row) break;
+    if (values[build->sizes[EG_ROWS]] > build->last_row) break;
     const int64_t bytes = values[build->variant.workspace_bytes];
-    if (values[build->rows] >= build->first_row && bytes > most) most = bytes;
+    if (values[build->sizes[EG_ROWS]] >= build->first_row && bytes > most) most = bytes;
   }
   return most;
 }
 
 void eg_bound_workspace(eg_plan *plan) {
-  if (!varies_with_rows(plan, plan->example)) return;
+  if (!eg_varies_with_rows(plan, plan->example)) return;
   int64_t most = 0;
   for (int i = 0; i < plan->dispatcher.variant_count; i++) {
     for (int gpu = -1; gpu < plan->loaded_count; gpu++) {
@@ -199,7 +200,7 @@ void eg_bound_workspace(eg_plan *plan) {
     eg_build *build = plan->builds[i];
     eg_syms *syms = build->syms;
     const eg_sym own = build->variant.workspace_bytes;
-    const eg_sym below = eg_sym_less(syms, eg_sym_max(syms, build->rows, m_of(build)),
+    const eg_sym below = eg_sym_less(syms, eg_sym_max(syms, build->sizes[EG_ROWS], m_of(build)),
                                      eg_sym_constant(syms, plan->request.options.max_m));
     build->variant.workspace_bytes =
         eg_sym_select(syms, below, own, eg_sym_max(syms, own, eg_sym_constant(syms, most)));

@@ -89,12 +89,12 @@ static guard_list guard_rows(const eg_build *build) {
   guard_list list = {0};
   if (build->first_row > 0) {
     *EG_PUSH(syms->scope, list.guards, list.count) =
-        (eg_guard){eg_sym_less(syms, eg_sym_constant(syms, build->first_row - 1), build->rows),
+        (eg_guard){eg_sym_less(syms, eg_sym_constant(syms, build->first_row - 1), build->sizes[EG_ROWS]),
                    eg_format(syms->scope, "the product has at least %lld rows", (long long)build->first_row)};
   }
   if (build->last_row < INT64_MAX) {
     *EG_PUSH(syms->scope, list.guards, list.count) =
-        (eg_guard){eg_sym_less(syms, build->rows, eg_sym_constant(syms, build->last_row + 1)),
+        (eg_guard){eg_sym_less(syms, build->sizes[EG_ROWS], eg_sym_constant(syms, build->last_row + 1)),
                    eg_format(syms->scope, "the product has at most %lld rows", (long long)build->last_row)};
   }
   return list;

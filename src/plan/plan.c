@@ -1,73 +1,10 @@
-// The public functions on plans.
+// The public functions that use a plan.
 #include <stdlib.h>
 
 #include "check/check.h"
 #include "plan/planning.h"
 #include "runtime/cuda/debug.h"
 #include "runtime/sized.h"
-
-// ---- Making ----
-
-typedef struct creation {
-  eg_plan *plan;
-  const eg_arguments *examples;
-  const eg_options *tuning;
-} creation;
-
-static void read_tuning_options(eg_scope *scope, const eg_options *theirs, eg_options *options) {
-  if (!theirs) return;
-  eg_options given;
-  eg_must(scope, eg_sized_read("eg_options", theirs, &given, sizeof given));
-  options->stream = given.stream;
-  options->progress = given.progress;
-  options->progress_context = given.progress_context;
-}
-
-static void create(eg_scope *scope, void *context) {
-  const creation *job = context;
-  eg_plan *plan = job->plan;
-  plan->request = eg_read_request(scope, plan->problem, job->examples);
-  read_tuning_options(scope, job->tuning, &plan->request.options);
-  eg_build_ladder(plan);
-  eg_compile_builds(scope, &plan->request, plan->builds, plan->dispatcher.variant_count);
-  eg_load_kernels(plan);
-  eg_bound_workspace(plan);
-  eg_make_dispatcher(plan);
-  eg_describe_plan(plan);
-}
-
-eg_status eg_problem_plan(const eg_problem *problem, const eg_arguments *examples, const eg_options *tuning,
-                          eg_plan **plan) {
-  if (!plan) return eg_fail(EG_INVALID, "the pointer that is to receive the plan is NULL");
-  *plan = NULL;
-  creation job = {eg_scope_calloc(1, sizeof(eg_plan)), examples, tuning};
-  if (!job.plan) return eg_fail(EG_NO_MEMORY, "out of memory");
-  job.plan->problem = eg_problem_retain(problem);
-  const eg_status status = eg_scope_try(&job.plan->scope, create, &job);
-  if (status == EG_OK) {
-    *plan = job.plan;
-  } else {
-    eg_plan_destroy(job.plan);
-  }
-  return status;
-}
-
-eg_status eg_plan_create(const char *epilogue, const eg_arguments *examples, const eg_options *options,
-                         eg_plan **plan) {
-  if (plan) *plan = NULL;
-  const eg_problem *problem = NULL;
-  EG_TRY(eg_problem_infer(epilogue, examples, options, &problem));
-  const eg_status status = eg_problem_plan(problem, examples, options, plan);
-  eg_problem_destroy(problem);
-  return status;
-}
-
-void eg_plan_destroy(eg_plan *plan) {
-  if (!plan) return;
-  eg_problem_destroy(plan->problem);
-  eg_scope_free(&plan->scope);
-  free(plan);
-}
 
 // ---- Using ----
 
@@ -119,6 +56,34 @@ eg_status eg_plan_workspace_size(const eg_plan *plan, const eg_arguments *argume
   return EG_OK;
 }
 
+eg_status eg_plan_layout(const eg_plan *plan, const eg_arguments *arguments, eg_output_info *outputs,
+                         size_t *workspace_bytes) {
+  eg_binding binding;
+  eg_choice choice;
+  EG_TRY(ask(plan, arguments, &binding, &choice));
+  *workspace_bytes = choice.workspace_bytes;
+  for (int i = 0; i < eg_plan_output_count(plan); i++) {
+    outputs[i].size = sizeof *outputs;
+    EG_TRY(eg_describe_output(&plan->dispatcher.signature, &binding, i, &outputs[i]));
+  }
+  return EG_OK;
+}
+
+bool eg_plan_serves(const eg_plan *plan, const eg_arguments *arguments) {
+  return eg_plan_workspace_size(plan, arguments, &(size_t){0}) == EG_OK;
+}
+
+// Formulas that overflow are left for the guards to find.
+eg_product_sizes eg_sizes_for(eg_scope *scope, const eg_plan *plan, const eg_binding *binding) {
+  const eg_build *build = plan->example;
+  int64_t *values = EG_NEW(scope, int64_t, build->variant.formula_count);
+  const eg_call call = {binding->views, EG_WORKSPACE_ALIGNMENT, plan->request.processors};
+  (void)eg_evaluate(build->variant.formulas, 0, build->variant.formula_count, &call, values);
+  eg_product_sizes sizes;
+  for (int axis = 0; axis < EG_PRODUCT_AXES; axis++) sizes.along[axis] = values[build->sizes[axis]];
+  return sizes;
+}
+
 static eg_status run_on_cpu(const eg_plan *plan, eg_binding *binding, void *workspace, size_t workspace_bytes) {
   if (plan->request.target) {
     return eg_fail(EG_INVALID, "the plan is for %s, but the tensors are on the CPU", plan->request.target->name);
@@ -159,9 +124,41 @@ eg_status eg_plan_run(const eg_plan *plan, const eg_arguments *arguments, void *
   return status;
 }
 
+// ---- Describing ----
+
+typedef struct describing {
+  eg_plan draft;
+  eg_description what;
+  char *text;
+} describing;
+
+static void describe(eg_scope *scope, void *context) {
+  describing *job = context;
+  const char *text = eg_describe_draft(&job->draft, job->what);
+  const size_t bytes = strlen(text) + 1;
+  job->text = eg_scope_calloc(bytes, 1);
+  if (!job->text) eg_raise(scope, EG_NO_MEMORY, "out of memory");
+  memcpy(job->text, text, bytes);
+}
+
+// Of threads that race, the first one's text stays.
+static eg_status add_description(eg_plan *plan, eg_description what) {
+  describing job = {.what = what};
+  eg_status status = eg_redraft_plan(plan, &job.draft);
+  if (status == EG_OK) status = eg_scope_try(&job.draft.scope, describe, &job);
+  eg_scope_free(&job.draft.scope);
+  if (!atomic_compare_exchange_strong(&plan->descriptions[what], &(char *){NULL}, job.text)) free(job.text);
+  return status;
+}
+
 eg_status eg_plan_describe(const eg_plan *plan, eg_description what, const char **text) {
   if (!plan || !text) return fail_null(plan ? "the pointer that is to receive the text" : "the plan");
   if ((unsigned)what >= EG_DESCRIPTION_COUNT) return eg_fail(EG_INVALID, "there is no description %d", (int)what);
+  if (what == EG_DESCRIBE_KERNEL) {
+    *text = plan->example->report.kernel;
+    return EG_OK;
+  }
+  if (!plan->descriptions[what]) EG_TRY(add_description((eg_plan *)plan, what));
   *text = plan->descriptions[what];
   return EG_OK;
 }

@@ -1,4 +1,5 @@
-// What a plan holds. It never changes after eg_plan_create, and all of it lives in its scope.
+// What a plan holds, all of it in its scope. A *draft* still has everything that planning made. A *finished* plan, the
+// only kind that users see, is a copy of what running needs, and of what the draft can be made from again.
 #ifndef EG_PLAN_PLAN_H
 #define EG_PLAN_PLAN_H
 
@@ -28,22 +29,40 @@ typedef struct eg_tuning {
   const char *note;                // why tuning did less than it might have, or NULL
 } eg_tuning;
 
+// An eg_binding without its unused room.
+typedef struct eg_examples {
+  eg_device device;
+  int device_index, count;
+  const eg_passed *passed;
+  const eg_view *views;
+} eg_examples;
+
 enum { EG_DESCRIPTION_COUNT = EG_DESCRIBE_TUNING + 1 };
 
 struct eg_plan {
   eg_scope scope;
-  const eg_problem *problem;  // a reference
   eg_request request;
   eg_dispatcher dispatcher;
   eg_build **builds;        // one for each of the dispatcher's variants
   const eg_build *example;  // the one that serves the examples
   eg_tuning tuning;
+  bool tuning_is_settled;  // so nothing is timed or looked up
   eg_loaded_kernels *loaded;
   int loaded_count;
-  const char *descriptions[EG_DESCRIPTION_COUNT];
+
+  // Only in a finished plan. Its builds have just their variants, sizes and steps, and the kernel's name.
+  uint64_t id;
+  const eg_problem *problem;  // a reference
+  eg_examples examples;       // in place of the request's
+  atomic_int references;
+  int cache_entries;                                 // that hold it; the cache's lock guards this
+  char *_Atomic descriptions[EG_DESCRIPTION_COUNT];  // from malloc, once they have been asked for
 };
 
-// Plans and compiles, in the given scope, a variant of a GPU plan that serves any strides and alignment. It has the
+// Plans a finished plan again, with the same result. Whether or not that succeeds, the caller frees the draft's scope.
+eg_status eg_redraft_plan(const eg_plan *plan, eg_plan *draft);
+
+// Plans and compiles, in the given scope, a variant of a GPU draft that serves any strides and alignment. It has the
 // plan's signature, so it can be appended to the plan's variants.
 const eg_build *eg_plan_general_build(const eg_plan *plan, eg_scope *scope);
 

@@ -45,19 +45,30 @@ static const uint64_t *replaceable_inputs(eg_scope *scope, const eg_signature *s
   return masks;
 }
 
-static eg_sym product_rows(eg_stage_list stages) {
-  for (int i = 0; i < stages.count; i++) {
-    if (stages.stages[i]->product) return stages.stages[i]->rows;
+static void set_sizes(eg_build *build) {
+  for (int i = 0; i < build->stages.count; i++) {
+    const eg_stage *stage = build->stages.stages[i];
+    if (!stage->product) continue;
+    for (eg_product_axis axis = 0; axis < EG_PRODUCT_AXES; axis++) build->sizes[axis] = eg_product_size(stage, axis);
+    return;
   }
-  return EG_SYM_ZERO;
+}
+
+eg_product_sizes eg_example_sizes(const eg_build *build) {
+  eg_product_sizes sizes;
+  for (int axis = 0; axis < EG_PRODUCT_AXES; axis++)
+    sizes.along[axis] = eg_sym_example(build->syms, build->sizes[axis]);
+  return sizes;
 }
 
 eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t rows_hint, bool general) {
   eg_build *build = eg_build_graph(scope, request, request->examples, general);
   const eg_options *options = &request->options;
-  eg_backend *backend = request->target ? eg_cuda_backend(build->syms, options, request->target, rows_hint)
-                                        : eg_cpu_backend(build->syms, options);
+  eg_backend *backend =
+      request->target ? eg_cuda_backend(build->syms, options, request->target) : eg_cpu_backend(build->syms, options);
   backend->preferred = request->preferred;
+  backend->sizes = request->sizes;
+  if (rows_hint) backend->sizes.along[EG_ROWS] = rows_hint;
   eg_workspace *workspace = EG_NEW(scope, eg_workspace, 1);
   workspace->syms = build->syms;
   const eg_lowered lowered = eg_lower(build->graph, options, backend, workspace);
@@ -68,7 +79,7 @@ eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t r
   }
   if (!build->report.kernel) build->report.kernel = "";
   build->stages = lowered.stages;
-  build->rows = product_rows(lowered.stages);
+  set_sizes(build);
   build->last_row = INT64_MAX;
   build->variant.may_replace = replaceable_inputs(scope, &request->signature, &lowered);
   build->variant.workspace_bytes = workspace->bytes;

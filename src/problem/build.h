@@ -16,8 +16,8 @@ typedef struct eg_build {
   const eg_graph *graph;
   eg_stage_list stages;
   eg_report report;
-  eg_sym rows;                  // M, times the batches that are folded into it
-  int64_t first_row, last_row;  // the range of rows that it serves
+  eg_sym sizes[EG_PRODUCT_AXES];  // of the first product; 0 without one
+  int64_t first_row, last_row;    // the range of rows that it serves
 
   // One of these two.
   const eg_cpu_program *cpu;
@@ -32,6 +32,8 @@ eg_build *eg_build_graph(eg_scope *scope, const eg_request *request, const eg_bi
 // The same for the examples, and on to the back end's program, with kernels chosen for `rows_hint` rows (0:
 // the examples'). The result serves any number of rows, and has no phases or modules yet.
 eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t rows_hint, bool general);
+
+eg_product_sizes eg_example_sizes(const eg_build *build);
 
 // estimate.c: the time of all of a build's launches, for the examples.
 double eg_build_microseconds(const eg_request *request, const eg_build *build);

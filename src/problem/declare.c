@@ -59,7 +59,8 @@ static const eg_options *copy_options(eg_scope *scope, const eg_options *theirs)
                           .allow = copy_setting(scope, given.allow),
                           .deny = copy_setting(scope, given.deny),
                           .max_candidates = given.max_candidates,
-                          .tune = given.tune != 0};
+                          .tune = given.tune != 0,
+                          .dynamic = given.dynamic != 0};
   if (options->target) eg_require_target(scope, options->target);
   return options;
 }

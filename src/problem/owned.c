@@ -22,6 +22,7 @@ eg_status eg_owned_create(size_t bytes, eg_owned_filler *fill, const void *conte
   *made = NULL;
   owner *self = eg_scope_calloc(1, sizeof *self + bytes);
   if (!self) return eg_fail(EG_NO_MEMORY, "out of memory");
+  self->scope.lasting = true;
   const eg_status status = eg_scope_try(&self->scope, fill_object, &(filling){fill, self->object, context});
   if (status == EG_OK) {
     *made = self->object;
@@ -36,6 +37,10 @@ void eg_owned_destroy(void *object) {
   owner *self = (owner *)((char *)object - offsetof(owner, object));
   eg_scope_free(&self->scope);
   free(self);
+}
+
+size_t eg_owned_bytes(const void *object) {
+  return ((const owner *)((const char *)object - offsetof(owner, object)))->scope.bytes;
 }
 
 eg_status eg_fail_without_receiver(const char *what) {

@@ -12,6 +12,9 @@ eg_status eg_owned_create(size_t bytes, eg_owned_filler *fill, const void *conte
 // Accepts NULL.
 void eg_owned_destroy(void *object);
 
+// The memory that it takes.
+size_t eg_owned_bytes(const void *object);
+
 // The failure of a public function whose pointer for the result is NULL.
 eg_status eg_fail_without_receiver(const char *what);
 

@@ -3,6 +3,7 @@
 #define EG_PROBLEM_REQUEST_H
 
 #include "cuda/target.h"
+#include "lower/backend.h"
 #include "problem/problem.h"
 
 // It points into the problem, which must outlive it.
@@ -14,9 +15,10 @@ typedef struct eg_request {
   const eg_target *target;  // NULL for the CPU
   eg_signature signature;   // only the names are set
   const eg_binding *examples;
-  int processors;         // of the device that kernels are chosen for
-  const char *preferred;  // a kernel that overrules the cost model, or NULL
-  bool for_shapes;        // as in eg_syms
+  int processors;          // of the device that kernels are chosen for
+  const char *preferred;   // a kernel that overrules the cost model, or NULL
+  eg_product_sizes sizes;  // as in eg_backend
+  bool for_shapes;         // as in eg_syms
 } eg_request;
 
 // Validates and copies the examples, and chooses the target. Refuses several parts of b.

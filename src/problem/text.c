@@ -24,10 +24,11 @@ typedef struct option {
 #define OPTION(member, form) \
   { #member, offsetof(eg_options, member), form }
 static const option known_options[] = {
-    OPTION(target, STRING), OPTION(out_dtype, TYPE),        OPTION(fast_accum, NUMBER),
-    OPTION(tf32, NUMBER),   OPTION(precise, NUMBER),        OPTION(batch_invariant, NUMBER),
-    OPTION(debug, NUMBER),  OPTION(max_m, LONG_NUMBER),     OPTION(allow, STRING),
-    OPTION(deny, STRING),   OPTION(max_candidates, NUMBER), OPTION(tune, NUMBER),
+    OPTION(target, STRING),  OPTION(out_dtype, TYPE),        OPTION(fast_accum, NUMBER),
+    OPTION(tf32, NUMBER),    OPTION(precise, NUMBER),        OPTION(batch_invariant, NUMBER),
+    OPTION(debug, NUMBER),   OPTION(max_m, LONG_NUMBER),     OPTION(allow, STRING),
+    OPTION(deny, STRING),    OPTION(max_candidates, NUMBER), OPTION(tune, NUMBER),
+    OPTION(dynamic, NUMBER),
 };
 
 // Every other byte is written as ~HH. That leaves out quotes, backslashes, trigraphs, and whatever templates and format

@@ -22,7 +22,7 @@ typedef struct trial {
   const char *text;
   eg_tensor inputs[EG_OPERAND_COUNT + EG_MAX_INPUTS + 1], outputs[EG_MAX_OUTPUTS];
   eg_arguments arguments;
-  eg_plan *plan;
+  eg_plan *plan, draft;
 } trial;
 
 static eg_type type_named_by(const char *name) {
@@ -150,17 +150,24 @@ static void run_and_check(eg_scope *scope, const trial *self) {
 }
 
 static void generate_kernels(eg_scope *scope, const trial *self, const char *target) {
-  eg_request request = self->plan->request;
+  eg_request request = self->draft.request;
   request.target = eg_target_named(target);
   request.processors = request.target->processors;
   eg_schedule_formulas(eg_build_program(scope, &request, 0, false), &request.signature);
+}
+
+static void describe(eg_scope *scope, void *draft) {
+  (void)scope;
+  for (int what = 0; what < EG_DESCRIPTION_COUNT; what++) assert(eg_describe_draft(draft, (eg_description)what));
 }
 
 static void try_epilogue(eg_scope *scope, void *context) {
   trial *self = context;
   make_inputs(scope, self);
   eg_must(scope, eg_plan_create(self->text, &self->arguments, NULL, &self->plan));
-  if (is_small(self->plan->example) && make_outputs(scope, self)) run_and_check(scope, self);
+  eg_must(scope, eg_redraft_plan(self->plan, &self->draft));
+  eg_must(scope, eg_scope_try(&self->draft.scope, describe, &self->draft));
+  if (is_small(self->draft.example) && make_outputs(scope, self)) run_and_check(scope, self);
   generate_kernels(scope, self, strlen(self->text) % 2 ? "sm_90a" : "sm_80");
 }
 
@@ -175,6 +182,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     (void)fprintf(stderr, "status %d: %s\n", status, eg_last_error());
     abort();
   }
+  eg_scope_free(&self.draft.scope);
   eg_plan_destroy(self.plan);
   eg_scope_free(&scope);
   free(text);

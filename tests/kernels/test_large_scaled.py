@@ -139,7 +139,7 @@ def test_groups_along_k_of_more_than_2_to_the_31_elements(device, torch):
 
 
 @pytest.mark.devices("sm_90a")
-def test_max_m_serves_every_m_with_a_handful_of_kernels(device, torch):
+def test_max_m_serves_every_m_with_a_handful_of_kernels(device, torch, plans_made):
     most, n, k = 16384, 4096, 4096
     a, b = fp8(torch, most, k), fp8(torch, n, k, block=(128, 128)).T
     wanted = (wide(a) @ wide(b)).bfloat16()
@@ -149,9 +149,10 @@ def test_max_m_serves_every_m_with_a_handful_of_kernels(device, torch):
 
     plan = epigemm.plan(first(1), b, options=device.options(max_m=most))
     assert len(plan.kernels) <= 12
+    plans_made()
     for m in [*range(1, 520), *range(520, most, 251), most]:
         assert torch.equal(plan(first(m), b), wanted[:m]), m
-    assert sum(map(len, plan._plans.values())) == 1, "a call was planned for again"
+    assert plans_made() == 0, "a call was planned for again"
 
 
 @pytest.mark.devices("sm_90a")

@@ -34,13 +34,14 @@ def test_a_row_does_not_depend_on_the_batch_around_it(device, type_name, text):
 
 
 @pytest.mark.parametrize("types", [("bf16", "bf16"), ("i8", "i4")], ids="-".join)
-def test_max_m_serves_every_m_with_a_handful_of_kernels(device, types):
+def test_max_m_serves_every_m_with_a_handful_of_kernels(device, types, plans_made):
     data = Data()
     n, k = 136, 512
     text, options = "accum * sa * sb", {"max_m": 16384}
     sb = data.normal("f32", 1, n)
     plan = device.plan(*data.operands(types, 1, n, k), text, options=options, sa=np.ones((1, 1), np.float32), sb=sb)
     assert len(plan.kernels) <= 12
+    plans_made()
     for m in (1, 2, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 600):
         check(device, *data.operands(types, m, n, k), text, plan=plan, sa=data.normal("f32", m, 1), sb=sb)
-    assert sum(map(len, plan._plans.values())) == 1, "a call was planned for again"
+    assert plans_made() == 0, "a call was planned for again"

@@ -208,13 +208,14 @@ def test_w4a8_groups_are_independent_of_the_tile(device, group):
 
 
 @pytest.mark.scaled_down
-def test_max_m_serves_every_m_with_a_handful_of_kernels(device):
+def test_max_m_serves_every_m_with_a_handful_of_kernels(device, plans_made):
     data = Data()
     plan = device.plan(*BLOCK_FP8.operands(data, 1, 136, 256), options={"max_m": 16384})
     assert len(plan.kernels) <= 12
+    plans_made()
     for m in (1, 2, 8, 9, 16, 17, 33, 64, 65, 129, 600):
         check(device, *BLOCK_FP8.operands(data, m, 136, 256, whole=True), plan=plan)
-    assert sum(map(len, plan._plans.values())) == 1, "a call was planned for again"
+    assert plans_made() == 0, "a call was planned for again"
 
 
 @pytest.mark.parametrize("kind", [W4A16, BLOCK_FP8], ids=str)

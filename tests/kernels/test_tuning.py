@@ -7,6 +7,7 @@ import random
 import shutil
 import subprocess
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -239,7 +240,7 @@ def test_an_interrupt_reaches_the_caller(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(epigemm._call.binding, "draw_progress", interrupt)
+    monkeypatch.setattr(sys, "stderr", types.SimpleNamespace(isatty=interrupt))
     with pytest.raises(KeyboardInterrupt):
         epigemm.plan(np.ones((8, 8), np.float32), np.ones((8, 8), np.float32), options={"tune": True})
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import epigemm
-from epigemm import _native
 from epigemm._expression.tracer import trace as _trace
 
 RANDOM = np.random.default_rng(0)
@@ -117,9 +116,7 @@ def test_any_callable_and_any_parameter_order():
 
 
 @pytest.mark.parametrize("planned", [False, True])
-def test_nothing_captured_goes_stale_and_a_changing_number_compiles_twice(monkeypatch, planned):
-    made, create = [], _native.create_plan
-    monkeypatch.setattr(_native, "create_plan", lambda *arguments: made.append(1) or create(*arguments))
+def test_nothing_captured_goes_stale_and_a_changing_number_compiles_twice(plans_made, planned):
     state = types.SimpleNamespace(rate=0.125 + planned, bias=BIAS)
 
     def helper(x):
@@ -132,7 +129,7 @@ def test_nothing_captured_goes_stale_and_a_changing_number_compiles_twice(monkey
     for step in range(5):
         assert_close(call(A, B), PRODUCT * state.rate + state.bias)
         state.rate, state.bias = step + 0.5, BIAS + step
-    assert len(made) <= 2
+    assert plans_made() <= 2
 
 
 @pytest.mark.parametrize(

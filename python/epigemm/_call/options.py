@@ -24,6 +24,7 @@ class Options(NamedTuple):
     deny: str | None = None
     max_candidates: int = 0
     tune: bool = False
+    dynamic: bool = False
 
 
 _DEFAULTS = {name: value for name, value in Options._field_defaults.items() if name != "out_dtype"}

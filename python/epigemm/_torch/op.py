@@ -8,7 +8,6 @@ import torch
 from .. import _native
 from .._arrays.int4 import Int4
 from .._arrays.scaled import Scaled, checked_block
-from .._call import gemm as _gemm
 from .._call.binding import make_room
 from .._native import Error
 from .shapes import torch_type
@@ -57,7 +56,7 @@ def run(a: Any, b: Any, tensors: list[Any], scalars: list[Any], spec: str, out: 
     inputs = dict(zip(names, tensors + scalars, strict=True))
     if blocks:
         a, b = with_scales(a, b, inputs, blocks)
-    result = _native.run(a, b, inputs, out, None, settings, _gemm._bindings, _gemm._bind)
+    result = _native.run(a, b, inputs, out, None, settings, None)
     return result if type(result) is tuple else (result,)
 
 

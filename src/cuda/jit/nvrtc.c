@@ -59,7 +59,12 @@ static eg_status load_library(const char *path) {
   return EG_OK;
 }
 
+static _Thread_local int compilations;
+
+int eg_nvrtc_thread_compilations(void) { return compilations; }
+
 static int run_compiler(void *program, const eg_compile_job *job) {
+  compilations++;
   char architecture[64];
   snprintf(architecture, sizeof architecture, "--gpu-architecture=%s", job->target);
   const char *options[7] = {architecture, STANDARD_OPTION, REPORT_OPTION};

@@ -46,4 +46,7 @@ eg_status eg_nvrtc_compile(const eg_nvrtc_file *file, const eg_compile_job *job,
 // Everything that the result depends on, in memory that the caller frees; NULL if there is no memory.
 char *eg_nvrtc_key(const eg_nvrtc_file *file, const eg_compile_job *job);
 
+// How often the calling thread has run the compiler.
+int eg_nvrtc_thread_compilations(void);
+
 #endif

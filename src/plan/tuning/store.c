@@ -102,6 +102,18 @@ const eg_tuning_result *eg_store_find(eg_scope *scope, const eg_tuning_result *w
   return self.found;
 }
 
+static void list_readable(eg_scope *scope, void *context) {
+  visit *self = context;
+  self->folder = eg_cache_open(FOLDER, false);
+  if (self->folder >= 0) eg_salvage_results(scope, read_file(self, self->folder, FILE_NAME), &self->list);
+}
+
+eg_result_list eg_store_list(eg_scope *scope) {
+  visit self = {.callers_scope = scope};
+  eg_must(scope, run_visit(&self, list_readable));
+  return self.list;
+}
+
 static void add(eg_scope *scope, void *context) {
   visit *self = context;
   take_turn(scope, self);

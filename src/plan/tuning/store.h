@@ -11,6 +11,9 @@ bool eg_store_exists(void);
 // As eg_find_result. A store that cannot be read has none.
 const eg_tuning_result *eg_store_find(eg_scope *scope, const eg_tuning_result *wanted);
 
+// Likewise all of them.
+eg_result_list eg_store_list(eg_scope *scope);
+
 // Adds all the results, each in place of any for the same device and problem, or else none.
 eg_status eg_store_add(eg_result_list added);
 

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cuda/gpu.h"
+#include "cuda/jit/cache.h"
 #include "plan/planning.h"
 #include "plan/tuning/entrants.h"
 #include "plan/tuning/race.h"
@@ -78,6 +79,31 @@ static eg_tuning_result problem_of(eg_scope *scope, const eg_request *request, c
                             .epilogue = eg_escape(scope, request->epilogue)};
 }
 
+// ---- Which arguments have results ----
+
+static uint64_t hash_of(const char *text) { return eg_hash(text, strlen(text), 0); }
+
+eg_hash_list eg_list_tuned(eg_scope *scope, const eg_request *request) {
+  const eg_result_list stored = eg_store_list(scope);
+  const char *epilogue = eg_escape(scope, request->epilogue);
+  eg_hash_list list = {0};
+  for (int i = 0; i < stored.count; i++) {
+    const eg_tuning_result *each = &stored.results[i];
+    if (strcmp(each->epilogue, epilogue) == 0) *EG_PUSH(scope, list.hashes, list.count) = hash_of(each->arguments);
+  }
+  return list;
+}
+
+bool eg_is_tuned(eg_scope *scope, const eg_request *request, eg_hash_list tuned) {
+  if (tuned.count == 0) return false;
+  const eg_build *build = eg_build_graph(scope, request, request->examples, false);
+  const uint64_t hash = hash_of(arguments_text(scope, &request->signature, build));
+  for (int i = 0; i < tuned.count; i++) {
+    if (tuned.hashes[i] == hash) return true;
+  }
+  return false;
+}
+
 // ---- Choosing ----
 
 static bool has_work(const eg_build *build) {
@@ -108,6 +134,14 @@ static void drop_failures(eg_scope *scope, eg_trial_list list, eg_report *report
   eg_report_candidates(scope, report->candidates, report->candidate_count, 0, report);
 }
 
+static eg_build *build_winner(eg_plan *plan, eg_build *usual) {
+  const char *winner = plan->tuning.result->kernel;
+  eg_build *build = build_with(plan, usual, winner);
+  if (!build) eg_raise(&plan->scope, EG_INTERNAL, "the winner of tuning, %s, is not a candidate", winner);
+  if (plan->tuning.timed.count) drop_failures(&plan->scope, plan->tuning.timed, &build->report);
+  return build;
+}
+
 static eg_build *measure(eg_plan *plan, eg_build *usual, const eg_gpu *gpu, eg_tuning_result problem,
                          eg_trial_list list) {
   eg_scope *scope = &plan->scope;
@@ -121,15 +155,13 @@ static eg_build *measure(eg_plan *plan, eg_build *usual, const eg_gpu *gpu, eg_t
   result->candidates = list.count;
   const bool stored = eg_store_add((eg_result_list){result, 1}) == EG_OK;
   plan->tuning = (eg_tuning){result, list, stored ? NULL : eg_format(scope, "not stored: %s", eg_last_error())};
-  eg_build *build = build_with(plan, usual, winner->name);
-  if (!build) eg_raise(scope, EG_INTERNAL, "the winner of tuning, %s, is not a candidate", winner->name);
-  drop_failures(scope, list, &build->report);
-  return build;
+  return build_winner(plan, usual);
 }
 
 eg_build *eg_tune_build(eg_plan *plan, eg_build *usual) {
   eg_scope *scope = &plan->scope;
   const eg_request *request = &plan->request;
+  if (plan->tuning_is_settled) return plan->tuning.result ? build_winner(plan, usual) : usual;
   const bool asked = request->options.tune;
   if (request->options.batch_invariant || !has_work(usual)) {
     if (asked)
