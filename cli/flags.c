@@ -24,6 +24,7 @@ static const flag flags[] = {
     {"--source", "", SWITCH, AT(source), EXPLAIN, "explain: print the kernels' source"},
     {"--json", "", SWITCH, AT(json), EXPLAIN | TUNE, "explain, tune: print JSON"},
     {"--dot", "", SWITCH, AT(dot), EXPLAIN, "explain: print the stages for Graphviz"},
+    {"--estimate", "", SWITCH, AT(estimate), EXPLAIN, "explain: compile nothing, and print shapes and times"},
     {"--format", "c|pytorch", TEXT, AT(format), EMIT, "emit: the kind of project"},
     {"--name", "NAME", TEXT, AT(name), EMIT, "emit: the project's name, an identifier"},
     {"--target", "TARGET", TEXT, AT(options.target), PLANNERS,
@@ -51,7 +52,7 @@ static void print_help(void) {
   printf(
       "Multiplies a by b and applies a formula to the product, accum, in one kernel.\n\n"
       "usage: epigemm run     EPILOGUE NAME=VALUE... [-o PATH] [--check]\n"
-      "       epigemm explain EPILOGUE NAME=VALUE... [--source | --json | --dot]\n"
+      "       epigemm explain EPILOGUE NAME=VALUE... [--source | --json | --dot | --estimate]\n"
       "       epigemm emit    EPILOGUE NAME=VALUE... --format c|pytorch --name NAME -o DIR\n"
       "       epigemm tune    EPILOGUE NAME=VALUE... [--json]\n"
       "       epigemm cache   [list | export FILE | import FILE | clear [kernels | tuning]]\n"
@@ -138,7 +139,9 @@ static void check_request(const request *self) {
   if (!text || ((*text == 'a' || *text == 'b') && (text[1] == '=' || text[1] == '.') && !strstr(text, "accum"))) {
     bad_input("the epilogue is missing: it comes before the values, and the plain product is 'accum'");
   }
-  if (self->source + self->json + self->dot > 1) bad_input("choose one of --source, --json and --dot");
+  if (self->source + self->json + self->dot + self->estimate > 1) {
+    bad_input("choose one of --source, --json, --dot and --estimate");
+  }
   if (self->command == EMIT && (!self->format || !self->name || !self->output)) {
     bad_input("emit needs %s", !self->format ? "--format c or --format pytorch"
                                : !self->name ? "--name NAME"

@@ -15,7 +15,7 @@ typedef struct request {
   int value_count;
   eg_options options;
   const char *output, *format, *name;
-  int check, source, json, dot;
+  int check, source, json, dot, estimate;
 } request;
 
 // Answers --help and --version itself, and exits.

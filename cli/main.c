@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cache.h"
+#include "estimate.h"
 #include "job.h"
 #include "run.h"
 #include "wheel.h"
@@ -18,6 +19,10 @@ static eg_plan *plan_from_layouts(const job *given) {
 
 static void explain_command(const request *asked) {
   const job given = load_job(asked, false);
+  if (asked->estimate) {
+    print_estimate(&given);
+    return;
+  }
   eg_plan *plan = plan_from_layouts(&given);
   const eg_description what = asked->source ? EG_DESCRIBE_SOURCE
                               : asked->json ? EG_DESCRIBE_JSON

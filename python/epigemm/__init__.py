@@ -13,6 +13,7 @@ from ._arrays.scaled import Scaled, scaled
 from ._call import nvrtc as _nvrtc
 from ._call.gemm import gemm
 from ._call.plan import Plan, plan
+from ._call.questions import SizedProblem, problem
 from ._expression.tracer.operations import (
     abs,
     amax,
@@ -89,6 +90,7 @@ __all__ = [
     "Int4",
     "Plan",
     "Scaled",
+    "SizedProblem",
     "Value",
     "abs",
     "amax",
@@ -146,6 +148,7 @@ __all__ = [
     "per_group",
     "permute",
     "plan",
+    "problem",
     "quantize",
     "quantize_activations",
     "quantize_blocks",

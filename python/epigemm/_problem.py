@@ -46,6 +46,16 @@ class Layout(NamedTuple):
     """Only its alignment counts."""
 
 
+class Examples(NamedTuple):
+    """A call's arguments as the extension lays them out. Questions take these in the place of layouts."""
+
+    tensors: "_native._Examples"
+
+
+def _arguments(given: Sequence[Layout] | Examples) -> "list[Layout] | _native._Examples":
+    return given.tensors if isinstance(given, Examples) else list(given)
+
+
 class Output(NamedTuple):
     name: str
     dtype: str
@@ -163,18 +173,18 @@ class Problem:
         parts = tuple(map(_operand, b))
         return Declaration(epilogue, tensors, scalars, Options._make(options), _operand(a), parts, grouped)
 
-    def shapes(self, layouts: Sequence[Layout]) -> Shapes:
-        outputs, terms, conditions = _native.problem_shapes(self.handle, tuple(layouts))
+    def shapes(self, layouts: Sequence[Layout] | Examples) -> Shapes:
+        outputs, terms, conditions = _native.problem_shapes(self.handle, _arguments(layouts))
         return Shapes(tuple(map(Output._make, outputs)), terms, tuple(map(Condition._make, conditions)))
 
-    def estimate(self, layouts: Sequence[Layout], target: str | None = None) -> Estimate:
+    def estimate(self, layouts: Sequence[Layout] | Examples, target: str | None = None) -> Estimate:
         target, microseconds, launches, workspace_bytes, candidates = _native.problem_estimate(
-            self.handle, tuple(layouts), target
+            self.handle, _arguments(layouts), target
         )
         return Estimate(target, microseconds, launches, workspace_bytes, list(map(Candidate.of, candidates)))
 
     def derivative(self, layouts: Sequence[Layout], wanted: Sequence[str], ignored: int = 0) -> Derivative:
-        return Derivative._make(_native.problem_derivative(self.handle, tuple(layouts), tuple(wanted), ignored))
+        return Derivative._make(_native.problem_derivative(self.handle, _arguments(layouts), tuple(wanted), ignored))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Problem) and self.text == other.text

@@ -36,29 +36,51 @@ static int to_block_size(PyObject *size, void *result) {
   return !PyErr_Occurred();
 }
 
-// Adds a or b. Reading a decides the stream, if the caller gave none.
+typedef struct operand_names {
+  const char *values, *scale, *zero;
+} operand_names;
+
+#define NAMES(name) \
+  { name, name ".scale", name ".zero" }
+static const operand_names names_of_operands[1 + EG_MAX_B_PARTS] = {
+    NAMES("a"),    NAMES("b"),    NAMES("b[1]"), NAMES("b[2]"), NAMES("b[3]"),
+    NAMES("b[4]"), NAMES("b[5]"), NAMES("b[6]"), NAMES("b[7]"),
+};
+
+// Adds a, or a part of b. Reading a decides the stream, if the caller gave none.
 static bool add_values(call *self, PyObject *array, PyObject *stream) {
   bool is_a = self->arguments.input_count == 0;
-  if (!add_input(self, array, is_a ? "a" : "b", stream != NULL)) return false;
+  if (!add_input(self, array, names_of_operands[self->arguments.input_count].values, stream != NULL)) return false;
   bool on_current = is_a && stream == Py_None && self->tensors[0].device == EG_CUDA;
   return !on_current || current_stream(&self->tensors[0], &self->stores[0], &self->stream);
 }
 
 static bool add_operand(call *self, PyObject *operand, PyObject *stream) {
   if (Py_TYPE(operand) != scaled_type) return add_values(self, operand, stream);
-  bool is_a = self->arguments.input_count == 0, running = stream != NULL;
+  const operand_names *names = &names_of_operands[self->arguments.input_count];
+  bool running = stream != NULL;
   eg_tensor *tensor = &self->tensors[self->arguments.input_count];
   PyObject *values, *scale, *zero, *parts = PyObject_GetAttrString(operand, "_parts");
   int64_t block[2];
   bool ok =
       parts &&
       PyArg_ParseTuple(parts, "OOO(O&O&)", &values, &scale, &zero, to_block_size, block, to_block_size, block + 1) &&
-      add_values(self, values, stream) &&
-      add_metadata(self, scale, is_a ? "a.scale" : "b.scale", running, &tensor->scale) &&
-      (zero == Py_None || add_metadata(self, zero, is_a ? "a.zero" : "b.zero", running, &tensor->zero));
+      add_values(self, values, stream) && add_metadata(self, scale, names->scale, running, &tensor->scale) &&
+      (zero == Py_None || add_metadata(self, zero, names->zero, running, &tensor->zero));
   if (ok) memcpy(tensor->block, block, sizeof block);
   Py_XDECREF(parts);
   return ok;
+}
+
+static bool add_b(call *self, PyObject *b, PyObject *stream) {
+  if (!PyList_Check(b) && !PyTuple_Check(b)) return add_operand(self, b, stream);
+  const Py_ssize_t count = PyList_Check(b) ? PyList_Size(b) : PyTuple_Size(b);
+  if (!has_parts(count)) return false;
+  for (Py_ssize_t i = 0; i < count; i++) {
+    PyObject *part = PyList_Check(b) ? PyList_GetItem(b, i) : PyTuple_GetItem(b, i);
+    if (!part || !add_operand(self, part, stream)) return false;
+  }
+  return true;
 }
 
 bool extend_outputs(call *self, Py_ssize_t count) {
@@ -121,8 +143,9 @@ bool read_call(call *self, PyObject *const *operands, PyObject *stream) {
   self->metadata_count = 0;
   self->stream = running && stream != Py_None ? PyLong_AsVoidPtr(stream) : NULL;
   Py_ssize_t input_count = PyDict_Size(inputs);
-  if (PyErr_Occurred() || !has_room(self, 2 + input_count)) return false;
-  if (!add_operand(self, operands[0], stream) || !add_operand(self, operands[1], stream)) return false;
+  if (PyErr_Occurred() || !add_operand(self, operands[0], stream) || !add_b(self, operands[1], stream)) return false;
+  self->b_count = self->arguments.input_count - 1;
+  if (!has_room(self, input_count)) return false;
   for (Py_ssize_t position = 0; PyDict_Next(inputs, &position, &name, &array);) {
     const char *text = c_string(name, "an input's name");
     if (!text || !add_input(self, array, text, running)) return false;

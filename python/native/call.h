@@ -5,7 +5,7 @@
 #include "arrays.h"
 
 // More than an epilogue may use, so that the library is the one to state its limits.
-enum { MAX_TENSORS = 200, MAX_METADATA = 4 };
+enum { MAX_TENSORS = 200, MAX_METADATA = 2 * (1 + EG_MAX_B_PARTS) };
 
 typedef struct call {
   eg_arguments arguments;
@@ -15,6 +15,7 @@ typedef struct call {
   eg_tensor metadata[MAX_METADATA];  // the scales and zero points that a and b point to
   backing metadata_stores[MAX_METADATA];
   int metadata_count;
+  int b_count;  // of its parts; only read_call sets this
   void *stream;
 } call;
 

@@ -25,7 +25,7 @@ static bool is_packed(const eg_tensor *tensor) { return tensor->type == EG_I4 ||
 static bool only_scalars_count(const call *self, long *scalars) {
   enum { MOST_BITS = 62 };
   const int count = self->arguments.input_count;
-  if (self->metadata_count > 0 || count > MOST_BITS) return false;
+  if (self->metadata_count > 0 || self->b_count > 1 || count > MOST_BITS) return false;
   *scalars = 0;
   for (int i = 0; i < count; i++) {
     if (is_packed(&self->tensors[i])) return false;
@@ -48,6 +48,7 @@ static PyObject *kinds_of(const call *self, bool is_tape) {
   long scalars = 0;
   if (!is_tape && only_scalars_count(self, &scalars)) return PyLong_FromLong(scalars);
   int64_t words[MOST_KEY_WORDS], *next = words;
+  *next++ = self->b_count;
   if (is_tape) *next++ = (int64_t)(intptr_t)self->stores[0].framework;
   for (int i = 0; i < self->arguments.input_count + self->arguments.output_count; i++) {
     const eg_tensor *tensor = &self->tensors[i];

@@ -1,9 +1,11 @@
-// Questions about a problem, whose flat list of inputs is given as layouts.
-#include "arrays.h"
+// Questions about a problem, whose arguments are a list of layouts for its flat list, or a tuple of examples.
+#include "examples.h"
 #include "problems.h"
 
 typedef struct question {
   const eg_problem *problem;
+  const eg_arguments *arguments;  // one of these two
+  call examples;
   eg_arrangement arrangement;
   eg_tensor inputs[EG_MAX_PROBLEM_INPUTS];
   int64_t shapes[EG_MAX_PROBLEM_INPUTS][EG_MAX_RANK], strides[EG_MAX_PROBLEM_INPUTS][EG_MAX_RANK];
@@ -45,32 +47,20 @@ static bool read_layout(question *self, int index, PyObject *layout) {
   return !PyErr_Occurred();
 }
 
-static bool read_question(question *self, PyObject *layouts) {
-  const Py_ssize_t count = PyTuple_Size(layouts);
-  for (int i = 0; i < count && i < EG_MAX_PROBLEM_INPUTS; i++) {
-    if (!read_layout(self, i, PyTuple_GetItem(layouts, i))) return false;
+// Examples hold no references, so there is nothing to release.
+static bool read_question(question *self, PyObject *given) {
+  if (!PyList_Check(given)) {
+    self->arguments = &self->examples.arguments;
+    return read_examples(&self->examples, given);
   }
+  const Py_ssize_t count = PyList_Size(given);
+  for (int i = 0; i < count && i < EG_MAX_PROBLEM_INPUTS; i++) {
+    PyObject *layout = PyList_GetItem(given, i);
+    if (!layout || !read_layout(self, i, layout)) return false;
+  }
+  self->arguments = &self->arrangement.arguments;
   self->arrangement.size = sizeof self->arrangement;
   return succeeded(eg_problem_arrange(self->problem, self->inputs, (int)count, &self->arrangement));
-}
-
-static PyObject *size_at(const void *sizes, int axis) { return PyLong_FromLongLong(((const int64_t *)sizes)[axis]); }
-
-static PyObject *layout_of(PyObject *Py_UNUSED(module), PyObject *args) {
-  PyObject *array, *result = NULL;
-  const char *name;
-  eg_tensor tensor;
-  backing store;
-  if (!PyArg_ParseTuple(args, "Os", &array, &name)) return NULL;
-  if (read_array(array, name, NULL, &tensor, &store)) {
-    const bool on_gpu = tensor.device == EG_CUDA;
-    result = Py_BuildValue("sNNNN", eg_type_name(tensor.type), make_tuple(size_at, tensor.shape, tensor.rank),
-                           tensor.strides ? make_tuple(size_at, tensor.strides, tensor.rank) : Py_NewRef(Py_None),
-                           on_gpu ? PyLong_FromLong(tensor.device_index) : Py_NewRef(Py_None),
-                           PyLong_FromVoidPtr(on_gpu ? tensor.data : NULL));
-  }
-  Py_XDECREF(store.owner);
-  return result;
 }
 
 // ---- Shapes ----
@@ -78,7 +68,7 @@ static PyObject *layout_of(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *output_at(const void *shapes, int index) {
   const eg_output_shape *output = ((const eg_shapes *)shapes)->outputs[index];
   const eg_output_info *info = &output->info;
-  return Py_BuildValue("ssNN", info->name, eg_type_name(info->type), make_tuple(size_at, info->shape, info->rank),
+  return Py_BuildValue("ssNN", info->name, eg_type_name(info->type), size_tuple(info->shape, info->rank),
                        name_tuple(output->formulas, info->rank));
 }
 
@@ -89,11 +79,10 @@ static PyObject *condition_at(const void *shapes, int index) {
 
 static PyObject *problem_shapes(PyObject *Py_UNUSED(module), PyObject *args) {
   question self;
-  PyObject *layouts;
+  PyObject *given;
   eg_shapes *shapes = NULL;
-  if (!PyArg_ParseTuple(args, "O&O!", to_problem, &self.problem, &PyTuple_Type, &layouts) ||
-      !read_question(&self, layouts) ||
-      !succeeded(eg_problem_shapes(self.problem, &self.arrangement.arguments, &shapes))) {
+  if (!PyArg_ParseTuple(args, "O&O", to_problem, &self.problem, &given) || !read_question(&self, given) ||
+      !succeeded(eg_problem_shapes(self.problem, self.arguments, &shapes))) {
     return NULL;
   }
   PyObject *result = Py_BuildValue("NNN", make_tuple(output_at, shapes, shapes->output_count),
@@ -118,15 +107,14 @@ static PyObject *candidate_at(const void *estimate, int index) {
 
 static PyObject *problem_estimate(PyObject *Py_UNUSED(module), PyObject *args) {
   question self;
-  PyObject *layouts;
+  PyObject *given;
   const char *target;
-  if (!PyArg_ParseTuple(args, "O&O!z", to_problem, &self.problem, &PyTuple_Type, &layouts, &target) ||
-      !read_question(&self, layouts)) {
+  if (!PyArg_ParseTuple(args, "O&Oz", to_problem, &self.problem, &given, &target) || !read_question(&self, given)) {
     return NULL;
   }
   eg_estimate *estimate = NULL;
   PyThreadState *thread = PyEval_SaveThread();
-  const eg_status status = eg_problem_estimate(self.problem, &self.arrangement.arguments, target, &estimate);
+  const eg_status status = eg_problem_estimate(self.problem, self.arguments, target, &estimate);
   PyEval_RestoreThread(thread);
   if (!succeeded(status)) return NULL;
   PyObject *result = Py_BuildValue("sdiKN", estimate->target, estimate->microseconds, estimate->launches,
@@ -156,15 +144,14 @@ static PyObject *target_for_capability(PyObject *Py_UNUSED(module), PyObject *ar
 
 static PyObject *problem_derivative(PyObject *Py_UNUSED(module), PyObject *args) {
   question self;
-  PyObject *layouts, *names;
+  PyObject *given, *names;
   unsigned long long ignored;
   const char *wanted[EG_MAX_PROBLEM_INPUTS];
   int count = 0;
   eg_derivative *made = NULL;
-  if (!PyArg_ParseTuple(args, "O&O!O!K", to_problem, &self.problem, &PyTuple_Type, &layouts, &PyTuple_Type, &names,
-                        &ignored) ||
-      !read_question(&self, layouts) || !read_names(names, wanted, &count) ||
-      !succeeded(eg_problem_derivative(self.problem, &self.arrangement.arguments, wanted, count, ignored, &made))) {
+  if (!PyArg_ParseTuple(args, "O&OO!K", to_problem, &self.problem, &given, &PyTuple_Type, &names, &ignored) ||
+      !read_question(&self, given) || !read_names(names, wanted, &count) ||
+      !succeeded(eg_problem_derivative(self.problem, self.arguments, wanted, count, ignored, &made))) {
     return NULL;
   }
   PyObject *result = Py_BuildValue(
@@ -182,7 +169,6 @@ bool add_question_functions(PyObject *module) {
       {"problem_estimate", problem_estimate, METH_VARARGS},
       {"targets", targets, METH_NOARGS},
       {"target_for_capability", target_for_capability, METH_VARARGS},
-      {"layout_of", layout_of, METH_VARARGS},
       {NULL},
   };
   return PyModule_AddFunctions(module, functions) == 0;

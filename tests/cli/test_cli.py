@@ -275,6 +275,13 @@ def test_explain_shows_stages_and_their_reasons():
     assert plan["stages"][1]["reason"] in picture
 
 
+def test_explain_estimates_without_nvrtc():
+    printed = cli("explain", *LAYER, "--target", "sm_90a", "--estimate", env={"EPIGEMM_NVRTC": "/nonexistent"})
+    assert "D: bf16[70, 96], in general [inputs[0].shape[0], inputs[1].shape[1]]" in printed
+    assert "launches: 1\n" in printed
+    assert "candidates\n  sm90a_" in printed
+
+
 @pytest.mark.usefixtures("nvrtc")
 def test_explain_compiles_for_a_gpu_without_one():
     words = ("explain", *LAYER, "--target", "sm_90a", "--allow=wgmma")

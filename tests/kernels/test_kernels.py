@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 from devices import processors
-from kernel_cases import CASES, LARGE_CASES, Case, spread, tile_of
+from kernel_cases import CASES, LARGE_CASES, Case, spread
 
 pytestmark = pytest.mark.devices("sm_90a", "sm_89", "sm_80")
 
 
 def sizes_around(case, kernel):
     """M and K just under, at and over a tile, K of 0, and last enough rows for several tiles in each block."""
-    rows, columns, depth = tile_of(kernel)
+    rows, columns, depth = kernel.tile
     step = case.m_multiple
     yield from ((max(rows - step, step), depth + 1), (rows, depth), (rows + step, 3 * depth - 1), (2 * step, 0))
     tiles_across = math.prod(case.batch) * math.ceil(case.n / columns)

@@ -6,7 +6,7 @@ import pytest
 import epigemm
 from arrays import Data, assert_canaries_live, blank, place, same_bits
 from intervals import TYPES
-from kernel_cases import kernel_by_size, tile_of
+from kernel_cases import candidate_by_size, kernel_by_size
 from reference import check
 
 AMPERE = pytest.mark.devices("sm_80")
@@ -49,8 +49,9 @@ def test_tiles_at_their_edges(device, type_name, orders, size):
     def operands(m, n, k):
         return map(aligned, Data(m).operands(type_name, m, n, k, whole=True), orders)
 
-    options, plan = sized(device, size, *operands(40, 40, 40)), None
-    rows, cols, depth = tile_of(options["allow"])
+    kernel = candidate_by_size(device.plan(*operands(40, 40, 40), options=forced()), size)
+    options, plan = forced() | {"allow": f"^{kernel}$"}, None
+    rows, cols, depth = kernel.tile
     for m, k in [(rows + 3, 9 * depth + 5), (rows, depth), (2, 3), (rows - 1, 0)]:
         a, b = operands(m, cols + 8, k)
         plan = plan or device.plan(a, b, options=options)

@@ -5,7 +5,6 @@ The data are small integers, so every sum is exact in any order and results must
 
 import math
 import random
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -256,20 +255,20 @@ LARGE_CASES = [
 ]
 
 
-def tile_of(kernel):
-    """The rows, columns and depth in a kernel's name."""
-    return tuple(map(int, re.search(r"_(\d+)x(\d+)x(\d+)", kernel).groups()))
+def candidate_by_size(plan, fraction):
+    """One of the plan's candidates, from that with the smallest tile (0) to the largest (1)."""
+    ranked = sorted(plan.candidates, key=lambda kernel: (math.prod(kernel.tile[:2]), kernel.tile, kernel))
+    return ranked[round(fraction * (len(ranked) - 1))]
 
 
 def kernel_by_size(plan, fraction):
-    """A pattern for one of the plan's candidates, from that with the smallest tile (0) to the largest (1)."""
-    ranked = sorted(plan.candidates, key=lambda kernel: (math.prod(tile_of(kernel)[:2]), tile_of(kernel), kernel))
-    return f"^{ranked[round(fraction * (len(ranked) - 1))]}$"
+    """The same as a pattern."""
+    return f"^{candidate_by_size(plan, fraction)}$"
 
 
 def traits_of(kernel):
-    rows, columns, _ = tile_of(kernel)
-    return {*re.sub(r"_\d+x\d+x\d+", "", kernel).split("_"), f"{rows} rows", f"{columns} columns"}
+    fields = {name: value for name, value in vars(kernel).items() if name not in ("microseconds", "tile")}
+    return {*fields.items(), ("rows", kernel.tile[0]), ("columns", kernel.tile[1])}
 
 
 def spread(case, candidates, count):

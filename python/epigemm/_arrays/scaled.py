@@ -1,5 +1,6 @@
 """Operands whose scales vary along K."""
 
+from collections.abc import Sequence
 from typing import Any, final
 
 import numpy as np
@@ -96,3 +97,8 @@ def scaled(values: Any, scale: Any, zero: Any = None, block: Block = (1, 128)) -
 
 def stored(operand: Any) -> Any:
     return operand.values if isinstance(operand, Scaled) else operand
+
+
+def parts_of(b: object) -> Sequence[object]:
+    """`b` may be a list of matrices that lie side by side along N."""
+    return b if isinstance(b, (list, tuple)) else (b,)

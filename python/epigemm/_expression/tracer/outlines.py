@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ... import _native
 from ..._arrays.frameworks import CuPy, Framework, Jax, NumPy, Torch
-from ..._arrays.scaled import Scaled, stored
+from ..._arrays.scaled import Scaled, parts_of, stored
 from ..._call.options import Options
 from ..._problem import Declaration, Layout, Operand, Problem
 
@@ -44,14 +44,23 @@ def _outline(array: object) -> Outline:
     return Outline(dtype, shape)
 
 
+def _outline_of_b(b: object) -> Outline:
+    """Of its parts together. The call itself checks that they fit."""
+    parts = [_outline(stored(part)) for part in parts_of(b)]
+    if not parts:
+        raise _native.Error("b has 0 parts; it needs one")
+    dtype, shape = parts[0]
+    return Outline(dtype, shape and (*shape[:-1], sum(part.shape[-1] for part in parts if part.shape)))
+
+
 def signature_of(a: object, b: object, inputs: Mapping[str, object]) -> Signature:
     framework, dtype, shape, gpu = _native.inspect(stored(a))
     library = _LIBRARIES.get(type(framework), "other")
     if type(framework) is Jax and not sys.modules["jax"].config.jax_enable_x64:
         library = "jax32"
-    is_scaled = isinstance(a, Scaled) or isinstance(b, Scaled)
+    is_scaled = any(isinstance(x, Scaled) for x in (a, *parts_of(b)))
     outlines = tuple([(name, _outline(x)) for name, x in inputs.items()])
-    return Signature(library, gpu is not None, Outline(dtype, shape), _outline(stored(b)), is_scaled, outlines)
+    return Signature(library, gpu is not None, Outline(dtype, shape), _outline_of_b(b), is_scaled, outlines)
 
 
 def question_of(text: str, signature: Signature, out_dtype: str | None = None) -> tuple[Problem, list[Layout]]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import NamedTuple, cast
 
-from ..._arrays.scaled import stored
+from ..._arrays.scaled import parts_of, stored
 from ..._call.binding import Inputs, make_room
 from ..._call.dynamo import tracing_compiler
 from ..._native import Error
@@ -91,8 +91,9 @@ def run_traced(function: Callable[..., object], current: Trace, given: Inputs) -
 
 
 def _layout(a: object, b: object, offsets: object, inputs: Inputs) -> Hashable:
-    arrays = (stored(a), stored(b), *inputs.values(), *(() if offsets is None else (offsets,)))
-    return type(a), type(b), *map(inspect_array, arrays)
+    operands = a, *parts_of(b)
+    arrays = (*map(stored, operands), *inputs.values(), *(() if offsets is None else (offsets,)))
+    return *map(type, operands), *map(inspect_array, arrays)
 
 
 def _take_shortcut(
