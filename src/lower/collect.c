@@ -117,7 +117,7 @@ void eg_collect_tasks(eg_job *job) {
     job->tasks = NULL;
     job->task_count = 0;
     for (int id = 0; id < job->graph->node_count; id++) {
-      const eg_decision *decision = &job->decisions[id];
+      const eg_node_decision *decision = &job->decisions[id];
       if (decision->stored) unschedule(decision->stored);
       if (decision->partials) unschedule(&decision->partials->value);
     }

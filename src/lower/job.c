@@ -160,11 +160,11 @@ eg_job *eg_job_new(const eg_graph *graph, const eg_options *options, eg_backend 
   read_operands(job);
   job->outputs = EG_NEW(scope, eg_buffer, graph->output_count);
   for (int i = 0; i < graph->output_count; i++) job->outputs[i] = output_buffer(job->syms, &graph->outputs[i]);
-  job->decisions = EG_NEW(scope, eg_decision, graph->node_count);
+  job->decisions = EG_NEW(scope, eg_node_decision, graph->node_count);
   eg_job_propagate(job);
   for (int id = 0; id < graph->node_count; id++) {
     const eg_node *node = graph->nodes[id];
-    eg_decision *decision = &job->decisions[id];
+    eg_node_decision *decision = &job->decisions[id];
     decision->from_accum = decision->multiplies;
     decision->sibling = find_sibling(graph, node);
     if (node->kind == EG_N_INPUT) decision->input = input_buffer(job, node);
@@ -187,7 +187,7 @@ void eg_job_propagate(eg_job *job) {
     const eg_node *node = job->graph->nodes[id];
     bool multiplies = node->kind == EG_N_ACCUM;
     for (int i = 0; i < node->arg_count; i++) {
-      const eg_decision *operand = &job->decisions[node->args[i]->id];
+      const eg_node_decision *operand = &job->decisions[node->args[i]->id];
       multiplies |= operand->multiplies && !operand->stored && !eg_job_partials(job, node->args[i]);
     }
     job->decisions[id].multiplies = multiplies;
@@ -232,7 +232,7 @@ static eg_buffer *new_temporary(eg_job *job, const eg_node *node) {
 }
 
 void eg_job_store(eg_job *job, const eg_node *node, const char *reason) {
-  eg_decision *decision = &job->decisions[node->id];
+  eg_node_decision *decision = &job->decisions[node->id];
   if (decision->stored) return;
   eg_buffer *buffer = exact_output(job, node);
   if (!buffer || (node->kind == EG_N_RESHAPE && !eg_buffer_is_packed(job->syms, buffer))) {
@@ -250,7 +250,7 @@ double eg_job_storing_bytes(const eg_job *job, const eg_node *node) {
 }
 
 eg_partials *eg_job_partials(const eg_job *job, const eg_node *node) {
-  const eg_decision *decision = &job->decisions[node->id];
+  const eg_node_decision *decision = &job->decisions[node->id];
   eg_partials *shared = decision->sibling ? job->decisions[decision->sibling->id].partials : NULL;
   return shared ? shared : decision->partials;
 }

@@ -34,7 +34,7 @@ typedef struct eg_partials {
   struct eg_partials *source;  // reduced in place of the node's operand, or NULL
 } eg_partials;
 
-typedef struct eg_decision {
+typedef struct eg_node_decision {
   bool from_accum;         // its value depends on accum
   bool multiplies;         // computing it means computing the product, since nothing stored lies between
   const eg_node *sibling;  // of a maximum or minimum: a reduction whose partial results include its own
@@ -42,7 +42,7 @@ typedef struct eg_decision {
   eg_buffer *stored;  // tasks load the value from here instead of computing it
   eg_partials *partials;
   struct eg_visit *visits;  // scratch for resolving
-} eg_decision;
+} eg_node_decision;
 
 typedef struct eg_job {
   eg_scope *scope;
@@ -55,7 +55,7 @@ typedef struct eg_job {
   eg_layout a, b;
   eg_scales scales[2];
   eg_buffer *outputs;
-  eg_decision *decisions;  // by node id
+  eg_node_decision *decisions;  // by node id
   int stored_count;
   bool pad_blocks;      // a short last block is padded, where otherwise it is a task of its own
   bool unroll_product;  // small reductions of the product become arithmetic on its parts

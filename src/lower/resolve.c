@@ -153,7 +153,7 @@ static void peel(const resolver *self, const eg_visit *v, bool from_back, unsign
 }
 
 static eg_buffer *buffer_of(const resolver *self, const eg_node *node) {
-  const eg_decision *decision = &self->job->decisions[node->id];
+  const eg_node_decision *decision = &self->job->decisions[node->id];
   return decision->stored ? decision->stored : decision->input;
 }
 
@@ -359,7 +359,7 @@ static const char *why_stored(const eg_node *node) {
 
 // Returns AGAIN or STORE after changing the modes or a decision.
 static outcome resolve_node(const resolver *self, const eg_node *node) {
-  const eg_decision *decision = &self->job->decisions[node->id];
+  const eg_node_decision *decision = &self->job->decisions[node->id];
   int count = 0;
   for (const eg_visit *v = decision->visits; v; v = v->next) count++;
   if (count > MOST_VISITS && node->arg_count > 0 && !decision->stored) {

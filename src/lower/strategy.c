@@ -33,7 +33,7 @@ static bool move_reductions_out(eg_job *job, way how) {
     if (!task->multiplies || !task->reduced || task->buffer->partials) continue;
     if ((how.block_local || !only_finishes(task)) && eg_fits_product_stage(job, task)) continue;
     for (const eg_term *term = task->terms; term < task->terms + task->term_count; term++) {
-      const eg_decision *decision = &job->decisions[term->node->id];
+      const eg_node_decision *decision = &job->decisions[term->node->id];
       if (term->instruction.kind != EG_I_REDUCE || moved == MOST_AT_ONCE) continue;
       if (term->multiplies && term->node->kind == EG_N_REDUCE) {
         if (eg_job_partials(job, term->node)) continue;
@@ -105,7 +105,7 @@ static bool mark_waiting(const eg_job *job, const eg_node *old_cut, bool *waits)
   bool reduction = false;
   for (int id = 0; id < job->graph->node_count; id++) {
     const eg_node *node = job->graph->nodes[id];
-    const eg_decision *decision = &job->decisions[id];
+    const eg_node_decision *decision = &job->decisions[id];
     const bool reduces = node->kind == EG_N_REDUCE || node->kind == EG_N_BLOCK_MAX;
     const bool leaves = decision->from_accum && (decision->stored || eg_job_partials(job, node));
     reduction |= leaves && reduces;
