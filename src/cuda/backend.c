@@ -19,7 +19,7 @@ typedef struct cuda_backend {
   eg_backend base;
   eg_syms *syms;
   const eg_options *options;
-  const eg_target *target;
+  const eg_target *target, *card;
 } cuda_backend;
 
 typedef struct choice {
@@ -64,7 +64,7 @@ static eg_gemm_problem problem_of(const cuda_backend *backend, const eg_stage *s
       .k = assumed_size(backend, stage, EG_K),
       .wide = !eg_sym_assume(syms, is_narrow(syms, stage), "the sizes and the number of tiles are below 2^30"),
       .processors = processors,
-      .memory_bytes_per_microsecond = eg_bandwidth(backend->target, processors),
+      .memory_bytes_per_microsecond = eg_bandwidth(backend->card, processors),
   };
 }
 
@@ -130,7 +130,7 @@ static void choose_tile(eg_backend *base, eg_stage *stage) {
   stage->schedule = chosen;
 }
 
-eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_target *target) {
+eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_target *target, const eg_target *card) {
   cuda_backend *backend = EG_NEW(syms->scope, cuda_backend, 1);
   *backend = (cuda_backend){.base = {.widest_tile = EG_CUDA_WIDEST_TILE,
                                      .most_a_parts = MOST_A_PARTS,
@@ -138,7 +138,8 @@ eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_t
                                      .choose_tile = choose_tile},
                             .syms = syms,
                             .options = options,
-                            .target = target};
+                            .target = target,
+                            .card = card};
   return &backend->base;
 }
 

@@ -19,7 +19,8 @@ typedef struct eg_cuda_program {
   int step_count;
 } eg_cuda_program;
 
-eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_target *target);
+// Kernels for `target`, chosen for the memory of a GPU whose own target is `card`.
+eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_target *target, const eg_target *card);
 
 const eg_cuda_program *eg_cuda_generate(eg_backend *base, eg_stage_list stages, eg_workspace *workspace,
                                         eg_report *report);

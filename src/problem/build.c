@@ -64,8 +64,8 @@ eg_product_sizes eg_example_sizes(const eg_build *build) {
 eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t rows_hint, bool general) {
   eg_build *build = eg_build_graph(scope, request, request->examples, general);
   const eg_options *options = &request->options;
-  eg_backend *backend =
-      request->target ? eg_cuda_backend(build->syms, options, request->target) : eg_cpu_backend(build->syms, options);
+  eg_backend *backend = request->target ? eg_cuda_backend(build->syms, options, request->target, request->card)
+                                        : eg_cpu_backend(build->syms, options);
   backend->preferred = request->preferred;
   backend->sizes = request->sizes;
   if (rows_hint) backend->sizes.along[EG_ROWS] = rows_hint;

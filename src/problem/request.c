@@ -37,11 +37,13 @@ static void choose_target(eg_scope *scope, eg_request *request, bool is_hypothet
     request->processors = eg_cpu_threads();
   } else if (on_cpu || is_hypothetical) {
     request->processors = likely_processors(request->target, request->examples->device_index);
+    request->card = request->target;
   } else {
     const eg_gpu *gpu = NULL;
     eg_must(scope, eg_gpu_open(request->examples->device_index, &gpu));
     if (!name) eg_must(scope, eg_gpu_target(gpu, &request->target));
     request->processors = gpu->processors;
+    request->card = eg_target_for(gpu->capability) ? eg_target_for(gpu->capability) : request->target;
   }
 }
 

@@ -13,6 +13,7 @@ typedef struct eg_request {
   const eg_program *program;
   eg_options options;
   const eg_target *target;  // NULL for the CPU
+  const eg_target *card;    // that of the GPU itself, which may be later; it says how fast the memory is
   eg_signature signature;   // only the names are set
   const eg_binding *examples;
   int processors;          // of the device that kernels are chosen for
