@@ -220,7 +220,7 @@ typedef struct eg_candidate {
   int tile[3];           // a block's rows and columns, and the K of a step; on the CPU the microkernel's, and 1
   int cluster[2];        // the blocks along M and N that share their loads
   int warps;             // that multiply; 0 on the CPU
-  int split;             // the blocks of one launch that share a tile's K
+  int k_split;           // the blocks of one launch that share a tile's K
   int k_partitions;      // the partial products that a second launch adds up; 1 if there is none
   int swapped;           // it computes the transposed product
   int copies[2];         // it first copies a, or b, into aligned lines

@@ -85,7 +85,7 @@ class Candidate(str):
     tile: tuple[int, int, int]
     cluster: tuple[int, int]
     warps: int
-    split: int
+    k_split: int
     k_partitions: int
     swapped: bool
     copies: tuple[bool, bool]

@@ -66,7 +66,7 @@ static eg_candidate describe(const eg_syms *syms, const eg_stage *stage, const f
                         .schedule = eg_format(syms->scope, "%s%s", f->isa->name, f->quads ? "_vnni" : ""),
                         .tile = {f->isa->kernel_rows, f->isa->kernel_cols, 1},
                         .cluster = {1, 1},
-                        .split = 1,
+                        .k_split = 1,
                         .k_partitions = 1};
 }
 

@@ -23,9 +23,9 @@ typedef struct eg_expression_printer eg_expression_printer;
 eg_expression_printer *eg_expression_printer_new(eg_terms *terms, const eg_formula *formulas,
                                                  eg_size_printer *print_size, const void *context);
 
-const char *eg_print_size(eg_expression_printer *printer, eg_sym size);
+const char *eg_print_size(eg_expression_printer *self, eg_sym size);
 
 // "True" if it is plain that the condition always holds.
-const char *eg_print_condition(eg_expression_printer *printer, eg_sym condition);
+const char *eg_print_condition(eg_expression_printer *self, eg_sym condition);
 
 #endif

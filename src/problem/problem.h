@@ -45,7 +45,7 @@ int eg_operand_named(const char *name);
 int eg_input_named(const eg_problem *problem, const char *name);
 
 // Checks and copies a declaration. The problem lives in the scope, and so must not be retained or destroyed.
-const eg_problem *eg_declare(eg_scope *scope, const eg_declaration *declaration);
+const eg_problem *eg_declare(eg_scope *scope, const eg_declaration *theirs);
 
 // Names the parameters of a product of these operands.
 eg_signature eg_signature_for(eg_scope *scope, const eg_program *program, const eg_operand_kind *a,

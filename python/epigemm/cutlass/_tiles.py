@@ -84,7 +84,7 @@ def _warps(kernel: Candidate) -> int | None:
 
 def describe(kernel: Candidate) -> TileDescription:
     """The description that picks this GPU kernel."""
-    return _description(kernel.tile, _warps(kernel), kernel.cluster, kernel.schedule, kernel.split > 1)
+    return _description(kernel.tile, _warps(kernel), kernel.cluster, kernel.schedule, kernel.k_split > 1)
 
 
 def _traits(kernel: Candidate) -> dict[str, object]:
@@ -92,7 +92,7 @@ def _traits(kernel: Candidate) -> dict[str, object]:
         "rows and columns": kernel.tile[:2],
         "tile": kernel.tile,
         "schedule": kernel.schedule,
-        "splits K": kernel.split > 1,
+        "splits K": kernel.k_split > 1,
         "cluster": kernel.cluster,
         "warps": _warps(kernel),
     }

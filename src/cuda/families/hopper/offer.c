@@ -146,7 +146,7 @@ eg_candidate eg_hopper_describe(const void *settings) {
                                         : s->tile.warpgroups >= 2 ? "shared"
                                                                   : "single",
                             .warps = s->tile.warpgroups * EG_WARPGROUP_WARPS,
-                            .split = s->split,
+                            .k_split = s->split,
                             .k_partitions = s->k_partitions,
                             .swapped = s->swapped,
                             .late_scales = s->scales.late};

@@ -131,7 +131,7 @@ eg_candidate eg_mma_describe(const void *settings) {
       .tile = {eg_mma_tile_rows(s) * s->x.operand.parts, s->tile.warpgroups * eg_mma_eights(s) * 8, s->step_k},
       .cluster = {1, 1},
       .warps = eg_mma_threads(s) / 32,
-      .split = s->split,
+      .k_split = s->split,
       .k_partitions = 1,
       .copies = {s->x.repacked, s->y.repacked},
       .loads_elementwise = loads_elementwise(s)};
