@@ -113,6 +113,7 @@ static void add_pytorch_files(emitter *self, uint64_t digest) {
   const char *name = self->export.name;
   self->unit.text = (eg_text){scope};
   eg_text_add(&self->unit.text, "#include \"%s.c\"\n", name);
+  eg_unit_add(&self->unit, "runtime/torch/tensors.c");
   eg_unit_add(&self->unit, "emit/templates/torch_operator.c");
   add_text(self, eg_format(scope, "%s_torch.c", self->stem), "//", self->unit.text.data);
   const char *operator_namespace = eg_format(scope, "%s_%012" PRIx64, name, digest >> 16);

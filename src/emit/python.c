@@ -3,8 +3,8 @@
 
 #include "emit/export.h"
 #include "emit/template.h"
-#include "emit/templates/torch_shim.h"
 #include "problem/expressions.h"
+#include "runtime/torch/shim.h"
 #include "runtime/types.h"
 
 #define DTYPE_NAME(type, name) [type] = #name,

@@ -78,7 +78,7 @@ TORCH_CHECKS = r"""
 #define USE_CUDA
 #include <torch/csrc/stable/c/shim.h>
 
-#include "emit/templates/torch_shim.h"
+#include "runtime/torch/shim.h"
 
 #define CHECK(result, name, parameters) static_assert(same_call((result(*) parameters) nullptr, &name));
 #define CHECK_TYPE(type, name) CHECK(int32_t, aoti_torch_dtype_##name, (void))
