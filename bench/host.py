@@ -15,7 +15,9 @@ import torch
 
 import epigemm
 
+from . import layer_host
 from .results import HostFigure
+from .timing import host_microseconds
 
 _EPILOGUES = [
     "gelu(accum * {} + bias)",
@@ -48,16 +50,7 @@ def _planning(device: str) -> Iterator[HostFigure]:
 
 
 def _call_microseconds(call: Callable[[], Any], device: str) -> float:
-    """In bursts short enough that the launch queue never fills."""
-    times = []
-    for _ in range(21):
-        if device == "cuda":
-            torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(100):
-            call()
-        times.append((time.perf_counter() - start) * 1e4)
-    return statistics.median(times)
+    return host_microseconds([call], device)[0]
 
 
 def _calls(device: str) -> Iterator[HostFigure]:
@@ -103,7 +96,13 @@ def _cpu_speed(_device: str) -> Iterator[HostFigure]:
 
 
 def measure_all(device: str, send: Callable[[Any], None]) -> None:
-    groups = {"planning": _planning, "calls": _calls, "serving": _serving, "CPU speed": _cpu_speed}
+    groups = {
+        "planning": _planning,
+        "calls": _calls,
+        "a layer": layer_host.figures,
+        "serving": _serving,
+        "CPU speed": _cpu_speed,
+    }
     for label, figures in groups.items():
         send(f"measuring {label}")
         try:

@@ -42,6 +42,20 @@ def _cpu_turn(call: Callable[[], Any]) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
+def host_microseconds(calls: Sequence[Callable[[], object]], device: str, burst: int = 100) -> list[float]:
+    """What each call costs the host. They take turns, in bursts short enough that the launch queue never fills."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(21):
+        for call, own in zip(calls, times, strict=True):
+            if device == "cuda":
+                torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(burst):
+                call()
+            own.append((time.perf_counter() - start) * 1e6 / burst)
+    return list(map(statistics.median, times))
+
+
 def record(calls: Sequence[Callable[[], Any]], device: str) -> Turn:
     """`calls` has one entry for each copy of the arguments, and the first has been run before."""
     if device == "cpu":

@@ -22,6 +22,8 @@ add_custom_command(
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
 list(FILTER sources EXCLUDE REGEX "^src/(cuda/kernels|emit/templates)/")
 add_library(epigemm_objects OBJECT ${sources} embedded.c)
+# PyTorch's errors are exceptions, which unwind through its operator.
+set_source_files_properties(src/bindings/torch_op.c PROPERTIES COMPILE_OPTIONS -fexceptions)
 target_include_directories(epigemm_objects PUBLIC include src)
 target_link_libraries(epigemm_objects PUBLIC ${system_libraries})
 

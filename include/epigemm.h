@@ -401,6 +401,15 @@ EG_API eg_status eg_problem_derivative(const eg_problem *problem, const eg_argum
 // Accepts NULL. Drops its references to the two problems.
 EG_API void eg_derivative_destroy(eg_derivative *derivative);
 
+// ---- PyTorch ----
+
+// Defines an operator by its schema in the namespace "epigemm". Returns whether to give it the library's kernels.
+typedef int eg_torch_definer(void *context, const char *schema);
+
+// Registers the operators torch.ops.epigemm.* with the libtorch that the process has loaded, 2.10 or later, so that it
+// can run AOTInductor packages that call them. Later calls do nothing. `define` is for bindings, and else NULL.
+EG_API eg_status eg_torch_register(eg_torch_definer *define, void *context);
+
 // ---- Export ----
 
 typedef enum eg_emit_format {

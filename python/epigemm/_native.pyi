@@ -12,14 +12,33 @@ from ._problem import Layout
 version: str
 
 class Error(ValueError): ...
-class NeedsGradient(Error): ...
+class NeedsOperator(Error): ...
 
 def set_up(
-    framework_of: Callable[[type], tuple[Framework, int, bool, object]],
+    framework_of: Callable[[type], tuple[Framework, int, bool, bool, object]],
     numpy_types: dict[np.dtype[Any], int],
     scaled: type[Scaled],
     /,
 ) -> None: ...
+
+# The two sets of dispatch keys are as bits, and the two dicts are modules' globals.
+def set_up_watchers(
+    ignored: int,
+    autocast: int,
+    has_function_mode: Callable[[], bool],
+    profiler: dict[str, object],
+    forward_ad: dict[str, object],
+    /,
+) -> None: ...
+
+# `define` takes each schema, and returns whether the native kernels serve that operator.
+def register_operators(define: Callable[[str], bool], /) -> None: ...
+
+# By a mode, a tracer, a transform, the profiler or forward-mode AD.
+def is_watched() -> bool: ...
+
+# If `a` is a tensor: whether that holds, autocast is on, or it is more than plain memory.
+def needs_operator(a: object, /) -> bool: ...
 def type_code(name: str, /) -> int: ...
 def add_nvrtc_directory(path: bytes, /) -> None: ...
 
@@ -94,5 +113,5 @@ def set_plan_cache_limit(size: int, /) -> None: ...
 
 # Runs the plan `first` if it serves the call, or else one from the plan cache.
 def run(
-    a: Any, b: Any, inputs: dict[str, Any], out: Any, stream: int | None, settings: Settings, first: object, /
+    a: Any, b: Any, inputs: dict[str, Any], out: Any, stream: int | None, settings: object, first: object, /
 ) -> Any: ...

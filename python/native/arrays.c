@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "dlpack.h"
+#include "watchers.h"
 
 // The values of Reader in _arrays/frameworks.py.
 typedef enum reader { DESCRIBED, NUMPY, TORCH, NIBBLES, TRUTH, INTEGER, REAL } reader;
@@ -13,6 +14,7 @@ typedef struct kind {
   PyObject *framework;
   reader reader;
   bool synchronous;
+  bool overrides;  // PyTorch's functions, as a subclass of its tensors may
   const dl_exchange *exchange;
   struct kind *next;
 } kind;
@@ -30,23 +32,24 @@ enum { NUMPY_WRITABLE = 0x400 };
 
 static kind *kinds;
 static PyObject *find_framework, *numpy_type_codes;
-static PyObject *requires_grad_name, *is_neg_name, *grad_enabled_name, *parts_name;
+static PyObject *requires_grad_name, *is_neg_name, *is_meta_name, *grad_enabled_name, *parts_name;
 
 bool set_up_arrays(PyObject *framework_of, PyObject *numpy_types) {
   find_framework = Py_NewRef(framework_of);
   numpy_type_codes = Py_NewRef(numpy_types);
   requires_grad_name = PyUnicode_InternFromString("requires_grad");
   is_neg_name = PyUnicode_InternFromString("is_neg");
+  is_meta_name = PyUnicode_InternFromString("is_meta");
   grad_enabled_name = PyUnicode_InternFromString("grad_enabled");
   parts_name = PyUnicode_InternFromString("_parts");
-  return requires_grad_name && is_neg_name && grad_enabled_name && parts_name;
+  return requires_grad_name && is_neg_name && is_meta_name && grad_enabled_name && parts_name;
 }
 
 static bool learn_kind(PyTypeObject *type, kind *found) {
-  int way, synchronous;
+  int way, synchronous, overrides;
   PyObject *framework, *table;
   PyObject *answer = PyObject_CallFunctionObjArgs(find_framework, (PyObject *)type, NULL);
-  bool ok = answer && PyArg_ParseTuple(answer, "OipO", &framework, &way, &synchronous, &table);
+  bool ok = answer && PyArg_ParseTuple(answer, "OippO", &framework, &way, &synchronous, &overrides, &table);
   const dl_exchange *exchange = NULL;
   if (ok && way == TORCH) {
     exchange = PyCapsule_GetPointer(table, "dlpack_exchange_api");
@@ -54,7 +57,8 @@ static bool learn_kind(PyTypeObject *type, kind *found) {
     ok = (exchange && exchange->borrow) || REFUSE("this version of PyTorch lacks DLPack 1's exchange table");
   }
   if (ok)
-    *found = (kind){(PyTypeObject *)Py_NewRef((PyObject *)type), Py_NewRef(framework), way, synchronous, exchange};
+    *found = (kind){
+        (PyTypeObject *)Py_NewRef((PyObject *)type), Py_NewRef(framework), way, synchronous, overrides, exchange};
   Py_XDECREF(answer);
   return ok;
 }
@@ -225,11 +229,31 @@ static bool read_number(PyObject *number, reader way, eg_tensor *tensor, backing
   return !PyErr_Occurred();
 }
 
-static bool read_whole_elements(PyObject *array, void *stream, eg_tensor *tensor, backing *store) {
+// 1, 0, or -1 for NULL. Takes the reference.
+static int truth_of(PyObject *value) {
+  if (!value) return -1;
+  int truth = PyObject_IsTrue(value);
+  Py_DECREF(value);
+  return truth;
+}
+
+static bool is_meta(PyObject *array) { return truth_of(PyObject_GetAttr(array, is_meta_name)) > 0; }
+
+static bool read_torch(PyObject *array, eg_tensor *tensor, backing *store) {
   dl_tensor view;
+  if (store->kind->exchange->borrow(array, &view) == 0) return read_view(array, &view, tensor, store);
+  PyObject *type, *cause, *traceback;
+  PyErr_Fetch(&type, &cause, &traceback);
+  const bool has_no_memory = is_meta(array);
+  PyErr_Restore(type, cause, traceback);
+  if (has_no_memory) raise_needs_operator("a meta tensor", "has no memory");
+  return false;
+}
+
+static bool read_whole_elements(PyObject *array, void *stream, eg_tensor *tensor, backing *store) {
   switch (store->kind->reader) {
     case NUMPY: return read_numpy(array, tensor, store);
-    case TORCH: return store->kind->exchange->borrow(array, &view) == 0 && read_view(array, &view, tensor, store);
+    case TORCH: return read_torch(array, tensor, store);
     case DESCRIBED: return read_described(array, stream, tensor, store);
     default: return read_number(array, store->kind->reader, tensor, store);
   }
@@ -296,21 +320,35 @@ bool read_array(PyObject *array, const char *name, void *stream, eg_tensor *tens
   return ok;
 }
 
-// 1, 0, or -1 for NULL. Takes the reference.
-static int truth_of(PyObject *value) {
-  if (!value) return -1;
-  int truth = PyObject_IsTrue(value);
-  Py_DECREF(value);
-  return truth;
+static bool is_observed(const kind *known) { return known->reader == TORCH && (is_autocast_on() || is_watched()); }
+
+bool needs_operator(PyObject *a) {
+  const kind *known = kind_of(a);
+  if (known) return is_observed(known) || known->overrides || (known->reader == TORCH && is_meta(a));
+  const bool has_no_memory = is_operator_needed();
+  PyErr_Clear();  // reading it fails again, and says why
+  return has_no_memory;
+}
+
+bool check_unobserved(PyObject *a) {
+  const kind *known = kind_of(a);
+  if (!known) blame_argument("a");
+  if (known && !is_observed(known)) return true;
+  if (known) raise_needs_operator("PyTorch", "is watching the call");
+  return false;
 }
 
 bool check_plain(PyObject *array, const char *name, const backing *store) {
   if (store->kind->reader != TORCH) return true;
+  if (store->kind->overrides) {
+    raise_needs_operator(name, "overrides PyTorch's functions");
+    return false;
+  }
   int negated = truth_of(PyObject_CallMethodObjArgs(array, is_neg_name, NULL));
   if (negated) return negated > 0 && REFUSE("%s is a lazily negated view; pass its resolve_neg()", name);
   int tracked = truth_of(PyObject_GetAttr(array, requires_grad_name));
   if (tracked > 0) tracked = truth_of(PyObject_CallMethodObjArgs(store->framework, grad_enabled_name, NULL));
-  if (tracked > 0) raise_needs_gradient(name);
+  if (tracked > 0) raise_needs_operator(name, "requires a gradient");
   return tracked == 0;
 }
 

@@ -27,7 +27,13 @@ bool set_up_arrays(PyObject *framework_of, PyObject *numpy_types);
 // `stream` is where the array will be used. Whether or not this succeeds, the caller releases store->owner.
 bool read_array(PyObject *array, const char *name, void *stream, eg_tensor *tensor, backing *store);
 
-// Refuses an array whose memory is not its whole meaning: lazily negated, or in need of a gradient.
+// Whether a call with this `a` is known to go by way of PyTorch's dispatcher, without a look at its other arguments.
+bool needs_operator(PyObject *a);
+
+// Raises NeedsOperator if `a` is a tensor, and autocast is on or something watches PyTorch.
+bool check_unobserved(PyObject *a);
+
+// Refuses an array whose memory is not its whole meaning: lazily negated, of a subclass, or in need of a gradient.
 bool check_plain(PyObject *array, const char *name, const backing *store);
 
 // The stream that the array's framework is using on the array's device.

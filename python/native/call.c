@@ -6,6 +6,10 @@ static PyTypeObject *scaled_type;
 
 void set_up_calls(PyObject *scaled) { scaled_type = (PyTypeObject *)Py_NewRef(scaled); }
 
+PyObject *stored_values(PyObject *operand) {
+  return Py_TYPE(operand) == scaled_type ? PyObject_GetAttrString(operand, "values") : Py_NewRef(operand);
+}
+
 static bool has_room(const call *self, Py_ssize_t more) {
   Py_ssize_t total = self->arguments.input_count + self->arguments.output_count + more;
   return total <= MAX_TENSORS || REFUSE("a call takes at most %d inputs and outputs", MAX_TENSORS);
@@ -50,6 +54,7 @@ static const operand_names names_of_operands[1 + EG_MAX_B_PARTS] = {
 // Adds a, or a part of b. Reading a decides the stream, if the caller gave none.
 static bool add_values(call *self, PyObject *array, PyObject *stream) {
   bool is_a = self->arguments.input_count == 0;
+  if (is_a && stream && !check_unobserved(array)) return false;
   if (!add_input(self, array, names_of_operands[self->arguments.input_count].values, stream != NULL)) return false;
   bool on_current = is_a && stream == Py_None && self->tensors[0].device == EG_CUDA;
   return !on_current || current_stream(&self->tensors[0], &self->stores[0], &self->stream);

@@ -25,6 +25,9 @@ bool has_parts(Py_ssize_t count);
 // Takes the class Scaled.
 void set_up_calls(PyObject *scaled);
 
+// A new reference to the operand, or to a scaled one's values.
+PyObject *stored_values(PyObject *operand);
+
 // `operands` points at a, b, a dict of inputs, and `out`. `stream` is None or a handle; when it is NULL only layouts
 // are wanted, and the arrays' values need not be usable. Whether or not this succeeds, release_call must follow.
 bool read_call(call *self, PyObject *const *operands, PyObject *stream);

@@ -3,19 +3,21 @@
 #include <stdarg.h>
 #include <string.h>
 
-static PyObject *error_type, *needs_gradient_type;
+static PyObject *error_type, *needs_operator_type;
 
 bool add_error_type(PyObject *module) {
   error_type = PyErr_NewExceptionWithDoc("epigemm.Error", "A call that epigemm cannot serve. Nothing was written.",
                                          PyExc_ValueError, NULL);
   if (!error_type || PyModule_AddObjectRef(module, "Error", error_type) < 0) return false;
-  needs_gradient_type = PyErr_NewException("epigemm._native.NeedsGradient", error_type, NULL);
-  return needs_gradient_type && PyModule_AddObjectRef(module, "NeedsGradient", needs_gradient_type) == 0;
+  needs_operator_type = PyErr_NewException("epigemm._native.NeedsOperator", error_type, NULL);
+  return needs_operator_type && PyModule_AddObjectRef(module, "NeedsOperator", needs_operator_type) == 0;
 }
 
-void raise_needs_gradient(const char *name) {
-  PyErr_Format(needs_gradient_type, "%s requires a gradient, which this call does not compute; use epigemm.gemm", name);
+void raise_needs_operator(const char *name, const char *reason) {
+  PyErr_Format(needs_operator_type, "%s %s", name, reason);
 }
+
+bool is_operator_needed(void) { return PyErr_ExceptionMatches(needs_operator_type); }
 
 void raise_error(const char *format, ...) {
   va_list values;
@@ -29,7 +31,7 @@ void blame_argument(const char *name) {
   PyObject *type, *cause, *traceback;
   PyErr_Fetch(&type, &cause, &traceback);
   PyErr_NormalizeException(&type, &cause, &traceback);
-  raise_error("%s cannot be used: %S", name, cause);
+  PyErr_Format(type == needs_operator_type ? type : error_type, "%s cannot be used: %S", name, cause);
   Py_XDECREF(type);
   Py_XDECREF(cause);
   Py_XDECREF(traceback);

@@ -14,8 +14,9 @@ bool add_error_type(PyObject *module);
 void raise_error(const char *format, ...);
 #define REFUSE(...) (raise_error(__VA_ARGS__), false)
 
-// Raises the kind of epigemm.Error on which `gemm` turns to autograd.
-void raise_needs_gradient(const char *name);
+// Raises the kind of epigemm.Error on which `gemm` turns to PyTorch's operators; tells whether that is pending.
+void raise_needs_operator(const char *name, const char *reason);
+bool is_operator_needed(void);
 
 // Turns the pending exception, which came from reading an argument, into an epigemm.Error that names it.
 void blame_argument(const char *name);

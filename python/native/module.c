@@ -3,9 +3,11 @@
 #include "derivatives.h"
 #include "gpu.h"
 #include "lookup.h"
+#include "operators.h"
 #include "plans.h"
 #include "problems.h"
 #include "run.h"
+#include "watchers.h"
 
 static PyObject *set_up(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *framework_of, *numpy_types, *scaled;
@@ -26,6 +28,10 @@ static PyObject *add_nvrtc_directory(PyObject *Py_UNUSED(module), PyObject *args
 
 static PyMethodDef functions[] = {
     {"set_up", set_up, METH_VARARGS},
+    {"set_up_watchers", set_up_watchers, METH_VARARGS},
+    {"register_operators", register_operators, METH_O},
+    {"is_watched", ask_is_watched, METH_NOARGS},
+    {"needs_operator", ask_needs_operator, METH_O},
     {"type_code", type_code, METH_VARARGS},
     {"add_nvrtc_directory", add_nvrtc_directory, METH_VARARGS},
     {"gpu_target", gpu_target, METH_VARARGS},

@@ -163,11 +163,18 @@ def test_the_example_that_installs_cutlass(tmp_path):
     run([sys.executable, "-c", f"{example}from cutlass_cppgen import Gemm"], tmp_path)
 
 
+def test_the_example_that_saves_a_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(examples("export.md", "python")[0], names)
+    assert names["y"].shape == (100, 32)
+
+
 @pytest.mark.devices("sm_90a")
 def test_the_example_that_exports(bench, emitting, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(epigemm, "plan", functools.partial(epigemm.plan, options=bench.device.options()))
-    (example,) = examples("export.md", "python")
+    _, example = examples("export.md", "python")
     names = {}
     exec(example.replace('"cuda"', repr(bench.where)), names)
     x, w, bias, d = (names[name].double() for name in ("x", "w", "bias", "d"))

@@ -71,11 +71,9 @@ def test_a_gradient_is_never_dropped_silently(torch):
 
 def test_tensors_that_are_not_their_memory_are_refused(torch):
     a, w, _ = tensors(torch, dtype=torch.float32)
-    fake = torch._subclasses.FakeTensorMode().from_tensor(a)
     for bad, message in [
         (a._neg_view(), "a is a lazily negated view"),
-        (fake, "FakeTensor has no memory"),
-        (a.to("meta"), "a cannot be used"),
+        (a.to("meta"), "b is on cpu, but a is on meta"),
         (a.to_sparse(), "a cannot be used"),
         (a.cfloat(), "torch.complex64"),
     ]:

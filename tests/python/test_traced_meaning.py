@@ -32,7 +32,7 @@ def place(request):
 @pytest.fixture(autouse=True)
 def numbers_are_constants():
     """The cases share one lambda, whose numbers would otherwise seem to change."""
-    _gemm._GEMM._history.clear()
+    _gemm._GEMM._history.pasts.clear()
 
 
 def function_of(text):

@@ -13,9 +13,8 @@ import pytest
 
 import epigemm
 from compiling import FORCE, PLACES, QUICK_ENVIRONMENT, WithoutCodegen, assert_close, check, random, run, torch, widened
+from epigemm._call.options import Options
 from epigemm._torch.fusion import estimate, graph_pass
-from epigemm._torch.op import gemm
-from epigemm._torch.spec import Spec
 
 F = torch.nn.functional
 config = torch._inductor.config
@@ -32,24 +31,6 @@ def product(a, b):
 
 def layer_arguments(place="cpu", rows=(2, 8), k=16, n=24):
     return random(*rows, k, place=place), random(n, k, place=place, scale=k**-0.5), random(n, place=place)
-
-
-def test_the_operator_obeys_pytorchs_rules():
-    spec = Spec("g, u = chunk(accum * alpha + bias, 2); return g * u, sum(g, dim=-1)", ["bias"], ["alpha"]).encode()
-    torch.library.opcheck(gemm, (random(6, 8), random(8, 10), [random(10)], [2.0], spec))
-
-
-@pytest.mark.parametrize(
-    ("spec", "message"),
-    [
-        ("accum", "is not a specification"),
-        ('{"version": 99, "epilogue": "accum"}', "has version 99"),
-        (Spec("accum + bias", ["bias"]).encode(), "names 1 tensors"),
-    ],
-)
-def test_the_operator_refuses_a_bad_specification(spec, message):
-    with pytest.raises(epigemm.Error, match=message):
-        gemm(random(2, 8), random(8, 8), [], [], spec)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +54,7 @@ def test_options_reach_the_kernel_and_an_earlier_pass_still_runs():
         "post_grad_custom_pre_pass": seen.append,
         "joint_custom_post_pass": seen.append,
     }
-    assert check(layer, *layer_arguments(), options=options).specs[0]["options"] == {"precise": True}
+    assert check(layer, *layer_arguments(), options=options).specs[0].options == Options(precise=True)
     assert len(seen) == 2
     with pytest.raises(epigemm.Error, match="leave no kernel"):
         check(layer, *layer_arguments(), options={**FORCE, "epigemm.allow": "no_such_kernel"})
@@ -170,7 +151,7 @@ def test_max_autotune_keeps_the_faster_side(place, monkeypatch):
     code = check(two, *arguments, options=options)
     assert len(races) == 2
     assert all(0 < microseconds < float("inf") for times in races for microseconds in times)
-    assert [spec.get("tensors") for spec in code.specs] == [["x0"]]
+    assert [spec.tensors for spec in code.specs] == [("x0",)]
     assert torch.equal(state, torch.get_rng_state())
 
 

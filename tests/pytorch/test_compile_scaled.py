@@ -48,7 +48,7 @@ def test_groups_of_rows_with_a_gate(make, place):
     )
     code.assert_ours(1)
     assert "silu(" in code.epilogues[0]
-    assert "offsets" in code.specs[0]["tensors"]
+    assert code.specs[0].grouped
 
 
 def test_groups_along_k_added_to_a_gradient(make, place):
@@ -110,7 +110,7 @@ def test_block_scaled_fp8_with_a_gate(make, place, a_rows, b_columns):
 
     code = check(gated_fp8, *block_fp8(make, 132, 256, 512, a_rows, b_columns), reference=exact, tolerance=2**-6)
     code.assert_ours(1)
-    assert code.specs[0]["blocks"] == {"a": [a_rows, 128], "b": [128, b_columns]}
+    assert (code.specs[0].a.block, code.specs[0].b[0].block) == ((a_rows, 128), (128, b_columns))
 
 
 def scaled_mm(a, b, sa, sb, bias, recipes):
@@ -191,7 +191,7 @@ def test_the_race_gives_both_sides_valid_offsets(make, place, monkeypatch):
     options = {"max_autotune": True, "max_autotune_gemm_backends": "ATEN,EPIGEMM", "epigemm.max_candidates": 2}
     arguments = experts_arguments(make, place, 5, 0, 60)
     code = check(plain, *arguments, options=options, reference=functools.partial(plain, product=grouped))
-    assert [spec["tensors"] for spec in code.specs] == [["offsets"]]
+    assert [(spec.tensors, spec.grouped) for spec in code.specs] == [((), True)]
 
 
 @pytest.mark.slow

@@ -203,13 +203,13 @@ def test_zeros_and_positions_on_a_gpu(device, monkeypatch, text):
     """Only derived programs store constants, or compare with positions. This needs no PyTorch with CUDA."""
     from epigemm._torch import op
 
-    def on_device(a, b, tensors, scalars, spec):
-        spec = op.decode(spec)
-        a, b, *arrays = (x.detach().contiguous().numpy() for x in (a, b, *tensors))
-        outputs = device.gemm(a, b, spec.epilogue, **dict(zip(spec.tensors, arrays, strict=True)))
+    def on_device(tensors, scalars, problem):
+        declaration = op.Problem.parse(problem).declaration
+        a, b, *arrays = (x.detach().contiguous().numpy() for x in tensors)
+        outputs = device.gemm(a, b, declaration.epilogue, **dict(zip(declaration.tensors, arrays, strict=True)))
         return [torch.tensor(x) for x in as_tuple(outputs)]
 
-    monkeypatch.setattr(op, "gemm", on_device)
+    monkeypatch.setattr(op, "run", on_device)
     check(text, PROGRAMS[text])
     assert device.last_plan.kernel.startswith("sm90a_")
 
@@ -224,7 +224,9 @@ def test_texts_derived_for_one_size_serve_others(monkeypatch, text):
 
     def example(arguments):
         sizes = {7: M, 2: 3}
-        return tuple((dtype, tuple(sizes.get(n, n) for n in shape)) for dtype, shape in outline(arguments))
+        return tuple(
+            (dtype, tuple(sizes.get(n, n) for n in shape), *rest) for dtype, shape, *rest in outline(arguments)
+        )
 
     outline = autograd.outline
     monkeypatch.setattr(autograd, "outline", example)

@@ -164,13 +164,3 @@ def test_inductor(place):
         pytest.skip("needs a PyTorch with CUDA")
     run, _ = compiled(lambda a, b, bias: epigemm.gemm(a, b, gate, bias=bias), "inductor")
     compare(run, gate, leaf(3, M, K, place=place), leaf(N, K, place=place).T, bias=leaf(N, place=place))
-
-
-def test_the_operators_pass_opcheck():
-    from epigemm._torch import call
-
-    spec = call.Spec("x = silu(accum * alpha + bias); return x, argmax(x, dim=-1)", ["bias"], ["alpha"]).encode()
-    arguments = leaf(M, K), leaf(K, N), [leaf(N)], [0.5], spec
-    assert set(torch.library.opcheck(torch.ops.epigemm.differentiable_gemm, arguments).values()) == {"SUCCESS"}
-    arguments = torch.randn(M, K), torch.randn(K, N), [], [], call.Spec("accum").encode(), [torch.zeros(M, N)]
-    assert set(torch.library.opcheck(torch.ops.epigemm.gemm_into, arguments).values()) == {"SUCCESS"}

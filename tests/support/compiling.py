@@ -1,7 +1,6 @@
 """Runs functions through torch.compile, and reads from the generated code what computed them."""
 
 import copy
-import json
 import re
 
 import pytest
@@ -14,6 +13,7 @@ from torch._inductor.utils import run_and_get_code  # noqa: E402
 from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
 
 import epigemm._torch.backend  # noqa: E402
+from epigemm._problem import Problem  # noqa: E402
 
 FORCE = {"epigemm.force": True}
 PLACES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.slow])]
@@ -21,7 +21,7 @@ PLACES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.slow])
 # Inductor otherwise builds and runs a probe for each of the CPU's instruction sets.
 QUICK_ENVIRONMENT = {"TORCHINDUCTOR_VEC_ISA_OK": "0", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
-_OUR_CALL = re.compile(r"= torch\.ops\.epigemm\.gemm\.default\(.*'(\{.*\})'\)")
+_OUR_CALL = re.compile(r"= torch\.ops\.epigemm\.gemm\.no_grad\(.*'(epigemm problem .*)'\)")
 _OTHER_PRODUCT = re.compile(
     r"extern_kernels\.\w*mm\w*\(|= torch\.ops\.(aten\._?\w*mm|mkldnn)|triton_tem_|cpp_fused\w*gemm"
 )
@@ -31,8 +31,8 @@ _INDUCTOR_KERNEL = re.compile(r"^(\w+) = async_compile\.", re.MULTILINE)
 class Code:
     def __init__(self, modules):
         self.text = "\n".join(re.sub(r"^\s*#.*$", "", module, flags=re.MULTILINE) for module in modules)
-        self.specs = [json.loads(spec) for spec in _OUR_CALL.findall(self.text)]
-        self.epilogues = [spec["epilogue"] for spec in self.specs]
+        self.specs = [Problem.parse(text).declaration for text in _OUR_CALL.findall(self.text)]
+        self.epilogues = [spec.epilogue for spec in self.specs]
         self.other_products = _OTHER_PRODUCT.findall(self.text)
         self.kernels = _INDUCTOR_KERNEL.findall(self.text)
 
@@ -115,7 +115,7 @@ class WithoutCodegen:
         torch._inductor.config.post_grad_custom_pre_pass(module.graph)
         module.recompile()
         calls = module.graph.find_nodes(op="call_function", target=torch.ops.epigemm.gemm.default)
-        self.epilogues += [json.loads(call.args[-1])["epilogue"] for call in calls]
+        self.epilogues += [Problem.parse(call.args[-1]).declaration.epilogue for call in calls]
         self.other_products += [node for node in module.graph.nodes if re.match(r"aten\.\w*mm", str(node.target))]
 
         def call(arguments):

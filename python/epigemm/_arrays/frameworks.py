@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from .. import _native
-from .._native import Error
+from .._native import Error, NeedsOperator
 from .int4 import Int4
 from .scaled import Scaled
 from .types import NUMPY_TYPES
@@ -204,7 +204,7 @@ def _choose(kind: type) -> tuple[Framework, Reader]:
         return _shared(NumPy), Reader.NUMPY
     if _is_subclass(kind, "torch", "Tensor"):
         if getattr(kind, "__torch_dispatch__", None) is not sys.modules["torch"].Tensor.__torch_dispatch__:
-            raise Error(f"a {kind.__name__} has no memory of its own; pass a real, plain tensor")
+            raise NeedsOperator(f"a {kind.__name__} has no memory of its own; pass a real, plain tensor")
         if not hasattr(kind, "__dlpack_c_exchange_api__"):
             raise Error("epigemm needs PyTorch 2.10 or later")
         return _shared(Torch), Reader.TORCH
@@ -225,9 +225,16 @@ def _choose(kind: type) -> tuple[Framework, Reader]:
     raise Error(f"a {kind.__name__} is neither an array nor a real number")
 
 
-def _framework_of(kind: type) -> tuple[Framework, int, bool, object]:
+def _overrides_torch(kind: type) -> bool:
+    torch = sys.modules["torch"]
+    hook = getattr(kind, "__torch_function__", None)
+    return kind is not torch.Tensor and hook is not torch._C._disabled_torch_function_impl
+
+
+def _framework_of(kind: type) -> tuple[Framework, int, bool, bool, object]:
     framework, reader = _choose(kind)
-    return framework, reader, framework.synchronous, getattr(kind, "__dlpack_c_exchange_api__", None)
+    overrides = reader == Reader.TORCH and _overrides_torch(kind)
+    return framework, reader, framework.synchronous, overrides, getattr(kind, "__dlpack_c_exchange_api__", None)
 
 
 def stream_handle(stream: Any) -> int:

@@ -1,7 +1,21 @@
-"""For code that torch.compile may meet. PyTorch is never imported for it."""
+"""For code that PyTorch may meet. PyTorch is never imported for it."""
 
+import importlib
 import sys
 from types import ModuleType
+
+from .imports import when_imported
+
+
+def _register() -> None:
+    # A PyTorch that is too old is refused when one of its tensors is passed, and not when it is imported.
+    if hasattr(sys.modules["torch"].Tensor, "__dlpack_c_exchange_api__"):
+        importlib.import_module(".._torch.registration", __package__)
+
+
+def register_with_torch() -> None:
+    """A saved program needs the operators, although it never calls `gemm`."""
+    when_imported("torch", _register)
 
 
 def tracing_compiler() -> ModuleType | None:

@@ -7,7 +7,7 @@ from typing import Any
 from .. import _native
 from .._arrays.frameworks import stream_handle
 from .._expression.tracer.trace import History, trace
-from .._native import Error, NeedsGradient
+from .._native import Error, NeedsOperator
 from . import lookup  # noqa: F401
 from .binding import Inputs
 
@@ -23,7 +23,7 @@ class Caller:
     """The plan to try before the cache."""
 
     def __init__(self) -> None:
-        self._history: History = {}
+        self._history = History()
 
 
 _GEMM = Caller()
@@ -62,15 +62,17 @@ def dispatch(
             out_dtype = extras[0] if extras else None
             return _torch_call().compiled(a, b, epilogue, inputs, offsets, out, out_dtype, extras[1:])
         return torch.compiler.disable(dispatch)(caller, a, b, epilogue, inputs, offsets, out, stream, extras)
-    text = epilogue if type(epilogue) is str else trace(epilogue, a, b, offsets, inputs, caller._history)
+    if type(epilogue) is not str and not _native.needs_operator(a):
+        epilogue = trace(epilogue, a, b, offsets, inputs, caller._history)
     if offsets is not None:
         inputs["offsets"] = offsets
     handle = None if stream is None else stream_handle(stream)
     try:
-        return _native.run(a, b, inputs, out, handle, (text,) + extras if extras else text, caller._first)  # noqa: RUF005
-    except NeedsGradient:
+        return _native.run(a, b, inputs, out, handle, (epilogue,) + extras if extras else epilogue, caller._first)  # noqa: RUF005
+    except NeedsOperator:
         pass
-    return _torch_call().with_gradients(a, b, text, inputs, out, extras[0] if extras else None, handle, extras[1:])
+    out_dtype = extras[0] if extras else None
+    return _torch_call().by_operator(a, b, epilogue, inputs, out, out_dtype, handle, extras[1:], caller._history)
 
 
 def gemm(

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 from .. import _native
 from .._arrays.scaled import stored
-from .._expression.tracer.trace import trace
+from .._expression.tracer.trace import History, trace
 from .._native import Error
 from .._problem import Candidate, Problem
 from .binding import Inputs
@@ -101,7 +101,7 @@ class Plan(Caller):
 
     def __copy__(self) -> "Plan":
         twin = Plan.__new__(type(self))
-        twin.__dict__.update(self.__dict__, _history={})
+        twin.__dict__.update(self.__dict__, _history=History())
         return twin
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Plan":

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from .._expression.tracer.trace import trace
+from .._expression.tracer.trace import History, trace
 from .._native import Error
 from .._problem import Candidate, Condition, Estimate, Examples, Output, Problem
 from .gemm import Epilogue, extras_of
@@ -74,7 +74,7 @@ def problem(
 
     It reads no element and compiles nothing, so it needs neither a GPU nor NVRTC.
     """
-    text, extras = trace(epilogue, a, b, offsets, inputs, {}), extras_of(out_dtype, options)
+    text, extras = trace(epilogue, a, b, offsets, inputs, History()), extras_of(out_dtype, options)
     if offsets is not None:
         inputs["offsets"] = offsets
     declared, examples = infer((text, *extras) if extras else text, a, b, inputs, out)

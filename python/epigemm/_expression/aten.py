@@ -1,10 +1,12 @@
 """A call of an ATen operator as a row of the elementwise table, and what the installed PyTorch does at the edges."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -64,10 +66,29 @@ def _share_at(bound: float | torch.Tensor) -> float:
     return float(torch.autograd.grad(torch.clamp_min(x, bound), x)[0])
 
 
+@contextlib.contextmanager
+def undisturbed() -> Iterator[None]:
+    """Whatever watches or changes the caller's operators has no business with these."""
+    jit_trace, set_jit_trace = torch._C._get_tracing_state(), vars(torch._C)["_set_tracing_state"]
+    set_jit_trace(None)
+    try:
+        with (
+            torch._C.DisableTorchFunction(),
+            _disable_current_modes(),
+            temporarily_clear_interpreter_stack(),
+            torch.inference_mode(False),
+            torch._C._DisableAutocast(),
+            torch.enable_grad(),
+        ):
+            yield
+    finally:
+        set_jit_trace(jit_trace)
+
+
 @functools.cache
 def installed_dialect(gpu: bool, differentiated: bool) -> Dialect:
     """PyTorch's releases differ in these, so it is asked."""
-    with _disable_current_modes(), torch.inference_mode(False), torch.enable_grad():
+    with undisturbed():
         huge = torch.full((), 1e6, device="cpu")
         saturating = tuple(name for name in FP8 if huge.to(torch_type(name)).float().isfinite())
         kinks = Kinks(_share_at(0.0), _share_at(torch.zeros((), device="cpu"))) if differentiated else None

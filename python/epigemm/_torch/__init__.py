@@ -1,1 +1,4 @@
-"""Everything that imports PyTorch: the generic operator, and the torch.compile back end."""
+"""Everything that needs PyTorch."""
+
+# This imports `registration`, which could not be done from within one of the modules that it needs.
+import torch  # noqa: F401

@@ -1,52 +1,81 @@
-"""torch.ops.epigemm.differentiable_gemm: the generic operator's twin, whose forward and backward are calls of that."""
+"""The gradients of torch.ops.epigemm.gemm. Its forward and backward are more calls of the operator."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKeySet
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
 
 from .._arrays.types import type_name
 from .._native import Error
+from .._problem import Problem
 from . import op, refusal
+from .derivative import EVERY_OUTPUT, Derivative, Outline, derive, outline
+from .op import Tensors
 from .operands import Gradient, as_matrices, gradient_of_a, gradient_of_b, unpacked
-from .spec import EVERY_OUTPUT, Derivative, decode, derive, outline
+from .scalars import Words, stand_ins
 
+NO_OUT = "out cannot be used where an argument requires a gradient; leave it out, or use torch.no_grad()"
 _FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
+
+Gradients = Sequence[Tensor | None]
+
+
+class _Call(NamedTuple):
+    """The operator's arguments besides the tensors."""
+
+    scalars: Words
+    text: str
+    keys: DispatchKeySet | None
+    """None if the call did not come by way of the dispatcher."""
+    transformed: bool = False
+    """By torch.func."""
 
 
 class _Context(Protocol):
-    """What the forward leaves for the product's backward."""
-
     needs_input_grad: tuple[bool, ...]
-    derivative: Derivative
+    saved_tensors: tuple[Tensor | None, ...]
+    call: _Call
+    request: tuple[str, Outline, tuple[bool, ...]]
     outlines: list[refusal.Outline]
-    b_type: str | None
     transposed: bool
+    sources: Sequence[Tensor]
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None: ...
+    def set_materialize_grads(self, value: bool) -> None: ...
+    def mark_non_differentiable(self, *tensors: Tensor) -> None: ...
 
 
-def _backward_epilogue(
-    ctx: Any, derivative: Derivative, arguments: list[Any], saved: list[Any], gradients: tuple[Any, ...]
-) -> list[Any]:
-    """What `derivative.results` names."""
+def _below_autograd(call: _Call, tensors: Sequence[Tensor], text: str) -> Tensors:
+    if call.keys is None:
+        return op.run(tensors, call.scalars, text)
+    if not call.transformed:
+        return op.redispatch(op.gemm, call.keys, tensors, call.scalars, text)
+    # A Function's forward turns gradients off, but the transforms around this one still need them.
+    with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+        return op.redispatch(op.gemm, call.keys, tensors, call.scalars, text)
+
+
+def _backward_epilogue(derivative: Derivative, tensors: Tensors, scalars: Words, gradients: Gradients) -> Gradients:
+    """What `derivative.results` names. `tensors` are the forward's, and then what it saved."""
     known = {name: x for name, x in zip(derivative.gradients, gradients, strict=True) if name and x is not None}
     if derivative.backward is not None:
-        a, b, *tensors = arguments
-        computed = op.gemm(a, b, [*tensors, *saved, *known.values()], ctx.scalars, derivative.backward)
+        computed = op.run([*tensors, *known.values()], scalars, derivative.backward)
         known.update(zip([name for name in derivative.results if name and name not in known], computed, strict=True))
-    return [name and known[name] for name in derivative.results]
+    return [known[name] if name else None for name in derivative.results]
 
 
-def _backward_product(
-    ctx: _Context, a: Tensor, b: Tensor, of_accum: Tensor, scale: Tensor | None
-) -> tuple[Tensor | None, Tensor | None]:
-    needs_a, needs_b = ctx.needs_input_grad[2:4]
-    options, a_is_vector, b_is_vector = ctx.derivative.options, a.ndim == 1, b.ndim == 1
-    if ctx.b_type:
-        b = unpacked(b, ctx.b_type, a.shape[-1], of_accum.dtype, options)
-    a, b, of_accum = as_matrices(a, b, of_accum)
-    gradient = Gradient(of_accum, scale)
+def _backward_product(ctx: _Context, derivative: Derivative, a: Tensor, b: Tensor, gradient: Gradient) -> Gradients:
+    _, needs_a, needs_b = ctx.needs_input_grad[:3]
+    options, a_is_vector, b_is_vector = derivative.options, a.ndim == 1, b.ndim == 1
+    if not b.dtype.is_floating_point and (packed := Problem.parse(ctx.call.text).declaration.b[0].packed):
+        b = unpacked(b, packed, a.shape[-1], gradient.values.dtype, options)
+    if a_is_vector or b_is_vector:
+        a, b, gradient = as_matrices(a, b, gradient)
     of_a = gradient_of_a(gradient, a, b, options) if needs_a else None
     of_b = gradient_of_b(gradient, a, b, ctx.transposed, options) if needs_b else None
     return (
@@ -55,97 +84,153 @@ def _backward_product(
     )
 
 
-def _refuse_all(ctx: _Context, gradients: Sequence[Tensor | None], reason: str) -> tuple[Tensor | None, ...]:
+def _refuse_all(ctx: _Context, gradients: Gradients, reason: str) -> Gradients:
     given = next(x for x in gradients if x is not None)
     never = refusal.refused(given, reason, ctx.outlines)
-    return None, None, *(x if needed else None for x, needed in zip(never, ctx.needs_input_grad[2:], strict=True))
+    return [x if needed else None for x, needed in zip(never, ctx.needs_input_grad[1:], strict=True)]
+
+
+def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
+    """For each of the operator's tensors."""
+    try:
+        derivative = derive(*ctx.request, sum([1 << index for index, x in enumerate(gradients) if x is None]))
+    except Error as error:
+        return _refuse_all(ctx, gradients, str(error))
+    outlines = ctx.outlines
+    tensors = [_placeholder(*outlines[index]) if x is None else x for index, x in enumerate(ctx.saved_tensors)]
+    of_accum, *of_inputs, scale = _backward_epilogue(derivative, tensors, ctx.call.scalars, gradients)
+    if of_accum is None:
+        results: list[Tensor | None] = [None, None]
+    else:
+        results = [*_backward_product(ctx, derivative, tensors[0], tensors[1], Gradient(of_accum, scale))]
+    # A host scalar's gradient is computed on the GPU with the others.
+    for x, (shape, _, device) in zip(of_inputs, outlines[2:], strict=True):
+        results.append(x if x is None or shape else x.to(device))
+    return results
+
+
+def _placeholder(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device)
 
 
 class _Gemm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, spec: str, scalars: list[Any], a: Any, b: Any, *tensors: Any) -> tuple[Any, ...]:
-        needs_a, needs_b, *needs_tensors = ctx.needs_input_grad[2:]
-        ctx.b_type = None if b.is_floating_point() else decode(spec).b_type
-        arguments = (a, op.outline_of_b(a, b, ctx.b_type), *tensors)
-        ctx.request = spec, outline((*arguments, *scalars)), (needs_a or needs_b, *needs_tensors)
+    def forward(ctx: _Context, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        _, needs_a, needs_b, *needs_inputs = ctx.needs_input_grad
+        ctx.call = call
+        ctx.request = call.text, outline([*tensors, *stand_ins(call.scalars)]), (needs_a or needs_b, *needs_inputs)
         # Only the backward learns which outputs have gradients, and so whether the library refuses one.
-        derivative = ctx.derivative = derive(*ctx.request, EVERY_OUTPUT)
-        outputs = op.gemm(a, b, list(tensors), scalars, derivative.forward)
+        derivative = derive(*ctx.request, EVERY_OUTPUT)
+        outputs = _below_autograd(call, tensors, derivative.forward)
 
         # What the backward needs only the shape of is not kept: it may be freed, or changed in place.
         reads = (needs_b, needs_a, *derivative.reads)
-        ctx.outlines = [(x.shape, x.dtype, x.device) for x in arguments]
+        ctx.outlines = [(x.shape, x.dtype, x.device) for x in tensors]
         ctx.save_for_backward(
-            *(x if read else None for x, read in zip((a, b, *tensors), reads, strict=True)),
-            *(x for x, name in zip(outputs, derivative.saved, strict=True) if name),
+            *[x if read else None for x, read in zip(tensors, reads, strict=True)],
+            *[x for x, name in zip(outputs, derivative.saved, strict=True) if name],
         )
-        ctx.scalars = scalars
-        ctx.transposed = needs_b and b.ndim > 1 and bool(b.stride(-2) == 1) and bool(b.stride(-1) != 1)
+        ctx.transposed = needs_b and _is_transposed(tensors[1].stride())
+        if call.transformed:
+            ctx.sources = tensors
         ctx.set_materialize_grads(False)
-        outputs = outputs[: len(derivative.gradients)]
-        ctx.mark_non_differentiable(*(x for x, name in zip(outputs, derivative.gradients, strict=True) if not name))
+        del outputs[len(derivative.gradients) :]
+        if None in derivative.gradients:
+            ctx.mark_non_differentiable(*[x for x, name in zip(outputs, derivative.gradients, strict=True) if not name])
         return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        if torch.is_grad_enabled():
+    def backward(ctx: _Context, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        if not torch.is_grad_enabled():
+            return None, *_backward(ctx, gradients)
+        if not ctx.call.transformed:
             raise Error("gemm has no second derivative, so its backward cannot run with create_graph=True")
-        try:
-            derivative = derive(*ctx.request, sum(1 << index for index, x in enumerate(gradients) if x is None))
-        except Error as error:
-            return _refuse_all(ctx, gradients, str(error))
-        kept, count = ctx.saved_tensors, len(ctx.outlines)
-        a, b, *tensors = (
-            torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device) if x is None else x
-            for x, (shape, dtype, device) in zip(kept, ctx.outlines, strict=False)
-        )
-        arguments = [a, b if kept[1] is None else op.outline_of_b(a, b, ctx.b_type), *tensors]
-        gradients = tuple(x if x is None else x.resolve_neg() for x in gradients)
-        of_accum, *of_tensors, scale = _backward_epilogue(ctx, derivative, arguments, kept[count:], gradients)
-        return (
-            None,
-            None,
-            *((None, None) if of_accum is None else _backward_product(ctx, a, b, of_accum, scale)),
-            # A host scalar's gradient is computed on the GPU with the others.
-            *(x if x is None else x.to(tensor.device) for x, tensor in zip(of_tensors, tensors, strict=True)),
-        )
+        # torch.func always builds the backward's graph, so only a use of that is an error.
+        with torch.no_grad():
+            results = _backward(ctx, gradients)
+        sources = [x for x in (*ctx.sources, *gradients) if x is not None]
+        return None, *(x if x is None else refusal.last_derivative(x, sources) for x in results)
+
+
+def _is_transposed(strides: Sequence[int]) -> bool:
+    return len(strides) > 1 and bool(strides[-2] == 1) and bool(strides[-1] != 1)
+
+
+# One node in the current level of autograd, as a C++ kernel would make. Function.apply would go through all of
+# torch.func's levels, which the dispatcher is doing already.
+_apply: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Gemm).apply
 
 
 @functools.lru_cache(maxsize=1024)
 def _why_no_gradients(text: str) -> str | None:
-    spec = decode(text)
-    if not spec.blocks and "offsets" not in spec.tensors:
-        return None
-    return (
-        f"an argument requires a gradient, but a product with {'scaled operands' if spec.blocks else 'offsets'} has "
-        "none; detach it, use torch.no_grad(), or call gemm from a torch.autograd.Function of your own"
+    declaration = Problem.parse(text).declaration
+    lacking = {
+        "scaled operands": any(operand.block for operand in (declaration.a, *declaration.b)),
+        "offsets": declaration.grouped,
+        "several parts of b": len(declaration.b) > 1,
+    }
+    feature = next((name for name, is_used in lacking.items() if is_used), None)
+    return feature and (
+        f"an argument requires a gradient, but a product with {feature} has none; detach it, use torch.no_grad(), or "
+        "call gemm from a torch.autograd.Function of your own"
     )
 
 
-def _run_without(index: int, arguments: list[Tensor], scalars: list[float], spec: str) -> list[Tensor]:
+def _run_without(index: int, call: _Call, tensors: Tensors) -> Tensors:
     """Refuses the gradient of an FP8 argument, and leaves the others theirs."""
-    x, name = arguments[index], ("a", "b", *decode(spec).tensors)[index]
+    x, name = tensors[index], Problem.parse(call.text).inputs[index]
     reason = (
         f"{name} is {type_name(x.dtype)} and needs a gradient, but one in FP8 would underflow; detach it, or the "
         "tensor that a cast, quantize, quantize_activations or quantize_weights made it from"
     )
-    a, b, *tensors = (each.detach() if position == index else each for position, each in enumerate(arguments))
-    return refusal.tie(run(a, b, tensors, scalars, spec), [x], reason)
+    others = [each.detach() if position == index else each for position, each in enumerate(tensors)]
+    return refusal.tie(_run(call, others), [x], reason)
 
 
-def run(a: Any, b: Any, tensors: list[Any], scalars: list[Any], spec: str) -> list[Any]:
-    arguments = [a, b, *tensors]
-    if not torch.is_grad_enabled() or not any(x.requires_grad for x in arguments):
-        return list(op.gemm(a, b, tensors, scalars, spec))
-    if reason := _why_no_gradients(spec):
-        if refusal.could_train(arguments):
+def needs_gradient(tensors: Tensors) -> bool:
+    return torch.is_grad_enabled() and bool(torch._C._any_requires_grad(tensors))
+
+
+def _run(call: _Call, tensors: Tensors) -> Tensors:
+    if not needs_gradient(tensors):
+        return _below_autograd(call, tensors, call.text)
+    if reason := _why_no_gradients(call.text):
+        if refusal.could_train(tensors):
             raise Error(reason)
-        return refusal.tie(run(a.detach(), b.detach(), [x.detach() for x in tensors], scalars, spec), arguments, reason)
-    for index, x in enumerate(arguments):
+        return refusal.tie(_below_autograd(call, [x.detach() for x in tensors], call.text), tensors, reason)
+    for index, x in enumerate(tensors):
         if x.dtype in _FP8_TYPES and x.requires_grad:
-            return _run_without(index, arguments, scalars, spec)
-    return list(_Gemm.apply(spec, scalars, *arguments))  # type: ignore[no-untyped-call]
+            return _run_without(index, call, tensors)
+    if not call.transformed:
+        return list(_apply(call, *tensors))
+    with enable_single_level_autograd_function():
+        return list(_apply(call, *tensors))
 
 
-op.library.define("differentiable_gemm" + op.SCHEMA, tags=(torch.Tag.pt2_compliant_tag,))
-op.library.impl("differentiable_gemm", run, "CompositeImplicitAutograd")
+def run(tensors: Tensors, scalars: Words, text: str) -> Tensors:
+    """What the operator does, without the dispatcher: for plain tensors that nothing watches."""
+    return _run(_Call(scalars, text, None), tensors)
+
+
+def _has_tangent(x: Tensor) -> bool:
+    return forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
+
+
+def _refuse_tangents(tensors: Tensors) -> None:
+    if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
+        raise Error("gemm has no forward-mode derivative (jvp, jacfwd or a dual tensor); use reverse mode")
+
+
+def kernel(keys: DispatchKeySet, tensors: Tensors, scalars: Words, text: str) -> Tensors:
+    _refuse_tangents(tensors)
+    if not needs_gradient(tensors):
+        return op.redispatch(op.gemm, keys, tensors, scalars, text)
+    op.check_counts(tensors, scalars, text)
+    return _run(_Call(scalars, text, keys, torch._C._are_functorch_transforms_active()), tensors)
+
+
+def kernel_with_out(keys: DispatchKeySet, tensors: Tensors, scalars: Words, text: str, out: Tensors) -> None:
+    _refuse_tangents([*tensors, *out])
+    if needs_gradient([*tensors, *out]):
+        raise Error(NO_OUT)
+    op.redispatch(op.gemm_into, keys, tensors, scalars, text, out)

@@ -1,162 +1,203 @@
-"""`gemm` by way of the operators: for tensors that need a gradient, and under torch.compile, which traces this file."""
+"""`gemm` by way of the operators: for gradients, for whatever watches PyTorch, and under torch.compile.
+
+That traces `can_compile` and `compiled`.
+"""
 
 import contextlib
-import functools
-import numbers
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar, cast
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
+from .. import _native
 from .._arrays.int4 import Int4
 from .._arrays.scaled import Scaled, stored
+from .._arrays.types import type_name
 from .._call.binding import Inputs
 from .._call.options import parse_options
-from .._expression.tracer.trace import Tape, run_traced, text_for
+from .._expression.tracer.trace import History, Tape, run_traced, trace
 from .._native import Error
-from . import autograd, op, refusal
-from .spec import Spec
-from .tracing import Arguments, CompiledTrace, run_tape
+from . import autograd, op, refusal, tracing
+from .autograd import NO_OUT
+from .op import Tensors
+from .packing import Arguments, Items, pack, tensor, with_autocast
+from .registration import fake
+from .shapes import torch_type
 
-_Items = Iterable[tuple[str, Any]]
-_Output = TypeVar("_Output")
-
-
-def _encode(
-    text: str, tensors: Any, scalars: Any, out_dtype: Any, items: _Items, b_type: str | None, blocks: Any
-) -> str:
-    options = parse_options(items, out_dtype)
-    given = {name: getattr(options, name) for name, _ in items}
-    plain = {name: x.item() if isinstance(x, np.generic) else x for name, x in given.items()}
-    return Spec(text, tensors, scalars, options.out_dtype, plain, b_type, dict(blocks)).encode()
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-_encode_once = functools.lru_cache(maxsize=1024)(_encode)
-_encode_while_compiling: Any = torch.compiler.assume_constant_result(_encode)  # type: ignore[no-untyped-call]
-
-
-def _tensor(x: Any, name: str) -> Any:
-    if not isinstance(x, torch.Tensor):
-        raise Error(f"{name} is a {type(x).__name__}, but autograd and torch.compile take only tensors and numbers")
-    return x
-
-
-def _number(x: Any, name: str) -> Any:
-    if isinstance(x, (int, float)):
-        return x
-    if isinstance(x, np.generic):
-        return x.item()
-    return float(x) if isinstance(x, numbers.Real) else _tensor(x, name)
-
-
-def _arguments(a: Any, b: Any, text: str, inputs: Inputs, out_dtype: Any, items: _Items, encode: Any) -> Any:
-    """For the generic operator and its twins."""
-    tensors = {name: x for name, x in inputs.items() if isinstance(x, torch.Tensor)}
-    scalars = {name: _number(x, name) for name, x in inputs.items() if name not in tensors}
-    blocks = []
-    for name, operand in (("a", a), ("b", b)):
-        if isinstance(operand, Scaled):
-            tensors[f"{name}.scale"] = _tensor(operand.scale, f"{name}.scale")
-            if operand.zero is not None:
-                tensors[f"{name}.zero"] = _tensor(operand.zero, f"{name}.zero")
-            blocks.append((name, (_constant(operand.block[0]), _constant(operand.block[1]))))
-    a, b, b_type = stored(a), stored(b), None
-    if isinstance(b, Int4):
-        b, signed, k, transposed = b._parts
-        if not transposed or (k,) != _tensor(a, "a").shape[-1:]:
-            raise Error("4-bit weights must be [..., K, N], the .T of what int4 gives, with the K of a")
-        b_type = "i4" if signed else "u4"
-    spec = encode(text, tuple(tensors), tuple(scalars), out_dtype, items, b_type, tuple(blocks))
-    return _tensor(a, "a"), _tensor(b, "b"), list(tensors.values()), list(scalars.values()), spec
-
-
-def _listed(out: _Output | Sequence[_Output]) -> list[_Output]:
-    return list(out) if isinstance(out, (tuple, list)) else [cast(_Output, out)]
-
-
-def _result(outputs: list[Any]) -> Any:
+def _result(outputs: Sequence[object]) -> object:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-_NO_OUT = "out cannot be used where an argument requires a gradient; leave it out, or use torch.no_grad()"
+def _listed(out: object) -> Sequence[object]:
+    return out if isinstance(out, (tuple, list)) else [out]
 
 
-def _run_into(
-    out: Sequence[Tensor | None], a: Tensor, b: Tensor, tensors: list[Tensor], scalars: list[float], spec: str
-) -> list[Tensor]:
-    """For inference with grad mode on, where arguments require gradients only because a parameter was quantised."""
-    given = [_tensor(x, "out") for x in out if x is not None]
-    if refusal.could_train([a, b, *tensors, *given]):
-        raise Error(_NO_OUT)
+def _as_tensors(x: object) -> object:
+    """Another framework's array becomes a tensor, where possible with the same memory."""
+    if isinstance(x, Scaled):
+        values, scale, zero = map(_as_tensors, x._parts[:3])
+        return Scaled(values, scale, zero, x.block)
+    if isinstance(x, Int4):
+        return Int4(_as_tensors(x.packed), *x._parts[1:])
+    if isinstance(x, (tuple, list)):
+        return list(map(_as_tensors, x))
+    if isinstance(x, Tensor) or not hasattr(x, "__dlpack__"):
+        return x
+    _native.inspect(x)  # refuses what a plain call refuses
+    if not isinstance(x, np.ndarray):
+        return torch.from_dlpack(x)  # type: ignore[attr-defined]
+    can_be_shared = x.flags.writeable and min(x.strides, default=0) >= 0
+    bits = (x if can_be_shared else x.copy()).view(f"u{x.itemsize}")
+    return torch.from_numpy(bits).view(torch_type(type_name(x.dtype)))
+
+
+def _completed(out: Sequence[object], arguments: Arguments) -> Tensors:
+    """Allocates where `out` has None."""
+    if all(x is not None for x in out):
+        return [tensor(x, "out") for x in out]
+    new = fake(*arguments)
+    if len(new) != len(out):
+        raise Error(f"out has {len(out)} entries, but the epilogue returns {len(new)}; None allocates one")
+    return [own if x is None else tensor(x, "out") for x, own in zip(out, new, strict=True)]
+
+
+def _run_into(out: Tensors, arguments: Arguments) -> Tensors:
+    if not autograd.needs_gradient([*arguments.tensors, *out]):
+        op.call(*arguments, out)
+        return out
+    # This is inference with grad mode on, if arguments require gradients only because a parameter was quantised.
+    if refusal.could_train([*arguments.tensors, *out]):
+        raise Error(NO_OUT)
     with torch.no_grad():
-        written = op.run(a, b, tensors, scalars, spec, out)
-    for x in given:
+        op.call(*arguments, out)
+    for x in out:
         if x._base is None:
             x.detach_()  # or the history of a buffer would grow with every call
-    tied = refusal.tie([x.detach() for x in written], [a, b, *tensors], _NO_OUT)
+    tied = refusal.tie([x.detach() for x in out], arguments.tensors, NO_OUT)
     # A copy onto itself moves nothing, but gives the caller's own tensor the history.
-    return [x.copy_(source) for x, source in zip(written, tied, strict=True)]
+    return [x.copy_(source) for x, source in zip(out, tied, strict=True)]
 
 
-def with_gradients(
-    a: Any, b: Any, text: str, inputs: Inputs, out: Any, out_dtype: Any, stream: int | None, items: _Items
-) -> Any:
-    items = tuple(items)
+def _on_stream(a: object, stream: int | None) -> contextlib.AbstractContextManager[object]:
+    """Autograd runs the backward on the stream that was current in the forward."""
+    if stream is None or not (values := tensor(stored(a), "a")).is_cuda:
+        return contextlib.nullcontext()
+    if stream == 0:
+        return torch.cuda.stream(torch.cuda.default_stream(values.device))
+    return torch.cuda.stream(torch.cuda.ExternalStream(stream, values.device))  # type: ignore[no-untyped-call]
+
+
+def _is_plain(x: object) -> bool:
+    return type(x) in _PLAIN_TYPES and not cast(Tensor, x).is_meta
+
+
+def _tape(function: object, a: object, b: object, inputs: Inputs, history: History) -> str:
+    offsets = inputs.pop("offsets", None)
+    if _native.is_watched() or not _is_plain(stored(a)):
+        text = trace(function, a, b, offsets, inputs, history, tracing.WatchedTrace)
+    else:
+        text = trace(function, a, b, offsets, inputs, history)
+    if offsets is not None:
+        inputs["offsets"] = offsets
+    return text
+
+
+def _run(
+    a: object, b: object, epilogue: object, inputs: Inputs, out: object, out_dtype: object, items: Items, past: History
+) -> Tensors:
+    outputs = None if out is None or all(x is None for x in _listed(out)) else _listed(out)
+    is_watched, is_special = _native.is_watched(), _native.needs_operator(a)
+    if is_special:
+        a, b = _as_tensors(a), _as_tensors(b)
+        if outputs is None:
+            a, b = with_autocast(a, b)
+    text = epilogue if type(epilogue) in (str, Tape) else _tape(epilogue, a, b, inputs, past)
+    if is_special:
+        inputs = {name: _as_tensors(x) for name, x in inputs.items()}
+    if type(text) is Tape:
+        tensors, scalars, declared = pack(a, b, None, inputs, out_dtype, items, is_special)
+        arguments = Arguments(tensors, scalars, tracing.problem_of(text, tensors, scalars, declared, outputs))
+    else:
+        arguments = pack(a, b, cast(str, text), inputs, out_dtype, items, is_special)
+    if outputs is not None:
+        written = _run_into(_completed(cast(list[object], _as_tensors(outputs)), arguments), arguments)
+        return [own if x is None else cast(Tensor, x) for x, own in zip(outputs, written, strict=True)]
+    if is_watched or not all([type(x) in _PLAIN_TYPES for x in arguments.tensors]):  # noqa: C419
+        return op.call(*arguments, None)
+    return autograd.run(*arguments)
+
+
+def by_operator(
+    a: object,
+    b: object,
+    epilogue: object,
+    inputs: Inputs,
+    out: object,
+    out_dtype: object,
+    stream: int | None,
+    option_items: Iterable[tuple[str, object]],
+    history: History,
+) -> object:
+    """`epilogue` may be traced already, and `inputs` has the offsets."""
+    if torch.compiler.is_dynamo_compiling():  # after a graph break in the caller
+        return _without_dynamo(a, b, epilogue, inputs, out, out_dtype, stream, option_items, history)
+    items = tuple(option_items)
     try:
         hash((out_dtype, items))
     except TypeError:
         parse_options(items, out_dtype)  # says what is wrong
-    text = text_for(text, a, b, inputs, out, out_dtype, differentiated=True)
-    arguments = _arguments(a, b, text, inputs, out_dtype, items, _encode_once)
-    place: Any = contextlib.nullcontext()
-    if stream is not None and (a := stored(a)).is_cuda:
-        # Autograd runs the backward on the stream that was current in the forward.
-        cuda: Any = torch.cuda
-        place = cuda.stream(cuda.ExternalStream(stream, a.device) if stream else cuda.default_stream(a.device))
-    with place:
-        if out is not None and any(x is not None for x in _listed(out)):
-            return _result(_run_into(_listed(out), *arguments))
-        return _result(autograd.run(*arguments))
+    if stream is None:
+        return _result(_run(a, b, epilogue, inputs, out, out_dtype, items, history))
+    with _on_stream(a, stream):
+        return _result(_run(a, b, epilogue, inputs, out, out_dtype, items, history))
 
 
 def _write_with_gradients(
-    a: object, b: object, text: str, is_tape: bool, inputs: Inputs, out: object, out_dtype: object, items: _Items
+    a: object, b: object, text: str, is_tape: bool, inputs: Inputs, out: object, out_dtype: object, items: Items
 ) -> object:
-    return with_gradients(a, b, Tape(text) if is_tape else text, inputs, out, out_dtype, None, items)
+    return by_operator(a, b, Tape(text) if is_tape else text, inputs, out, out_dtype, None, items, History())
 
 
-_outside_the_graph = torch.compiler.disable(_write_with_gradients, reason=_NO_OUT)  # type: ignore[no-untyped-call]
+_without_dynamo = torch.compiler.disable(by_operator)  # type: ignore[no-untyped-call]
+_outside_the_graph = torch.compiler.disable(_write_with_gradients, reason=NO_OUT)  # type: ignore[no-untyped-call]
 
 
-def _constant(x: Any) -> Any:
-    return guard_scalar(x) if isinstance(x, (int, float)) else x
-
-
-def can_compile(a: Any, out: Any, stream: Any) -> bool:
+def can_compile(a: object, out: object, stream: object) -> bool:
     allocates_some = isinstance(out, (tuple, list)) and any(x is None for x in out)
-    return isinstance(stored(a), torch.Tensor) and stream is None and not allocates_some
+    return isinstance(stored(a), Tensor) and stream is None and not allocates_some
 
 
 def compiled(
-    a: Any, b: Any, epilogue: Any, inputs: Inputs, offsets: Any, out: Any, out_dtype: Any, items: _Items
-) -> Any:
-    def pack(tape: str, known: Inputs) -> Arguments:
-        return cast(Arguments, _arguments(a, b, tape, known, None, (), _encode_while_compiling))
-
-    text, run = "accum" if epilogue is None else epilogue, op.call
-    if not isinstance(text, str):
-        text, run = run_traced(epilogue, CompiledTrace(a, b, offsets, inputs, pack), dict(inputs)), run_tape
+    a: object,
+    b: object,
+    epilogue: str | tracing.Function | None,
+    inputs: Inputs,
+    offsets: object,
+    out: object,
+    out_dtype: object,
+    option_items: Iterable[tuple[str, object]],
+) -> object:
+    if out is None:
+        a, b = with_autocast(a, b)
+    given = "accum" if epilogue is None else epilogue
+    is_tape, items = not isinstance(given, str), tuple(option_items)
+    if isinstance(given, str):
+        text = given
+    else:
+        text = run_traced(given, tracing.CompiledTrace(a, b, offsets, inputs), dict(inputs))
     if offsets is not None:
         inputs["offsets"] = offsets
-    items = tuple((name, _constant(x)) for name, x in items)
-    arguments: Arguments = _arguments(a, b, text, inputs, out_dtype, items, _encode_while_compiling)
-    if out is None:
-        return _result(run(*arguments, None))
-    outputs = _listed(out)
-    if torch.is_grad_enabled() and any(x.requires_grad for x in (*arguments[:2], *arguments[2], *outputs)):
-        return _outside_the_graph(a, b, text, run is run_tape, inputs, out, out_dtype, items)
-    run(*arguments, outputs)
-    return _result(outputs)
+    tensors, scalars, problem = pack(a, b, None if is_tape else text, inputs, out_dtype, items)
+    outputs = None if out is None else [tensor(x, "out") for x in _listed(out)]
+    if outputs and torch.is_grad_enabled() and any(x.requires_grad for x in (*tensors, *outputs)):
+        return _outside_the_graph(a, b, text, is_tape, inputs, out, out_dtype, items)
+    if is_tape:
+        results = tracing.run_tape(text, tensors, scalars, problem, outputs)
+    else:
+        results = op.call(tensors, scalars, problem, outputs)
+    return _result(outputs or results)

@@ -1,119 +1,99 @@
-"""torch.ops.epigemm.gemm: any product and epilogue as one operator, without gradients. Its outputs are packed."""
+"""The library's operators, whose kernels are in src/bindings/torch_op.c. Each takes a problem's flat list of inputs.
 
-from collections.abc import Hashable, Mapping, Sized
-from typing import Any
+differentiable_gemm   what a call of `gemm` becomes: follows autocast, and then is the next
+gemm                  any problem, with gradients; its outputs are packed
+gemm.no_grad          the same, for code that autograd is done with: the dispatcher goes straight to the kernel
+gemm_into             with `out`
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import torch
+from torch import Tensor
+from torch._ops import OpOverload
 
 from .. import _native
-from .._arrays.int4 import Int4
-from .._arrays.scaled import Scaled, checked_block
-from .._call.binding import make_room
 from .._native import Error
-from .shapes import torch_type
-from .spec import decode, output_layouts
+from .._problem import Problem
+from .scalars import Words, are_well_formed
 
-# For each specification: the inputs' names, how many are tensors and scalars, the settings as `gemm` forms them, the
-# type of a packed b, and the blocks.
-_Decoded = tuple[tuple[str, ...], tuple[int, int], Hashable, str | None, dict[str, Any]]
-_decoded: dict[str, _Decoded] = {}
+Tensors = list[Tensor]
 
+_REFUSAL = "epigemm: "
 
-def _miscount(text: str, tensors: Sized, scalars: Sized) -> Error:
-    spec = decode(text)
-    return Error(
-        f"the specification names {len(spec.tensors)} tensors and {len(spec.scalars)} scalars, "
-        f"but the call has {len(tensors)} and {len(scalars)}"
-    )
+library = torch.library.Library("epigemm", "FRAGMENT")  # type: ignore[no-untyped-call]
+define: Callable[..., str] = library.define
+implement: Callable[..., None] = library.impl
 
 
-def _remember(text: str) -> _Decoded:
-    spec = decode(text)
-    make_room(_decoded)
-    settings = (spec.epilogue, spec.out_dtype, *(spec.options or {}).items())
-    blocks = {name: checked_block(block) for name, block in (spec.blocks or {}).items()}
-    if any(f"{name}.scale" not in spec.tensors for name in blocks):
-        raise Error("the specification gives an operand a block, but names no scale for it")
-    counts = len(spec.tensors), len(spec.scalars)
-    entry = _decoded[text] = (*spec.tensors, *spec.scalars), counts, settings, spec.b_type, blocks
-    return entry
+def _define(schema: str) -> bool:
+    """PyTorch's C interface cannot give tags before 2.12. Returns whether the native kernels serve the operator."""
+    layout = () if schema.startswith("gemm_into") else (torch.Tag.flexible_layout,)
+    define(schema, tags=(*layout, torch.Tag.pt2_compliant_tag))
+    return not schema.startswith("differentiable_gemm")
 
 
-def with_scales(a: Any, b: Any, inputs: dict[str, Any], blocks: Mapping[str, Any]) -> list[Any]:
-    """Moves the scales and zero points from `inputs` to their operands."""
-    return [
-        Scaled(x, inputs.pop(f"{name}.scale"), inputs.pop(f"{name}.zero", None), blocks[name]) if name in blocks else x
-        for name, x in (("a", a), ("b", b))
-    ]
+_native.register_operators(_define)
+
+differentiable_gemm: OpOverload = torch.ops.epigemm.differentiable_gemm.default
+gemm: OpOverload = torch.ops.epigemm.gemm.default
+gemm_no_grad: OpOverload = torch.ops.epigemm.gemm.no_grad
+gemm_into: OpOverload = torch.ops.epigemm.gemm_into.default
 
 
-def run(a: Any, b: Any, tensors: list[Any], scalars: list[Any], spec: str, out: Any = None) -> Any:
-    names, counts, settings, b_type, blocks = _decoded.get(spec) or _remember(spec)
-    if counts != (len(tensors), len(scalars)):
-        raise _miscount(spec, tensors, scalars)
-    if b_type:
-        b = Int4(b, b_type == "i4", a.shape[-1], True)
-    inputs = dict(zip(names, tensors + scalars, strict=True))
-    if blocks:
-        a, b = with_scales(a, b, inputs, blocks)
-    result = _native.run(a, b, inputs, out, None, settings, None)
-    return result if type(result) is tuple else (result,)
+def check_counts(tensors: Tensors, scalars: Words, text: str) -> None:
+    """For Python that takes the arguments apart before a native kernel has checked them."""
+    problem = Problem.parse(text)
+    count = len(problem.declaration.scalars)
+    if len(tensors) != len(problem.inputs) - count or not are_well_formed(scalars, count):
+        raise Error(f"the problem takes the inputs {', '.join(problem.inputs)}, of which the last {count} are scalars")
 
 
-def _run_into(*arguments: Any) -> None:
-    run(*arguments)
+def _raise_as_ours(error: RuntimeError) -> NoReturn:
+    """Whatever a native kernel throws arrives as a RuntimeError."""
+    message = str(error)
+    if message.startswith(_REFUSAL):
+        raise Error(message.removeprefix(_REFUSAL)) from None
+    if type(error) is RuntimeError and message.startswith("CUDA out of memory"):
+        raise torch.OutOfMemoryError(message) from None
+    raise error
 
 
-def outline_of_b(a: Any, b: Any, b_type: str | None) -> Any:
-    """`b`, or for packed weights a tensor without contents that gives the same product's type and shape."""
-    if b_type is None:
-        return b
-    shape = (*b.shape[:-2], a.shape[-1], b.shape[-2])
-    return b.new_empty_strided(shape, [0] * len(shape), dtype=torch.int8)
+def _with_our_errors(dispatch: Callable[..., object]) -> Callable[..., object]:
+    def call(*arguments: object, **named: object) -> object:
+        try:
+            return dispatch(*arguments, **named)
+        except RuntimeError as error:
+            _raise_as_ours(error)
+
+    return call
 
 
-def fake(a: Any, b: Any, tensors: list[Any], scalars: list[Any], spec: str) -> list[torch.Tensor]:
-    names, counts, _, b_type, blocks = _remember(spec)
-    if counts != (len(tensors), len(scalars)):
-        raise _miscount(spec, tensors, scalars)
-    decoded = decode(spec)
-    inputs = dict(zip(names, [*tensors, *scalars], strict=True))
-    inputs = {name: x for name, x in inputs.items() if "." not in name}
-    layouts = output_layouts(decoded.epilogue, decoded.out_dtype, a, outline_of_b(a, b, b_type), inputs, bool(blocks))
-    return [a.new_empty(shape, dtype=torch_type(dtype)) for dtype, shape in layouts]
+# Inductor's code calls these objects itself, so there is no place further out.
+for _operator in (differentiable_gemm, gemm, gemm_no_grad, gemm_into):
+    _operator._op = _with_our_errors(_operator._op)
 
 
-SCHEMA = "(Tensor a, Tensor b, Tensor[] tensors, Scalar[] scalars, str spec) -> Tensor[]"
-
-library: Any = torch.library.Library("epigemm", "FRAGMENT")  # type: ignore[no-untyped-call]
-library.define("gemm" + SCHEMA, tags=(torch.Tag.flexible_layout, torch.Tag.pt2_compliant_tag))
-library.impl("gemm", run, "CompositeExplicitAutograd")
-# The call itself refuses a tensor that needs a gradient, so autograd's boxed fallback would only cost time.
-library.impl("gemm", torch.library.fallthrough_kernel, "Autograd")
-torch.library.register_fake("epigemm::gemm", fake, lib=library)
-
-# The same with `out`.
-library.define(
-    "gemm_into(Tensor a, Tensor b, Tensor[] tensors, Scalar[] scalars, str spec, Tensor(a!)[] out) -> ()",
-    tags=(torch.Tag.pt2_compliant_tag,),
-)
-library.impl("gemm_into", _run_into, "CompositeExplicitAutograd")
-library.impl("gemm_into", torch.library.fallthrough_kernel, "Autograd")
-torch.library.register_fake("epigemm::gemm_into", lambda *_: None, lib=library)
-
-gemm = torch.ops.epigemm.gemm.default
+def run(tensors: Sequence[Tensor], scalars: Words, problem: str) -> Tensors:
+    """For a caller that wants no gradient. A tracer is shown the operator that has one, since its graph may."""
+    outputs: Tensors = (gemm if _native.is_watched() else gemm_no_grad)(tensors, scalars, problem)
+    return outputs
 
 
-def call(
-    a: torch.Tensor,
-    b: torch.Tensor,
-    tensors: list[torch.Tensor],
-    scalars: list[float],
-    spec: str,
-    out: list[torch.Tensor] | None,
-) -> list[torch.Tensor]:
-    """The operator that stands for a call of `gemm` in a graph."""
+def redispatch(operator: OpOverload, keys: torch.DispatchKeySet, *arguments: object) -> Tensors:
+    """From an autograd kernel, on to what lies below it."""
+    try:
+        with torch._C._AutoDispatchBelowAutograd():
+            outputs: Tensors = operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+    except RuntimeError as error:
+        _raise_as_ours(error)
+    return outputs
+
+
+def call(tensors: Tensors, scalars: Words, problem: str, out: Tensors | None) -> Tensors:
+    """The operator that stands for a call of `gemm`."""
     if out is None:
-        return list(torch.ops.epigemm.differentiable_gemm.default(a, b, tensors, scalars, spec))
-    torch.ops.epigemm.gemm_into.default(a, b, tensors, scalars, spec, out)
+        return list(torch.ops.epigemm.differentiable_gemm.default(tensors, scalars, problem))
+    torch.ops.epigemm.gemm_into.default(tensors, scalars, problem, out)
     return []

@@ -2,29 +2,29 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._arrays.types import type_name
+from .._call.options import Options
+from .._problem import Declaration
 from . import op
-from .spec import Spec
-
-Options = tuple[tuple[str, Any], ...]
+from .scalars import NO_SCALARS
 
 
 @functools.lru_cache(maxsize=256)
-def _spec(value: str, dtype: torch.dtype, options: Options, *tensors: str) -> str:
-    return Spec(f"cast({value}, {type_name(dtype)})", tensors, options=dict(options)).encode()
+def _problem(value: str, dtype: torch.dtype, options: Options, *tensors: str) -> str:
+    return Declaration(f"cast({value}, {type_name(dtype)})", tensors, options=options).text()
 
 
-def _copy(x: Any, dtype: torch.dtype, options: Options, value: str = "x") -> Any:
-    unused = x.new_empty((1, 1))
-    return op.gemm(unused, unused, [x], [], _spec(value, dtype, options, "x"))[0]
+def _copy(x: Tensor, dtype: torch.dtype, options: Options, value: str = "x") -> Tensor:
+    unused = torch.empty((1, 1), dtype=x.dtype, device=x.device)
+    return op.run([unused, unused, x], NO_SCALARS, _problem(value, dtype, options, "x"))[0]
 
 
-def _rows(x: Any, options: Options) -> Any:
+def _rows(x: Tensor, options: Options) -> Tensor:
     """All the batches' rows as one matrix."""
     return (x if x.is_contiguous() else _copy(x, x.dtype, options)).flatten(0, -2)
 
@@ -36,32 +36,38 @@ class Gradient(NamedTuple):
     scale: Tensor | None
 
 
-def as_matrices(a: Tensor, b: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def as_matrices(a: Tensor, b: Tensor, gradient: Gradient) -> tuple[Tensor, Tensor, Gradient]:
     """A vector a becomes a row and a vector b a column, and accum's gradient gets the axes back that they took."""
+    values = gradient.values
     if b.ndim == 1:
-        b, gradient = b.unsqueeze(-1), gradient.unsqueeze(-1)
+        b, values = b.unsqueeze(-1), values.unsqueeze(-1)
     if a.ndim == 1:
-        a, gradient = a.unsqueeze(0), gradient.unsqueeze(-2)
-    return a, b, gradient
+        a, values = a.unsqueeze(0), values.unsqueeze(-2)
+    return a, b, Gradient(values, gradient.scale)
+
+
+def _summed_to(shape: Sequence[int], batches: Sequence[int]) -> str:
+    """accum, summed over those of its batches along which `shape` broadcasts."""
+    own = (*[1] * len(batches), *shape[:-2])
+    summed = [axis - 2 for axis in range(-len(batches), 0) if own[axis] == 1 and batches[axis] != 1]
+    return f"sum(accum, dim={summed})" if summed else "accum"
 
 
 def _product(
     left: Tensor, right: Tensor, gradient: Gradient, shape: Sequence[int], dtype: torch.dtype, options: Options
 ) -> Tensor:
-    """left @ right times the gradient's scale, summed over those of its batches along which `shape` broadcasts."""
-    batches = gradient.values.shape[:-2]
-    own = (*[1] * len(batches), *shape[:-2])
-    summed = [axis - 2 for axis in range(-len(batches), 0) if own[axis] == 1 and batches[axis] != 1]
-    value = f"sum(accum, dim={summed})" if summed else "accum"
+    """left @ right times the gradient's scale, as the gradient of an operand of that shape and type."""
+    has_batches = gradient.values.ndim > 2
+    value = _summed_to(shape, gradient.values.shape[:-2]) if has_batches else "accum"
     if gradient.scale is None:
-        outputs = op.gemm(left, right, [], [], _spec(value, dtype, options))
+        (result,) = op.run([left, right], NO_SCALARS, _problem(value, dtype, options))
     else:
-        outputs = op.gemm(left, right, [gradient.scale], [], _spec(f"{value} * scale", dtype, options, "scale"))
-    result: Tensor = outputs[0].view(shape)
-    return result
+        problem = _problem(f"{value} * scale", dtype, options, "scale")
+        (result,) = op.run([left, right, gradient.scale], NO_SCALARS, problem)
+    return result.view(shape) if has_batches or len(shape) > 2 else result
 
 
-def _widened(operand: Any, dtype: torch.dtype, options: Options) -> Any:
+def _widened(operand: Tensor, dtype: torch.dtype, options: Options) -> Tensor:
     """Integer weights in the gradient's type, which holds them exactly."""
     return operand if operand.dtype == dtype else _copy(operand, dtype, options)
 

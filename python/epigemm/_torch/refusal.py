@@ -28,8 +28,8 @@ def _raise(gradient: Tensor, reason: str) -> NoReturn:
     raise Error(reason)
 
 
-op.library.define("refuse_gradient(Tensor gradient, str reason) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
-op.library.impl("refuse_gradient", _raise, "CompositeExplicitAutograd")
+op.define("refuse_gradient(Tensor gradient, str reason) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
+op.implement("refuse_gradient", _raise, "CompositeExplicitAutograd")
 torch.library.register_fake(
     "epigemm::refuse_gradient", lambda gradient, _: gradient.new_empty((), dtype=torch.float32), lib=op.library
 )
@@ -71,22 +71,51 @@ def tie(results: Sequence[Tensor], sources: Sequence[Tensor], reason: str) -> li
     tracked = [x for x in sources if x.requires_grad]
     if not tracked or not torch.is_grad_enabled():
         return list(results)
+    if torch._C._are_functorch_transforms_active():  # under these a gradient is wanted of whatever requires one
+        raise Error(reason)
     link = _Refuse.apply(reason, results[0].device, *tracked)  # type: ignore[no-untyped-call]
     return [_Tie.apply(link, x) if x.is_floating_point() else x for x in results]  # type: ignore[no-untyped-call]
 
 
 # For code that torch.compile traces.
-op.library.define(
-    "tie(Tensor[] results, Tensor[] sources, str reason) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,)
-)
-op.library.impl("tie", tie, "CompositeImplicitAutograd")
+op.define("tie(Tensor[] results, Tensor[] sources, str reason) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
+op.implement("tie", tie, "CompositeImplicitAutograd")
+
+
+class _LastDerivative(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(gradient: Tensor, *sources: Tensor) -> Tensor:
+        return gradient.detach()
+
+    @staticmethod
+    def setup_context(ctx: object, inputs: object, output: object) -> None:
+        """torch.func takes only a Function that has this."""
+
+    @staticmethod
+    def backward(ctx: object, gradient: Tensor) -> NoReturn:
+        raise Error("gemm has no second derivative")
+
+
+def last_derivative(gradient: Tensor, sources: Sequence[Tensor]) -> Tensor:
+    """The gradient, but any of torch.func's transforms that differentiates it again raises an error."""
+    result: Tensor = _LastDerivative.apply(gradient, *sources)  # type: ignore[no-untyped-call]
+    return result
+
+
+def _stands_for_a_leaf(x: Tensor) -> bool:
+    """A leaf, a view of one, or the copy that torch.compile makes of one that an epilogue function captures."""
+    if x.grad_fn is not None and x.grad_fn.name() == "CloneBackward0":
+        return hasattr(x.grad_fn.next_functions[0][0], "variable")
+    return x.is_leaf or (x._base is not None and x._base.is_leaf and x._base.requires_grad)
 
 
 def could_train(tensors: Iterable[Tensor]) -> bool:
     """Whether a gradient of one of these is known to reach a leaf, and not only refusals."""
     tracked = [x for x in tensors if x.requires_grad]
     if any(map(is_fake, tracked)):  # their history ends at the graph's inputs
-        return any(x.is_leaf or (x._base is not None and x._base.is_leaf and x._base.requires_grad) for x in tracked)
+        return any(map(_stands_for_a_leaf, tracked))
     pending, seen = [x.grad_fn for x in tracked], set()
     while pending:
         node = pending.pop()

@@ -43,6 +43,8 @@ def layout_of(value: object) -> TypeAndShape:
         return type_name(value.dtype), tuple(value.shape)
     if isinstance(value, (bool, torch.SymBool)):
         return "bool", ()
+    if type(value) is int and value >= 1 << 63:
+        return "u64", ()
     return "i64" if isinstance(value, (int, torch.SymInt)) else "f64", ()
 
 

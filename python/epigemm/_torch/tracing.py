@@ -1,67 +1,138 @@
-"""Functions as epilogues under torch.compile.
+"""Functions as epilogues, where tensors may have no contents and sizes may be symbols.
 
-Dynamo records the tape by following the function. It then sees the replay as one call, in which sizes may be symbols.
+The problem that goes with a tape declares the inputs and the options, and the tape's replay gives it its epilogue.
+Dynamo records the tape by following the function, and then sees the replay as one call.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import cast
 
 import torch
+from torch import Tensor
+from torch._guards import CompileContext
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 
+from .. import _native
 from .._arrays.types import type_name
-from .._expression.aten import torch_type
+from .._expression.aten import torch_type, undisturbed
 from .._expression.tracer import replay
-from .._expression.tracer.outlines import Outline, Signature, question_of
+from .._expression.tracer.outlines import Outline, Signature, question_of, side_by_side
+from .._expression.tracer.replay import Request
 from .._expression.tracer.trace import request_of
 from .._expression.tracer.value import Trace, is_method
-from . import op
+from .._problem import Problem
+from . import autograd, op
+from .op import Tensors
+from .packing import SYMBOLS, Arguments, pack
+from .scalars import Words, stand_ins
 from .shapes import layout_of, outputs_for
-from .spec import decode
 
-Tensors = list[torch.Tensor]
-Arguments = tuple[torch.Tensor, torch.Tensor, Tensors, list[float], str]
-"""As the generic operator's, but the specification holds a tape in the place of text."""
+Function = Callable[..., object]
+
+_type_name = functools.cache(type_name)
 
 
-def _signature(a: torch.Tensor, b: torch.Tensor, tensors: Tensors, scalars: list[float], text: str) -> Signature:
-    spec = decode(text)
-    named = zip((*spec.tensors, *spec.scalars), (*tensors, *scalars), strict=True)
-    inputs = tuple((name, Outline(*layout_of(x))) for name, x in named if "." not in name)
-    b_outline = Outline(spec.b_type, (*b.shape[:-2], a.shape[-1], b.shape[-2])) if spec.b_type else layout_of(b)
-    return Signature("torch", a.is_cuda, Outline(*layout_of(a)), Outline(*b_outline), bool(spec.blocks), inputs)
+def _outlines(tensors: Tensors, scalars: Words) -> tuple[Outline, ...]:
+    of_scalars = [Outline(*layout_of(x)) for x in stand_ins(scalars)]
+    return *[Outline(_type_name(x.dtype), tuple(x.shape)) for x in tensors], *of_scalars
+
+
+def _signature(problem: Problem, outlines: Sequence[Outline], gpu: bool) -> Signature:
+    declaration = problem.declaration
+    a = outlines[0]
+    parts = [
+        Outline(kind.packed, (*x.shape[:-2], a.shape[-1], x.shape[-2])) if kind.packed else x
+        for kind, x in zip(declaration.b, outlines[1:], strict=False)
+    ]
+    is_scaled = any(operand.block for operand in (declaration.a, *declaration.b))
+    named = (*declaration.tensors, *declaration.scalars, "offsets")
+    inputs = tuple((name, x) for name, x in zip(problem.inputs, outlines, strict=True) if name in named)
+    return Signature("torch", gpu, a, side_by_side(parts), is_scaled, inputs)
 
 
 def _ask_with_symbols(text: str, signature: Signature) -> list[Outline]:
     return [Outline(*output) for output in outputs_for(*question_of(text, signature))]
 
 
-def _has_symbols(signature: Signature) -> bool:
-    outlines = (signature.a, signature.b, *(outline for _, outline in signature.inputs))
-    return any(not isinstance(size, int) for outline in outlines for size in outline.shape)
+def _has_symbols(outlines: Sequence[Outline]) -> bool:
+    return any(type(size) is not int for outline in outlines for size in outline.shape)
+
+
+def _with_epilogue(problem: Problem, epilogue: str) -> str:
+    return problem.declaration._replace(epilogue=epilogue).text()
+
+
+@functools.lru_cache(1024)
+def _known_problem(tape: str, declared: str, outlines: tuple[Outline, ...], gpu: bool, request: Request) -> str:
+    problem = Problem.parse(declared)
+    return _with_epilogue(problem, replay.known_text(tape, _signature(problem, outlines, gpu), request))
+
+
+def _may_be_differentiated() -> bool:
+    """Although no tensor requires a gradient: a transform hides that, or the call is recorded to run with others."""
+    if torch._C._is_tracing():
+        return True  # torch.jit.trace checks that it records the same with gradients off
+    if not torch.is_grad_enabled():
+        return False
+    has_no_guards = get_proxy_mode() is not None and CompileContext.try_get() is None
+    is_recorded = has_no_guards or torch.compiler.is_exporting()
+    return is_recorded or torch._C._are_functorch_transforms_active()
+
+
+def problem_of(tape: str, tensors: Tensors, scalars: Words, declared: str, out: Sequence[object] | None) -> str:
+    problem, differentiated = Problem.parse(declared), autograd.needs_gradient(tensors)
+    gpu, out_dtype = tensors[0].is_cuda, problem.declaration.options.out_dtype
+    if not _native.is_watched() and not _has_symbols(outlines := _outlines(tensors, scalars)):
+        return _known_problem(tape, declared, outlines, gpu, request_of(out, out_dtype, differentiated))
+    request = request_of(out, out_dtype, differentiated or (out is None and _may_be_differentiated()))
+    with undisturbed():
+        outlines = _outlines(tensors, scalars)
+        if not _has_symbols(outlines):
+            return _known_problem(tape, declared, outlines, gpu, request)
+        signature = _signature(problem, outlines, gpu)
+        return _with_epilogue(problem, replay.text_of(tape, signature, request, _ask_with_symbols))
+
+
+def _last_value(tape: str, tensors: Tensors, scalars: Words, declared: str) -> Outline | list[Outline]:
+    with undisturbed():
+        outlines = _outlines(tensors, scalars)
+        signature = _signature(Problem.parse(declared), outlines, tensors[0].is_cuda)
+        if _has_symbols(outlines):
+            return replay.outlines_of(tape, signature, _ask_with_symbols)
+        return replay.known_outlines(tape, signature)
+
+
+def _declared(trace: Trace) -> Arguments:
+    return pack(trace.a, trace.b, None, trace.arguments(), None, ())
+
+
+class WatchedTrace(Trace):
+    """Outside torch.compile, where a symbol is no number."""
+
+    def operand(self, x: object) -> str:
+        return self.add_input("number", x) if isinstance(x, SYMBOLS) else super().operand(x)
+
+    def setting(self, x: object) -> str:
+        return super().setting(guard_scalar(x) if isinstance(x, SYMBOLS) else x)
+
+    def ask(self, name: str) -> Outline | list[Outline]:
+        self.was_asked = True
+        return _last_value(self.tape(name), *_declared(self))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def run_tape(
-    a: torch.Tensor, b: torch.Tensor, tensors: Tensors, scalars: list[float], text: str, out: Tensors | None
-) -> Tensors:
-    spec, signature = decode(text), _signature(a, b, tensors, scalars, text)
-    differentiated = torch.is_grad_enabled() and any(x.requires_grad for x in (a, b, *tensors))
-    request = request_of(out, spec.out_dtype, differentiated)
-    if _has_symbols(signature):
-        epilogue = replay.text_of(spec.epilogue, signature, request, _ask_with_symbols)
-    else:
-        epilogue = replay.known_text(spec.epilogue, signature, request)
-    return op.call(a, b, tensors, scalars, spec._replace(epilogue=epilogue).encode(), out)
+def run_tape(tape: str, tensors: Tensors, scalars: Words, declared: str, out: Tensors | None) -> Tensors:
+    return op.call(tensors, scalars, problem_of(tape, tensors, scalars, declared, out), out)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _stand_ins(
-    a: torch.Tensor, b: torch.Tensor, tensors: Tensors, scalars: list[float], text: str
-) -> torch.Tensor | Tensors:
-    """Tensors like the tape's last value. Nothing reads them, so they do not stay in the graph."""
-    found = replay.outlines_of(decode(text).epilogue, _signature(a, b, tensors, scalars, text), _ask_with_symbols)
-    like = [a.new_empty(x.shape, dtype=torch_type(x.dtype)) for x in (found if isinstance(found, list) else [found])]
+def _like_last_value(tape: str, tensors: Tensors, scalars: Words, declared: str) -> Tensor | Tensors:
+    """Nothing reads these, so they do not stay in the graph."""
+    found = _last_value(tape, tensors, scalars, declared)
+    outlines = found if isinstance(found, list) else [found]
+    like = [tensors[0].new_empty(x.shape, dtype=torch_type(x.dtype)) for x in outlines]
     return like if isinstance(found, list) else like[0]
 
 
@@ -71,11 +142,8 @@ _is_method = cast(Callable[[str], bool], torch.compiler.assume_constant_result(l
 class CompiledTrace(Trace):
     """Numbers and sizes may be symbols here, and torch.compile's guards keep the rest from going stale."""
 
-    def __init__(
-        self, a: object, b: object, offsets: object, inputs: dict[str, object], pack: Callable[..., Arguments]
-    ) -> None:
+    def __init__(self, a: object, b: object, offsets: object, inputs: dict[str, object]) -> None:
         super().__init__(a, b, offsets, inputs, [])
-        self._pack = pack
 
     def number(self, x: float) -> str:
         return self.literal(x) if has_static_value(x) else self.add_input("number", x)
@@ -90,7 +158,7 @@ class CompiledTrace(Trace):
         return _is_method(name)
 
     def ask(self, name: str) -> Outline | list[Outline]:
-        like: torch.Tensor | Sequence[torch.Tensor] = _stand_ins(*self._pack(self.tape(name), self.arguments()))
-        if isinstance(like, torch.Tensor):
+        like: Tensor | Sequence[Tensor] = _like_last_value(self.tape(name), *_declared(self))
+        if isinstance(like, Tensor):
             return Outline(type_name(like.dtype), like.shape)
         return [Outline(type_name(x.dtype), x.shape) for x in like]

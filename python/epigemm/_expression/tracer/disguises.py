@@ -11,11 +11,11 @@ Maker = Callable[[Trace, str], Value]
 
 def _like_a_tensor() -> Maker:
     """A true subclass: PyTorch's C++ would take a mere claim at its word, and crash."""
-    from torch.utils._python_dispatch import _disable_current_modes
+    from ..aten import undisturbed
 
     torch = sys.modules["torch"]
     kind = type("Value", (Value, torch.Tensor), {"__module__": Value.__module__})
-    with _disable_current_modes(), torch.inference_mode(False):
+    with undisturbed():
         nothing = torch.empty(0, device="meta")
 
     def make(trace: Trace, spelling: str) -> Value:

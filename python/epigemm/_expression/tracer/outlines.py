@@ -44,9 +44,8 @@ def _outline(array: object) -> Outline:
     return Outline(dtype, shape)
 
 
-def _outline_of_b(b: object) -> Outline:
-    """Of its parts together. The call itself checks that they fit."""
-    parts = [_outline(stored(part)) for part in parts_of(b)]
+def side_by_side(parts: list[Outline]) -> Outline:
+    """Of b's parts together. The call itself checks that they fit."""
     if not parts:
         raise _native.Error("b has 0 parts; it needs one")
     dtype, shape = parts[0]
@@ -60,7 +59,8 @@ def signature_of(a: object, b: object, inputs: Mapping[str, object]) -> Signatur
         library = "jax32"
     is_scaled = any(isinstance(x, Scaled) for x in (a, *parts_of(b)))
     outlines = tuple([(name, _outline(x)) for name, x in inputs.items()])
-    return Signature(library, gpu is not None, Outline(dtype, shape), _outline_of_b(b), is_scaled, outlines)
+    whole_b = side_by_side([_outline(stored(part)) for part in parts_of(b)])
+    return Signature(library, gpu is not None, Outline(dtype, shape), whole_b, is_scaled, outlines)
 
 
 def question_of(text: str, signature: Signature, out_dtype: str | None = None) -> tuple[Problem, list[Layout]]:

@@ -44,7 +44,11 @@ class _Past:
     searches_left: int = 4  # a search costs many traces
 
 
-History = dict[object, _Past]
+class History:
+    """No bare dict, because torch.compile fails to guard one whose keys are code."""
+
+    def __init__(self) -> None:
+        self.pasts: dict[object, _Past] = {}
 
 
 def _call(function: Callable[..., object], accum: Value, inputs: dict[str, Value | None]) -> object:
@@ -131,12 +135,17 @@ def _find_shortcut(past: _Past, function: FunctionType, tape: Tape, given: Input
     shortcut.tapes[_layout(traced.a, traced.b, traced.offsets, traced.inputs) if rehearsal.was_asked else None] = tape
 
 
-def trace(function: object, a: object, b: object, offsets: object, inputs: Inputs, history: History) -> str:
-    """The text or the tape of any epilogue. What a function captures is added to `inputs`."""
+def trace(
+    function: object, a: object, b: object, offsets: object, inputs: Inputs, history: History, kind: type[Trace] = Trace
+) -> str:
+    """The text or the tape of any epilogue. What a function captures is added to `inputs`.
+
+    Only the plain kind of trace has shortcuts, since they read the arguments' memory layout.
+    """
     if compiler := tracing_compiler():
-        return cast(str, compiler.disable(trace)(function, a, b, offsets, inputs, history))
-    if type(function) is FunctionType:
-        past = history.get(function.__code__)
+        return cast(str, compiler.disable(trace)(function, a, b, offsets, inputs, history, kind))
+    if type(function) is FunctionType and kind is Trace:
+        past = history.pasts.get(function.__code__)
         if past and past.shortcut and (known := _take_shortcut(past.shortcut, function, a, b, offsets, inputs)):
             return known
     elif not callable(function):
@@ -145,16 +154,16 @@ def trace(function: object, a: object, b: object, offsets: object, inputs: Input
         return "accum" if function is None else str.__str__(function)
 
     key: object = getattr(function, "__code__", None) or type(function)
-    past = history.get(key)
+    past = history.pasts.get(key)
     if past is None:
-        make_room(history)
-        past = history[key] = _Past()
-    given, traced = dict(inputs), Trace(a, b, offsets, inputs, past.numbers)
+        make_room(history.pasts)
+        past = history.pasts[key] = _Past()
+    given, traced = dict(inputs), kind(a, b, offsets, inputs, past.numbers)
     traced.make_value = disguised_as(type(stored(a)))
     with Watch(is_first=not past.has_run) as traced.on_capture:
         tape = Tape(run_traced(function, traced, given))
     past.has_run = True
-    if type(function) is FunctionType and past.searches_left > 0:
+    if type(function) is FunctionType and kind is Trace and past.searches_left > 0:
         _find_shortcut(past, function, tape, given, traced)
     return tape
 

@@ -179,7 +179,8 @@ def _copied(x: object) -> object:
 def spelt_input(name: str, x: object) -> str:
     if isinstance(x, np.generic):
         return f"scalar({type_name(x.dtype)!r}, number({name!r}))"
-    return f"number({name!r})" if isinstance(x, numbers.Real) else f"array({name!r})"
+    is_number = isinstance(x, numbers.Real) or type(x).__name__ in ("SymInt", "SymFloat", "SymBool")
+    return f"number({name!r})" if is_number else f"array({name!r})"
 
 
 @functools.cache

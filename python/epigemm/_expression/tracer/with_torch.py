@@ -4,22 +4,21 @@ PyTorch runs each call on tensors without contents, and so reads its arguments a
 Those are translated as they are dispatched. PyTorch gives each result's type too, by running on one element.
 """
 
-import contextlib
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
 import torch
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..._arrays.types import type_name
 from ..._native import Error
 from .. import reductions
-from ..aten import as_elementwise, named_arguments, torch_type
+from ..aten import as_elementwise, named_arguments, torch_type, undisturbed
 from ..conversions import FP8, Untranslatable
 from ..elementwise import PREDICATES
 from .arrays import Array
@@ -31,13 +30,6 @@ _REDUCTIONS = {"sum", "mean", "amax", "amin", "argmax", "argmin", "any", "all", 
 _VIEWS_IN_PLACE = {"squeeze", "unsqueeze", "transpose", "t"}
 _WHOLE_AXIS = 2**62  # a slice without an end is given one beyond this
 _NUMBERS = {"bool": True, "i64": 1}
-
-
-@contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Whatever watches or changes the caller's operators has no business with these."""
-    with _disable_current_modes(), torch.inference_mode(False), torch.enable_grad():
-        yield
 
 
 def _nested(function: Callable[[object], object], x: object) -> object:
@@ -71,7 +63,7 @@ def _elementwise(machine: Machine, row: str, operands: Sequence[Operand | None],
 def operator(machine: Machine, row: str, function: Callable[..., object], operands: Sequence[Operand]) -> Array:
     """One of Python's operators."""
     try:
-        with _undisturbed():
+        with undisturbed():
             return _elementwise(machine, row, operands, _type_from(function, *operands))
     except (RuntimeError, TypeError, OverflowError) as error:
         raise Error(f"PyTorch refuses this use of {function.__name__}: {error}") from None
@@ -352,7 +344,7 @@ def call(
         args = (args[0].view_or_copy(), *args[1:])
     dispatcher = _Dispatcher(machine, placeholders)
     try:
-        with _undisturbed():
+        with undisturbed():
             given, named = cast(tuple[list[object], dict[str, object]], _nested(dispatcher.outward, (args, kwargs)))
             with dispatcher:
                 result = _function_at(path)(*given, **named)

@@ -1,7 +1,7 @@
 """Whether a region beats Inductor, by the library's cost model and by the bytes that Inductor's kernels would move."""
 
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch.fx import Node
@@ -10,9 +10,10 @@ from ... import _native
 from ..._arrays.types import type_name
 from ..._call.options import parse_options
 from ..._native import Error
-from ..._problem import TARGETS, Declaration, Layout, Operand, Problem
+from ..._problem import TARGETS, Layout, Problem
+from ..packing import Arguments
+from ..scalars import stand_ins
 from ..shapes import gpu_of, hint, layout_of
-from ..spec import decode
 from .nodes import bytes_of, is_view, name_of, value_of
 from .products import Product
 from .region import Region
@@ -69,21 +70,15 @@ def _layout(value: object) -> Layout:
 
 def _question(call: Node) -> tuple[Problem, list[Layout]]:
     """The operator's problem, and its flat list."""
-    a, b, tensors, scalars, text = torch.fx.node.map_arg(call.args, value_of)  # type: ignore[misc]
-    spec = decode(text)
-    blocks = {name: Operand(block=(rows, columns)) for name, (rows, columns) in (spec.blocks or {}).items()}
-    names = tuple(name for name in spec.tensors if "." not in name and name != "offsets")
-    options = parse_options((spec.options or {}).items(), None)
-    operands = blocks.get("a", Operand()), (blocks.get("b", Operand()),)
-    declaration = Declaration(spec.epilogue, names, tuple(spec.scalars), options, *operands, "offsets" in spec.tensors)
-    return Problem.declare(declaration), list(map(_layout, (a, b, *tensors, *scalars)))
+    tensors, scalars, text = cast(Arguments, torch.fx.node.map_arg(call.args, value_of))
+    return Problem.parse(text), list(map(_layout, (*tensors, *stand_ins(scalars))))
 
 
 def _bare(problem: Problem, product: Product) -> Problem:
     """What cuBLAS computes."""
-    cast = f"cast(accum, {type_name(value_of(product.node).dtype)})"
+    rounded = f"cast(accum, {type_name(value_of(product.node).dtype)})"
     options = parse_options(product.options.items(), None)
-    return Problem.declare(problem.declaration._replace(epilogue=cast, tensors=(), scalars=(), options=options))
+    return Problem.declare(problem.declaration._replace(epilogue=rounded, tensors=(), scalars=(), options=options))
 
 
 @functools.lru_cache(maxsize=256)

@@ -117,7 +117,7 @@ class FusionPass(_Pass):
             taken = times is not None and times.ours < times.inductor
             why = "nothing to fuse" if times is None else f"{times.ours:.1f} us against {times.inductor:.1f}"
         verdict = "taken" if taken else "left to Inductor"
-        _log.info("%s %s @ %s %s (%s): %s", node, fusion.a[1], fusion.b[1], verdict, why, fusion.spec.epilogue)
+        _log.info("%s %s @ %s %s (%s): %s", node, fusion.a[1], fusion.b[1], verdict, why, fusion.declaration.epilogue)
         counters["inductor"]["epigemm_taken" if taken else "epigemm_left"] += 1
         if taken:
             insertion.commit()

@@ -12,9 +12,9 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-from ..op import gemm
+from ..._problem import Problem
+from ..op import run
 from ..shapes import hint
-from ..spec import decode
 from .estimate import Times, memory_microseconds
 from .nodes import is_tensor, value_of
 from .products import Product
@@ -86,11 +86,11 @@ def _microseconds(function: Callable[[], Any], device: torch.device) -> float:
 
 
 def _time_ours(arguments: Sequence[Any], device: torch.device) -> float:
-    a, b, tensors, scalars, text = arguments
+    tensors, scalars, text = arguments
     # The winner of tuning is stored, and the compiled graph finds it there without ever timing at run time.
-    spec = decode(text)
-    tuned = spec._replace(options={"tune": True, **(spec.options or {})}).encode() if device.type == "cuda" else text
-    return _microseconds(functools.partial(gemm, a, b, tensors, scalars, tuned), device)
+    declaration = Problem.parse(text).declaration
+    tuned = declaration._replace(options=declaration.options._replace(tune=device.type == "cuda"))
+    return _microseconds(functools.partial(run, tensors, scalars, tuned.text()), device)
 
 
 def _time_inductor(module: GraphModule, real: list[Any], device: torch.device) -> float:

@@ -13,7 +13,9 @@ from torch.fx.node import map_arg
 from torch.utils._sympy.functions import FloorDiv
 
 from ..._native import Error
+from ..._problem import Problem
 from ..op import gemm
+from ..scalars import words_of_size
 from .domains import Shape, shape_of, size_of
 from .nodes import Unsupported, is_bundle, is_fusible, is_tensor, is_view, keeps_its_order, name_of, value_of
 from .translate import Fusion
@@ -36,9 +38,9 @@ class Insertion:
             self.discard()
             raise Unsupported(str(error)) from error
 
-    def _add(self, target: Any, *args: Any) -> Node:
-        value = target(*map_arg(args, value_of))
-        node = self._graph.call_function(target, args)
+    def _add(self, target: Any, *args: Any, **kwargs: torch.dtype | torch.device) -> Node:
+        value = target(*map_arg(args, value_of), **kwargs)
+        node = self._graph.call_function(target, args, dict(kwargs))
         node.meta.update({key: self._product.meta[key] for key in ("stack_trace",) if key in self._product.meta})
         node.meta["val"] = value
         self._added.append(node)
@@ -62,12 +64,33 @@ class Insertion:
             return node
         return self._add(torch.ops.aten.reshape.default, node, [self._size(size) for size in shape])
 
+    def _call(self, fusion: Fusion) -> Node:
+        tensors = [self._reshaped(*shaped) for shaped in (fusion.a, fusion.b, *fusion.tensors)]
+        declaration = fusion.declaration
+        inputs = dict(zip(Problem.declare(declaration).inputs, [*tensors, *fusion.scalars], strict=True))
+        for name, views in fusion.views.items():
+            for view, arguments in views:
+                inputs[name] = self._add(view, inputs[name], *arguments)
+
+        # The operator takes no float that is a symbol.
+        reals = tuple(
+            name for name in declaration.scalars if isinstance(value_of(inputs[name]), (float, torch.SymFloat))
+        )
+        sizes = tuple(name for name in declaration.scalars if name not in reals)
+        for name in reals:
+            inputs[name] = self._add(
+                torch.ops.aten.full.default, [], inputs[name], dtype=torch.float64, device=value_of(tensors[0]).device
+            )
+        dynamic = any(isinstance(size, torch.SymInt) for x in tensors[:2] for size in value_of(x).shape)
+        options = declaration.options._replace(dynamic=True) if dynamic else declaration.options
+        problem = Problem.declare(
+            declaration._replace(tensors=declaration.tensors + reals, scalars=sizes, options=options)
+        )
+        words = [len(sizes), *(word for name in sizes for word in words_of_size(inputs[name]))]
+        return self._add(gemm, [inputs[name] for name in problem.inputs if name not in sizes], words, problem.text)
+
     def _insert(self, fusion: Fusion) -> Node:
-        a, b, *tensors = (self._reshaped(*shaped) for shaped in (fusion.a, fusion.b, *fusion.tensors))
-        for index, name in enumerate(fusion.spec.tensors):
-            for view, arguments in fusion.views.get(name, ()):
-                tensors[index] = self._add(view, tensors[index], *arguments)
-        call = self._add(gemm, a, b, tensors, fusion.scalars, fusion.spec.encode())
+        call = self._call(fusion)
         for index, (node, domain) in enumerate(fusion.outputs):
             result = self._add(operator.getitem, call, index)
             if shape_of(result) != domain or value_of(result).dtype != value_of(node).dtype:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from torch.fx import Node
 
 from ..._arrays.types import type_name
+from ..._call.options import parse_options
 from ..._expression.terms import Term, as_term, cast, program_text, term
-from ..spec import Spec
+from ..._problem import Declaration, Operand
 from . import nodes
 from .domains import Shape, elements, shape_of
 from .pointwise import pointwise
@@ -30,9 +31,9 @@ class Fusion(NamedTuple):
     tensors: list[Shaped]
     scalars: list[Node]
     outputs: list[Shaped]
-    spec: Spec
+    declaration: Declaration
     views: Mapping[str, tuple[View, ...]] = {}
-    """What is applied to a tensor first, by its name in `spec`."""
+    """What is applied to a tensor first, by its name in the problem."""
 
 
 def _is_conversion(node: Node) -> bool:
@@ -135,17 +136,19 @@ def translate(product: Product, members: Members, precision: Precision, options:
     if not outputs:
         raise nodes.Unsupported("nothing reads the product")
     text = program_text([cast(translator.terms[x], type_name(nodes.value_of(x[0]).dtype)) for x in outputs])
-    spec = Spec(
+    declaration = Declaration(
         text,
-        [f"x{i}" for i in range(len(translator.tensors))] + list(product.metadata),
-        [f"s{i}" for i in range(len(translator.scalars))],
-        options={**product.options, **options},
-        blocks=dict(product.blocks),
+        tuple(f"x{i}" for i in range(len(translator.tensors))),
+        tuple(f"s{i}" for i in range(len(translator.scalars))),
+        parse_options({**product.options, **options}.items(), None),
+        Operand(block=product.blocks.get("a")),
+        (Operand(block=product.blocks.get("b")),),
+        grouped="offsets" in product.metadata,
     )
     if product.metadata:
         a, b, *metadata = ((node, shape_of(node)) for node in (product.a, product.b, *product.metadata.values()))
-        return Fusion(a, b, [*translator.tensors, *metadata], translator.scalars, outputs, spec, product.views)
+        return Fusion(a, b, [*translator.tensors, *metadata], translator.scalars, outputs, declaration, product.views)
     domain, b_shape = members[product.node].domain, shape_of(product.b)
     a = product.a, (*domain[:-1], shape_of(product.a)[-1])
     b = product.b, b_shape if len(b_shape) == 2 else (*domain[:-2], *b_shape[-2:])
-    return Fusion(a, b, translator.tensors, translator.scalars, outputs, spec)
+    return Fusion(a, b, translator.tensors, translator.scalars, outputs, declaration)
