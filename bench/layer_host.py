@@ -60,7 +60,7 @@ def figures(device: str) -> Iterator[HostFigure]:
         yield from _against("forward and backward of a layer", "PyTorch", layers, train, device)
 
     layers = {
-        "from the back end": torch.compile(
+        "from the graph pass": torch.compile(
             lambda *given: _pytorchs(*given), backend=backend, options={"epigemm.force": True}
         ),
         "with gemm in it": torch.compile(_with_text),

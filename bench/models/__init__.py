@@ -1,1 +1,1 @@
-"""Whole models under plain torch.compile and under epigemm's back end: python -m bench.models --help."""
+"""Whole models under plain torch.compile and with backend="epigemm": python -m bench.models --help."""

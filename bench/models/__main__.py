@@ -1,4 +1,4 @@
-"""Compiles every model under both back ends at once, a process each, and then times them one at a time.
+"""Compiles every model with Inductor and with epigemm at once, a process each, and then times them one at a time.
 
 The method is that of bench.timing: CUDA graphs, shuffled turns with a rest before each, and the median.
 """

@@ -1,4 +1,4 @@
-"""One model under one back end, in a process of its own: it compiles and checks, then does as the parent says."""
+"""One model under Inductor or epigemm, in a process of its own: it compiles, checks, then obeys the parent."""
 
 import collections
 import copy

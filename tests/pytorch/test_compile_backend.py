@@ -1,4 +1,4 @@
-"""The back end's options, its decisions, dynamic shapes, CUDA graphs and Inductor's cache."""
+"""The graph pass's options, its decisions, dynamic shapes, CUDA graphs and Inductor's cache."""
 
 import inspect
 import json

@@ -1,4 +1,4 @@
-"""What the torch.compile back end takes into its kernels. Most graphs here leave Inductor nothing to build."""
+"""What the graph pass takes into its kernels. Most graphs here leave Inductor nothing to build."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Random graphs through the back end, forward and backward, against PyTorch. EPIGEMM_TEST_SEEDS picks others."""
+"""Random graphs through the graph pass, forward and backward, against PyTorch. EPIGEMM_TEST_SEEDS picks others."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Data and tensor parallelism through the back end: two processes, joined by gloo on the loopback interface."""
+"""Data and tensor parallelism through the graph pass: two processes, joined by gloo on the loopback interface."""
 
 import copy
 import os

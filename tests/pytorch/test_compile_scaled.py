@@ -1,4 +1,4 @@
-"""Scaled operands and groups under torch.compile: PyTorch's own operators through the back end, and `gemm` itself."""
+"""Scaled operands and groups under torch.compile: PyTorch's operators through the graph pass, and `gemm` itself."""
 
 import functools
 import itertools

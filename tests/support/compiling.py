@@ -94,7 +94,7 @@ def check_training(model, loss, *arguments, tolerance, options=FORCE):
 
 
 class WithoutCodegen:
-    """A back end with Inductor's decompositions and partitioner and our passes, which then runs the graphs in eager.
+    """A compiler with Inductor's decompositions and partitioner and our passes, which then runs the graphs in eager.
 
     That spares Inductor's slow C++ compiler. While `fused` is false, the same graphs run as they were before our pass.
     """

@@ -1,4 +1,4 @@
-"""The torch.compile back end: Inductor with the fusion pass. Importing this module registers its name."""
+"""backend="epigemm" of torch.compile: Inductor with the fusion pass. Importing this module registers its name."""
 
 from collections.abc import Mapping
 from typing import Any
