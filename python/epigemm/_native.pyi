@@ -93,11 +93,6 @@ def target_for_capability(capability: int, /) -> str | None: ...
 def problem_derivative(
     problem: object, arguments: list[Layout] | _Examples, wanted: _Names, ignored: int, /
 ) -> tuple[object, ...]: ...
-
-# The members of eg_derivative, without its counts.
-def differentiate(
-    text: str, options: Options, a: Any, b: Any, inputs: dict[str, Any], wanted: tuple[str, ...], ignored: int, /
-) -> tuple[Any, ...]: ...
 def set_up_lookup(
     problems: dict[Hashable, object],
     declare: Callable[[Settings, object, object, dict[str, object], object], object],

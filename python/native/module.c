@@ -1,6 +1,5 @@
 // epigemm._native: the C library as the Python package needs it.
 #include "call.h"
-#include "derivatives.h"
 #include "gpu.h"
 #include "lookup.h"
 #include "operators.h"
@@ -48,7 +47,6 @@ static PyMethodDef functions[] = {
     {"describe", describe_plan, METH_VARARGS},
     {"launches", plan_launches, METH_VARARGS},
     {"emit", emit_plan, METH_VARARGS},
-    {"differentiate", differentiate, METH_VARARGS},
     {"run", (PyCFunction)(void (*)(void))run, METH_FASTCALL},
     {NULL},
 };

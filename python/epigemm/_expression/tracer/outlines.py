@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 from ... import _native
 from ..._arrays.frameworks import CuPy, Framework, Jax, NumPy, Torch
 from ..._arrays.scaled import Scaled, parts_of, stored
-from ..._call.options import Options
 from ..._problem import Declaration, Layout, Operand, Problem
 
 Shape = tuple[int, ...]
@@ -63,14 +62,14 @@ def signature_of(a: object, b: object, inputs: Mapping[str, object]) -> Signatur
     return Signature(library, gpu is not None, Outline(dtype, shape), whole_b, is_scaled, outlines)
 
 
-def question_of(text: str, signature: Signature, out_dtype: str | None = None) -> tuple[Problem, list[Layout]]:
+def question_of(text: str, signature: Signature) -> tuple[Problem, list[Layout]]:
     """A problem and inputs with the outputs of this text. Those do not depend on how weights are packed or scaled."""
     inputs = {name: Layout(*outline) for name, outline in signature.inputs}
     offsets = [inputs.pop("offsets")] if "offsets" in inputs else []
     a, b = Layout(*signature.a), Layout(*signature.b)
     if b.dtype in ("i4", "u4"):
         b = b._replace(dtype="i8")
-    declaration = Declaration(text, tuple(inputs), options=Options(out_dtype=out_dtype), grouped=bool(offsets))
+    declaration = Declaration(text, tuple(inputs), grouped=bool(offsets))
     scale = [Layout("f32", (1, 1))] if signature.is_scaled else []
     if scale:
         one_scale, b_is_a_vector = Operand(block=(None, None)), len(b.shape) == 1
