@@ -20,6 +20,7 @@ foreach(program IN LISTS test_programs)
 endforeach()
 target_link_options(test_allocations PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=asprintf)
 target_link_options(test_search PRIVATE LINKER:--wrap=realpath,--wrap=__realpath_chk)
+target_link_options(test_serving PRIVATE LINKER:--wrap=eg_module_compile,--wrap=eg_gpu_open)
 
 # One program for each tests/fuzz/fuzz_NAME.c. As a test it replays the inputs in tests/fixtures/NAME.
 file(GLOB fuzz_programs CONFIGURE_DEPENDS tests/fuzz/fuzz_*.c)
