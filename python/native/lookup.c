@@ -1,5 +1,7 @@
 #include "lookup.h"
 
+#include <string.h>
+
 #include "examples.h"
 #include "problems.h"
 
@@ -18,65 +20,100 @@ PyObject *set_up_lookup(PyObject *Py_UNUSED(module), PyObject *args) {
 
 enum { MOST_KEY_WORDS = 4 + 2 * MAX_METADATA + MAX_TENSORS * (1 + EG_MAX_RANK) };
 
-static bool is_host_scalar(const eg_tensor *tensor) { return tensor->rank == 0 && tensor->device == EG_CPU; }
-static bool is_packed(const eg_tensor *tensor) { return tensor->type == EG_I4 || tensor->type == EG_U4; }
-
-// Bit i says that input i is a host scalar. False unless that is all there is to declare, as in most calls.
-static bool only_scalars_count(const call *self, long *scalars) {
-  enum { MOST_BITS = 62 };
-  const int count = self->arguments.input_count;
-  if (self->metadata_count > 0 || self->b_count > 1 || count > MOST_BITS) return false;
-  *scalars = 0;
-  for (int i = 0; i < count; i++) {
-    if (is_packed(&self->tensors[i])) return false;
-    *scalars |= (long)is_host_scalar(&self->tensors[i]) << i;
-  }
-  return true;
-}
-
-static int64_t *append_kind(int64_t *next, const eg_tensor *tensor) {
-  *next++ = tensor->rank | tensor->type << 8 | tensor->device << 16 | (tensor->scale != NULL) << 24 |
-            (tensor->zero != NULL) << 25;
-  if (!tensor->scale) return next;
-  *next++ = tensor->block[0];
-  *next++ = tensor->block[1];
-  return next;
-}
+typedef struct kinds {
+  Py_ssize_t bytes;
+  int64_t words[MOST_KEY_WORDS];
+} kinds;
 
 // What a problem declares of the arguments. A tape's text also depends on their library, types and shapes.
-static PyObject *kinds_of(const call *self, bool is_tape) {
-  long scalars = 0;
-  if (!is_tape && only_scalars_count(self, &scalars)) return PyLong_FromLong(scalars);
-  int64_t words[MOST_KEY_WORDS], *next = words;
+static void read_kinds(const call *self, bool is_tape, kinds *result) {
+  int64_t *next = result->words;
   *next++ = self->b_count;
   if (is_tape) *next++ = (int64_t)(intptr_t)self->stores[0].framework;
   for (int i = 0; i < self->arguments.input_count + self->arguments.output_count; i++) {
     const eg_tensor *tensor = &self->tensors[i];
-    next = append_kind(next, tensor);
+    *next++ = tensor->rank | tensor->type << 8 | tensor->device << 16 | (tensor->scale != NULL) << 24 |
+              (tensor->zero != NULL) << 25;
+    for (int side = 0; tensor->scale && side < 2; side++) *next++ = tensor->block[side];
     for (int axis = 0; is_tape && axis < tensor->rank; axis++) *next++ = tensor->shape[axis];
   }
-  return PyBytes_FromStringAndSize((const char *)words, (next - words) * (Py_ssize_t)sizeof *words);
+  result->bytes = (char *)next - (char *)result->words;
 }
 
-// (settings, kinds, the inputs' names...)
-static PyObject *key_of(const call *self, PyObject *settings, PyObject *inputs) {
-  PyObject *epilogue = PyTuple_CheckExact(settings) ? PyTuple_GetItem(settings, 0) : settings, *name;
-  PyObject *kinds = epilogue ? kinds_of(self, !PyUnicode_CheckExact(epilogue)) : NULL;
-  PyObject *key = kinds ? PyTuple_New(2 + PyDict_Size(inputs)) : NULL;
+enum { KEY_SETTINGS, KEY_KINDS, KEY_FIRST_NAME };
+
+static PyObject *key_of(PyObject *settings, const kinds *given, PyObject *inputs) {
+  PyObject *bytes = PyBytes_FromStringAndSize((const char *)given->words, given->bytes), *name;
+  PyObject *key = bytes ? PyTuple_New(KEY_FIRST_NAME + PyDict_Size(inputs)) : NULL;
   if (!key) {
-    Py_XDECREF(kinds);
+    Py_XDECREF(bytes);
     return NULL;
   }
-  PyTuple_SetItem(key, 0, Py_NewRef(settings));
-  PyTuple_SetItem(key, 1, kinds);
-  for (Py_ssize_t position = 0, i = 2; PyDict_Next(inputs, &position, &name, NULL); i++) {
+  PyTuple_SetItem(key, KEY_SETTINGS, Py_NewRef(settings));
+  PyTuple_SetItem(key, KEY_KINDS, bytes);
+  for (Py_ssize_t position = 0, i = KEY_FIRST_NAME; PyDict_Next(inputs, &position, &name, NULL); i++) {
     PyTuple_SetItem(key, i, Py_NewRef(name));
   }
   return key;
 }
 
+// The last call with each epilogue object. Comparing with it spares making and hashing a key.
+typedef struct recent_call {
+  PyObject *key, *problem;
+  PyObject *settings;  // this and the rest are the key's
+  const char *kinds;
+  Py_ssize_t kind_bytes, name_count;
+} recent_call;
+
+static recent_call *recent_call_of(const PyObject *epilogue) {
+  enum { SLOTS = 251 };
+  static recent_call slots[SLOTS];
+  return &slots[(uintptr_t)epilogue % SLOTS];
+}
+
+// By identity, since comparing values could run Python code, and that could change the slot.
+static bool are_same_settings(PyObject *x, PyObject *y) {
+  if (x == y) return true;
+  if (!PyTuple_CheckExact(x) || !PyTuple_CheckExact(y) || Py_SIZE(x) != Py_SIZE(y)) return false;
+  for (Py_ssize_t i = 0; i < Py_SIZE(x); i++) {
+    if (!are_same_settings(PyTuple_GetItem(x, i), PyTuple_GetItem(y, i))) return false;
+  }
+  return true;
+}
+
+// The names' texts belong to their objects, which the key keeps, so equal addresses are equal names.
+static bool repeats(const recent_call *recent, const call *self, PyObject *settings, const kinds *given) {
+  if (recent->kind_bytes != given->bytes || !are_same_settings(recent->settings, settings)) return false;
+  const eg_tensor *named = self->tensors + 1 + self->b_count;
+  if (recent->name_count != self->tensors + self->arguments.input_count - named) return false;
+  for (Py_ssize_t i = 0; i < recent->name_count; i++) {
+    if (PyUnicode_AsUTF8AndSize(PyTuple_GetItem(recent->key, KEY_FIRST_NAME + i), NULL) != named[i].name) return false;
+  }
+  return memcmp(recent->kinds, given->words, (size_t)given->bytes) == 0;
+}
+
+static void remember(recent_call *recent, PyObject *key, PyObject *problem) {
+  const recent_call old = *recent;
+  PyObject *bytes = PyTuple_GetItem(key, KEY_KINDS);
+  *recent = (recent_call){.key = Py_NewRef(key),
+                          .problem = Py_NewRef(problem),
+                          .settings = PyTuple_GetItem(key, KEY_SETTINGS),
+                          .kinds = PyBytes_AsString(bytes),
+                          .kind_bytes = PyBytes_Size(bytes),
+                          .name_count = PyTuple_Size(key) - KEY_FIRST_NAME};
+  Py_XDECREF(old.key);
+  Py_XDECREF(old.problem);
+}
+
 PyObject *find_problem(const call *self, PyObject *settings, PyObject *const *operands) {
-  PyObject *key = key_of(self, settings, operands[2]);
+  PyObject *epilogue = PyTuple_CheckExact(settings) ? PyTuple_GetItem(settings, 0) : settings;
+  if (!epilogue) return NULL;
+  kinds given;
+  read_kinds(self, !PyUnicode_CheckExact(epilogue), &given);
+  recent_call *recent = recent_call_of(epilogue);
+  if (repeats(recent, self, settings, &given)) return Py_NewRef(recent->problem);
+
+  PyObject *key = key_of(settings, &given, operands[2]);
   if (!key) return NULL;
   PyObject *problem = Py_XNewRef(PyDict_GetItemWithError(problems, key));
   if (!problem) {
@@ -84,6 +121,7 @@ PyObject *find_problem(const call *self, PyObject *settings, PyObject *const *op
     problem = PyObject_CallFunctionObjArgs(declare, settings, operands[0], operands[1], operands[2], operands[3], NULL);
     if (problem && PyDict_SetItem(problems, key, problem) < 0) Py_CLEAR(problem);
   }
+  if (problem) remember(recent, key, problem);
   Py_DECREF(key);
   return problem;
 }
@@ -134,7 +172,7 @@ static PyObject *output_at(const void *cached, int index) {
   return Py_BuildValue("Ns", size_tuple(info->shape, info->rank), eg_type_name(info->type));
 }
 
-PyObject *find_allocators(const call *self, const eg_cached_plan *cached) {
+static PyObject *look_up_allocators(const call *self, const eg_cached_plan *cached) {
   enum { ID_BITS = 20 };
   PyObject *framework = self->stores[0].framework;
   // Arrays of two frameworks may have one layout.
@@ -150,6 +188,23 @@ PyObject *find_allocators(const call *self, const eg_cached_plan *cached) {
     if (found && PyDict_SetItem(allocators, key, found) < 0) Py_CLEAR(found);
   }
   Py_DECREF(key);
+  return found;
+}
+
+// The slots spare making and hashing a key.
+PyObject *find_allocators(const call *self, const eg_cached_plan *cached) {
+  enum { SLOTS = 256 };
+  static struct recent_allocators {
+    uint64_t id;
+    PyObject *framework, *allocators;
+  } slots[SLOTS];
+  struct recent_allocators *recent = &slots[cached->id % SLOTS];
+  if (recent->id == cached->id && recent->framework == self->stores[0].framework) return Py_NewRef(recent->allocators);
+  PyObject *found = look_up_allocators(self, cached);
+  if (!found) return NULL;
+  PyObject *old = recent->allocators;
+  *recent = (struct recent_allocators){cached->id, self->stores[0].framework, Py_NewRef(found)};
+  Py_XDECREF(old);
   return found;
 }
 

@@ -60,6 +60,22 @@ static eg_status measure(const char *name, const eg_view *view, int bits, eg_pas
   return EG_OK;
 }
 
+// What `pack` and `measure` find, in one pass, for what nearly every call has: some elements, no negative stride, and
+// nothing near the limits. False for anything else.
+static inline bool read_plain_axes(const eg_tensor *tensor, int bits, eg_passed *passed, eg_view *view) {
+  enum { PLAIN_BITS = 26, PLAIN_COUNT_BITS = 36 };  // so that nothing here overflows
+  int64_t count = 1, highest = 0;
+  for (int axis = 0; axis < tensor->rank; axis++) {
+    const int64_t size = view->shape[axis] = tensor->shape[axis], stride = view->strides[axis] = tensor->strides[axis];
+    if ((((uint64_t)size - 1) | (uint64_t)stride) >> PLAIN_BITS || count >> PLAIN_COUNT_BITS) return false;
+    count *= size;
+    highest += (size - 1) * stride;
+  }
+  passed->first_byte = view->address;
+  passed->end_byte = view->address + ((highest + 1) * bits + 7) / 8;
+  return (count | highest) < MOST_ELEMENTS;
+}
+
 static eg_status read_tensor(const char *name, const eg_tensor *tensor, eg_passed *passed, eg_view *view) {
   const int bits = eg_type_bits(tensor->type), rank = tensor->rank;
   const uintptr_t address = (uintptr_t)tensor->data;
@@ -76,6 +92,7 @@ static eg_status read_tensor(const char *name, const eg_tensor *tensor, eg_passe
   *passed = (eg_passed){.type = tensor->type, .rank = rank, .data = tensor->data};
   view->address = (int64_t)address;
   view->scalar_bits = 0;
+  if (tensor->strides && read_plain_axes(tensor, bits, passed, view)) return EG_OK;
   for (int axis = 0; axis < rank; axis++) view->shape[axis] = tensor->shape[axis];
   EG_TRY(pack(name, rank, view));
   for (int axis = 0; tensor->strides && axis < rank; axis++) view->strides[axis] = tensor->strides[axis];

@@ -23,30 +23,39 @@ static eg_status serve_in_turn(const miss *self, eg_series *series, const eg_cac
   return status;
 }
 
-static eg_status serve_miss(const miss *self, const eg_cached_plan **found) {
-  const eg_plan *first = self->lookup->first;
-  if (first && eg_plan_is_of(first, self->key->problem) && eg_plan_serves(first, self->arguments)) {
-    return eg_entry_add(self->key, first, self->arguments, found);
-  }
-  eg_series *series = NULL;
-  EG_TRY(eg_series_enter(self->traits.series, &series));
-  const eg_status status = serve_in_turn(self, series, found);
-  eg_series_leave(series);
+typedef struct refusal {
+  const eg_problem *problem;
+  const eg_arguments *arguments;
+} refusal;
+
+// Reading a request tells best what is wrong, as it knows what the problem declares.
+static void explain_refusal(eg_scope *scope, void *context) {
+  const refusal *self = context;
+  (void)eg_read_request(scope, self->problem, self->arguments);
+  eg_raise(scope, EG_UNSUPPORTED, "the plan cache cannot take these arguments: they are too many, or an unused one is invalid");
+}
+
+static eg_status refuse(const eg_problem *problem, const eg_arguments *arguments) {
+  eg_scope scope = {0};
+  const eg_status status = eg_scope_try(&scope, explain_refusal, &(refusal){problem, arguments});
+  eg_scope_free(&scope);
   return status;
 }
 
-// Binding has failed. Reading a request tells better why, as it knows what the problem declares.
-static void explain_refusal(eg_scope *scope, void *context) {
-  const miss *self = context;
-  (void)eg_read_request(scope, self->key->problem, self->arguments);
-  eg_raise(scope, EG_INTERNAL, "the arguments suit the problem, but not its signature");
-}
-
-static eg_status refuse(const eg_problem *problem, const eg_arguments *arguments, eg_key *key) {
-  eg_scope scope = {0};
-  key->problem = problem;
-  const eg_status status = eg_scope_try(&scope, explain_refusal, &(miss){.arguments = arguments, .key = key});
-  eg_scope_free(&scope);
+static eg_status serve_miss(const eg_key *key, const eg_arguments *arguments, const eg_lookup *lookup,
+                            const eg_cached_plan **found) {
+  eg_binding binding;
+  if (eg_bind(&key->problem->signature, arguments, &binding) != EG_OK) return refuse(key->problem, arguments);
+  if (lookup->only_known) return eg_fail(EG_REPLAN, "the plan cache does not hold this layout of the arguments");
+  const eg_plan *first = lookup->first;
+  if (first && eg_plan_is_of(first, key->problem) && eg_plan_serves(first, arguments)) {
+    return eg_entry_add(key, first, arguments, found);
+  }
+  const miss self = {arguments, lookup, key, eg_traits_of(key, &binding)};
+  eg_series *series = NULL;
+  EG_TRY(eg_series_enter(self.traits.series, &series));
+  const eg_status status = serve_in_turn(&self, series, found);
+  eg_series_leave(series);
   return status;
 }
 
@@ -56,15 +65,14 @@ eg_status eg_plan_cache_find(const eg_problem *problem, const eg_arguments *argu
   *found = NULL;
   if (!problem) return eg_fail(EG_INVALID, "the problem is NULL");
   eg_lookup whole = {sizeof whole};
-  if (lookup) EG_TRY(eg_sized_read("eg_lookup", lookup, &whole, sizeof whole));
-  eg_binding binding;
+  if (!lookup || lookup->size != sizeof whole) {
+    if (lookup) EG_TRY(eg_sized_read("eg_lookup", lookup, &whole, sizeof whole));
+    lookup = &whole;
+  }
   eg_key key;
-  if (eg_bind(&problem->signature, arguments, &binding) != EG_OK) return refuse(problem, arguments, &key);
-  eg_key_of_call(problem, &binding, whole.first ? whole.first->id : 0, &key);
+  if (!eg_key_of_call(problem, arguments, lookup->first ? lookup->first->id : 0, &key)) return refuse(problem, arguments);
   *found = eg_entry_find(&key);
-  if (*found) return EG_OK;
-  if (whole.only_known) return eg_fail(EG_REPLAN, "the plan cache does not hold this layout of the arguments");
-  return serve_miss(&(miss){arguments, &whole, &key, eg_traits_of(problem, &binding)}, found);
+  return *found ? EG_OK : serve_miss(&key, arguments, lookup, found);
 }
 
 eg_status eg_plan_cache_get_info(eg_plan_cache_info *info) {

@@ -14,7 +14,7 @@ typedef struct entry {
   struct entry *older, *newer;
   atomic_int references;  // the table has one
   size_t bytes;
-  uint64_t hash;
+  uint64_t hash, first;
   int word_count;
   int64_t words[];  // then the outputs, and the pointers to them
 } entry;
@@ -55,14 +55,16 @@ static void leave_order(const entry *self) {
   *(self->newer ? &self->newer->older : &newest) = self->older;
 }
 
+static entry **bucket_of(uint64_t hash, uint64_t first) { return &buckets[((hash >> 32) + first) % BUCKETS]; }
+
 static bool matches(const entry *self, const eg_key *key) {
-  if (self->hash != key->hash || self->word_count != key->count) return false;
+  if (self->hash != key->hash || self->first != key->first || self->word_count != key->count) return false;
   return memcmp(self->words, key->words, (size_t)key->count * sizeof *key->words) == 0 &&
          eg_plan_is_of(self->cached.plan, key->problem);
 }
 
 static entry *take(const eg_key *key) {
-  entry *found = buckets[key->hash % BUCKETS];
+  entry *found = *bucket_of(key->hash, key->first);
   while (found && !matches(found, key)) found = found->next;
   if (!found) return NULL;
   if (found != newest) {
@@ -76,8 +78,9 @@ static entry *take(const eg_key *key) {
 static void insert(entry *self) {
   eg_plan *plan = (eg_plan *)self->cached.plan;
   self->cached.id = ++table.last_id;
-  self->next = buckets[self->hash % BUCKETS];
-  buckets[self->hash % BUCKETS] = self;
+  entry **bucket = bucket_of(self->hash, self->first);
+  self->next = *bucket;
+  *bucket = self;
   make_newest(self);
   table.bytes += self->bytes;
   table.layouts += self->cached.output_count > 0;
@@ -88,7 +91,7 @@ static void insert(entry *self) {
 
 static void drop(entry *self) {
   eg_plan *plan = (eg_plan *)self->cached.plan;
-  entry **link = &buckets[self->hash % BUCKETS];
+  entry **link = bucket_of(self->hash, self->first);
   while (*link != self) link = &(*link)->next;
   *link = self->next;
   leave_order(self);
@@ -133,6 +136,7 @@ eg_status eg_entry_add(const eg_key *key, const eg_plan *plan, const eg_argument
   made->cached = (eg_cached_plan){.size = sizeof(eg_cached_plan), .plan = plan, .output_count = output_count};
   made->bytes = bytes;
   made->hash = key->hash;
+  made->first = key->first;
   made->word_count = key->count;
   memcpy(made->words, key->words, key_bytes);
   const eg_status status = arguments ? describe_outputs(made, arguments) : EG_OK;

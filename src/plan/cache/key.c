@@ -1,6 +1,7 @@
 #include "plan/cache/key.h"
 
 #include "problem/problem.h"
+#include "runtime/sized.h"
 #include "runtime/types.h"
 
 enum {
@@ -12,59 +13,113 @@ static inline uint64_t mix(uint64_t hash, int64_t word) {
   return ((hash >> 29) ^ hash ^ (uint64_t)word) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-static void seal(eg_key *key, const eg_problem *problem, const int64_t *end) {
-  uint64_t hash = problem->text_hash;
-  for (const int64_t *word = key->words; word < end; word++) hash = mix(hash, *word);
-  key->problem = problem;
-  key->hash = hash ^ (hash >> 32);
-  key->count = (int)(end - key->words);
+// ---- Keys ----
+
+typedef struct writer {
+  eg_key *key;
+  const eg_arguments *arguments;
+  bool at_outputs;
+} writer;
+
+static inline int64_t *append(int64_t *next, uint64_t *hash, int64_t word) {
+  *hash = mix(*hash, word);
+  *next = word;
+  return next + 1;
 }
 
-static inline int64_t place_of(const eg_binding *binding) {
-  return (int64_t)binding->device << 32 | binding->device_index;
-}
-
-static inline int64_t kind_of(const eg_passed *passed) {
-  return passed->type | passed->rank << 8 | passed->host_scalar << 12;
-}
-
-// The largest power of two, up to `most`, that divides the address.
-static inline int64_t alignment_of(const eg_binding *binding, int argument, int64_t most) {
-  const eg_passed *passed = &binding->passed[argument];
-  const int64_t bits = passed->host_scalar ? most : (int64_t)(intptr_t)passed->data | most;
+static inline int64_t alignment_of(const eg_tensor *tensor) {
+  if (tensor->device == EG_CPU && tensor->rank == 0) return 0;
+  const int64_t bits = (int64_t)(intptr_t)tensor->data | (tensor->device == EG_CPU ? VECTOR_BYTES : LINE_BYTES);
   return bits & -bits;
 }
 
-// For an output that is written in an input's place, that input's number; else 0.
-static inline int64_t replaced_input(const eg_signature *signature, const eg_binding *binding, int argument) {
+// One more than the position of the input in whose place the output is written; else 0.
+static int64_t replaced_position(const eg_arguments *arguments, const eg_tensor *output) {
+  const size_t size = arguments->input_count > 0 ? arguments->inputs->size : 0;
+  for (int i = 0; size >= offsetof(eg_tensor, type) && i < arguments->input_count; i++) {
+    if (((const eg_tensor *)((const char *)arguments->inputs + (size_t)i * size))->data == output->data) return i + 1;
+  }
+  return 0;
+}
+
+// Running binds the names again, so a hash will do for them.
+static inline uint64_t hash_of_name(const char *name) {
+  uint64_t hash = name != NULL;
+  for (; name && *name; name++) hash = mix(hash, *name);
+  return hash;
+}
+
+static bool append_tensor(eg_key *key, const eg_tensor *tensor, int64_t role) {
+  const int rank = tensor->type == EG_NO_TYPE ? 0 : tensor->rank;
+  const bool is_readable = rank >= 0 && rank <= EG_MAX_RANK && (rank == 0 || tensor->shape);
+  if (!is_readable || key->count > EG_MOST_KEY_WORDS - EG_TENSOR_KEY_WORDS) return false;
+  uint64_t hash = key->hash;
+  int64_t *next = key->words + key->count;
+  const int64_t parts = (tensor->strides != NULL) | (tensor->scale != NULL) << 1 | (tensor->zero != NULL) << 2;
+  const int64_t kind = (uint8_t)tensor->type | rank << 8 | parts << 12 | (int64_t)(uint8_t)tensor->device << 16;
+  next = append(next, &hash, kind | alignment_of(tensor) << 24 | (int64_t)(uint16_t)tensor->device_index << 32);
+  next = append(next, &hash, role);
+  for (int axis = 0; axis < rank; axis++) {
+    next = append(next, &hash, tensor->shape[axis]);
+    if (tensor->strides) next = append(next, &hash, tensor->strides[axis]);
+  }
+  if (tensor->scale) next = append(append(next, &hash, tensor->block[0]), &hash, tensor->block[1]);
+  key->hash = hash;
+  key->count = (int)(next - key->words);
+  return true;
+}
+
+static bool append_table(eg_key *key, const eg_tensor *table) {
+  eg_tensor whole;
+  return eg_sized_read("eg_tensor", table, &whole, sizeof whole) == EG_OK && append_tensor(key, &whole, 0);
+}
+
+static eg_status visit_tensor(void *context, const eg_tensor *tensor, int position) {
+  (void)position;
+  const writer *self = context;
+  uint64_t role = hash_of_name(tensor->name);
+  if (self->at_outputs) role = mix(role, -1 - replaced_position(self->arguments, tensor));
+  const bool is_read = append_tensor(self->key, tensor, (int64_t)role) &&
+                       (!tensor->scale || append_table(self->key, tensor->scale)) &&
+                       (!tensor->zero || append_table(self->key, tensor->zero));
+  return is_read ? EG_OK : EG_INVALID;
+}
+
+static void begin_key(eg_key *key, const eg_problem *problem, uint64_t first) {
+  key->problem = problem;
+  key->first = first;
+  key->hash = problem->text_hash;
+  key->count = 0;
+}
+
+bool eg_key_of_call(const eg_problem *problem, const eg_arguments *arguments, uint64_t first, eg_key *key) {
+  eg_arguments whole;
+  if (!arguments || arguments->size != sizeof whole) {
+    if (eg_sized_read("eg_arguments", arguments, &whole, sizeof whole) != EG_OK) return false;
+    arguments = &whole;
+  }
+  begin_key(key, problem, first);
+  writer self = {key, arguments};
+  if (eg_visit_tensors(&self, arguments->inputs, arguments->input_count, visit_tensor) != EG_OK) return false;
+  self.at_outputs = true;
+  return arguments->output_count == 0 ||
+         eg_visit_tensors(&self, arguments->outputs, arguments->output_count, visit_tensor) == EG_OK;
+}
+
+void eg_key_of_member(const eg_problem *problem, const void *portfolio, int member, eg_key *key) {
+  begin_key(key, problem, UINT64_MAX);
+  const int64_t *end = append(append(key->words, &key->hash, (int64_t)(intptr_t)portfolio), &key->hash, member);
+  key->count = (int)(end - key->words);
+}
+
+// ---- Traits ----
+
+static int replaced_input(const eg_signature *signature, const eg_binding *binding, int argument) {
   if (argument < signature->input_count || binding->passed[argument].type == EG_NO_TYPE) return 0;
   for (int input = EG_OPERAND_COUNT; input < signature->input_count; input++) {
     if (binding->passed[input].data == binding->passed[argument].data) return input;
   }
   return 0;
-}
-
-void eg_key_of_call(const eg_problem *problem, const eg_binding *binding, uint64_t first, eg_key *key) {
-  const eg_signature *signature = &problem->signature;
-  int64_t *next = key->words;
-  *next++ = place_of(binding);
-  *next++ = (int64_t)first;
-  for (int i = 0; i < signature->input_count + signature->output_count; i++) {
-    const eg_passed *passed = &binding->passed[i];
-    const int64_t most = binding->device == EG_CUDA && i < EG_OPERAND_COUNT ? LINE_BYTES : VECTOR_BYTES;
-    *next++ = kind_of(passed) | alignment_of(binding, i, most) << 16 | replaced_input(signature, binding, i) << 32;
-    for (int axis = 0; axis < passed->rank; axis++) {
-      *next++ = binding->views[i].shape[axis];
-      *next++ = binding->views[i].strides[axis];
-    }
-  }
-  seal(key, problem, next);
-}
-
-void eg_key_of_member(const eg_problem *problem, const void *portfolio, int member, eg_key *key) {
-  key->words[0] = (int64_t)(intptr_t)portfolio;
-  key->words[1] = member;
-  seal(key, problem, key->words + EG_KEY_HEAD_WORDS);
 }
 
 typedef enum stride_kind { REPEATED, ADJACENT, PACKED_BATCH, ALIGNED, UNALIGNED } stride_kind;
@@ -82,20 +137,19 @@ static int64_t last_size(const eg_binding *binding, int argument) {
   return rank ? binding->views[argument].shape[rank - 1] : 1;
 }
 
-eg_traits eg_traits_of(const eg_problem *problem, const eg_binding *binding) {
+eg_traits eg_traits_of(const eg_key *key, const eg_binding *binding) {
   enum { B = 1 };
-  const eg_signature *signature = &problem->signature;
-  eg_key key;
-  eg_key_of_call(problem, binding, 0, &key);
-  eg_traits traits = {.series = mix(problem->text_hash, place_of(binding)), .identity = key.hash};
+  const eg_signature *signature = &key->problem->signature;
+  eg_traits traits = {.series = mix(mix(key->problem->text_hash, binding->device), binding->device_index),
+                      .identity = key->hash};
   if (binding->passed[B].rank > 1) traits.series = mix(traits.series, last_size(binding, B));
   if (signature->metadata.offsets) {
     traits.series = mix(traits.series, last_size(binding, signature->metadata.offsets));
   }
   for (int i = 0; i < signature->input_count + signature->output_count; i++) {
     const eg_passed *passed = &binding->passed[i];
-    traits.series = mix(traits.series, kind_of(passed));
-    traits.pattern = mix(traits.pattern, alignment_of(binding, i, VECTOR_BYTES) == VECTOR_BYTES);
+    traits.series = mix(traits.series, passed->type | passed->rank << 8 | passed->host_scalar << 12);
+    traits.pattern = mix(traits.pattern, passed->host_scalar || (uintptr_t)passed->data % VECTOR_BYTES == 0);
     traits.pattern = mix(traits.pattern, replaced_input(signature, binding, i));
     for (int axis = 0; axis < passed->rank; axis++) {
       traits.shapes = mix(traits.shapes, binding->views[i].shape[axis]);

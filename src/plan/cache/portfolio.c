@@ -19,7 +19,7 @@ enum { MOST_CELLS = 96 };
 // ---- Cells ----
 
 // Past these sizes, or below them, the best kernel hardly changes.
-static const int64_t first_edge[EG_PRODUCT_AXES] = {[EG_BATCHES] = 1, [EG_ROWS] = 8, [EG_K] = 64};
+static const int64_t first_edge[EG_PRODUCT_AXES] = {[EG_BATCHES] = 1, [EG_ROWS] = 1, [EG_K] = 32};
 static const int64_t last_edge[EG_PRODUCT_AXES] = {[EG_BATCHES] = 1 << 10, [EG_ROWS] = 1 << 16, [EG_K] = 1 << 16};
 
 enum { FEW_WAVES_ROWS = 4096 };  // up to here one more row of tiles can cost a good part of the time
@@ -28,6 +28,7 @@ static int64_t next_edge(eg_product_axis axis, int64_t edge) {
   enum { LEAST_TILE_STEP = 16, TALL_TILE = 128 };
   const int64_t octave = INT64_C(1) << (63 - __builtin_clzll((uint64_t)edge));
   if (axis != EG_ROWS || edge >= FEW_WAVES_ROWS) return edge + (octave + 3) / 4;
+  if (edge < LEAST_TILE_STEP) return 2 * edge;
   const int64_t step = octave / 8 < LEAST_TILE_STEP ? LEAST_TILE_STEP : octave / 8 < TALL_TILE ? octave / 8 : TALL_TILE;
   return (edge / step + 1) * step;
 }

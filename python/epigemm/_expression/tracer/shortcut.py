@@ -62,7 +62,10 @@ def read_again(known: Reads, function: FunctionType, inputs: Inputs) -> Inputs |
     owners = [function]
     try:
         for owner, root, cell, attributes, name, expected in reads:
-            x = _look_up(owners[owner], root, cell, attributes)
+            # This is `_look_up`, whose call would cost more than its work.
+            x = owners[owner].__globals__[root] if cell is None else (owners[owner].__closure__ or ())[cell].cell_contents
+            for attribute in attributes:
+                x = getattr(x, attribute)
             if name:
                 if type(x) is not expected or captured.setdefault(name, x) is not x:
                     return None
