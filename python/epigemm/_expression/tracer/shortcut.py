@@ -38,12 +38,9 @@ class _Read(NamedTuple):
     expected: object  # an input's type, a helper's code, or else the value
 
 
-class Reads(NamedTuple):
-    """All that a tape depends on, but for the arguments' layout."""
-
-    names: tuple[str, ...]  # of the caller's inputs
-    kinds: tuple[type, ...]  # their Python types
-    reads: tuple[_Read, ...]
+Reads = tuple[tuple[str, ...], tuple[type, ...], tuple[tuple[int, str, int | None, _Path, str | None, object], ...]]
+"""All that a tape depends on, but for the arguments' layout: the names of the caller's inputs, their Python types, and
+each `_Read`. These are plain tuples, which unpack several times as fast as named ones."""
 
 
 def _look_up(function: FunctionType, root: str, cell: int | None, attributes: tuple[str, ...]) -> object:
@@ -63,7 +60,11 @@ def read_again(known: Reads, function: FunctionType, inputs: Inputs) -> Inputs |
     try:
         for owner, root, cell, attributes, name, expected in reads:
             # This is `_look_up`, whose call would cost more than its work.
-            x = owners[owner].__globals__[root] if cell is None else (owners[owner].__closure__ or ())[cell].cell_contents
+            x = (
+                owners[owner].__globals__[root]
+                if cell is None
+                else (owners[owner].__closure__ or ())[cell].cell_contents
+            )
             for attribute in attributes:
                 x = getattr(x, attribute)
             if name:
@@ -179,4 +180,4 @@ def find(
     copy = _rehearsed(function, captured, symbol, reads, 0)
     if {read.input for read in reads if read.input} != set(captured):
         raise ValueError("the function computes an input of its own")
-    return Reads(tuple(given), tuple(map(type, given.values())), tuple(reads)), copy
+    return (tuple(given), tuple(map(type, given.values())), tuple(read[:] for read in reads)), copy

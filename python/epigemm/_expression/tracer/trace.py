@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import NamedTuple, cast
+from typing import cast
 
 from ..._arrays.scaled import parts_of, stored
 from ..._call.binding import Inputs, make_room
@@ -28,7 +28,8 @@ class Tape(str):
     __slots__ = ()
 
 
-class _Shortcut(NamedTuple):
+@dataclass(slots=True)
+class _Shortcut:
     reads: Reads
     tapes: dict[Hashable, Tape]
     """By the arguments' layout, or under None if the function never asks about that."""
@@ -100,18 +101,6 @@ def _layout(a: object, b: object, offsets: object, inputs: Inputs) -> Hashable:
     return *map(type, operands), *map(inspect_array, arrays)
 
 
-def _take_shortcut(
-    shortcut: _Shortcut, function: FunctionType, a: object, b: object, offsets: object, inputs: Inputs
-) -> Tape | None:
-    captured = read_again(shortcut.reads, function, inputs)
-    if captured is None:
-        return None
-    tape = shortcut.tapes.get(None) or shortcut.tapes.get(_layout(a, b, offsets, inputs | captured))
-    if tape:
-        inputs |= captured
-    return tape
-
-
 def _find_shortcut(past: _Past, function: FunctionType, tape: Tape, given: Inputs, traced: Trace) -> None:
     """If the tape is the same with symbols for what was captured, then no contents went into it."""
     captured = {name: x for name, x in traced.inputs.items() if name not in given}
@@ -146,8 +135,12 @@ def trace(
         return cast(str, compiler.disable(trace)(function, a, b, offsets, inputs, history, kind))
     if type(function) is FunctionType and kind is Trace:
         past = history.pasts.get(function.__code__)
-        if past and past.shortcut and (known := _take_shortcut(past.shortcut, function, a, b, offsets, inputs)):
-            return known
+        shortcut = past.shortcut if past else None
+        if shortcut and (captured := read_again(shortcut.reads, function, inputs)) is not None:
+            known = shortcut.tapes.get(None) or shortcut.tapes.get(_layout(a, b, offsets, inputs | captured))
+            if known:
+                inputs |= captured
+                return known
     elif not callable(function):
         if function is not None and not isinstance(function, str):
             raise Error(f"the epilogue must be text or a function, not a {type(function).__name__}")
