@@ -35,6 +35,7 @@ static const flag flags[] = {
     {"--precise", "", SWITCH, AT(options.precise), PLANNERS, "libm's accuracy in every function"},
     {"--batch-invariant", "", SWITCH, AT(options.batch_invariant), PLANNERS,
      "a row's bits depend neither on M nor on its position"},
+    {"--dynamic", "", SWITCH, AT(options.dynamic), PLANNERS, "compile kernels that suit any M"},
     {"--max-m", "ROWS", INT64, AT(options.max_m), PLANNERS, "compile the best kernels for every M up to this"},
     {"--allow", "REGEX", TEXT, AT(options.allow), PLANNERS, "use only kernels whose names match"},
     {"--deny", "REGEX", TEXT, AT(options.deny), PLANNERS, "use no kernel whose name matches"},

@@ -21,6 +21,12 @@ PyObject *gpu_target(PyObject *Py_UNUSED(module), PyObject *args) {
   return PyUnicode_FromString(info.target);
 }
 
+PyObject *gpu_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+  int count = 0;
+  const eg_status status = eg_gpu_count(&count);
+  return status == EG_UNAVAILABLE || succeeded(status) ? PyLong_FromLong(count) : NULL;
+}
+
 PyObject *gpu_allocate(PyObject *Py_UNUSED(module), PyObject *args) {
   int index;
   Py_ssize_t bytes;

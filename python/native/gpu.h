@@ -5,6 +5,7 @@
 #include "errors.h"
 
 PyObject *gpu_target(PyObject *module, PyObject *args);
+PyObject *gpu_count(PyObject *module, PyObject *unused);
 PyObject *gpu_allocate(PyObject *module, PyObject *args);
 PyObject *gpu_free(PyObject *module, PyObject *args);
 PyObject *gpu_copy(PyObject *module, PyObject *args);

@@ -34,6 +34,7 @@ static PyMethodDef functions[] = {
     {"type_code", type_code, METH_VARARGS},
     {"add_nvrtc_directory", add_nvrtc_directory, METH_VARARGS},
     {"gpu_target", gpu_target, METH_VARARGS},
+    {"gpu_count", gpu_count, METH_NOARGS},
     {"gpu_allocate", gpu_allocate, METH_VARARGS},
     {"gpu_free", gpu_free, METH_VARARGS},
     {"gpu_copy", gpu_copy, METH_VARARGS},

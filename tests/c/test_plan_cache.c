@@ -96,7 +96,9 @@ static void test_refusals(void) {
 
 // Each allocation fails in turn, on the way to a series' first plan and to its shared one.
 static int allocations_left;
-static void *failing_calloc(size_t count, size_t bytes) { return allocations_left-- == 0 ? NULL : calloc(count, bytes); }
+static void *failing_calloc(size_t count, size_t bytes) {
+  return allocations_left-- == 0 ? NULL : calloc(count, bytes);
+}
 
 static void test_no_memory(void) {
   const eg_problem *problem = problem_of("accum * 6");

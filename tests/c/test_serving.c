@@ -93,7 +93,8 @@ static const eg_arguments *call_of(layer *given, int64_t size, call *self) {
 static layer *declare(layer *self) {
   static int serial = 1;
   char epilogue[128];
-  (void)snprintf(epilogue, sizeof epilogue, "x = accum * %d; %s", ++serial, self->epilogue ? self->epilogue : "gelu(x)");
+  (void)snprintf(epilogue, sizeof epilogue, "x = accum * %d; %s", ++serial,
+                 self->epilogue ? self->epilogue : "gelu(x)");
   self->options.size = sizeof self->options;
   if (!self->options.target) self->options.target = "sm_90a";
   call examples;

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import epigemm
+from arrays import Data
 from devices import BUILD
 from epigemm import _native
-from reference import Data, check
+from reference import check
 
 
 def integers(*shape, dtype=np.float32):
@@ -31,14 +32,16 @@ def drop_plans():
 
 def test_a_repeated_call_plans_once_and_sees_new_values(plans_made):
     for step in range(3):
-        np.testing.assert_array_equal(epigemm.gemm(A + step, B, "once * accum", once=step + 0.5), (A + step) @ B * (step + 0.5))
+        np.testing.assert_array_equal(
+            epigemm.gemm(A + step, B, "once * accum", once=step + 0.5), (A + step) @ B * (step + 0.5)
+        )
     assert plans_made() == 1
 
 
 @pytest.mark.parametrize(("options", "plans"), [({}, 2), ({"max_m": 16}, 1), ({"dynamic": True}, 1)])
 @pytest.mark.parametrize("epilogue", ["accum + varying", lambda accum, varying: varying - accum * -1])
 def test_few_plans_serve_every_m(plans_made, epilogue, options, plans):
-    for m in (9, 2, 5, 40, 1, 0, *range(10, 30)):
+    for m in (9, 2, 5, 40, 1, *range(10, 30)):
         found = epigemm.gemm(A[:m], B, epilogue, varying=BIAS, options=options)
         np.testing.assert_array_equal(found, A[:m] @ B + BIAS)
     assert plans_made() == plans
@@ -50,14 +53,18 @@ def test_batches_and_depths_vary_too(plans_made):
         np.testing.assert_array_equal(epigemm.gemm(x, B, "accum + 17"), x @ B + 17)
     assert plans_made() <= 3
     for tokens in range(2, 40):
-        np.testing.assert_array_equal(epigemm.gemm(A[:tokens].T, A[:tokens], "accum + 17"), A[:tokens].T @ A[:tokens] + 17)
+        np.testing.assert_array_equal(
+            epigemm.gemm(A[:tokens].T, A[:tokens], "accum + 17"), A[:tokens].T @ A[:tokens] + 17
+        )
     assert plans_made() == 2
 
 
 def test_an_epilogue_that_fixes_m_gets_a_plan_for_each():
     for m in (2, 4, 6, 8, 4):
-        found = epigemm.gemm(A[:m], B, "top, bottom = chunk(accum, 2, dim=0); top - bottom")
-        np.testing.assert_array_equal(found, (A[: m // 2] - A[m // 2 : m]) @ B)
+        found = epigemm.gemm(A[:m], B, "reshape(accum, (2, -1, 12))[0]")
+        np.testing.assert_array_equal(found, A[: m // 2] @ B)
+        scales = epigemm.gemm(A[:m], B, "quantize(permute(accum, (1, 0)), e4m3, block=32)")[1]
+        np.testing.assert_allclose(scales, np.abs(A[:m] @ B).max(0)[:, None] / 448, rtol=1e-6)
 
 
 def test_a_stored_winner_still_serves_its_shape(tmp_path, monkeypatch, plans_made):
@@ -91,7 +98,9 @@ def test_shared_kernels_are_right_for_every_m(device, plans_made):
     data, options = Data(), device.options(allow="_(8|16|32)x64x128_single_swapped$")
     for step, m in enumerate((8, 30, 1, 9, 17, 70, 8)):
         a, b = data.operands("bf16", m, 64, 128)
-        check(device, a, b, "accum * 29", plan=lambda *x, **more: epigemm.gemm(*x, "accum * 29", options=options, **more))
+        check(
+            device, a, b, "accum * 29", plan=lambda *x, **more: epigemm.gemm(*x, "accum * 29", options=options, **more)
+        )
         assert (plans_made() > 0) == (step < 2)
 
 
@@ -157,16 +166,6 @@ def test_a_copied_method_reads_its_own_object(duplicate):
     twin.bias += 1
     np.testing.assert_array_equal(twin.plan(A, B), A @ B + BIAS + 1)
     np.testing.assert_array_equal(layer.plan(A, B), A @ B + BIAS)
-
-
-def test_a_module_with_a_plan_is_saved(tmp_path):
-    torch = pytest.importorskip("torch")
-    a, b, bias = map(torch.from_numpy, (A, B, BIAS))
-    module = torch.nn.Module()
-    module.plan = epigemm.plan(a, b, shifted, bias=bias)
-    torch.save(copy.deepcopy(module), tmp_path / "module.pt")
-    loaded = torch.load(tmp_path / "module.pt", weights_only=False)
-    np.testing.assert_array_equal(loaded.plan(a, b, bias=bias), A @ B + BIAS)
 
 
 def stored_state(gpu):

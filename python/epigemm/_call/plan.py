@@ -82,8 +82,7 @@ class Plan(Caller):
     @functools.cached_property
     def _first(self) -> object:
         _, _, gpu, *_ = self._examples[0][0]
-        has_device = not isinstance(gpu, int) or _native.gpu_target(gpu)
-        return self._made[0] if has_device else None
+        return self._made[0] if not isinstance(gpu, int) or gpu < _native.gpu_count() else None
 
     def __getstate__(self) -> _Pickle:
         return _Pickle(

@@ -32,7 +32,8 @@ typedef struct refusal {
 static void explain_refusal(eg_scope *scope, void *context) {
   const refusal *self = context;
   (void)eg_read_request(scope, self->problem, self->arguments);
-  eg_raise(scope, EG_UNSUPPORTED, "the plan cache cannot take these arguments: they are too many, or an unused one is invalid");
+  eg_raise(scope, EG_UNSUPPORTED,
+           "the plan cache cannot take these arguments: they are too many, or an unused one is invalid");
 }
 
 static eg_status refuse(const eg_problem *problem, const eg_arguments *arguments) {
@@ -70,7 +71,8 @@ eg_status eg_plan_cache_find(const eg_problem *problem, const eg_arguments *argu
     lookup = &whole;
   }
   eg_key key;
-  if (!eg_key_of_call(problem, arguments, lookup->first ? lookup->first->id : 0, &key)) return refuse(problem, arguments);
+  if (!eg_key_of_call(problem, arguments, lookup->first ? lookup->first->id : 0, &key))
+    return refuse(problem, arguments);
   *found = eg_entry_find(&key);
   return *found ? EG_OK : serve_miss(&key, arguments, lookup, found);
 }
