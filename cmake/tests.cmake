@@ -19,6 +19,7 @@ foreach(program IN LISTS test_programs)
                                           ENVIRONMENT EPIGEMM_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
 endforeach()
 target_link_options(test_allocations PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=asprintf)
+target_link_options(test_allocations PRIVATE LINKER:--wrap=eg_fence_heap)
 target_link_options(test_search PRIVATE LINKER:--wrap=realpath,--wrap=__realpath_chk)
 target_link_options(test_serving PRIVATE LINKER:--wrap=eg_module_compile,--wrap=eg_gpu_open)
 

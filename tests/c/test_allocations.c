@@ -23,6 +23,9 @@ int __wrap_asprintf(char **text, const char *format, ...) {
   va_end(arguments);
   return length;
 }
+
+// It takes hundreds of blocks that it never uses, and each failure here costs a compilation.
+void *__wrap_eg_fence_heap(void) { return __wrap_malloc(1); }
 // NOLINTEND(bugprone-reserved-identifier)
 
 static void assert_usable(problem *p) {
