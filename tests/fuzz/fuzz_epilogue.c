@@ -151,7 +151,7 @@ static void run_and_check(eg_scope *scope, const trial *self) {
 
 static void generate_kernels(eg_scope *scope, const trial *self, const char *target) {
   eg_request request = self->draft.request;
-  request.target = eg_target_named(target);
+  request.card = request.target = eg_target_named(target);
   request.processors = request.target->processors;
   eg_schedule_formulas(eg_build_program(scope, &request, 0, false), &request.signature);
 }
