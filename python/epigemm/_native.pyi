@@ -1,4 +1,5 @@
 from collections.abc import Callable, Hashable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from ._arrays.frameworks import Framework
 from ._arrays.scaled import Scaled
 from ._call.binding import Allocators, Settings
 from ._call.options import Options
+from ._expression.tracer.shortcut import Reads
 from ._problem import Layout
 
 version: str
@@ -102,6 +104,9 @@ def set_up_lookup(
     progress: Callable[[str, int, int], None],
     /,
 ) -> None: ...
+
+# What the function captures; None if anything else has changed.
+def read_again(known: Reads, function: FunctionType, inputs: dict[str, object], /) -> dict[str, object] | None: ...
 
 # The members of eg_plan_cache_info.
 def plan_cache_info() -> dict[str, int]: ...

@@ -5,6 +5,7 @@
 #include "operators.h"
 #include "plans.h"
 #include "problems.h"
+#include "reads.h"
 #include "run.h"
 #include "watchers.h"
 
@@ -57,7 +58,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "epigemm._nati
 
 PyMODINIT_FUNC PyInit__native(void) {
   PyObject *module = PyModule_Create(&definition);
-  if (module && (!add_error_type(module) || !add_problem_functions(module) ||
+  if (module && (!add_error_type(module) || !add_problem_functions(module) || !add_read_functions(module) ||
                  PyModule_AddStringConstant(module, "version", eg_version()) < 0)) {
     Py_CLEAR(module);
   }

@@ -1,5 +1,6 @@
 """`gemm`, and the way of every call."""
 
+import functools
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,11 +20,13 @@ Extras = tuple[Any, ...]
 class Caller:
     """What lasts from call to call of `gemm`, or of one plan."""
 
-    _first: object = None
-    """The plan to try before the cache."""
-
     def __init__(self) -> None:
         self._history = History()
+
+    @functools.cached_property
+    def _first(self) -> object:
+        """The plan to try before the cache."""
+        return None
 
 
 _GEMM = Caller()
@@ -62,7 +65,9 @@ def dispatch(
             out_dtype = extras[0] if extras else None
             return _torch_call().compiled(a, b, epilogue, inputs, offsets, out, out_dtype, extras[1:])
         return torch.compiler.disable(dispatch)(caller, a, b, epilogue, inputs, offsets, out, stream, extras)
-    if type(epilogue) is not str and not _native.needs_operator(a):
+    if epilogue is None:
+        epilogue = "accum"
+    elif type(epilogue) is not str and not _native.needs_operator(a):
         epilogue = trace(epilogue, a, b, offsets, inputs, caller._history)
     if offsets is not None:
         inputs["offsets"] = offsets

@@ -38,9 +38,12 @@ class _Read(NamedTuple):
     expected: object  # an input's type, a helper's code, or else the value
 
 
-Reads = tuple[tuple[str, ...], tuple[type, ...], tuple[tuple[int, str, int | None, _Path, str | None, object], ...]]
-"""All that a tape depends on, but for the arguments' layout: the names of the caller's inputs, their Python types, and
-each `_Read`. These are plain tuples, which unpack several times as fast as named ones."""
+class Reads(NamedTuple):
+    """All that a tape depends on, but for the arguments' layout. The extension's `read_again` checks it."""
+
+    names: tuple[str, ...]  # of the caller's inputs
+    kinds: tuple[type, ...]  # their Python types
+    reads: tuple[_Read, ...]
 
 
 def _look_up(function: FunctionType, root: str, cell: int | None, attributes: tuple[str, ...]) -> object:
@@ -48,41 +51,6 @@ def _look_up(function: FunctionType, root: str, cell: int | None, attributes: tu
     for name in attributes:
         x = getattr(x, name)
     return x
-
-
-def read_again(known: Reads, function: FunctionType, inputs: Inputs) -> Inputs | None:
-    """What the function captures; None if anything else has changed."""
-    names, kinds, reads = known
-    if (inputs or names) and (tuple(inputs) != names or tuple(map(type, inputs.values())) != kinds):
-        return None
-    captured: Inputs = {}
-    owners = [function]
-    try:
-        for owner, root, cell, attributes, name, expected in reads:
-            # This is `_look_up`, whose call would cost more than its work.
-            x = (
-                owners[owner].__globals__[root]
-                if cell is None
-                else (owners[owner].__closure__ or ())[cell].cell_contents
-            )
-            for attribute in attributes:
-                x = getattr(x, attribute)
-            if name:
-                if type(x) is not expected or captured.setdefault(name, x) is not x:
-                    return None
-            elif x is not expected:
-                if type(x) is FunctionType and x.__code__ is expected:
-                    owners.append(x)
-                elif not _same_number(x, expected):
-                    return None
-    except (LookupError, AttributeError, ValueError):
-        return None
-    return captured
-
-
-def _same_number(x: object, y: object) -> bool:
-    # Zeros may differ in sign.
-    return type(x) is type(y) and type(x) in (int, float) and x == y != 0
 
 
 def _dotted_names(code: CodeType) -> list[_Path] | None:
@@ -180,4 +148,4 @@ def find(
     copy = _rehearsed(function, captured, symbol, reads, 0)
     if {read.input for read in reads if read.input} != set(captured):
         raise ValueError("the function computes an input of its own")
-    return (tuple(given), tuple(map(type, given.values())), tuple(read[:] for read in reads)), copy
+    return Reads(tuple(given), tuple(map(type, given.values())), tuple(reads)), copy

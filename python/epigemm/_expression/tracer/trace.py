@@ -12,12 +12,12 @@ from typing import cast
 from ..._arrays.scaled import parts_of, stored
 from ..._call.binding import Inputs, make_room
 from ..._call.dynamo import tracing_compiler
-from ..._native import Error
+from ..._native import Error, read_again
 from ..._native import inspect as inspect_array
 from .disguises import disguised_as
 from .outlines import signature_of
 from .replay import Request, known_text
-from .shortcut import Reads, find, read_again
+from .shortcut import Reads, find
 from .value import ACTIVE, Trace, Value, spelt_input
 from .watch import Watch
 
@@ -39,6 +39,7 @@ class _Shortcut:
 class _Past:
     """What earlier runs of a function left."""
 
+    code: object  # so that its id stays its own
     numbers: list[object] = field(default_factory=list)
     shortcut: _Shortcut | None = None
     has_run: bool = False
@@ -46,10 +47,10 @@ class _Past:
 
 
 class History:
-    """No bare dict, because torch.compile fails to guard one whose keys are code."""
+    """By the id of each function's code, because hashing code is slow."""
 
     def __init__(self) -> None:
-        self.pasts: dict[object, _Past] = {}
+        self.pasts: dict[int, _Past] = {}
 
 
 def _call(function: Callable[..., object], accum: Value, inputs: dict[str, Value | None]) -> object:
@@ -134,7 +135,7 @@ def trace(
     if compiler := tracing_compiler():
         return cast(str, compiler.disable(trace)(function, a, b, offsets, inputs, history, kind))
     if type(function) is FunctionType and kind is Trace:
-        past = history.pasts.get(function.__code__)
+        past = history.pasts.get(id(function.__code__))
         shortcut = past.shortcut if past else None
         if shortcut and (captured := read_again(shortcut.reads, function, inputs)) is not None:
             known = shortcut.tapes.get(None) or shortcut.tapes.get(_layout(a, b, offsets, inputs | captured))
@@ -146,11 +147,11 @@ def trace(
             raise Error(f"the epilogue must be text or a function, not a {type(function).__name__}")
         return "accum" if function is None else str.__str__(function)
 
-    key: object = getattr(function, "__code__", None) or type(function)
-    past = history.pasts.get(key)
+    code: object = getattr(function, "__code__", None) or type(function)
+    past = history.pasts.get(id(code))
     if past is None:
         make_room(history.pasts)
-        past = history.pasts[key] = _Past()
+        past = history.pasts[id(code)] = _Past(code)
     given, traced = dict(inputs), kind(a, b, offsets, inputs, past.numbers)
     traced.make_value = disguised_as(type(stored(a)))
     with Watch(is_first=not past.has_run) as traced.on_capture:
