@@ -1,5 +1,8 @@
 """Scaled operands and offsets as Python passes them: views, the caches of plans, tracing, and bad input."""
 
+import pickle
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -88,7 +91,7 @@ def test_a_traced_function_sees_that_scaled_integers_give_floats():
     for left, right in [(a, a.T), (epigemm.scaled(a, np.ones((2, 1), np.float32)), a.T), (a, weights().T)]:
         epigemm.gemm(left, right, lambda accum: seen.append(accum.dtype) or accum)
     assert list(dict.fromkeys(seen)) == [np.int32, np.float32]
-    assert seen[-1] == "f32"
+    assert seen[-1] == np.float32
 
 
 @pytest.mark.parametrize("library", ["torch", "jax.numpy"])
@@ -124,3 +127,9 @@ def test_the_result_is_the_kind_of_array_that_a_stores(library):
 def test_bad_input(call, message):
     with pytest.raises(epigemm.Error, match=message):
         call()
+
+
+def test_weights_that_the_first_release_pickled_still_load():
+    weights = pickle.loads((Path(__file__).parents[1] / "fixtures/operands/scaled_int4.0.1.0.pickle").read_bytes())
+    expected = np.arange(-8, 8).repeat(4).reshape(2, 32) * [[1], [2]]
+    np.testing.assert_array_equal(epigemm.gemm(np.eye(32, dtype=np.float16), weights.T), expected.T)

@@ -187,6 +187,20 @@ def test_a_trace_is_skipped_only_where_that_changes_nothing(monkeypatch, text, s
         check()
 
 
+def test_one_shortcut_serves_the_methods_of_both_libraries(monkeypatch):
+    torch = pytest.importorskip("torch")
+    traces, run = [], _trace.run_traced
+    monkeypatch.setattr(_trace, "run_traced", lambda *arguments: traces.append(1) or run(*arguments))
+
+    def function(x):
+        return x.clip(0, 1).var(1)
+
+    assert_close(epigemm.gemm(torch.from_numpy(A), torch.from_numpy(B), function), function(torch.from_numpy(PRODUCT)))
+    traces.clear()
+    assert_close(epigemm.gemm(A, B, function), function(PRODUCT))
+    assert not traces
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [

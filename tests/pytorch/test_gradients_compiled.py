@@ -120,6 +120,14 @@ def test_what_breaks_the_graph_is_still_right():
     compare(run, torch.abs, leaf(M, K), leaf(K, N))
 
 
+def test_a_test_of_type_takes_the_same_branch_when_compiled():
+    def function(accum):
+        return accum * (2 if isinstance(accum, torch.Tensor) else 3) + torch.is_tensor(accum)
+
+    run = torch.compile(lambda a, b: epigemm.gemm(a, b, function), backend="aot_eager")
+    compare(run, function, leaf(M, K), leaf(K, N))
+
+
 def test_a_module_with_a_method_and_a_plan():
     class Layer(torch.nn.Module):
         def __init__(self):

@@ -17,6 +17,7 @@ from .._arrays.scaled import Scaled, stored
 from .._arrays.types import type_name
 from .._call.binding import Inputs
 from .._call.options import parse_options
+from .._expression.tracer.disguises import asks_for_types
 from .._expression.tracer.trace import History, Tape, run_traced, trace
 from .._native import Error
 from . import autograd, op, refusal, tracing
@@ -167,9 +168,9 @@ _without_dynamo = torch.compiler.disable(by_operator)  # type: ignore[no-untyped
 _outside_the_graph = torch.compiler.disable(_write_with_gradients, reason=NO_OUT)  # type: ignore[no-untyped-call]
 
 
-def can_compile(a: object, out: object, stream: object) -> bool:
+def can_compile(a: object, epilogue: object, out: object, stream: object) -> bool:
     allocates_some = isinstance(out, (tuple, list)) and any(x is None for x in out)
-    return isinstance(stored(a), Tensor) and stream is None and not allocates_some
+    return isinstance(stored(a), Tensor) and stream is None and not allocates_some and not asks_for_types(epilogue)
 
 
 def compiled(

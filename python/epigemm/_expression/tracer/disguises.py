@@ -4,7 +4,7 @@ import functools
 import sys
 from collections.abc import Callable
 
-from .value import Trace, Value
+from .value import Trace, Value, recorded_method
 
 Maker = Callable[[Trace, str], Value]
 
@@ -14,7 +14,10 @@ def _like_a_tensor() -> Maker:
     from ..aten import undisturbed
 
     torch = sys.modules["torch"]
-    kind = type("Value", (Value, torch.Tensor), {"__module__": Value.__module__})
+    # Methods are recorded as a plain Value records them, so that one tape serves every library.
+    names = (name for name in dir(torch.Tensor) if not name.startswith("_") and not hasattr(Value, name))
+    methods = {name: recorded_method(name) for name in names if callable(getattr(torch.Tensor, name))}
+    kind = type("Value", (Value, torch.Tensor), {"__module__": Value.__module__, **methods})
     with undisturbed():
         nothing = torch.empty(0, device="meta")
 
@@ -34,3 +37,10 @@ def disguised_as(kind: type) -> Maker:
     if issubclass(kind, (int, float)):
         members["__hash__"] = Value.__float__  # or a number would silently be missing from a dict
     return type("Value", (Value,), members)
+
+
+def asks_for_types(function: object) -> bool:
+    """Dynamo sees through a disguise, so it cannot follow such a function."""
+    names = getattr(getattr(function, "__code__", None), "co_names", ())
+    tests_a_type = "isinstance" in names and any(kind in names for kind in ("Tensor", "int", "float", "Number", "Real"))
+    return tests_a_type or "is_tensor" in names

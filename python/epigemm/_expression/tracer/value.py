@@ -247,6 +247,10 @@ def _unary(pattern: str) -> Callable[["Value"], "Value"]:
     return apply
 
 
+def recorded_method(name: str) -> Callable[..., object]:
+    return lambda *args, **kwargs: active_trace(name).call("method", name, args, kwargs)
+
+
 def _refusal(message: str) -> Callable[..., NoReturn]:
     def refuse(*_: object, **__: object) -> NoReturn:
         raise Error(message)
@@ -369,7 +373,7 @@ class Value:
     def __getattr__(self, name: str) -> Callable[..., object]:
         if name.startswith("_") or not self._trace.is_method(name):
             raise AttributeError(f"a traced value has no {name!r}: the epilogue language has no counterpart")
-        return lambda *args, **kwargs: active_trace(name).call("method", name, (self, *args), kwargs)
+        return functools.partial(recorded_method(name), self)
 
     @classmethod
     def __torch_function__(
