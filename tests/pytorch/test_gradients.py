@@ -220,7 +220,7 @@ def test_rows_from_an_input_are_joined():
 
 @pytest.mark.parametrize("text", COMMON_PROGRAMS | PROGRAMS)
 def test_texts_derived_for_one_size_serve_others(monkeypatch, text):
-    from epigemm._torch import autograd
+    from epigemm._torch import recipe
 
     def example(arguments):
         sizes = {7: M, 2: 3}
@@ -228,8 +228,9 @@ def test_texts_derived_for_one_size_serve_others(monkeypatch, text):
             (dtype, tuple(sizes.get(n, n) for n in shape), *rest) for dtype, shape, *rest in outline(arguments)
         )
 
-    outline = autograd.outline
-    monkeypatch.setattr(autograd, "outline", example)
+    outline = recipe.outline
+    monkeypatch.setattr(recipe, "outline", example)
+    monkeypatch.setattr(recipe, "_known", {})
     inputs = {"row": leaf(7, 1), "C": leaf(7, N)}
     named = {name: x for name, x in inputs.items() if re.search(rf"\b{name}\b", text)}
     check(text, (COMMON_PROGRAMS | PROGRAMS)[text], leaf(2, 7, K), **named)

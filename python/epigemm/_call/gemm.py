@@ -47,6 +47,9 @@ def _torch_call() -> Any:
     return call
 
 
+_known_torch_call = functools.cache(_torch_call)  # torch.compile would warn of this one
+
+
 def dispatch(
     caller: Caller,
     a: object,
@@ -77,7 +80,7 @@ def dispatch(
     except NeedsOperator:
         pass
     out_dtype = extras[0] if extras else None
-    return _torch_call().by_operator(a, b, epilogue, inputs, out, out_dtype, handle, extras[1:], caller._history)
+    return _known_torch_call().by_operator(a, b, epilogue, inputs, out, out_dtype, handle, extras[1:], caller._history)
 
 
 def gemm(

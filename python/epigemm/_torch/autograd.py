@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor
@@ -14,10 +14,10 @@ from .._arrays.types import type_name
 from .._native import Error
 from .._problem import Problem
 from . import op, refusal
-from .derivative import EVERY_OUTPUT, Derivative, Outline, derive, outline
 from .op import Tensors
 from .operands import Gradient, as_matrices, gradient_of_a, gradient_of_b, unpacked
-from .scalars import Words, stand_ins
+from .recipe import Recipe, known_recipe
+from .scalars import Words
 
 NO_OUT = "out cannot be used where an argument requires a gradient; leave it out, or use torch.no_grad()"
 _FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -38,19 +38,18 @@ class _Call(NamedTuple):
 
 class _Context(Protocol):
     needs_input_grad: tuple[bool, ...]
-    saved_tensors: tuple[Tensor | None, ...]
+    saved_tensors: tuple[Tensor, ...]
     call: _Call
-    request: tuple[str, Outline, tuple[bool, ...]]
-    outlines: list[refusal.Outline]
+    recipe: Recipe
     transposed: bool
     sources: Sequence[Tensor]
 
-    def save_for_backward(self, *tensors: Tensor | None) -> None: ...
+    def save_for_backward(self, *tensors: Tensor) -> None: ...
     def set_materialize_grads(self, value: bool) -> None: ...
     def mark_non_differentiable(self, *tensors: Tensor) -> None: ...
 
 
-def _below_autograd(call: _Call, tensors: Sequence[Tensor], text: str) -> Tensors:
+def _below_autograd(call: _Call, tensors: Sequence[Tensor], text: str) -> Sequence[Tensor]:
     if call.keys is None:
         return op.run(tensors, call.scalars, text)
     if not call.transformed:
@@ -60,84 +59,71 @@ def _below_autograd(call: _Call, tensors: Sequence[Tensor], text: str) -> Tensor
         return op.redispatch(op.gemm, call.keys, tensors, call.scalars, text)
 
 
-def _backward_epilogue(derivative: Derivative, tensors: Tensors, scalars: Words, gradients: Gradients) -> Gradients:
-    """What `derivative.results` names. `tensors` are the forward's, and then what it saved."""
-    known = {name: x for name, x in zip(derivative.gradients, gradients, strict=True) if name and x is not None}
-    if derivative.backward is not None:
-        computed = op.run([*tensors, *known.values()], scalars, derivative.backward)
-        known.update(zip([name for name in derivative.results if name and name not in known], computed, strict=True))
-    return [known[name] if name else None for name in derivative.results]
-
-
-def _backward_product(ctx: _Context, derivative: Derivative, a: Tensor, b: Tensor, gradient: Gradient) -> Gradients:
-    _, needs_a, needs_b = ctx.needs_input_grad[:3]
-    options, a_is_vector, b_is_vector = derivative.options, a.ndim == 1, b.ndim == 1
-    if not b.dtype.is_floating_point and (packed := Problem.parse(ctx.call.text).declaration.b[0].packed):
-        b = unpacked(b, packed, a.shape[-1], gradient.values.dtype, options)
-    if a_is_vector or b_is_vector:
+def _backward_product(ctx: _Context, a: Tensor, b: Tensor, gradient: Gradient) -> list[Tensor | None]:
+    recipe = ctx.recipe
+    if recipe.packed:
+        b = unpacked(b, recipe.packed, a.shape[-1], gradient.values.dtype, recipe.options)
+    if recipe.has_vectors:
         a, b, gradient = as_matrices(a, b, gradient)
-    of_a = gradient_of_a(gradient, a, b, options) if needs_a else None
-    of_b = gradient_of_b(gradient, a, b, ctx.transposed, options) if needs_b else None
-    return (
-        of_a.squeeze(0) if of_a is not None and a_is_vector else of_a,
-        of_b.squeeze(-1) if of_b is not None and b_is_vector else of_b,
-    )
+    results = [
+        gradient_of_a(gradient, a, b, recipe.options) if recipe.needs_a else None,
+        gradient_of_b(gradient, a, b, ctx.transposed, recipe.options) if recipe.needs_b else None,
+    ]
+    if recipe.has_vectors:
+        return [x if x is None else x.reshape(shape) for x, (shape, _, _) in zip(results, recipe.outlines, strict=False)]
+    return results
 
 
-def _refuse_all(ctx: _Context, gradients: Gradients, reason: str) -> Gradients:
+def _refuse_all(recipe: Recipe, gradients: Gradients, reason: str) -> Gradients:
     given = next(x for x in gradients if x is not None)
-    never = refusal.refused(given, reason, ctx.outlines)
-    return [x if needed else None for x, needed in zip(never, ctx.needs_input_grad[1:], strict=True)]
+    never = refusal.refused(given, reason, recipe.outlines)
+    return [x if needed else None for x, needed in zip(never, recipe.needs, strict=True)]
 
 
 def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
     """For each of the operator's tensors."""
+    recipe, ignored = ctx.recipe, 0
+    for index, x in enumerate(gradients):
+        ignored |= (x is None) << index
     try:
-        derivative = derive(*ctx.request, sum([1 << index for index, x in enumerate(gradients) if x is None]))
+        problem, given, places = recipe.backward(ignored)
     except Error as error:
-        return _refuse_all(ctx, gradients, str(error))
-    outlines = ctx.outlines
-    tensors = [_placeholder(*outlines[index]) if x is None else x for index, x in enumerate(ctx.saved_tensors)]
-    of_accum, *of_inputs, scale = _backward_epilogue(derivative, tensors, ctx.call.scalars, gradients)
+        return _refuse_all(recipe, gradients, str(error))
+    tensors = list(ctx.saved_tensors)
+    for index in recipe.unread:
+        shape, dtype, device = recipe.outlines[index]
+        tensors.insert(index, torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device))
+    known = cast(Tensors, [gradients[index] for index in given])
+    if problem is not None:
+        known += op.run(tensors + known, ctx.call.scalars, problem)
+    of_accum, *of_inputs, scale = [None if place is None else known[place] for place in places]
     if of_accum is None:
-        results: list[Tensor | None] = [None, None]
+        results = [None, None, *of_inputs]
     else:
-        results = [*_backward_product(ctx, derivative, tensors[0], tensors[1], Gradient(of_accum, scale))]
+        results = _backward_product(ctx, tensors[0], tensors[1], Gradient(of_accum, scale)) + of_inputs
     # A host scalar's gradient is computed on the GPU with the others.
-    for x, (shape, _, device) in zip(of_inputs, outlines[2:], strict=True):
-        results.append(x if x is None or shape else x.to(device))
+    for index in recipe.scalar_inputs:
+        if (result := results[index]) is not None:
+            results[index] = result.to(recipe.outlines[index][2])
     return results
-
-
-def _placeholder(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device)
 
 
 class _Gemm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: _Context, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        _, needs_a, needs_b, *needs_inputs = ctx.needs_input_grad
+        find = known_recipe if call.keys is None else Recipe
         ctx.call = call
-        ctx.request = call.text, outline([*tensors, *stand_ins(call.scalars)]), (needs_a or needs_b, *needs_inputs)
-        # Only the backward learns which outputs have gradients, and so whether the library refuses one.
-        derivative = derive(*ctx.request, EVERY_OUTPUT)
-        outputs = _below_autograd(call, tensors, derivative.forward)
-
-        # What the backward needs only the shape of is not kept: it may be freed, or changed in place.
-        reads = (needs_b, needs_a, *derivative.reads)
-        ctx.outlines = [(x.shape, x.dtype, x.device) for x in tensors]
-        ctx.save_for_backward(
-            *[x if read else None for x, read in zip(tensors, reads, strict=True)],
-            *[x for x, name in zip(outputs, derivative.saved, strict=True) if name],
-        )
-        ctx.transposed = needs_b and _is_transposed(tensors[1].stride())
+        ctx.recipe = recipe = find(call.text, tensors, call.scalars, ctx.needs_input_grad[1:])
+        outputs = _below_autograd(call, tensors, recipe.forward)
+        everything = (*tensors, *outputs)
+        ctx.save_for_backward(*[everything[index] for index in recipe.kept])
+        ctx.transposed = recipe.needs_b and _is_transposed(tensors[1].stride())
         if call.transformed:
             ctx.sources = tensors
         ctx.set_materialize_grads(False)
-        del outputs[len(derivative.gradients) :]
-        if None in derivative.gradients:
-            ctx.mark_non_differentiable(*[x for x, name in zip(outputs, derivative.gradients, strict=True) if not name])
-        return tuple(outputs)
+        if recipe.constant_outputs:
+            ctx.mark_non_differentiable(*[outputs[index] for index in recipe.constant_outputs])
+        return tuple(outputs[: recipe.output_count])
 
     @staticmethod
     def backward(ctx: _Context, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -193,7 +179,7 @@ def needs_gradient(tensors: Tensors) -> bool:
 
 def _run(call: _Call, tensors: Tensors) -> Tensors:
     if not needs_gradient(tensors):
-        return _below_autograd(call, tensors, call.text)
+        return list(_below_autograd(call, tensors, call.text))
     if reason := _why_no_gradients(call.text):
         if refusal.could_train(tensors):
             raise Error(reason)

@@ -6,16 +6,18 @@ gemm.no_grad          the same, for code that autograd is done with: the dispatc
 gemm_into             with `out`
 """
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
 from .. import _native
+from .._call.binding import Settings
 from .._native import Error
-from .._problem import Problem
+from .._problem import Declaration, Problem
 from .scalars import Words, are_well_formed
 
 Tensors = list[Tensor]
@@ -75,10 +77,30 @@ for _operator in (differentiable_gemm, gemm, gemm_no_grad, gemm_into):
     _operator._op = _with_our_errors(_operator._op)
 
 
-def run(tensors: Sequence[Tensor], scalars: Words, problem: str) -> Tensors:
+@functools.lru_cache(maxsize=1024)
+def _as_plain_call(text: str) -> tuple[tuple[str, ...], Settings] | None:
+    """The inputs' names and the settings with which `gemm` would run a problem that has nothing but plain tensors."""
+    declaration = Problem.parse(text).declaration
+    epilogue, names, _, options, *_ = declaration
+    if declaration != Declaration(epilogue, names, options=options):
+        return None
+    items = [(name, x) for name, x in options._asdict().items() if x and name != "out_dtype"]
+    return names, (epilogue, options.out_dtype, *items) if any(options) else epilogue
+
+
+def run(tensors: Sequence[Tensor], scalars: Words, problem: str) -> Sequence[Tensor]:
     """For a caller that wants no gradient. A tracer is shown the operator that has one, since its graph may."""
-    outputs: Tensors = (gemm if _native.is_watched() else gemm_no_grad)(tensors, scalars, problem)
-    return outputs
+    if _native.is_watched():
+        return cast(Tensors, gemm(tensors, scalars, problem))
+    # The dispatcher would take as long again, four times in each training step.
+    if plain := _as_plain_call(problem):
+        a, b, *inputs = tensors
+        try:
+            result = _native.run(a, b, dict(zip(plain[0], inputs, strict=True)), None, None, plain[1], None)
+            return result if type(result) is tuple else (result,)
+        except Error:
+            pass  # the operator takes more kinds of tensor, or gives the same error
+    return cast(Tensors, gemm_no_grad(tensors, scalars, problem))
 
 
 def redispatch(operator: OpOverload, keys: torch.DispatchKeySet, *arguments: object) -> Tensors:

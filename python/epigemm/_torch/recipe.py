@@ -1,0 +1,72 @@
+"""What a differentiated call keeps and runs. An eager call finds all of it with one look-up."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from .._call.binding import make_room
+from .._problem import Problem
+from .derivative import EVERY_OUTPUT, Derivative, derive, outline
+from .refusal import Outline
+from .scalars import Words, stand_ins
+
+
+class Backward(NamedTuple):
+    """For one set of outputs that have gradients."""
+
+    problem: str | None
+    given: tuple[int, ...]
+    """The outputs whose gradients it takes, after the forward's tensors and what that saved."""
+    results: tuple[int | None, ...]
+    """Where each of Derivative.results is, among those gradients and then the problem's outputs."""
+
+
+def _backward_of(derivative: Derivative, ignored: int) -> Backward:
+    given = {name: index for index, name in enumerate(derivative.gradients) if name and not ignored >> index & 1}
+    names = [*given, *(name for name in derivative.results if name and name not in given)]
+    results = tuple(names.index(name) if name else None for name in derivative.results)
+    return Backward(derivative.backward, tuple(given.values()), results)
+
+
+class Recipe:
+    """`needs` says which of the tensors need gradients."""
+
+    def __init__(self, text: str, tensors: Sequence[Tensor], scalars: Words, needs: Sequence[bool]) -> None:
+        self.needs_a, self.needs_b, *needs_inputs = self.needs = needs
+        self.outlines: list[Outline] = [(x.shape, x.dtype, x.device) for x in tensors]
+        self.packed = Problem.parse(text).declaration.b[0].packed
+        self.has_vectors = tensors[0].ndim == 1 or tensors[1].ndim == 1
+        self.scalar_inputs = [index for index, x in enumerate(tensors) if needs[index] and x.ndim == 0]
+        self._request = text, outline([*tensors, *stand_ins(scalars)]), (self.needs_a or self.needs_b, *needs_inputs)
+        self._backwards: dict[int, Backward] = {}
+
+        # Only the backward learns which outputs have gradients, and so whether the library refuses one.
+        derivative = derive(*self._request, EVERY_OUTPUT)
+        self.forward, self.options = derivative.forward, derivative.options
+        self.output_count = len(derivative.gradients)
+        self.constant_outputs = [index for index, name in enumerate(derivative.gradients) if not name]
+        # What the backward needs only the shape of is not kept: it may be freed, or changed in place.
+        reads = (self.needs_b, self.needs_a, *derivative.reads)
+        self.unread = [index for index, is_read in enumerate(reads) if not is_read]
+        self.kept = [index for index, is_kept in enumerate((*reads, *derivative.saved)) if is_kept]
+        """Among the tensors, and then the forward's outputs."""
+
+    def backward(self, ignored: int) -> Backward:
+        """Bit i of `ignored` says that output i has no gradient."""
+        if ignored not in self._backwards:
+            self._backwards[ignored] = _backward_of(derive(*self._request, ignored), ignored)
+        return self._backwards[ignored]
+
+
+_known: dict[tuple[object, ...], Recipe] = {}
+
+
+def known_recipe(text: str, tensors: Sequence[Tensor], scalars: Words, needs: Sequence[bool]) -> Recipe:
+    """For tensors whose sizes are no symbols."""
+    key = text, needs, *scalars[1::2], *[(x.shape, x.dtype, x.device) for x in tensors]
+    recipe = _known.get(key)
+    if recipe is None:
+        make_room(_known)
+        recipe = _known[key] = Recipe(text, tensors, scalars, needs)
+    return recipe
