@@ -51,12 +51,14 @@ def test_make_fx(mode, pre_dispatch):
     model = Layers()
     function, state = functional(model)
     graph = make_fx(function, tracing_mode=mode, pre_dispatch=pre_dispatch)(rows(6), state)
-    x = (rows(11) if mode == "symbolic" else -rows(6)).requires_grad_()
-    outputs, exact = graph(x, state), model.exact(x)
+    x = rows(11) if mode == "symbolic" else -rows(6)
+    outputs, exact = graph(x, state | {"weight": model.weight}), model.exact(x)
     assert_matches(outputs, exact)
-    torch.testing.assert_close(*(torch.autograd.grad(each[1].sum() + each[4].sum(), x) for each in (outputs, exact)))
+    gradients = [torch.autograd.grad(each[1].sum() + each[4].sum(), model.weight) for each in (outputs, exact)]
+    torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has dropped torch.jit.trace")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_jit_trace():
     model = Layers()

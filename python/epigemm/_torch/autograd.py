@@ -70,7 +70,9 @@ def _backward_product(ctx: _Context, a: Tensor, b: Tensor, gradient: Gradient) -
         gradient_of_b(gradient, a, b, ctx.transposed, recipe.options) if recipe.needs_b else None,
     ]
     if recipe.has_vectors:
-        return [x if x is None else x.reshape(shape) for x, (shape, _, _) in zip(results, recipe.outlines, strict=False)]
+        return [
+            x if x is None else x.reshape(shape) for x, (shape, _, _) in zip(results, recipe.outlines, strict=False)
+        ]
     return results
 
 
@@ -142,8 +144,14 @@ def _is_transposed(strides: Sequence[int]) -> bool:
     return len(strides) > 1 and bool(strides[-2] == 1) and bool(strides[-1] != 1)
 
 
-# One node in the current level of autograd, as a C++ kernel would make. Function.apply would go through all of
-# torch.func's levels, which the dispatcher is doing already.
+class _GemmInOneLevel(torch.autograd.function._SingleLevelFunction):
+    """As a C++ kernel would be. A Function goes through all of torch.func's levels, which the dispatcher is doing."""
+
+    forward = staticmethod(_Gemm.forward)
+    backward = staticmethod(_Gemm.backward)
+
+
+# Function.apply has nothing to add outside torch.func, and takes its time.
 _apply: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Gemm).apply
 
 
@@ -190,7 +198,7 @@ def _run(call: _Call, tensors: Tensors) -> Tensors:
     if not call.transformed:
         return list(_apply(call, *tensors))
     with enable_single_level_autograd_function():
-        return list(_apply(call, *tensors))
+        return list(_GemmInOneLevel.apply(call, *tensors))
 
 
 def run(tensors: Tensors, scalars: Words, text: str) -> Tensors:
