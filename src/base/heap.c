@@ -6,6 +6,7 @@
 enum {
   BLOCK_BYTES = 120 << 10,  // from 128 KiB on, a block may get a mapping of its own
   MOST_FREED_BYTES = 48 << 20,
+  WORTH_TRIMMING_BYTES = 2 << 20,  // more than one ordinary draft takes
 };
 
 void *eg_fence_heap(void) {
@@ -18,3 +19,7 @@ void *eg_fence_heap(void) {
 }
 
 void eg_trim_heaps(void) { malloc_trim(0); }
+
+void eg_trim_heaps_after(size_t freed_bytes) {
+  if (freed_bytes >= WORTH_TRIMMING_BYTES) eg_trim_heaps();
+}

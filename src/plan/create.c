@@ -1,6 +1,7 @@
 // A plan's life: from a request to a draft, from that to a finished plan, and back to a draft for questions.
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "plan/planning.h"
 #include "problem/owned.h"
 #include "runtime/sized.h"
@@ -132,8 +133,10 @@ eg_status eg_problem_plan(const eg_problem *problem, const eg_arguments *example
   eg_scope scope = {0};
   creation job = {.problem = problem, .examples = examples, .tuning = tuning, .plan = plan};
   const eg_status status = eg_scope_try(&scope, create, &job);
+  const size_t bytes = job.draft.scope.bytes;
   eg_scope_free(&job.draft.scope);
   eg_scope_free(&scope);
+  eg_trim_heaps_after(bytes);
   return status;
 }
 

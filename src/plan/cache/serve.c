@@ -23,7 +23,6 @@ typedef struct serving {
   eg_scope scratch;
   eg_plan own_draft, member_drafts[EG_MOST_MEMBERS];
   eg_plan *plan;
-  bool has_sampled;  // the cost model at many sizes, which takes some megabytes
 } serving;
 
 static void hold(serving *self, eg_plan *plan) {
@@ -116,7 +115,6 @@ static void share_own(eg_scope *scope, serving *self, eg_decision decision, eg_s
 // The call itself may have a static shape, the second of two, so it gets its own kernel too. All compile at once.
 static void share_portfolio(eg_scope *scope, serving *self, const eg_decision *own, eg_shared_plans shared,
                             unsigned varying) {
-  self->has_sampled = true;
   shared.portfolio = eg_choose_portfolio((eg_planner){scope, &self->scratch, &self->request}, own->sizes, varying);
   const int count = shared.portfolio.member_count;
   eg_decision decision = *own;
@@ -190,10 +188,12 @@ eg_status eg_serve(eg_series *series, const eg_problem *problem, const eg_argume
   const eg_status status = eg_scope_try(&scope, serve, &self);
   if (status != EG_OK) hold(&self, NULL);
   *plan = self.plan;
+  size_t bytes = scope.bytes + self.own_draft.scope.bytes;
+  for (int i = 0; i < EG_MOST_MEMBERS; i++) bytes += self.member_drafts[i].scope.bytes;
   eg_scope_free(&self.scratch);
   eg_scope_free(&self.own_draft.scope);
   for (int i = 0; i < EG_MOST_MEMBERS; i++) eg_scope_free(&self.member_drafts[i].scope);
   eg_scope_free(&scope);
-  if (self.has_sampled) eg_trim_heaps();
+  eg_trim_heaps_after(bytes);
   return status;
 }
