@@ -75,6 +75,7 @@ eg_status eg_context_enter(const eg_gpu *gpu, void *stream, eg_context *context)
   EG_TRY(eg_driver_open(&driver));  // refuses a forked child
   EG_TRY(EG_DRIVER_CALL(driver, cuCtxGetCurrent, &current));
   EG_TRY(find_owner(driver, stream, &wanted));
+  context->owns_stream = wanted || (uintptr_t)stream <= LAST_DEFAULT_STREAM;
   if (!wanted || wanted == current) EG_TRY(examine_current(gpu, current, &context->processors));
   if (context->processors) return EG_OK;
 
@@ -90,6 +91,26 @@ eg_status eg_context_enter(const eg_gpu *gpu, void *stream, eg_context *context)
 void eg_context_leave(const eg_context *context) {
   void *popped;
   if (context->pushed) context->gpu->driver->cuCtxPopCurrent_v2(&popped);
+}
+
+eg_status eg_context_function(const eg_context *context, void *kernel, void **function) {
+  enum { SLOT_BITS = 6 };
+  typedef struct known_function {
+    void *kernel, *function;
+    unsigned long long context_id;
+  } known_function;
+  static _Thread_local known_function slots[1 << SLOT_BITS];  // kernels are never unloaded
+
+  *function = kernel;
+  if (!context->owns_stream) return EG_OK;
+  const unsigned long long id = last_contexts[context->gpu->index].id;
+  known_function *slot = &slots[(uintptr_t)kernel * 0x9E3779B97F4A7C15U >> (64 - SLOT_BITS)];
+  if (slot->kernel != kernel || slot->context_id != id) {
+    EG_TRY(EG_DRIVER_CALL(context->gpu->driver, cuKernelGetFunction, function, kernel));
+    *slot = (known_function){.kernel = kernel, .function = *function, .context_id = id};
+  }
+  *function = slot->function;
+  return EG_OK;
 }
 
 eg_status eg_context_processors(const eg_gpu *gpu, int *processors) {

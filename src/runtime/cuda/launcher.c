@@ -176,7 +176,9 @@ static eg_status launch_kernel(const eg_launch *launch, const eg_step *step, con
   config.attributes = &attribute;
   config.attribute_count = overlap;
   void *arguments[] = {parameters};
-  const int result = driver->cuLaunchKernelEx(&config, launch->functions[step->kernel], arguments, NULL);
+  void *function = NULL;
+  EG_TRY(eg_context_function(launch->context, launch->functions[step->kernel], &function));
+  const int result = driver->cuLaunchKernelEx(&config, function, arguments, NULL);
   if (result == EG_CUDA_ERROR_INVALID_CLUSTER_SIZE) return refuse_clusters(step);
   return eg_driver_check(driver, result, "cuLaunchKernelEx");
 }
