@@ -14,7 +14,10 @@ from torch._subclasses import FakeTensorMode  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.overrides import TorchFunctionMode  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
+
+from epigemm._expression.aten import installed_dialect  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
 
@@ -63,6 +66,36 @@ def test_make_fx(mode, pre_dispatch):
 def test_jit_trace():
     model = Layers()
     assert_matches(torch.jit.trace(model, rows(6))(-rows(6)), model.exact(-rows(6)))
+    with pytest.raises(epigemm.Error, match="would drop a call that writes to out"):
+        torch.jit.trace(lambda x: epigemm.gemm(x, x.T, out=torch.empty(6, 6)), rows(6))
+
+
+def test_a_checkpoint_does_not_see_a_function_being_traced():
+    installed_dialect.cache_clear()
+    a, b = leaf(5, K), leaf(K, N)
+    ours = checkpoint(lambda a: epigemm.gemm(a, [b], lambda accum: (accum * 0.375).tanh()), a, use_reentrant=False)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), a) for y in (ours, (a @ b * 0.375).tanh())))
+
+
+def test_compiled_autograd():
+    a, b, bias = leaf(5, K), leaf(K, N), leaf(N)
+    y = epigemm.gemm(a, b, EPILOGUES[0], bias=bias).sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        y.backward()
+    torch.testing.assert_close((a.grad, bias.grad), torch.autograd.grad((a @ b + bias).relu().sum(), [a, bias]))
+
+
+def test_only_a_float_made_of_sizes_becomes_a_tensor_when_compiled():
+    def count_tensors(graph, _):
+        counts.extend(len(node.args[0]) for node in graph.graph.nodes if "epigemm" in str(node.target))
+        return graph
+
+    counts, text = [], "accum * given * root"
+    layer = lambda a, given: epigemm.gemm(a, a.T, text, given=given, root=len(a) ** -0.5)  # noqa: E731
+    compiled = torch.compile(layer, backend=count_tensors, dynamic=True, fullgraph=True)
+    for a in (rows(3), rows(5)):
+        torch.testing.assert_close(compiled(a, 0.25), a @ a.T * 0.25 * len(a) ** -0.5)
+    assert counts == [3]
 
 
 @pytest.mark.parametrize("epilogue", EPILOGUES)

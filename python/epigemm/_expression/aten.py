@@ -66,6 +66,13 @@ def _share_at(bound: float | torch.Tensor) -> float:
     return float(torch.autograd.grad(torch.clamp_min(x, bound), x)[0])
 
 
+def _without_saving_hooks() -> contextlib.AbstractContextManager[object]:
+    """An activation checkpoint counts what is saved. Where torch.func forbids hooks, there are none."""
+    if not torch._C._autograd._saved_tensors_hooks_is_enabled():  # type: ignore[attr-defined]
+        return contextlib.nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda x: x)
+
+
 @contextlib.contextmanager
 def undisturbed() -> Iterator[None]:
     """Whatever watches or changes the caller's operators has no business with these."""
@@ -78,6 +85,7 @@ def undisturbed() -> Iterator[None]:
             temporarily_clear_interpreter_stack(),
             torch.inference_mode(False),
             torch._C._DisableAutocast(),
+            _without_saving_hooks(),
             torch.enable_grad(),
         ):
             yield

@@ -97,12 +97,12 @@ def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
         tensors.insert(index, torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device))
     known = cast(Tensors, [gradients[index] for index in given])
     if problem is not None:
-        known += op.run(tensors + known, ctx.call.scalars, problem)
+        known = [*known, *op.run(tensors + known, ctx.call.scalars, problem)]
     of_accum, *of_inputs, scale = [None if place is None else known[place] for place in places]
     if of_accum is None:
         results = [None, None, *of_inputs]
     else:
-        results = _backward_product(ctx, tensors[0], tensors[1], Gradient(of_accum, scale)) + of_inputs
+        results = [*_backward_product(ctx, tensors[0], tensors[1], Gradient(of_accum, scale)), *of_inputs]
     # A host scalar's gradient is computed on the GPU with the others.
     for index in recipe.scalar_inputs:
         if (result := results[index]) is not None:
@@ -198,7 +198,7 @@ def _run(call: _Call, tensors: Tensors) -> Tensors:
     if not call.transformed:
         return list(_apply(call, *tensors))
     with enable_single_level_autograd_function():
-        return list(_GemmInOneLevel.apply(call, *tensors))
+        return list(_GemmInOneLevel.apply(call, *tensors))  # type: ignore[attr-defined]
 
 
 def run(tensors: Tensors, scalars: Words, text: str) -> Tensors:

@@ -23,11 +23,12 @@ from .._native import Error
 from . import autograd, op, refusal, tracing
 from .autograd import NO_OUT
 from .op import Tensors
-from .packing import Arguments, Items, pack, tensor, with_autocast
+from .packing import Arguments, Items, pack, problem_of_tensors, tensor, with_autocast
 from .registration import fake
+from .scalars import NO_SCALARS
 from .shapes import torch_type
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter])
 
 
 def _result(outputs: Sequence[object]) -> object:
@@ -68,6 +69,8 @@ def _completed(out: Sequence[object], arguments: Arguments) -> Tensors:
 
 
 def _run_into(out: Tensors, arguments: Arguments) -> Tensors:
+    if torch._C._is_tracing():
+        raise Error("torch.jit.trace would drop a call that writes to out; leave it out, and use the result")
     if not autograd.needs_gradient([*arguments.tensors, *out]):
         op.call(*arguments, out)
         return out
@@ -128,7 +131,7 @@ def _run(
     if outputs is not None:
         written = _run_into(_completed(cast(list[object], _as_tensors(outputs)), arguments), arguments)
         return [own if x is None else cast(Tensor, x) for x, own in zip(outputs, written, strict=True)]
-    if is_watched or not all([type(x) in _PLAIN_TYPES for x in arguments.tensors]):  # noqa: C419
+    if is_watched or not _PLAIN_TYPES.issuperset(map(type, arguments.tensors)):
         return op.call(*arguments, None)
     return autograd.run(*arguments)
 
@@ -152,6 +155,11 @@ def by_operator(
         hash((out_dtype, items))
     except TypeError:
         parse_options(items, out_dtype)  # says what is wrong
+    if stream is None and out is None and type(epilogue) is str and not _native.needs_operator(a):
+        tensors = [a, b, *inputs.values()]
+        if _PLAIN_TYPES.issuperset(map(type, tensors)):  # as in most training, where the host sets the pace
+            problem = problem_of_tensors(epilogue, out_dtype, items, *inputs)
+            return _result(autograd.run(cast(Tensors, tensors), NO_SCALARS, problem))
     if stream is None:
         return _result(_run(a, b, epilogue, inputs, out, out_dtype, items, history))
     with _on_stream(a, stream):

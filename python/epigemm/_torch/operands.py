@@ -88,9 +88,9 @@ def gradient_of_a(gradient: Gradient, a: Tensor, b: Tensor, options: Options) ->
 
 def gradient_of_b(gradient: Gradient, a: Tensor, b: Tensor, transposed: bool, options: Options) -> Tensor:
     """Only the shape and the type of `b` count. If it was `transposed`, so is the result, which spares a copy."""
-    *batches, k, n = b.shape
+    *batches, k, n = shape = b.shape
     if a.ndim > 2 and all(size == 1 for size in batches):
         a, gradient = _rows(a, options), Gradient(_rows(gradient.values, options), gradient.scale)
     if transposed:
         return _product(gradient.values.mT, a, gradient, (*batches, n, k), b.dtype, options).mT
-    return _product(a.mT, gradient.values, gradient, b.shape, b.dtype, options)
+    return _product(a.mT, gradient.values, gradient, shape, b.dtype, options)

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 import torch
 from torch import Tensor
+from torch._dynamo.comptime import ComptimeContext, comptime
 from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 
 from .._arrays.int4 import Int4
@@ -63,6 +64,13 @@ _constant_problem = _constant_while_compiling(_problem)
 _constant_words = _constant_while_compiling(words_of_constant)
 
 
+@functools.lru_cache(maxsize=1024)
+def problem_of_tensors(text: str, out_dtype: object, items: Items, *inputs: str) -> str:
+    """What `pack` gives where a, b and the inputs are all tensors. The offsets come last."""
+    names = tuple(name for name in inputs if name != "offsets")
+    return _problem(text, names, (), (_PLAIN, _PLAIN), "offsets" in inputs, out_dtype, items, False)
+
+
 def _constant(x: object) -> object:
     return guard_scalar(x) if isinstance(x, (int, float)) else x
 
@@ -72,6 +80,13 @@ def _is_symbol(x: object, compiling: bool) -> bool:
     if compiling:
         return isinstance(x, (int, float)) and not has_static_value(x)
     return isinstance(x, SYMBOLS)
+
+
+def _pin_unless_made_of_sizes(context: ComptimeContext) -> None:
+    """torch.compile specialises on a float argument in the end, and a constant needs no tensor."""
+    x = context.get_local("x")
+    if not all(symbol.is_integer for symbol in x.as_fake().node.expr.free_symbols):  # type: ignore[union-attr]
+        x.force_static()
 
 
 def tensor(x: object, name: str) -> Tensor:
@@ -143,6 +158,8 @@ def pack(
     for name, x in inputs.items():
         if name == "offsets":
             continue
+        if compiling and isinstance(x, float) and not has_static_value(x):
+            comptime(_pin_unless_made_of_sizes)
         is_symbol = is_watched and _is_symbol(x, compiling)
         if is_symbol and isinstance(x, (float, torch.SymFloat)):
             x = tensors[0].new_full((), cast(float, x), dtype=torch.float64)
