@@ -70,6 +70,7 @@ static matrix make_matrix(eg_syms *syms, const problem *p, eg_type type, layout 
 static void run_stage(eg_syms *syms, const char *kernel, eg_stage *stage) {
   eg_options options = {.allow = kernel};
   eg_backend *backend = eg_cpu_backend(syms, &options);
+  backend->main_stage = stage;
   backend->choose_tile(backend, stage);
   eg_workspace workspace = {syms};
   eg_report report;

@@ -42,9 +42,10 @@ static void test_groups_that_split(eg_tensor b) {
   inputs[2].strides = SIZES(-2);
   eg_plan *plan = NULL;
   SUCCEEDS(eg_plan_create(NULL, QUERY(inputs), NULL, &plan));
-  eg_scope scope = {0};
-  SUCCEEDS(eg_scope_try(&scope, inspect, plan));
-  eg_scope_free(&scope);
+  eg_plan draft;
+  SUCCEEDS(eg_redraft_plan(plan, &draft));
+  SUCCEEDS(eg_scope_try(&draft.scope, inspect, &draft));
+  eg_scope_free(&draft.scope);
   eg_plan_destroy(plan);
 }
 

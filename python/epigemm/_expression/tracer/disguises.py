@@ -2,7 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import cast
 
 from .value import Trace, Value, recorded_method
 
@@ -29,8 +30,12 @@ def _like_a_tensor() -> Maker:
     return make
 
 
+def disguised_like(example: object) -> Maker:
+    return _disguised_as(cast(Hashable, type(example)))
+
+
 @functools.cache
-def disguised_as(kind: type) -> Maker:
+def _disguised_as(kind: type) -> Maker:
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _like_a_tensor()
     members: dict[str, object] = {"__class__": property(lambda _: kind), "__module__": Value.__module__}

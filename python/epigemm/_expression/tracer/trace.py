@@ -14,7 +14,7 @@ from ..._call.binding import Inputs, make_room
 from ..._call.dynamo import tracing_compiler
 from ..._native import Error, read_again
 from ..._native import inspect as inspect_array
-from .disguises import disguised_as
+from .disguises import disguised_like
 from .outlines import signature_of
 from .replay import Request, known_text
 from .shortcut import Reads, find
@@ -83,7 +83,7 @@ def run_traced(function: Callable[..., object], current: Trace, given: Inputs) -
             current.inputs.pop(name, None)
             continue
         is_number = isinstance(x, (int, float)) and current.make_value is not Value
-        values[name] = (disguised_as(type(x)) if is_number else current.make_value)(current, spelt_input(name, x))
+        values[name] = (disguised_like(x) if is_number else current.make_value)(current, spelt_input(name, x))
     outer, ACTIVE.trace = ACTIVE.trace, current
     try:
         result = _call(function, current.make_value(current, "accum"), values)
@@ -153,7 +153,7 @@ def trace(
         make_room(history.pasts)
         past = history.pasts[id(code)] = _Past(code)
     given, traced = dict(inputs), kind(a, b, offsets, inputs, past.numbers)
-    traced.make_value = disguised_as(type(stored(a)))
+    traced.make_value = disguised_like(stored(a))
     with Watch(is_first=not past.has_run) as traced.on_capture:
         tape = Tape(run_traced(function, traced, given))
     past.has_run = True
