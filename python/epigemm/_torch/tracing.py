@@ -5,23 +5,27 @@ Dynamo records the tape by following the function, and then sees the replay as o
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 import torch
 from torch import Tensor
+from torch._dynamo.comptime import ComptimeContext, comptime
+from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch._guards import CompileContext
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 
 from .. import _native
+from .._arrays.scaled import parts_of, stored
 from .._arrays.types import type_name
 from .._expression.aten import torch_type, undisturbed
 from .._expression.tracer import replay
 from .._expression.tracer.outlines import Outline, Signature, question_of, side_by_side
 from .._expression.tracer.replay import Request
-from .._expression.tracer.trace import request_of
-from .._expression.tracer.value import Trace, is_method
+from .._expression.tracer.trace import request_of, run_traced
+from .._expression.tracer.value import Trace, Value, is_method
+from .._native import Error
 from .._problem import Problem
 from . import autograd, op
 from .op import Tensors
@@ -139,11 +143,33 @@ def _like_last_value(tape: str, tensors: Tensors, scalars: Words, declared: str)
 _is_method = cast(Callable[[str], bool], torch.compiler.assume_constant_result(lambda name: is_method(name)))  # type: ignore[no-untyped-call]
 
 
+def _forwards(kind: type[torch.autograd.Function]) -> Iterator[object]:
+    for subclass in kind.__subclasses__():
+        yield getattr(getattr(subclass, "forward", None), "__code__", None)
+        yield from _forwards(subclass)
+
+
+def _refuse_a_custom_function(context: ComptimeContext) -> None:
+    """Dynamo may follow an autograd.Function's forward as plain code, with gradients on."""
+    forwards = set(_forwards(torch.autograd.Function))
+    frame: InstructionTranslatorBase | None = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    while frame is not None and frame.f_code is not run_traced.__code__:
+        if frame.f_code in forwards:
+            raise Error(replay.NO_CUSTOM_FUNCTIONS)
+        frame = frame.parent
+
+
 class CompiledTrace(Trace):
     """Numbers and sizes may be symbols here, and torch.compile's guards keep the rest from going stale."""
 
     def __init__(self, a: object, b: object, offsets: object, inputs: dict[str, object]) -> None:
         super().__init__(a, b, offsets, inputs, [])
+
+    def record(self, call: str) -> Value:
+        given = [stored(self.a), *[stored(part) for part in parts_of(self.b)], *self.inputs.values()]
+        if self.grad_enabled is not None and any([isinstance(x, Tensor) and x.requires_grad for x in given]):  # noqa: C419
+            comptime(_refuse_a_custom_function)
+        return super().record(call)
 
     def number(self, x: float) -> str:
         return self.literal(x) if has_static_value(x) else self.add_input("number", x)

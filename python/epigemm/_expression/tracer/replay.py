@@ -23,6 +23,8 @@ from .outlines import Outline, Signature, ask_library
 # A line of a tape begins with how autograd saw its call.
 RECORDED, UNDER_NO_GRAD, IN_A_CUSTOM_FUNCTION = " ", "-", "*"
 
+NO_CUSTOM_FUNCTIONS = "a torch.autograd.Function cannot be traced, since its backward would be lost"
+
 
 class _Operator(NamedTuple):
     form: str
@@ -236,7 +238,7 @@ def _replay(tape: str, signature: Signature, differentiated: bool, ask: Ask, var
     names["values"] = values
     for line in tape.split("\n"):
         if line[0] == IN_A_CUSTOM_FUNCTION and differentiated:
-            raise Error("a torch.autograd.Function cannot be traced, since its backward would be lost")
+            raise Error(NO_CUSTOM_FUNCTIONS)
         machine.records_gradients = line[0] == RECORDED or not differentiated
         under_no_grad = not machine.records_gradients
         # The tape is the tracer's own writing: names from above, and the repr of numbers and strings.
