@@ -38,6 +38,8 @@ def disguised_like(example: object) -> Maker:
 def _disguised_as(kind: type) -> Maker:
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _like_a_tensor()
+    if kind.__module__.startswith("jax"):
+        return Value  # JAX's operators would take a disguise for an array of their own, and not defer to it
     members: dict[str, object] = {"__class__": property(lambda _: kind), "__module__": Value.__module__}
     if issubclass(kind, (int, float)):
         members["__hash__"] = Value.__float__  # or a number would silently be missing from a dict
