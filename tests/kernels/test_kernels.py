@@ -15,6 +15,10 @@ from kernel_cases import CASES, LARGE_CASES, Case, spread
 pytestmark = pytest.mark.devices("sm_90a", "sm_89", "sm_80")
 
 
+def chosen(plan):
+    return next(candidate for candidate in plan.candidates if candidate == plan.kernel)
+
+
 def sizes_around(case, kernel):
     """M and K just under, at and over a tile, K of 0, and last enough rows for several tiles in each block."""
     rows, columns, depth = kernel.tile
@@ -52,7 +56,7 @@ def test_forced_kernels_are_exact(device, case):
 def test_the_kernel_for_a_large_problem_is_exact_on_small_ones(device, case):
     plan = plan_for(device, case, ".*wgmma.*" if device.target == "sm_90a" else None)
     device.assert_family()
-    check_sizes(device, case, plan, sizes_around(case, plan.kernel))
+    check_sizes(device, case, plan, sizes_around(case, chosen(plan)))
 
 
 @pytest.mark.devices("sm_90a")

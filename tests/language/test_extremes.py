@@ -8,8 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from epigemm import _native
-from epigemm._call.options import parse_options
+from epigemm._problem import Declaration, Layout, Problem
 from intervals import TYPES
 from reference import FUNCTIONS, erfc, sigmoid
 
@@ -181,9 +180,7 @@ def test_derivatives(device, texts):
         if re.search(rf"\b{name}\b", text)
     }
     program = ", ".join(re.sub(r"\b([xy])\b", rf"\g<1>{i}", text) for i, text in enumerate(texts)) + ", accum"
-    _, _, backward, gradients, _, names = _native.differentiate(
-        program, parse_options((), None), *operands(len(x)), inputs, tuple(inputs), 0
-    )
+    backward, gradients, names = derive(program, *operands(len(x)), inputs, tuple(inputs))
     results = device.gemm(*operands(len(x)), backward, **inputs, **dict.fromkeys(filter(None, gradients), g))
     computed = dict(zip([name for name in names if name and name not in gradients], results, strict=True))
     for wanted, name in zip(inputs, names, strict=True):
@@ -194,6 +191,13 @@ def test_derivatives(device, texts):
             slope = slopes["xy".index(wanted[0])]
             exact, absolute = g * slope, 2e-6 * np.maximum(g.astype(float), 1)
         assert_kept(f"{text} by {wanted[0]}", result, exact, holds(value) & holds(slope), (x, y, g), absolute)
+
+
+def derive(text, a, b, inputs, wanted):
+    """The backward's text, the names of its gradients, and where the results are."""
+    layouts = [Layout("f32", x.shape) for x in (a, b, *inputs.values())]
+    derivative = Problem.declare(Declaration(text, tuple(inputs))).derivative(layouts, wanted)
+    return Problem.parse(derivative.backward).declaration.epilogue, derivative.gradients, derivative.results
 
 
 def rows_at_the_ends(width):
@@ -226,7 +230,7 @@ def test_derivatives_of_reductions(device, name):
     g = np.random.default_rng(0).uniform(-1, 1, x.shape if name == "softmax" else len(x)).astype(np.float32)
     inputs, zeros = {"x": x, "s": np.full(40, 0.7, np.float32)}, operands(*x.shape)
     text = f"{name}(x * s, dim=-1), accum"
-    _, _, backward, gradients, _, _ = _native.differentiate(text, parse_options((), None), *zeros, inputs, ("x",), 0)
+    backward, gradients, _ = derive(text, *zeros, inputs, ("x",))
     result = device.gemm(*zeros, backward, **inputs, **{gradients[0]: g})
     v = (x * inputs["s"]).astype(float)
     p = np.exp(v - v.max(-1, keepdims=True))

@@ -225,6 +225,13 @@ def test_numpy(dtype):
     assert accepted > 50
 
 
+@pytest.mark.parametrize("size", [1e20, 1e-25])
+def test_a_deviation_has_room_for_its_squares(place, size):
+    x = torch.tensor([ORDINARY], device=place) * size
+    got = epigemm.gemm(x, torch.eye(12, device=place), lambda h: h.std(-1))
+    torch.testing.assert_close(got, x.double().std(-1).float(), rtol=1e-5, atol=0)
+
+
 def test_overflow_guards_see_the_overflow(place):
     h = torch.full((16, 16), 75.0, device=place).half()
     for text in ["torch.nan_to_num(x)", "x.float().abs().amax().isfinite()", "x.isinf()", "x.clamp(max=65504)"]:

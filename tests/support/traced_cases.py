@@ -64,7 +64,7 @@ s = torch.no_grad()(lambda: x.abs().amax().clamp_(min=1))(); x / s  |  s = x.det
 
 EDGES = cases("""
 (x.double() + 1e9) - 1e9  |  (x.double() * 20).exp()  |  x[:0].isnan().any(), (x[:0] > 0).all(), x[:, :0].any(-1)
-x.log().abs()  |  (x * 1e20).std(), (x * 1e-25).std(-1) * 1e25  |  (x - 90).exp().log()  |  F.softplus(x - 90).sqrt()
+x.log().abs()  |  (x - 90).exp().log()  |  F.softplus(x - 90).sqrt()
 x[:, y[0] > 0] = 7; x  |  x[y[:, 0] > 0] = 7; x  |  x / len(x) / x.shape.numel()  |  x + y if torch.is_tensor(y) else x
 x * 2 if isinstance(x * 2, torch.Tensor) and not isinstance(y, (int, float, tuple)) else x
 """)

@@ -184,19 +184,21 @@ static bool is_long_sum(const eg_typer *typer, const eg_expr *expr) {
 }
 
 bool eg_widen_sums_before_floats(eg_typer *typer) {
+  enum { BECOMES_FLOAT = 1, IS_STORED_AS_I32 = 2 };  // the second keeps its output's type
   const eg_syntax *syntax = typer->syntax;
-  bool *becomes_float = EG_NEW(typer->syms->scope, bool, (size_t)syntax->expr_count);
+  unsigned *fates = EG_NEW(typer->syms->scope, unsigned, (size_t)syntax->expr_count);
   for (int i = 0; i < typer->graph->output_count; i++) {
-    becomes_float[syntax->outputs[i]->id] |= eg_type_is_float(typer->graph->outputs[i].type);
+    const eg_type type = typer->graph->outputs[i].type;
+    fates[syntax->outputs[i]->id] |= eg_type_is_float(type) ? BECOMES_FLOAT : type == EG_I32 ? IS_STORED_AS_I32 : 0;
   }
   bool widens = false;
   for (int i = syntax->expr_count - 1; i >= 0; i--) {
     const eg_expr *expr = syntax->exprs[i];
     if (!expr->live) continue;
     const bool is_float = eg_expr_is_tensor(expr) && !typer->values[i].integer;
-    const bool passes_on = is_float || (becomes_float[i] && expr->kind != EG_E_CAST);
-    for (int j = 0; passes_on && j < expr->count; j++) becomes_float[expr->args[j]->id] = true;
-    if (becomes_float[i] && !typer->widened[i] && is_long_sum(typer, expr)) widens = typer->widened[i] = true;
+    const unsigned passed_on = is_float ? BECOMES_FLOAT : passes_width_on(expr) ? fates[i] : 0;
+    for (int j = 0; j < expr->count; j++) fates[expr->args[j]->id] |= passed_on;
+    if (fates[i] == BECOMES_FLOAT && !typer->widened[i] && is_long_sum(typer, expr)) widens = typer->widened[i] = true;
   }
   return widens;
 }
