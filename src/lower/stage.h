@@ -121,9 +121,9 @@ static inline eg_type eg_instruction_type(const eg_instruction *instruction) {
   return instruction->wide ? instruction->wide : instruction->integer ? EG_I32 : EG_F32;
 }
 
-// Converts a value to the access's type and writes it. If either is wide, the type holds the value as it is.
-// With a span, the value is the same throughout each block and
-// is written once for it, and the access's map along that axis takes the block's number.
+// Converts a value to the access's type and writes it. If either is wide, the type holds the value as it is, and both
+// are integers or both floats. With a span, the value is the same throughout each block and is written once
+// for it, and the access's map along that axis takes the block's number.
 typedef struct eg_store {
   int value;
   eg_block block;

@@ -87,18 +87,20 @@ static void run_stage(eg_syms *syms, const char *kernel, eg_stage *stage) {
   free(memory);
 }
 
-static void compare(const problem *p, const matrix *a, const matrix *b, const eg_instruction *accum,
-                    const double *out) {
+static eg_type output_type(const eg_instruction *accum) { return accum->integer ? EG_I64 : EG_F64; }
+
+static void compare(const problem *p, const matrix *a, const matrix *b, const eg_instruction *accum, const void *out) {
   for (int64_t i = 0; i < p->batches * p->rows * p->cols; i++) {
     int64_t batch = i / p->cols / p->rows, row = i / p->cols % p->rows, col = i % p->cols;
     const double *x = a->values + ((batch * p->a_parts + accum->a_part) * p->rows + row) * p->k;
     const double *y = b->values + ((batch * p->b_parts + accum->b_part) * p->cols + col) * p->k;
     double expected = 0;
     for (int64_t k = 0; k < p->k; k++) expected += x[k] * y[k];
-    if (out[i] == expected) continue;
+    const double got = eg_element_get(output_type(accum), out, i);
+    if (got == expected) continue;
     (void)fprintf(stderr, "%s, %s x %s, layouts %d and %d, %ldx%ldx%ld: [%ld, %ld, %ld] is %g and not %g\n", p->kernel,
                   eg_type_name(p->a_type), eg_type_name(p->b_type), p->a_layout, p->b_layout, p->rows, p->cols, p->k,
-                  batch, row, col, out[i], expected);
+                  batch, row, col, got, expected);
     abort();
   }
 }
@@ -119,7 +121,7 @@ static void solve(eg_scope *scope, void *context) {
     outputs[i] = EG_NEW(scope, double, p->batches * p->rows * p->cols);
     memset(outputs[i], 0xff, (size_t)(p->batches * p->rows * p->cols) * sizeof(double));
     accums[i] = (eg_instruction){EG_I_ACCUM, product.integer, .a_part = i / p->b_parts, .b_part = i % p->b_parts};
-    stores[i] = (eg_store){i, .access = {"D", EG_F64, eg_sym_constant(syms, (intptr_t)outputs[i]),
+    stores[i] = (eg_store){i, .access = {"D", output_type(&accums[i]), eg_sym_constant(syms, (intptr_t)outputs[i]),
                                          plain_map(syms, p->batches, p->rows * p->cols),
                                          plain_map(syms, p->rows, p->cols), plain_map(syms, p->cols, 1)}};
   }
