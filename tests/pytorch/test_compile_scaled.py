@@ -1,7 +1,11 @@
 """Scaled operands and groups under torch.compile: PyTorch's operators through the graph pass, and `gemm` itself."""
 
+import contextlib
 import functools
 import itertools
+import sys
+import threading
+import types
 
 import pytest
 
@@ -228,6 +232,38 @@ def test_gemm_is_one_operator(make, place):
         with torch.compiler.set_stance("fail_on_recompile" if sizes[0] == 30 else "default"):
             assert torch.equal(compiled(*arguments), quantised_experts(*arguments))
     run(torch.compile(quantised_experts, fullgraph=True), *arguments)[1].assert_ours(1)
+
+
+@contextlib.contextmanager
+def imports_in_the_background():
+    done, names, interval = threading.Event(), [], sys.getswitchinterval()
+
+    def add_modules():
+        while not done.wait(1e-3):
+            names.append(f"imported_in_the_background_{len(names)}")
+            sys.modules[names[-1]] = types.ModuleType(names[-1])
+
+    thread = threading.Thread(target=add_modules)
+    sys.setswitchinterval(1e-4)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        sys.setswitchinterval(interval)
+        for name in names:
+            del sys.modules[name]
+
+
+def test_another_thread_may_import_during_compilation(make, place):
+    def layer(x, w):
+        return epigemm.gemm(x, epigemm.quantize_blocks(w, "i8", (1, 32)).T, lambda accum: epigemm.relu(accum).float())
+
+    x, w = make(9, 64), make(32, 64)
+    with imports_in_the_background():
+        got = torch.compile(layer, backend="eager", fullgraph=True)(x, w)
+    assert torch.equal(got, layer(x, w))
 
 
 def test_quantised_values_feed_a_plan_in_one_graph(make, place):

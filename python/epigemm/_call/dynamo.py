@@ -4,12 +4,14 @@ import importlib
 import sys
 from types import ModuleType
 
+from .._arrays import imported
 from .imports import when_imported
 
 
 def _register() -> None:
+    imported.torch = sys.modules["torch"]
     # A PyTorch that is too old is refused when one of its tensors is passed, and not when it is imported.
-    if hasattr(sys.modules["torch"].Tensor, "__dlpack_c_exchange_api__"):
+    if hasattr(imported.torch.Tensor, "__dlpack_c_exchange_api__"):
         importlib.import_module(".._torch.registration", __package__)
 
 
@@ -23,5 +25,5 @@ def tracing_compiler() -> ModuleType | None:
 
     That holds for the functions that a caller with a graph break goes on to call too, since Dynamo tries each.
     """
-    torch = sys.modules.get("torch")
+    torch = imported.imported_torch()
     return torch.compiler if torch is not None and torch.compiler.is_dynamo_compiling() else None

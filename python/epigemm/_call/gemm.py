@@ -1,11 +1,11 @@
 """`gemm`, and the way of every call."""
 
 import functools
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from .. import _native
+from .._arrays import imported
 from .._arrays.frameworks import stream_handle
 from .._expression.tracer.trace import History, trace
 from .._native import Error, NeedsOperator
@@ -62,7 +62,7 @@ def dispatch(
     extras: Extras,
 ) -> Any:
     # This is `tracing_compiler`, whose call would be a twentieth of the host's time.
-    torch = sys.modules.get("torch")
+    torch = imported.torch or imported.imported_torch()
     if torch is not None and torch.compiler.is_dynamo_compiling():
         if _torch_call().can_compile(a, epilogue, out, stream):
             out_dtype = extras[0] if extras else None

@@ -1,10 +1,10 @@
 """Packing and quantising ahead of a GEMM, for NumPy arrays and PyTorch tensors."""
 
-import sys
 from typing import Any, TypeVar
 
 import numpy as np
 
+from .._arrays.imported import imported_torch
 from .._arrays.int4 import Int4, int4, uint4
 from .._arrays.scaled import Block, Scaled, checked_block, scaled
 from .._arrays.types import NUMPY_TYPES, type_name
@@ -20,7 +20,7 @@ _LEAST_NORMAL = {"f16": 2.0**-14, "bf16": 2.0**-126}
 
 
 def library_of(x: Any) -> Any:
-    torch = sys.modules.get("torch")
+    torch = imported_torch()
     if torch is not None and isinstance(x, torch.Tensor):
         return torch
     if not isinstance(x, np.ndarray):

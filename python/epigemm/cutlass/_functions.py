@@ -4,7 +4,6 @@ import builtins
 import importlib
 import math
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -12,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import epigemm
+
+from .._arrays.imported import imported_torch, used_torch
 
 Dims = int | Sequence[int] | None
 
@@ -32,14 +33,14 @@ def _is_traced(*values: Any) -> bool:
 
 
 def is_torch(x: Any) -> bool:
-    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return isinstance(x, getattr(imported_torch(), "Tensor", ()))
 
 
 def _apply(name: str, formula: Callable[..., Any], x: Any, *parameters: Any) -> Any:
     if _is_traced(x, *parameters):
         return getattr(epigemm, name)(x, *parameters)
     if is_torch(x):
-        torch = sys.modules["torch"]
+        torch = used_torch()
         return (getattr(torch, name, None) or getattr(torch.nn.functional, name))(x, *parameters)
     if not hasattr(x, "astype"):
         return float(_apply(name, formula, np.float64(x), *parameters))
@@ -104,7 +105,7 @@ def _pairwise(name: str, x: Any, y: Any) -> Any:
     if _is_traced(x, y):
         return getattr(epigemm, name)(x, y)
     if is_torch(x) or is_torch(y):
-        torch = sys.modules["torch"]
+        torch = used_torch()
         return getattr(torch, name)(torch.as_tensor(x), torch.as_tensor(y))
     return getattr(np, name)(x, y)
 

@@ -4,13 +4,13 @@ import functools
 import importlib.util
 import numbers
 import operator
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from ..._arrays.imported import imported_torch, used_torch
 from ..._arrays.scaled import stored
 from ..._arrays.types import NUMPY_TYPES, type_name
 from ..._native import Error
@@ -48,7 +48,7 @@ class Trace:
         self.on_capture: Callable[[object], object] = _copied
         """Gives what is passed for a captured array, which the function might go on to change."""
         self.was_asked = False  # about the arguments' types, shapes or device
-        torch = sys.modules.get("torch")
+        torch = imported_torch()
         # If gradients are off already, what the function does about them cannot matter.
         is_on = torch is not None and torch.is_grad_enabled()
         self.grad_enabled: Callable[[], bool] | None = torch.is_grad_enabled if torch and is_on else None
@@ -59,7 +59,7 @@ class Trace:
         return self.make_value(self, f"values[{len(lines) - 1}]")
 
     def without_gradient(self) -> str:
-        torch = sys.modules["torch"]
+        torch = used_torch()
         # Of the ways to turn gradients off, only the forward of an autograd.Function stops forward-mode ones too.
         is_custom = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
         return IN_A_CUSTOM_FUNCTION if is_custom else UNDER_NO_GRAD
@@ -324,7 +324,7 @@ class Value:
     @property
     def shape(self) -> Shape:
         shape = self._outline().shape
-        return sys.modules["torch"].Size(shape) if self._is_torch() else shape
+        return used_torch().Size(shape) if self._is_torch() else shape
 
     @property
     def ndim(self) -> int:
@@ -334,7 +334,7 @@ class Value:
     def dtype(self) -> object:
         """As the library of `a` has it."""
         dtype = NUMPY_TYPES[self._outline().dtype]
-        return getattr(sys.modules["torch"], dtype.name) if self._is_torch() else dtype
+        return getattr(used_torch(), dtype.name) if self._is_torch() else dtype
 
     @property
     def device(self) -> object:

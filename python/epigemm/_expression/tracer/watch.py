@@ -1,11 +1,11 @@
 """The kernel reads a captured array after the function has returned, so the function must not have changed it since."""
 
 import contextlib
-import sys
 from collections.abc import Callable
 
 import numpy as np
 
+from ..._arrays.imported import imported_torch
 from ..._native import Error
 
 
@@ -29,7 +29,7 @@ class Watch(contextlib.ExitStack):
         return x
 
     def __enter__(self) -> Callable[[object], object]:  # type: ignore[override]
-        torch = sys.modules.get("torch")
+        torch = imported_torch()
         if torch is not None and torch.is_inference_mode_enabled():
             # Inference tensors do not count their changes. Outside that mode none is made, and none can be changed.
             self.enter_context(torch.inference_mode(False))
