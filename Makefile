@@ -115,7 +115,7 @@ bench-tools:
 	@$(call require,numpy ml_dtypes torch matplotlib,bench)
 
 lint-tools:
-	@$(call require,numpy ml_dtypes torch matplotlib ruff mypy,lint)
+	@$(call require,numpy ml_dtypes torch matplotlib transformers ruff mypy,lint)
 
 clean:
 	rm -rf $(BUILD) dist

@@ -56,11 +56,11 @@ def host_microseconds(calls: Sequence[Callable[[], object]], device: str, burst:
     return list(map(statistics.median, times))
 
 
-def record(calls: Sequence[Callable[[], Any]], device: str) -> Turn:
+def record(calls: Sequence[Callable[[], Any]], device: str, least_calls: int = _LEAST_CALLS) -> Turn:
     """`calls` has one entry for each copy of the arguments, and the first has been run before."""
     if device == "cpu":
         return functools.partial(_cpu_turn, calls[0])
-    count = len(calls) * -(-_LEAST_CALLS // len(calls))
+    count = len(calls) * -(-least_calls // len(calls))
     graph = torch.cuda.CUDAGraph()
     outputs: list[Any] = [None] * len(calls)
     torch.cuda.synchronize()

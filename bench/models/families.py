@@ -9,6 +9,8 @@ import transformers
 from torch import Tensor, nn
 from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
+from .sizes import TINY, Sizes
+
 _WORDS = 256
 _SPECIAL_TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 _LEAST_POSITIONS = 2048
@@ -17,23 +19,6 @@ _COLOURS = 3
 _MEL_BINS = 128
 _FRAMES_A_TOKEN = 2
 _GAIN_AND_BIAS_SPREAD = 0.1
-
-
-class Sizes(NamedTuple):
-    width: int
-    inner: int
-    heads: int
-    kv_heads: int
-    """Ignored by the families that do not share keys between heads."""
-    layers: int
-    batch: int
-    length: int
-    """For ViT, the patches of a square image. The class token comes on top."""
-    head: int | None = None
-    """The width of a head, for the families that let it differ from width / heads."""
-
-
-TINY = Sizes(width=64, inner=96, heads=4, kv_heads=2, layers=1, batch=2, length=16)
 
 Inputs = dict[str, Any]
 

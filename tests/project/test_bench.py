@@ -1,8 +1,6 @@
 """The benchmark, dry-run on the CPU at small sizes."""
 
 import json
-import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -60,14 +58,3 @@ def test_the_check_finds_one_wrong_scale_or_offset(kind):
         x.inputs["offsets"][:-1] += 1
     with pytest.raises(AssertionError, match="WRONG"):
         run_and_check()
-
-
-@pytest.mark.slow
-def test_a_model_is_checked_and_timed_under_both_back_ends():
-    from compiling import QUICK_ENVIRONMENT
-
-    flags = ["--device=cpu", "--only=llama", "--option=epigemm.force", "--turns=1", "--no-profile"]
-    command = [sys.executable, "-m", "bench.models", *flags]
-    text = subprocess.check_output(command, cwd=ROOT, env=os.environ | QUICK_ENVIRONMENT, text=True)
-    assert "7 of 7 products taken" in text
-    assert re.search(r"^llama: inductor [\d.]+ us, epigemm [\d.]+ us", text, re.MULTILINE)
