@@ -25,7 +25,7 @@ typedef struct node_state {
 
 struct eg_evaluator {
   const eg_syms *syms;
-  eg_exact_product *product;
+  eg_exact_product *products[EG_MAX_B_PARTS];
   node_state *states;  // by node
 };
 
@@ -38,9 +38,9 @@ static bool reduces(const eg_node *node) { return node->kind == EG_N_REDUCE || n
 eg_evaluator *eg_evaluator_new(const eg_graph *graph, const eg_options *options, bool ran_on_gpu) {
   eg_scope *scope = graph->syms->scope;
   eg_evaluator *self = EG_NEW(scope, eg_evaluator, 1);
-  *self = (eg_evaluator){.syms = graph->syms,
-                         .product = eg_exact_product_new(graph, options, ran_on_gpu),
-                         .states = EG_NEW(scope, node_state, graph->node_count)};
+  *self = (eg_evaluator){.syms = graph->syms, .states = EG_NEW(scope, node_state, graph->node_count)};
+  for (int i = 0; i < graph->subproduct_count; i++)
+    self->products[i] = eg_exact_product_new(graph, i, options, ran_on_gpu);
   for (int i = 0; i < graph->node_count; i++) {
     const eg_node *node = graph->nodes[i];
     node_state *state = &self->states[node->id];
@@ -200,7 +200,7 @@ eg_range eg_range_converted(const eg_node *node, eg_range x, eg_type type) {
 
 static eg_range read_input(const eg_evaluator *self, const eg_node *node, coordinates index) {
   const eg_layout *layout = &node->layout;
-  const int64_t group = node->kind == EG_N_PER_GROUP ? eg_exact_product_group(self->product, index.at[0]) : 0;
+  const int64_t group = node->kind == EG_N_PER_GROUP ? eg_exact_product_group(self->products[0], index.at[0]) : 0;
   int64_t offset = group * eg_sym_example(self->syms, layout->group_stride);
   for (int axis = 0; axis < node->shape.rank; axis++) {
     offset += index.at[axis] * eg_sym_example(self->syms, layout->stride[axis]);
@@ -247,7 +247,7 @@ static eg_range view(eg_evaluator *self, const eg_node *node, coordinates index)
 
 static eg_range compute(eg_evaluator *self, const eg_node *node, int64_t position) {
   switch (node->kind) {
-    case EG_N_ACCUM: return eg_exact_product_at(self->product, position);
+    case EG_N_ACCUM: return eg_exact_product_at(self->products[node->subproduct], position);
     case EG_N_PER_GROUP:
     case EG_N_INPUT: return read_input(self, node, locate(self, node, position));
     case EG_N_SCALAR: return read_scalar(self, node);

@@ -27,10 +27,10 @@ static int64_t matrix_offset(const eg_graph *graph, const eg_layout *layout, int
   return offset;
 }
 
-eg_matrix eg_find_matrix(const eg_graph *graph, int side, int64_t batch, int64_t group) {
-  return (eg_matrix){.values = matrix_offset(graph, side ? &graph->b : &graph->a, batch, group),
-                     .scale = matrix_offset(graph, &graph->scales[side].scale.layout, batch, group),
-                     .zero = matrix_offset(graph, &graph->scales[side].zero.layout, batch, group)};
+eg_matrix eg_find_matrix(const eg_graph *graph, const eg_subproduct *product, int side, int64_t batch, int64_t group) {
+  return (eg_matrix){.values = matrix_offset(graph, side ? &product->b : &product->a, batch, group),
+                     .scale = matrix_offset(graph, &product->scales[side].scale.layout, batch, group),
+                     .zero = matrix_offset(graph, &product->scales[side].zero.layout, batch, group)};
 }
 
 static double element_at(const eg_graph *graph, int side, const eg_layout *layout, int64_t offset, int64_t line,
@@ -40,9 +40,10 @@ static double element_at(const eg_graph *graph, int side, const eg_layout *layou
   return eg_read_argument(graph->syms, layout->argument, layout->type, offset);
 }
 
-double eg_matrix_at(const eg_graph *graph, int side, const eg_matrix *matrix, int64_t line, int64_t k) {
-  const eg_scales *scales = &graph->scales[side];
-  double value = element_at(graph, side, side ? &graph->b : &graph->a, matrix->values, line, k);
+double eg_matrix_at(const eg_graph *graph, const eg_subproduct *product, int side, const eg_matrix *matrix,
+                    int64_t line, int64_t k) {
+  const eg_scales *scales = &product->scales[side];
+  double value = element_at(graph, side, side ? &product->b : &product->a, matrix->values, line, k);
   if (scales->scale.layout.type == EG_NO_TYPE) return value;
   line = scales->block_lines ? line / scales->block_lines : 0;
   k = scales->block_k ? k / scales->block_k : 0;
@@ -56,7 +57,7 @@ eg_group_bounds eg_read_offsets(const eg_graph *graph) {
   const eg_syms *syms = graph->syms;
   const eg_groups *groups = &graph->groups;
   const int64_t length =
-      eg_sym_example(syms, groups->grouping == EG_GROUPS_SPLIT_M ? graph->accum_shape.size[0] : graph->k);
+      eg_sym_example(syms, groups->grouping == EG_GROUPS_SPLIT_M ? graph->accum_shape.size[0] : graph->subproducts->k);
   const int64_t count = eg_sym_example(syms, groups->count);
   int64_t *bounds = EG_NEW(syms->scope, int64_t, count + 1);
   for (int64_t g = 0; g < count; g++) {

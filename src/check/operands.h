@@ -16,10 +16,11 @@ typedef struct eg_matrix {
 } eg_matrix;
 
 // `batch` counts accum's batches in row-major order; `group` matters only where groups split M.
-eg_matrix eg_find_matrix(const eg_graph *graph, int side, int64_t batch, int64_t group);
+eg_matrix eg_find_matrix(const eg_graph *graph, const eg_subproduct *product, int side, int64_t batch, int64_t group);
 
 // (stored - zero) * scale, for a row of a or a column of b.
-double eg_matrix_at(const eg_graph *graph, int side, const eg_matrix *matrix, int64_t line, int64_t k);
+double eg_matrix_at(const eg_graph *graph, const eg_subproduct *product, int side, const eg_matrix *matrix,
+                    int64_t line, int64_t k);
 
 // Group g runs from bounds[g] to bounds[g + 1], after clamping.
 typedef struct eg_group_bounds {

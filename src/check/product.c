@@ -27,6 +27,7 @@ typedef struct span {
 
 struct eg_exact_product {
   const eg_graph *graph;
+  const eg_subproduct *operands;
   int64_t m, n, k, bands_in_batch;
   eg_group_bounds groups;
   band *bands;
@@ -42,22 +43,24 @@ struct eg_exact_product {
 
 static int64_t example(const eg_exact_product *self, eg_sym x) { return eg_sym_example(self->graph->syms, x); }
 
-eg_exact_product *eg_exact_product_new(const eg_graph *graph, const eg_options *options, bool ran_on_gpu) {
+eg_exact_product *eg_exact_product_new(const eg_graph *graph, int subproduct, const eg_options *options,
+                                       bool ran_on_gpu) {
   eg_scope *scope = graph->syms->scope;
   const eg_shape *shape = &graph->accum_shape;
   eg_exact_product *self = EG_NEW(scope, eg_exact_product, 1);
   self->graph = graph;
+  self->operands = &graph->subproducts[subproduct];
   self->m = example(self, shape->size[shape->rank - 2]);
-  self->n = example(self, shape->size[shape->rank - 1]);
-  self->k = example(self, graph->k);
+  self->n = example(self, self->operands->n);
+  self->k = example(self, self->operands->k);
   self->bands_in_batch = (self->m + EG_BAND_ROWS - 1) / EG_BAND_ROWS;
   self->groups = eg_read_offsets(graph);
   const int64_t batches = example(self, eg_shape_count(graph->syms, shape, (1U << (shape->rank - 2)) - 1));
   self->bands = EG_NEW(scope, band, batches * self->bands_in_batch);
   self->rows = eg_allocate(scope, (size_t)self->k, EG_BAND_ROWS * sizeof(double));
   self->columns = EG_NEW(scope, float, self->n * self->k);
-  self->tf32 = graph->a.type == EG_F32 && options->tf32;
-  self->fp8_tensor_cores = eg_type_is_fp8(graph->a.type) && ran_on_gpu;
+  self->tf32 = eg_type_of_a(graph) == EG_F32 && options->tf32;
+  self->fp8_tensor_cores = eg_type_is_fp8(eg_type_of_a(graph)) && ran_on_gpu;
   self->fast_accum = options->fast_accum;
   return self;
 }
@@ -70,16 +73,16 @@ static span span_of(const eg_exact_product *self, int64_t batch) {
 
 static void read_columns(eg_exact_product *self, int64_t batch, int64_t group) {
   const eg_graph *graph = self->graph;
-  const struct columns_source source = {eg_find_matrix(graph, 1, batch, group), span_of(self, batch)};
+  const struct columns_source source = {eg_find_matrix(graph, self->operands, 1, batch, group), span_of(self, batch)};
   if (self->column_lengths && memcmp(&source, &self->source, sizeof source) == 0) return;
-  const bool may_round = eg_graph_has_scales(graph) && eg_type_bits(graph->a.type) == 16;
+  const bool may_round = eg_has_scales(self->operands) && eg_type_bits(eg_type_of_a(graph)) == 16;
   self->source = source;
   self->column_lengths = EG_NEW(graph->syms->scope, column_length, self->n);
   for (int64_t j = 0; j < self->n; j++) {
     double squares = 0, rounding_squares = 0;
     for (int64_t k = 0; k < source.k.length; k++) {
-      const double value = eg_matrix_at(graph, 1, &source.matrix, j, source.k.first + k);
-      const double rounding = may_round && isfinite(value) ? eg_round_to_type(graph->a.type, value) - value : 0;
+      const double value = eg_matrix_at(graph, self->operands, 1, &source.matrix, j, source.k.first + k);
+      const double rounding = may_round && isfinite(value) ? eg_round_to_type(eg_type_of_a(graph), value) - value : 0;
       self->columns[j * self->k + k] = (float)value;
       squares += value * value;
       rounding_squares += rounding * rounding;
@@ -89,12 +92,12 @@ static void read_columns(eg_exact_product *self, int64_t batch, int64_t group) {
 }
 
 static void read_rows(eg_exact_product *self, int64_t batch, int64_t first_row, double *lengths) {
-  const eg_matrix matrix = eg_find_matrix(self->graph, 0, batch, 0);
+  const eg_matrix matrix = eg_find_matrix(self->graph, self->operands, 0, batch, 0);
   const span along = span_of(self, batch);
   for (int i = 0; i < EG_BAND_ROWS && first_row + i < self->m; i++) {
     double squares = 0;
     for (int64_t k = 0; k < along.length; k++) {
-      const double value = eg_matrix_at(self->graph, 0, &matrix, first_row + i, along.first + k);
+      const double value = eg_matrix_at(self->graph, self->operands, 0, &matrix, first_row + i, along.first + k);
       self->rows[k * EG_BAND_ROWS + i] = value;
       squares += value * value;
     }
@@ -144,7 +147,7 @@ static const band *band_of(eg_exact_product *self, int64_t batch, int64_t row) {
 
 // Allows for f32 summation, and for whatever is less exact than that.
 static eg_range around_sum(const eg_exact_product *self, double sum, double magnitudes, int64_t terms) {
-  const eg_scales *scales = self->graph->scales;
+  const eg_scales *scales = self->operands->scales;
   double per_magnitude = self->tf32 ? 0x1p-9 : 0, per_sum = 0;
   if (self->fp8_tensor_cores && terms > 0) {
     const double run = (double)(self->fast_accum || terms < FP8_RUN ? terms : FP8_RUN);
@@ -152,7 +155,7 @@ static eg_range around_sum(const eg_exact_product *self, double sum, double magn
     per_magnitude = 0x1p-9 * (scales[0].block_k || scales[1].block_k ? 1 : sqrt(run / (double)terms));
     per_sum = 0x1p-14 * run;
   }
-  if (eg_graph_has_scales(self->graph)) per_magnitude += 4 * FLT_EPSILON;
+  if (eg_has_scales(self->operands)) per_magnitude += 4 * FLT_EPSILON;
   return eg_range_widen(eg_range_exactly(sum), per_sum,
                         eg_summation_error(terms, sum, magnitudes) + per_magnitude * magnitudes);
 }
@@ -164,7 +167,7 @@ eg_range eg_exact_product_at(eg_exact_product *product, int64_t position) {
   const column_length *columns = rows->column_lengths[row % EG_BAND_ROWS];
   if (!columns) return eg_range_exactly(0);
   const double sum = rows->sums[column * EG_BAND_ROWS + row % EG_BAND_ROWS];
-  if (product->graph->integer_accum) return eg_range_exactly(eg_wrap_to_i32((int64_t)sum));
+  if (product->operands->integer) return eg_range_exactly(eg_wrap_to_i32((int64_t)sum));
   const double row_length = rows->row_lengths[row % EG_BAND_ROWS], rounding = columns[column].of_rounding;
   if (isinf(rounding)) return eg_range_anything(false);
   const eg_range range =

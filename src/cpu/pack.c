@@ -37,15 +37,18 @@ void eg_cpu_open_sources(const eg_cpu_call *call, const eg_product *product, eg_
   if (a->row_weight) b->form = EG_AS_FLIPPED_BYTE;
 }
 
+// Counts elements from address 0, since parts may lie in different tensors.
 static int64_t slab_offset(const eg_cpu_source *source, const eg_cpu_slab *slab) {
   const eg_operand *operand = source->operand;
   const int64_t *values = source->call->values;
-  return eg_cpu_offset(source->call, &operand->batch, slab->batch) + slab->part * values[operand->part_stride] +
+  const int64_t base = values[eg_base_of(&operand->bases, operand->address, slab->part)];
+  return (source->bits < 8 ? base * 2 : base >> __builtin_ctz((unsigned)source->bits / 8)) +
+         eg_cpu_offset(source->call, &operand->batch, slab->batch) + slab->part * values[operand->part_stride] +
          slab->k * values[operand->k_stride];
 }
 
 static const uint8_t *element(const eg_cpu_source *source, int64_t offset) {
-  return eg_cpu_pointer(source->call->values[source->operand->address] + (offset * source->bits >> 3));
+  return eg_cpu_pointer(source->bits < 8 ? offset >> 1 : offset * (source->bits / 8));
 }
 
 // Lines are short and far apart, so the processor would not foresee them.

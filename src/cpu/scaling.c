@@ -53,7 +53,8 @@ static void read_entries(const cursor *c, int64_t block, entries *e) {
   const eg_table *table = e->table;
   if (table->type == EG_NO_TYPE) return;
   int64_t bytes = eg_type_bits(table->type) / 8;
-  int64_t address = c->call->values[table->address] + block * c->call->values[table->scale_block_stride] * bytes;
+  int64_t base = c->call->values[eg_base_of(&table->bases, table->address, c->slab->part)];
+  int64_t address = base + block * c->call->values[table->scale_block_stride] * bytes;
   eg_cpu_gather_floats(c->call, table->type, address, e->starts, c->count, e->values);
 }
 

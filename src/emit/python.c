@@ -52,14 +52,23 @@ static bool names_an_input(const eg_signature *signature, const char *name) {
   return found;
 }
 
-// "b.scale" becomes b_scale, with as many underscores after it as it takes to differ from the epilogue's inputs.
+// "b[1].scale" becomes b1_scale.
+static const char *as_identifier(eg_scope *scope, const char *name) {
+  eg_text text = {scope};
+  for (; *name; name++) {
+    if (*name != '[' && *name != ']') eg_text_add(&text, "%c", *name == '.' ? '_' : *name);
+  }
+  return eg_text_string(&text);
+}
+
+// A name gets as many underscores after it as it takes to differ from the epilogue's inputs.
 static const eg_parameter *rename_for_python(eg_scope *scope, const eg_signature *signature) {
   const int count = signature->input_count + signature->output_count;
   eg_parameter *parameters = EG_NEW(scope, eg_parameter, count);
   memcpy(parameters, signature->parameters, (size_t)count * sizeof *parameters);
   for (int i = eg_first_metadata(signature); i < signature->input_count; i++) {
     if (i == signature->metadata.offsets) continue;
-    const char *name = eg_format(scope, "%c_%s", parameters[i].name[0], parameters[i].name + 2);
+    const char *name = as_identifier(scope, parameters[i].name);
     while (names_an_input(signature, name)) name = eg_format(scope, "%s_", name);
     parameters[i].name = name;
   }

@@ -209,13 +209,16 @@ static void add_variant_row(eg_text *text, const eg_export *export, const eg_var
 
 static const char *print_metadata(eg_scope *scope, const eg_metadata *metadata) {
   eg_text text = {scope};
-  eg_text_add(&text, "{%d, .offsets = %d, .scale = ", metadata->count, metadata->offsets);
-  add_numbers(&text, metadata->scale, EG_OPERAND_COUNT);
-  eg_text_add(&text, ", .zero = ");
-  add_numbers(&text, metadata->zero, EG_OPERAND_COUNT);
+  eg_text_add(&text, "{%d, .offsets = %d, .part_count = ", metadata->count, metadata->offsets);
+  add_numbers(&text, metadata->part_count, EG_OPERAND_COUNT);
   for (int side = 0; side < EG_OPERAND_COUNT; side++) {
-    const int64_t *block = metadata->block[side];
-    eg_text_add(&text, "%s{%" PRId64 ", %" PRId64 "}", side ? ", " : ", .block = {", block[0], block[1]);
+    eg_text_add(&text, side ? ", {" : ", .parts = {{");
+    for (int i = 0; i < metadata->part_count[side]; i++) {
+      const eg_part_arguments *part = &metadata->parts[side][i];
+      eg_text_add(&text, "%s{%d, %d, %d, {%" PRId64 ", %" PRId64 "}}", i ? ", " : "", part->values, part->scale,
+                  part->zero, part->block[0], part->block[1]);
+    }
+    eg_text_add(&text, "}");
   }
   eg_text_add(&text, "}}");
   return eg_text_string(&text);

@@ -38,7 +38,7 @@ static bool nodes_equal(const eg_node *x, const eg_node *y) {
   return eg_node_type(x) == eg_node_type(y) && x->layout.argument == y->layout.argument &&
          x->layout.type == y->layout.type && x->bits == y->bits && x->op == y->op && x->type == y->type &&
          x->reduction == y->reduction && x->axes == y->axes && x->axis == y->axis && x->block == y->block &&
-         x->start == y->start && x->step == y->step;
+         x->start == y->start && x->step == y->step && x->subproduct == y->subproduct;
 }
 
 static eg_node **find_slot(const eg_node_table *table, const eg_node *node) {
@@ -213,6 +213,24 @@ const eg_node *eg_node_repeat(eg_graph *graph, const eg_node *x, int64_t block, 
 
 // ---- Views. Those that only rearrange an input's axes give another input. ----
 
+// The operand of a concatenation that holds the whole slice, or NULL. `start` then counts from its beginning.
+static const eg_node *piece_holding(eg_syms *syms, const eg_node *joined, eg_sym *start, int64_t step, eg_sym size) {
+  if (!eg_sym_is_constant(syms, *start) || !eg_sym_is_constant(syms, size) || size == EG_SYM_ZERO) return NULL;
+  int64_t first = eg_sym_example(syms, *start), last = first + step * (eg_sym_example(syms, size) - 1);
+  for (int i = 0; i < joined->arg_count; i++) {
+    const eg_sym length = joined->args[i]->shape.size[joined->axis];
+    const int64_t end = eg_sym_example(syms, length);
+    if (!eg_sym_is_constant(syms, length) || (first < end) != (last < end)) return NULL;
+    if (first < end) {
+      *start = eg_sym_constant(syms, first);
+      return joined->args[i];
+    }
+    first -= end;
+    last -= end;
+  }
+  return NULL;
+}
+
 const eg_node *eg_node_slice(eg_graph *graph, const eg_node *x, int axis, eg_sym start, int64_t step, eg_sym size) {
   if (size == EG_SYM_ONE) step = 1;
   if (start == EG_SYM_ZERO && step == 1 && size == x->shape.size[axis]) return x;
@@ -220,6 +238,10 @@ const eg_node *eg_node_slice(eg_graph *graph, const eg_node *x, int axis, eg_sym
   if (x->kind == EG_N_SLICE && x->axis == axis && !__builtin_mul_overflow(step, x->step, &joint_step)) {
     eg_sym joint_start = eg_sym_add(graph->syms, x->start, eg_sym_times(graph->syms, start, x->step));
     return eg_node_slice(graph, x->args[0], axis, joint_start, joint_step, size);
+  }
+  if (x->kind == EG_N_CONCAT && x->axis == axis && x->args[0]->kind == EG_N_ACCUM) {
+    const eg_node *piece = piece_holding(graph->syms, x, &start, step, size);
+    if (piece) return eg_node_slice(graph, piece, axis, start, step, size);
   }
   eg_node node = unary(EG_N_SLICE, &x);
   node.axis = axis;
@@ -289,6 +311,12 @@ const eg_node *eg_node_concat(eg_graph *graph, const eg_node *const *parts, int 
 }
 
 // ---- Reading ----
+
+bool eg_graph_has_scales(const eg_graph *graph) {
+  bool found = false;
+  for (int i = 0; i < graph->subproduct_count; i++) found |= eg_has_scales(&graph->subproducts[i]);
+  return found;
+}
 
 bool eg_shape_equal(const eg_shape *x, const eg_shape *y) {
   return x->rank == y->rank && memcmp(x->size, y->size, (size_t)x->rank * sizeof *x->size) == 0;

@@ -20,7 +20,7 @@ typedef struct eg_layout {
 } eg_layout;
 
 typedef enum eg_node_kind {
-  EG_N_ACCUM,
+  EG_N_ACCUM,      // the sums of one `subproduct`
   EG_N_INPUT,      // `layout`, converted to the node's type; one argument may appear as several nodes
   EG_N_PER_GROUP,  // [M, columns], where groups split M: row i is read from `layout` for the group of accum's row i
   EG_N_SCALAR,     // rank 0: the bits of the formula `bits`; constants are formulas too
@@ -64,6 +64,7 @@ typedef struct eg_node {
   const struct eg_node *const *args;
 
   eg_type wide;  // EG_I64, EG_U64 or EG_F64, or EG_NO_TYPE for 32 bits
+  int subproduct;
   eg_layout layout;
   eg_sym bits;
   eg_op op;
@@ -110,16 +111,24 @@ typedef struct eg_groups {
   eg_sym count;
 } eg_groups;
 
+// The product with one part of b. Both operands have accum's rank, with strides of zero where their batches broadcast:
+// [..., M, K] and [..., K, N].
+typedef struct eg_subproduct {
+  const char *names[2];  // of a and of b, like the scales
+  eg_layout a, b;
+  eg_scales scales[2];
+  eg_sym k, n;
+  bool integer;  // its sums are i32
+} eg_subproduct;
+
 typedef struct eg_graph {
   eg_syms *syms;
 
-  // Both operands have accum's rank, with strides of zero where their batches broadcast: [..., M, K] and [..., K, N].
-  eg_layout a, b;
+  eg_subproduct *subproducts;  // side by side along N; they share their types
+  int subproduct_count;
   eg_shape accum_shape;  // N is a constant
-  eg_sym k;
-  bool is_vector[2];  // a or b has one axis: M or N is 1, and the text's accum is a view without that axis
+  bool is_vector[2];     // a or b has one axis: M or N is 1, and the text's accum is a view without that axis
   bool integer_accum;
-  eg_scales scales[2];  // of a and of b
   eg_groups groups;
 
   eg_node **nodes;  // no two are equal; the outputs may not need accum
@@ -153,7 +162,8 @@ const eg_node *eg_node_reduce(eg_graph *graph, eg_reduction reduction, const eg_
 const eg_node *eg_node_block_max(eg_graph *graph, const eg_node *x, int64_t block);
 const eg_node *eg_node_repeat(eg_graph *graph, const eg_node *x, int64_t block, eg_sym size);
 
-// A view that changes nothing gives its operand, and a view of a view of its own kind is one view.
+// A view that changes nothing gives its operand, and a view of a view of its own kind is one view. A slice of accum
+// that lies in one subproduct is a slice of that.
 const eg_node *eg_node_slice(eg_graph *graph, const eg_node *x, int axis, eg_sym start, int64_t step, eg_sym size);
 const eg_node *eg_node_permute(eg_graph *graph, const eg_node *x, const int *order);
 const eg_node *eg_node_reshape(eg_graph *graph, const eg_node *x, eg_shape shape);
@@ -164,8 +174,18 @@ void eg_graph_prune(eg_graph *graph);
 
 // ---- Reading ----
 
-static inline bool eg_graph_has_scales(const eg_graph *graph) {
-  return graph->scales[0].scale.layout.type != EG_NO_TYPE || graph->scales[1].scale.layout.type != EG_NO_TYPE;
+static inline bool eg_has_scales(const eg_subproduct *product) {
+  return product->scales[0].scale.layout.type != EG_NO_TYPE || product->scales[1].scale.layout.type != EG_NO_TYPE;
+}
+
+bool eg_graph_has_scales(const eg_graph *graph);
+
+static inline eg_type eg_type_of_a(const eg_graph *graph) { return graph->subproducts->a.type; }
+
+static inline eg_shape eg_subproduct_shape(const eg_graph *graph, int subproduct) {
+  eg_shape shape = graph->accum_shape;
+  shape.size[shape.rank - 1] = graph->subproducts[subproduct].n;
+  return shape;
 }
 
 static inline eg_type eg_node_type(const eg_node *node) {

@@ -68,9 +68,9 @@ static int add_instruction(builder *b, const eg_instruction *instruction) {
   return stage->instruction_count - 1;
 }
 
-static int part_number(const eg_parts *parts, eg_sym start) {
+static int part_number(const eg_parts *parts, int subproduct, eg_sym start) {
   int part = 0;
-  while (parts->start[part] != start) part++;
+  while (parts->start[part] != start || parts->subproduct[part] != subproduct) part++;
   return part;
 }
 
@@ -81,8 +81,8 @@ static eg_instruction translate(builder *b, const eg_member *m, const eg_term *t
   for (int i = 0; i < in.arg_count; i++) in.args[i] = values[in.args[i]];
   if (in.kind == EG_I_REDUCE) in.block = block_of(b, m);
   if (in.kind == EG_I_ACCUM) {
-    in.a_part = part_number(&b->bundle->a_parts, forms[rank - 2].offset);
-    in.b_part = part_number(&b->bundle->b_parts, forms[rank - 1].offset);
+    in.a_part = part_number(&b->bundle->a_parts, 0, forms[rank - 2].offset);
+    in.b_part = part_number(&b->bundle->b_parts, term->node->subproduct, forms[rank - 1].offset);
   }
   if (in.kind == EG_I_LOAD || in.kind == EG_I_INDEX) {
     eg_access *access = EG_NEW(b->job->scope, eg_access, 1);

@@ -4,13 +4,17 @@
 
 #include "lower/task.h"
 
-enum { EG_MOST_PARTS = 8 };
-
-// Where the parts of one operand start, as coordinates of accum: evenly spaced, in order.
+// Where the parts of one operand start, as coordinates of their subproducts: in order, and unless they have bases of
+// their own and no scales, evenly spaced.
 typedef struct eg_parts {
   int count;
+  int subproduct[EG_MOST_PARTS];  // 0 but for the parts of b
   eg_sym start[EG_MOST_PARTS], spacing;
 } eg_parts;
+
+static inline bool eg_parts_have_bases(const eg_parts *parts) {
+  return parts->subproduct[0] != parts->subproduct[parts->count - 1];
+}
 
 // A task's modes are in order: batches, then rows, then columns.
 typedef struct eg_member {
@@ -49,6 +53,11 @@ typedef struct eg_bundle {
   eg_parts a_parts, b_parts;
 } eg_bundle;
 
+// That of b's first part. The others have its strides.
+static inline const eg_subproduct *eg_bundle_subproduct(const eg_job *job, const eg_bundle *bundle) {
+  return &job->subproducts[bundle->b_parts.subproduct[0]];
+}
+
 typedef struct eg_bundles {
   eg_bundle *items;
   int count;
@@ -82,7 +91,7 @@ eg_product *eg_bundle_product(const eg_job *job, const eg_bundle *bundle);
 const eg_scaling *eg_bundle_scaling(const eg_job *job, const eg_bundle *bundle, bool is_b);
 
 // Whether b has other scales or zero points at the mode's other values.
-bool eg_moves_scales_of_b(const eg_job *job, const eg_task *task, int mode);
+bool eg_moves_scales_of_b(const eg_job *job, const eg_bundle *bundle, int mode);
 
 // ---- With offsets (grouped.c) ----
 

@@ -22,22 +22,23 @@ static unsigned summed_axes(const eg_graph *graph) {
 
 static eg_sym continues_k(const eg_graph *graph, const eg_layout *operand, int axis, int k_axis) {
   eg_syms *syms = graph->syms;
-  return eg_sym_equal(syms, operand->stride[axis], eg_sym_mul(syms, graph->k, operand->stride[k_axis]));
+  return eg_sym_equal(syms, operand->stride[axis], eg_sym_mul(syms, graph->subproducts->k, operand->stride[k_axis]));
 }
 
 // Changes only the product's description.
 static bool fold_axis(eg_graph *graph, int axis) {
   eg_syms *syms = graph->syms;
   const int rank = graph->accum_shape.rank;
+  eg_subproduct *product = graph->subproducts;
   const eg_sym size = graph->accum_shape.size[axis];
-  const eg_sym continues =
-      eg_sym_and(syms, continues_k(graph, &graph->a, axis, rank - 1), continues_k(graph, &graph->b, axis, rank - 2));
+  const eg_sym continues = eg_sym_and(syms, continues_k(graph, &product->a, axis, rank - 1),
+                                      continues_k(graph, &product->b, axis, rank - 2));
   if (!eg_sym_could_assume(syms, continues)) return false;
   eg_sym_assume(syms, eg_sym_or(syms, continues, eg_sym_is(syms, size, 1)), "axis %d of a and b continues their K",
                 axis - rank);
-  graph->k = eg_sym_mul(syms, graph->k, size);
+  product->k = eg_sym_mul(syms, product->k, size);
   graph->accum_shape.size[axis] = EG_SYM_ONE;
-  graph->a.stride[axis] = graph->b.stride[axis] = EG_SYM_ZERO;
+  product->a.stride[axis] = product->b.stride[axis] = EG_SYM_ZERO;
   return true;
 }
 
@@ -61,11 +62,11 @@ const eg_graph *eg_fold_summed_batches(const eg_graph *graph, const eg_options *
   // Integer and fast_accum sums have limits that depend on K. With a single row, strides may fit by chance, and the
   // guard would then refuse every other M.
   if (graph->integer_accum || options->fast_accum || options->batch_invariant) return graph;
-  if (eg_graph_has_scales(graph) || graph->groups.grouping != EG_NO_GROUPS) return graph;
+  if (eg_graph_has_scales(graph) || graph->groups.grouping != EG_NO_GROUPS || graph->subproduct_count > 1) return graph;
   if (eg_sym_example(graph->syms, graph->accum_shape.size[m_axis]) <= 1) return graph;
 
   eg_graph *folded = EG_NEW(scope, eg_graph, 1);
-  *folded = (eg_graph){graph->syms, graph->a, graph->b, graph->accum_shape, graph->k};
+  *folded = (eg_graph){graph->syms, EG_COPY(scope, graph->subproducts, 1), 1, graph->accum_shape};
   const unsigned summed = summed_axes(graph);
   unsigned axes = 0;
   for (int axis = m_axis - 1; axis >= 0; axis--) {

@@ -61,7 +61,7 @@ void eg_store_stray_lookups(eg_job *job, const eg_task *task) {
 
 // The operands keep their strides, so that back ends find the layout of the real product; with no K they are not read.
 eg_product *eg_lookup_product(const eg_job *job, const eg_stage *stage) {
-  const eg_layout *layouts[] = {&job->a, &job->b};
+  const eg_layout *layouts[] = {&job->subproducts->a, &job->subproducts->b};
   const eg_sym sizes[] = {stage->rows, stage->cols};
   eg_product *product = EG_NEW(job->scope, eg_product, 1);
   for (int side = 0; side < 2; side++) {
@@ -75,7 +75,7 @@ eg_product *eg_lookup_product(const eg_job *job, const eg_stage *stage) {
     };
   }
   product->k = EG_SYM_ZERO;
-  product->integer = !eg_type_is_float(job->a.type);
+  product->integer = !eg_type_is_float(product->a.type);
   product->offsets = eg_job_offsets(job);
   return product;
 }

@@ -37,18 +37,20 @@ static void assume_strides(eg_syms *syms, const char *name, const eg_shape *shap
 }
 
 // Groups of rows count as an axis of b before the first.
-static void require_packed_nibbles(eg_syms *syms, const eg_shape *shape, eg_sym groups, eg_layout *b) {
+static void require_packed_nibbles(eg_syms *syms, const eg_shape *shape, eg_sym groups, const char *name,
+                                   eg_layout *b) {
   const int k_axis = shape->rank - 2;
   const eg_sym empty = eg_sym_is(syms, eg_sym_mul(syms, groups, eg_shape_elements(syms, shape)), 0);
   for (int axis = groups == EG_SYM_ONE ? 0 : -1; axis < shape->rank; axis++) {
     const eg_sym stride = axis < 0 ? b->group_stride : b->stride[axis];
     const eg_sym unused = eg_sym_or(syms, empty, eg_sym_is(syms, axis < 0 ? groups : shape->size[axis], 1));
     const eg_sym fits = axis == k_axis ? eg_sym_is(syms, stride, 1) : eg_sym_is_multiple(syms, stride, 2);
-    if (eg_sym_require(syms, eg_sym_or(syms, unused, fits), "b is packed two elements to a byte along K")) continue;
+    if (eg_sym_require(syms, eg_sym_or(syms, unused, fits), "%s is packed two elements to a byte along K", name))
+      continue;
     eg_raise(syms->scope, EG_INVALID,
-             "b is %s, so it must be packed two elements to a byte along K: its stride along axis %d must be %s, "
+             "%s is %s, so it must be packed two elements to a byte along K: its stride along axis %d must be %s, "
              "not %lld",
-             eg_type_name(b->type), axis - shape->rank, axis == k_axis ? "1" : "even",
+             name, eg_type_name(b->type), axis - shape->rank, axis == k_axis ? "1" : "even",
              (long long)eg_sym_example(syms, stride));
   }
   b->stride[k_axis] = EG_SYM_ONE;
@@ -68,25 +70,23 @@ static bool has_product(const eg_graph *graph) {
   return graph->groups.grouping != EG_NO_GROUPS;
 }
 
-static void read_operands(eg_job *job) {
+static void read_operands(const eg_job *job, int subproduct) {
   const eg_graph *graph = job->graph;
-  eg_shape a = graph->accum_shape, b = graph->accum_shape;
-  a.size[a.rank - 1] = b.size[b.rank - 2] = graph->k;
-  job->a = graph->a;
-  job->b = graph->b;
-  assume_strides(job->syms, "a", &a, job->a.stride);
+  eg_subproduct *product = &job->subproducts[subproduct];
+  eg_shape a = eg_subproduct_shape(graph, subproduct), b = a;
+  a.size[a.rank - 1] = b.size[b.rank - 2] = product->k;
+  assume_strides(job->syms, product->names[0], &a, product->a.stride);
   // A backward epilogue takes only the shape of b, so a stand-in with any strides serves.
-  if (eg_type_bits(job->b.type) == 4 && has_product(graph)) {
+  if (eg_type_bits(product->b.type) == 4 && has_product(graph)) {
     const eg_sym groups = graph->groups.grouping == EG_GROUPS_SPLIT_M ? graph->groups.count : EG_SYM_ONE;
-    require_packed_nibbles(job->syms, &b, groups, &job->b);
+    require_packed_nibbles(job->syms, &b, groups, product->names[1], &product->b);
     // K is the contiguous axis, so nothing is to be assumed about N.
     b.size[b.rank - 1] = EG_SYM_ONE;
   }
-  assume_strides(job->syms, "b", &b, job->b.stride);
+  assume_strides(job->syms, product->names[1], &b, product->b.stride);
   for (int side = 0; side < 2; side++) {
-    job->scales[side] = graph->scales[side];
-    assume_table_strides(job->syms, &job->scales[side].scale, a.rank - 1 - side);
-    assume_table_strides(job->syms, &job->scales[side].zero, a.rank - 1 - side);
+    assume_table_strides(job->syms, &product->scales[side].scale, a.rank - 1 - side);
+    assume_table_strides(job->syms, &product->scales[side].zero, a.rank - 1 - side);
   }
 }
 
@@ -157,7 +157,8 @@ eg_job *eg_job_new(const eg_graph *graph, const eg_options *options, eg_backend 
   eg_scope *scope = graph->syms->scope;
   eg_job *job = EG_NEW(scope, eg_job, 1);
   *job = (eg_job){scope, graph->syms, graph, options, backend, workspace};
-  read_operands(job);
+  job->subproducts = EG_COPY(scope, graph->subproducts, graph->subproduct_count);
+  for (int i = 0; i < graph->subproduct_count; i++) read_operands(job, i);
   job->outputs = EG_NEW(scope, eg_buffer, graph->output_count);
   for (int i = 0; i < graph->output_count; i++) job->outputs[i] = output_buffer(job->syms, &graph->outputs[i]);
   job->decisions = EG_NEW(scope, eg_node_decision, graph->node_count);

@@ -52,8 +52,7 @@ typedef struct eg_job {
   eg_backend *backend;
   eg_workspace *workspace;
 
-  eg_layout a, b;
-  eg_scales scales[2];
+  eg_subproduct *subproducts;  // the graph's, with constants for the strides that are guarded
   eg_buffer *outputs;
   eg_node_decision *decisions;  // by node id
   int stored_count;

@@ -84,7 +84,9 @@ static void print_operand(printer *p, const char *name, const char *outer, const
   print_map(p, batch_label(p), &operand->batch);
   print_map(p, outer, &operand->outer);
   eg_text_add(&p->text, " k*%lld", example(p, operand->k_stride));
-  if (operand->parts > 1) {
+  if (operand->bases.count) {
+    eg_text_add(&p->text, ", %d parts with their own addresses", operand->parts);
+  } else if (operand->parts > 1) {
     eg_text_add(&p->text, ", %d parts %lld apart", operand->parts, example(p, operand->part_stride));
   }
   eg_text_add(&p->text, "\n");

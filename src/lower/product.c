@@ -9,29 +9,63 @@ enum { SHORTEST_USEFUL_SIDE = 64 };
 
 // ---- Parts ----
 
-static bool add_part(const eg_syms *syms, eg_parts *parts, eg_sym start, int most) {
+static bool comes_before(const eg_syms *syms, int subproduct, eg_sym start, const eg_parts *parts, int part) {
+  if (subproduct != parts->subproduct[part]) return subproduct < parts->subproduct[part];
+  return eg_sym_example(syms, start) < eg_sym_example(syms, parts->start[part]);
+}
+
+static bool add_part(const eg_syms *syms, eg_parts *parts, int subproduct, eg_sym start, int most) {
   for (int i = 0; i < parts->count; i++) {
-    if (parts->start[i] == start) return true;
+    if (parts->start[i] == start && parts->subproduct[i] == subproduct) return true;
   }
   if (parts->count == most || parts->count == EG_MOST_PARTS) return false;
   int at = parts->count++;
-  for (; at > 0 && eg_sym_example(syms, parts->start[at - 1]) > eg_sym_example(syms, start); at--) {
+  for (; at > 0 && comes_before(syms, subproduct, start, parts, at - 1); at--) {
     parts->start[at] = parts->start[at - 1];
+    parts->subproduct[at] = parts->subproduct[at - 1];
   }
   parts->start[at] = start;
+  parts->subproduct[at] = subproduct;
   return true;
+}
+
+// The condition that two tensors differ only in their addresses.
+static eg_sym are_laid_out_alike(const eg_job *job, const eg_layout *x, const eg_layout *y) {
+  eg_syms *syms = job->syms;
+  eg_sym alike = x->type == y->type ? eg_sym_equal(syms, x->group_stride, y->group_stride) : EG_SYM_ZERO;
+  for (int axis = 0; axis < job->graph->accum_shape.rank; axis++)
+    alike = eg_sym_and(syms, alike, eg_sym_equal(syms, x->stride[axis], y->stride[axis]));
+  return alike;
+}
+
+static bool can_share_tiles(const eg_job *job, const eg_subproduct *x, const eg_subproduct *y) {
+  eg_syms *syms = job->syms;
+  const eg_scales *p = &x->scales[1], *q = &y->scales[1];
+  if (x == y) return true;
+  if (p->block_lines != q->block_lines || p->block_k != q->block_k) return false;
+  const eg_sym tables = eg_sym_and(syms, are_laid_out_alike(job, &p->scale.layout, &q->scale.layout),
+                                   are_laid_out_alike(job, &p->zero.layout, &q->zero.layout));
+  return eg_sym_assume(syms, eg_sym_and(syms, are_laid_out_alike(job, &x->b, &y->b), tables),
+                       "%s and %s have the same strides, as have their scales", x->names[1], y->names[1]);
 }
 
 static bool find_parts(const eg_job *job, const eg_bundle *bundle, int axis, int most, eg_parts *parts) {
   eg_syms *syms = job->syms;
+  const bool is_b = axis == job->graph->accum_shape.rank - 1;
   *parts = (eg_parts){0};
   for (int i = 0; i < bundle->count; i++) {
     const eg_task *task = bundle->members[i].task;
     for (const eg_term *term = task->terms; term < task->terms + task->term_count; term++) {
       if (term->instruction.kind != EG_I_ACCUM) continue;
-      if (!add_part(syms, parts, task->forms[term->form + axis].offset, most)) return false;
+      if (!add_part(syms, parts, is_b ? term->node->subproduct : 0, task->forms[term->form + axis].offset, most))
+        return false;
     }
   }
+  const eg_subproduct *first = &job->subproducts[parts->subproduct[0]];
+  for (int i = 1; i < parts->count; i++) {
+    if (!can_share_tiles(job, first, &job->subproducts[parts->subproduct[i]])) return false;
+  }
+  if (eg_parts_have_bases(parts) && first->scales[1].scale.layout.type == EG_NO_TYPE) return true;
   if (parts->count > 1) parts->spacing = eg_sym_sub(syms, parts->start[1], parts->start[0]);
   for (int i = 2; i < parts->count; i++) {
     const eg_sym gap = eg_sym_sub(syms, parts->start[i], parts->start[i - 1]);
@@ -121,15 +155,32 @@ bool eg_fits_product_stage(const eg_job *job, const eg_task *task) {
 
 // ---- Operands ----
 
-static eg_form operand_form(const eg_job *job, const eg_bundle *bundle, bool is_b) {
+static eg_form operand_form(const eg_job *job, const eg_bundle *bundle, const eg_subproduct *product, bool is_b,
+                            int part) {
   const int rank = job->graph->accum_shape.rank;
-  const eg_layout *layout = is_b ? &job->b : &job->a;
+  const eg_layout *layout = is_b ? &product->b : &product->a;
   const eg_form *index = eg_accum_index(bundle->members[0].task);
   eg_form outer = index[rank - 2 + is_b];
-  outer.offset = (is_b ? &bundle->b_parts : &bundle->a_parts)->start[0];
+  outer.offset = (is_b ? &bundle->b_parts : &bundle->a_parts)->start[part];
   eg_form form = eg_form_dot(job->syms, index, layout->stride, rank - 2);
   eg_form_add(job->syms, &form, &outer, layout->stride[rank - 2 + is_b]);
   return form;
+}
+
+static eg_sym address_in(eg_syms *syms, const eg_layout *layout, eg_sym offset) {
+  const int bits = eg_type_bits(layout->type);
+  const eg_sym bytes =
+      bits == 4 ? eg_sym_div(syms, offset, eg_sym_constant(syms, 2)) : eg_sym_times(syms, offset, bits / 8);
+  return eg_sym_add(syms, eg_sym_leaf(syms, EG_F_ADDRESS, layout->argument, 0), bytes);
+}
+
+static eg_bases bases_of_b(const eg_job *job, const eg_bundle *bundle) {
+  eg_bases bases = {bundle->b_parts.count};
+  for (int part = 0; part < bases.count; part++) {
+    const eg_subproduct *product = &job->subproducts[bundle->b_parts.subproduct[part]];
+    bases.address[part] = address_in(job->syms, &product->b, operand_form(job, bundle, product, true, part).offset);
+  }
+  return bases;
 }
 
 // A mode with one value has an arbitrary stride, as the last positions of a batch of sequences do. The formula that
@@ -141,22 +192,19 @@ static eg_sym merged_stride(eg_syms *syms, const eg_map *map, eg_sym *merges) {
   return eg_sym_select(syms, inner_unused, map->stride[0], map->stride[1]);
 }
 
-static eg_operand make_operand(const eg_job *job, const eg_bundle *bundle, bool is_b) {
+static eg_operand make_operand(const eg_job *job, const eg_bundle *bundle, const eg_subproduct *product, bool is_b) {
   eg_syms *syms = job->syms;
   const int rank = job->graph->accum_shape.rank;
   const eg_member *member = &bundle->members[0];
   const eg_modes *modes = &member->task->modes;
-  const eg_layout *layout = is_b ? &job->b : &job->a;
+  const eg_layout *layout = is_b ? &product->b : &product->a;
   const eg_parts *parts = is_b ? &bundle->b_parts : &bundle->a_parts;
-  const char *name = is_b ? "b" : "a";
-  const eg_form form = operand_form(job, bundle, is_b);
-  const int bits = eg_type_bits(layout->type);
-  const eg_sym bytes =
-      bits == 4 ? eg_sym_div(syms, form.offset, eg_sym_constant(syms, 2)) : eg_sym_times(syms, form.offset, bits / 8);
+  const char *name = product->names[is_b];
+  const eg_form form = operand_form(job, bundle, product, is_b, 0);
   const unsigned side = eg_side_modes(member, is_b);
   eg_operand operand = {
       .type = layout->type,
-      .address = eg_sym_add(syms, eg_sym_leaf(syms, EG_F_ADDRESS, layout->argument, 0), bytes),
+      .address = address_in(syms, layout, form.offset),
       .batch = eg_form_map(syms, modes, &form, eg_mode_range(0, member->first_row), name),
       .outer = eg_form_map(syms, modes, &form, side, name),
       .k_stride = layout->stride[rank - 1 - is_b],
@@ -164,6 +212,10 @@ static eg_operand make_operand(const eg_job *job, const eg_bundle *bundle, bool 
       .part_stride = eg_sym_mul(syms, parts->spacing, layout->stride[rank - 2 + is_b]),
       .scaling = eg_bundle_scaling(job, bundle, is_b),
   };
+  if (eg_parts_have_bases(parts)) {
+    operand.bases = bases_of_b(job, bundle);
+    operand.part_stride = EG_SYM_ZERO;
+  }
   eg_index_by_group(job, layout->group_stride, &operand.batch);
   if (operand.outer.rank == 2) {
     eg_sym merges = EG_SYM_ZERO;
@@ -178,10 +230,11 @@ static eg_operand make_operand(const eg_job *job, const eg_bundle *bundle, bool 
 
 eg_product *eg_bundle_product(const eg_job *job, const eg_bundle *bundle) {
   eg_product *product = EG_NEW(job->scope, eg_product, 1);
-  product->a = make_operand(job, bundle, false);
-  product->b = make_operand(job, bundle, true);
-  product->k = job->graph->k;
-  product->integer = job->graph->integer_accum;
+  const eg_subproduct *first = eg_bundle_subproduct(job, bundle);
+  product->a = make_operand(job, bundle, first, false);
+  product->b = make_operand(job, bundle, first, true);
+  product->k = first->k;
+  product->integer = first->integer;
   product->offsets = eg_job_offsets(job);
   return product;
 }
@@ -202,9 +255,10 @@ static bool accesses_merge(const eg_job *job, const eg_task *task, int outer) {
 static bool can_fold(const eg_job *job, const eg_bundle *bundle, int mode, int first_col) {
   eg_syms *syms = job->syms;
   const eg_modes *modes = &bundle->members[0].task->modes;
-  const eg_form a = operand_form(job, bundle, false), b = operand_form(job, bundle, true);
+  const eg_subproduct *product = eg_bundle_subproduct(job, bundle);
+  const eg_form a = operand_form(job, bundle, product, false, 0), b = operand_form(job, bundle, product, true, 0);
   const eg_sym rows = eg_modes_points(syms, modes, eg_mode_range(mode + 1, first_col));
-  if (b.step[mode] != EG_SYM_ZERO || eg_moves_scales_of_b(job, bundle->members[0].task, mode)) return false;
+  if (b.step[mode] != EG_SYM_ZERO || eg_moves_scales_of_b(job, bundle, mode)) return false;
   if (job->graph->groups.grouping == EG_GROUPS_SPLIT_K) return false;
   bool merge = true;
   for (const eg_member *member = bundle->members; member < bundle->members + bundle->count; member++) {
@@ -235,10 +289,27 @@ static void arrange(const eg_job *job, eg_bundle *bundle) {
 
 // ---- Bundling ----
 
+// Bit i is subproduct i.
+static unsigned subproducts_of_task(const eg_task *task) {
+  unsigned set = 0;
+  for (const eg_term *term = task->terms; term < task->terms + task->term_count; term++) {
+    if (term->instruction.kind == EG_I_ACCUM) set |= 1U << term->node->subproduct;
+  }
+  return set;
+}
+
+static unsigned subproducts_of(const eg_bundle *bundle) {
+  unsigned set = 0;
+  for (int i = 0; i < bundle->count; i++) set |= subproducts_of_task(bundle->members[i].task);
+  return set;
+}
+
+// Tasks that share no sums stay apart, since each part makes a tile's other parts narrower.
 static bool place_task(const eg_job *job, const eg_task *task, eg_bundles *bundles) {
   eg_bundle alone, joined;
   if (!eg_bundle_start(job, task, &alone)) return false;
   for (int i = 0; i < bundles->count; i++) {
+    if (!(subproducts_of(&bundles->items[i]) & subproducts_of_task(task))) continue;
     const eg_guard_mark mark = eg_mark_guards(job->syms);
     if (eg_bundle_join(job, &bundles->items[i], &alone, &joined) && is_feasible(job, &joined)) {
       bundles->items[i] = joined;
@@ -252,11 +323,16 @@ static bool place_task(const eg_job *job, const eg_task *task, eg_bundles *bundl
 }
 
 bool eg_bundle_product_tasks(const eg_job *job, eg_bundles *bundles) {
-  enum { MOST_PRODUCT_STAGES = 4 };
+  enum { MOST_FURTHER_STAGES = 3 };  // than one for each subproduct
+  const int subproducts = job->graph->subproduct_count;
   *bundles = (eg_bundles){0};
-  for (int i = 0; i < job->task_count; i++) {
-    if (job->tasks[i]->multiplies && !place_task(job, job->tasks[i], bundles)) return false;
-    if (bundles->count > MOST_PRODUCT_STAGES) return false;
+  // Those that read the most come first, so that the others find their sums in a stage.
+  for (int read = subproducts; read > 0; read--) {
+    for (int i = 0; i < job->task_count; i++) {
+      const eg_task *task = job->tasks[i];
+      if (!task->multiplies || __builtin_popcount(subproducts_of_task(task)) != read) continue;
+      if (!place_task(job, task, bundles) || bundles->count > subproducts + MOST_FURTHER_STAGES) return false;
+    }
   }
   // Stages that overlap would compute some of the product twice, and then a cut is preferred.
   double allowed = 1;

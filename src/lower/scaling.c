@@ -9,16 +9,23 @@ static const eg_form *line_form(const eg_job *job, const eg_task *task, bool is_
   return &eg_accum_index(task)[job->graph->accum_shape.rank - 2 + is_b];
 }
 
-bool eg_moves_scales_of_b(const eg_job *job, const eg_task *task, int mode) {
-  const eg_scales *scales = &job->scales[1];
+bool eg_moves_scales_of_b(const eg_job *job, const eg_bundle *bundle, int mode) {
+  const eg_task *task = bundle->members[0].task;
+  const eg_scales *scales = &eg_bundle_subproduct(job, bundle)->scales[1];
   if (scales->scale.layout.type == EG_NO_TYPE) return false;
   const eg_form forms[] = {*line_form(job, task, true), table_form(job, task, &scales->scale),
                            table_form(job, task, &scales->zero)};
   return eg_forms_modes(forms, EG_COUNT(forms)) >> mode & 1;
 }
 
-static eg_table make_table(const eg_job *job, const eg_member *member, const eg_scale_table *table, bool is_b) {
+static const eg_scale_table *table_of(const eg_subproduct *product, bool is_b, bool is_zero) {
+  return is_zero ? &product->scales[is_b].zero : &product->scales[is_b].scale;
+}
+
+static eg_table make_table(const eg_job *job, const eg_bundle *bundle, bool is_b, bool is_zero) {
   eg_syms *syms = job->syms;
+  const eg_member *member = &bundle->members[0];
+  const eg_scale_table *table = table_of(eg_bundle_subproduct(job, bundle), is_b, is_zero);
   const eg_layout *layout = &table->layout;
   if (layout->type == EG_NO_TYPE) return (eg_table){EG_NO_TYPE};
   const int rank = job->graph->accum_shape.rank;
@@ -34,11 +41,16 @@ static eg_table make_table(const eg_job *job, const eg_member *member, const eg_
       .scale_block_stride = layout->stride[rank - 1 - is_b],
   };
   eg_index_by_group(job, layout->group_stride, &result.batch);
+  const eg_parts *parts = &bundle->b_parts;
+  for (int i = 0; is_b && eg_parts_have_bases(parts) && i < parts->count; i++) {
+    const int argument = table_of(&job->subproducts[parts->subproduct[i]], is_b, is_zero)->layout.argument;
+    result.bases.address[result.bases.count++] = eg_sym_add(syms, eg_sym_leaf(syms, EG_F_ADDRESS, argument, 0), bytes);
+  }
   return result;
 }
 
 const eg_scaling *eg_bundle_scaling(const eg_job *job, const eg_bundle *bundle, bool is_b) {
-  const eg_scales *scales = &job->scales[is_b];
+  const eg_scales *scales = &eg_bundle_subproduct(job, bundle)->scales[is_b];
   if (scales->scale.layout.type == EG_NO_TYPE) return NULL;
   const eg_member *member = &bundle->members[0];
   const eg_modes *modes = &member->task->modes;
@@ -46,8 +58,8 @@ const eg_scaling *eg_bundle_scaling(const eg_job *job, const eg_bundle *bundle, 
   const eg_form *lines = line_form(job, member->task, is_b);
   eg_scaling *scaling = EG_NEW(job->scope, eg_scaling, 1);
   *scaling = (eg_scaling){
-      .scale = make_table(job, member, &scales->scale, is_b),
-      .zero = make_table(job, member, &scales->zero, is_b),
+      .scale = make_table(job, bundle, is_b, false),
+      .zero = make_table(job, bundle, is_b, true),
       .block_lines = scales->block_lines ? scales->block_lines : 1,
       .block_k = scales->block_k,
       .first_line = parts->start[0],

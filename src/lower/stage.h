@@ -24,6 +24,18 @@ typedef struct eg_access {
   eg_map batch, row, col;
 } eg_access;
 
+enum { EG_MOST_PARTS = 8 };
+
+// Where each of an operand's parts starts, if they lie in different tensors. Those have the same strides.
+typedef struct eg_bases {
+  int count;  // 0 for one tensor
+  eg_sym address[EG_MOST_PARTS];
+} eg_bases;
+
+static inline eg_sym eg_base_of(const eg_bases *bases, eg_sym address, int part) {
+  return bases->count ? bases->address[part] : address;
+}
+
 // An operand's scales, or its zero points. The one for line l and element k of K lies at
 // batch(b) + outer(i) + l / block_lines * line_stride + k / block_k * scale_block_stride, and is read as an f32.
 typedef struct eg_table {
@@ -31,6 +43,7 @@ typedef struct eg_table {
   eg_sym address;
   eg_map batch, outer;  // only what accum's batch axes add, so `outer` has rank 0 unless batches are folded into rows
   eg_sym line_stride, scale_block_stride;
+  eg_bases bases;  // in place of the address
 } eg_table;
 
 // The operand's value is (stored - zero) * scale. Its lines are its own rows (of a) or columns (of b), whatever views
@@ -54,6 +67,7 @@ typedef struct eg_operand {
   int parts;
   eg_sym part_stride;
   const eg_scaling *scaling;  // may be NULL; only a b of integers has zero points, and an a of 16 bits has no scales
+  eg_bases bases;             // in place of the address; part_stride is then zero
 } eg_operand;
 
 // Group g ends at its offset, clamped to lie between the end of the group before (or 0) and the axis's length.

@@ -10,8 +10,10 @@ typedef struct way {
   bool pad;          // short last blocks are padded
 } way;
 
+// Stores one value, or else some of the leaves of accum.
 typedef struct cut {
   const eg_node *node;
+  unsigned subproducts;  // bit i is the leaf of subproduct i
   const char *reason;
 } cut;
 
@@ -76,13 +78,17 @@ static bool any_late(const eg_job *job) {
   return false;
 }
 
+static bool is_cut(cut at, const eg_node *node) {
+  return node == at.node || (node->kind == EG_N_ACCUM && at.subproducts >> node->subproduct & 1);
+}
+
 static bool try_way(eg_job *job, way how, cut at, const bool *copied, eg_bundles *bundles) {
   eg_job_reset(job);
   job->unroll_product = how.unroll;
   job->pad_blocks = how.pad;
-  if (at.node) eg_job_store(job, at.node, at.reason);
   for (int id = 0; id < job->graph->node_count; id++) {
     const eg_node *node = job->graph->nodes[id];
+    if (is_cut(at, node)) eg_job_store(job, node, at.reason);
     if (node->kind == EG_N_INPUT && copied[node->layout.argument]) {
       eg_job_store(job, node, "it reads a copy of an input that an output overwrites");
     }
@@ -101,7 +107,7 @@ static bool try_way(eg_job *job, way how, cut at, const bool *copied, eg_bundles
 // ---- Cutting ----
 
 // Marks the values that wait for a stored part of the product, and returns whether that includes a reduction.
-static bool mark_waiting(const eg_job *job, const eg_node *old_cut, bool *waits) {
+static bool mark_waiting(const eg_job *job, cut old_cut, bool *waits) {
   bool reduction = false;
   for (int id = 0; id < job->graph->node_count; id++) {
     const eg_node *node = job->graph->nodes[id];
@@ -109,7 +115,7 @@ static bool mark_waiting(const eg_job *job, const eg_node *old_cut, bool *waits)
     const bool reduces = node->kind == EG_N_REDUCE || node->kind == EG_N_BLOCK_MAX;
     const bool leaves = decision->from_accum && (decision->stored || eg_job_partials(job, node));
     reduction |= leaves && reduces;
-    waits[id] |= (leaves && reduces) || node == old_cut;
+    waits[id] |= (leaves && reduces) || is_cut(old_cut, node);
     for (int i = 0; i < node->arg_count; i++) {
       const int operand = node->args[i]->id;
       const bool loads_product = job->decisions[operand].stored && job->decisions[operand].from_accum;
@@ -147,21 +153,27 @@ static const char *reason_to_cut(const eg_job *job, bool late, bool for_reductio
 
 // The cheapest to store of the values through which every path from the `needed` ones to accum passes: their common
 // dominators, in the graph seen from its outputs. Of equals it takes the latest, which leaves the least to do
-// afterwards. One that `waits` is passed over, but accum itself is always allowed.
+// afterwards. One that `waits` is passed over, but the leaves of accum, taken together, are always allowed.
 //
 // Nodes are in topological order, so a walk down the numbers meets each after all its readers. The frontier holds the
 // nodes that are needed and not yet met, and every path to accum leads through one of them. So a node that is alone in
 // the frontier is a dominator.
-static const eg_node *cheapest_dominator(const eg_job *job, bool *needed, const bool *waits, bool only_accum) {
+static cut cheapest_dominator(const eg_job *job, bool *needed, const bool *waits) {
   const eg_graph *graph = job->graph;
   const eg_node *best = NULL;
+  cut leaves = {0};
+  double leaf_bytes = 0;
   int frontier = 0;
   for (int id = 0; id < graph->node_count; id++) frontier += needed[id];
   for (int id = graph->node_count - 1; id >= 0; id--) {
     const eg_node *node = graph->nodes[id];
     if (!needed[id]) continue;
-    const bool dominates = frontier == 1;
-    const bool allowed = node->kind == EG_N_ACCUM || (dominates && !waits[id] && !only_accum);
+    if (node->kind == EG_N_ACCUM) {
+      leaves.subproducts |= 1U << node->subproduct;
+      leaf_bytes += eg_job_storing_bytes(job, node);
+      continue;
+    }
+    const bool allowed = frontier == 1 && !waits[id];
     if (allowed && (!best || eg_job_storing_bytes(job, node) < eg_job_storing_bytes(job, best))) best = node;
     frontier--;
     for (int i = 0; i < node->arg_count; i++) {
@@ -171,11 +183,11 @@ static const eg_node *cheapest_dominator(const eg_job *job, bool *needed, const 
       frontier++;
     }
   }
-  return best;
+  return best && eg_job_storing_bytes(job, best) <= leaf_bytes ? (cut){best} : leaves;
 }
 
 // A cut between accum and the tasks that failed. It lies before the old cut, so that every round makes progress.
-static cut choose_cut(const eg_job *job, const eg_node *old_cut, bool only_accum) {
+static cut choose_cut(const eg_job *job, cut old_cut, bool only_accum) {
   const int count = job->graph->node_count;
   bool *needed = EG_NEW(job->scope, bool, count), *waits = EG_NEW(job->scope, bool, count);
   const bool late = any_late(job);
@@ -183,11 +195,13 @@ static cut choose_cut(const eg_job *job, const eg_node *old_cut, bool only_accum
     const eg_task *task = job->tasks[i];
     if (late ? is_late(job, task) : task->multiplies) needed[task->buffer->node->id] = true;
   }
-  if (old_cut) needed[old_cut->id] = true;
+  for (int id = 0; id < count; id++) needed[id] |= is_cut(old_cut, job->graph->nodes[id]);
   // Storing one of these values themselves would only repeat the failure.
   memcpy(waits, needed, (size_t)count * sizeof *waits);
   const bool for_reduction = mark_waiting(job, old_cut, waits);
-  return (cut){cheapest_dominator(job, needed, waits, only_accum), reason_to_cut(job, late, for_reduction)};
+  cut next = only_accum ? (cut){.subproducts = ~0U} : cheapest_dominator(job, needed, waits);
+  next.reason = reason_to_cut(job, late, for_reduction);
+  return next;
 }
 
 static bool has_node(const eg_graph *graph, eg_node_kind kind) {
@@ -230,7 +244,7 @@ eg_bundles eg_choose_strategy(eg_job *job, const bool *copied) {
       eg_bundles bundles;
       eg_rewind_guards(job->syms, mark);
       if (try_way(job, *how, at, copied, &bundles)) return bundles;
-      if (how->block_local && !how->pad) next = choose_cut(job, at.node, next_is_last);
+      if (how->block_local && !how->pad) next = choose_cut(job, at, next_is_last);
     }
     at = next;
   }

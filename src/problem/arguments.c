@@ -9,20 +9,18 @@
 
 typedef struct sorter {
   eg_scope *scope;
-  eg_passed_inputs *passed;
-  eg_operand_kind *kinds;
+  eg_declaration declaration;  // without an epilogue or options
+  int part_count[EG_OPERAND_COUNT];
+  eg_operand_kind kinds[EG_OPERAND_COUNT][EG_MAX_B_PARTS];  // of size 0 until the part is passed
   const char **tensors, **scalars;
 } sorter;
 
-static eg_status sort_operand(sorter *self, int operand, const eg_tensor *tensor) {
-  eg_passed_inputs *passed = self->passed;
-  if (passed->operands[operand].name) return eg_fail(EG_INVALID, "'%s' is passed twice", tensor->name);
-  passed->operands[operand] = *tensor;
-  passed->operands[operand].size = sizeof *tensor;
-  if (operand > passed->declaration.b_count) passed->declaration.b_count = operand;
-  self->kinds[operand] =
+static eg_status sort_part(sorter *self, int side, int part, const eg_tensor *tensor) {
+  if (self->kinds[side][part].size) return eg_fail(EG_INVALID, "'%s' is passed twice", tensor->name);
+  if (part >= self->part_count[side]) self->part_count[side] = part + 1;
+  self->kinds[side][part] =
       (eg_operand_kind){.size = sizeof(eg_operand_kind),
-                        .packed = operand && eg_type_bits(tensor->type) == 4 ? tensor->type : EG_NO_TYPE,
+                        .packed = side && eg_type_bits(tensor->type) == 4 ? tensor->type : EG_NO_TYPE,
                         .has_scale = tensor->scale != NULL,
                         .has_zero = tensor->zero != NULL,
                         .block = {tensor->block[0], tensor->block[1]}};
@@ -31,18 +29,17 @@ static eg_status sort_operand(sorter *self, int operand, const eg_tensor *tensor
 
 static eg_status sort_input(void *context, const eg_tensor *tensor, int position) {
   sorter *self = context;
-  eg_passed_inputs *passed = self->passed;
-  eg_declaration *declaration = &passed->declaration;
+  eg_declaration *declaration = &self->declaration;
   if (!tensor->name) return eg_fail(EG_INVALID, "input %d has no name", position);
-  const int operand = eg_operand_named(tensor->name);
-  if (operand >= 0) return sort_operand(self, operand, tensor);
-  if (strncmp(tensor->name, "b[", 2) == 0) {
-    return eg_fail(EG_UNSUPPORTED, "there is no '%s': b may have up to %d parts, named 'b', 'b[1]' and so on",
-                   tensor->name, EG_MAX_B_PARTS);
+  for (int side = 0; side < EG_OPERAND_COUNT; side++) {
+    const int part = eg_part_named(side, tensor->name);
+    if (part >= 0) return sort_part(self, side, part, tensor);
   }
-  eg_tensor *other = EG_PUSH(self->scope, passed->others, passed->other_count);
-  *other = *tensor;
-  other->size = sizeof *other;
+  if (eg_names_later_part(tensor->name)) {
+    const char operand = *tensor->name;
+    return eg_fail(EG_UNSUPPORTED, "there is no '%s': %c may have up to %d parts, named '%c', '%c[1]' and so on",
+                   tensor->name, operand, EG_MAX_B_PARTS, operand, operand);
+  }
   if (strcmp(tensor->name, "offsets") == 0) {
     declaration->grouped = true;
   } else if (tensor->rank == 0 && tensor->device == EG_CPU) {
@@ -53,25 +50,31 @@ static eg_status sort_input(void *context, const eg_tensor *tensor, int position
   return EG_OK;
 }
 
-static eg_passed_inputs *sort_inputs(eg_scope *scope, const eg_arguments *arguments) {
-  eg_passed_inputs *passed = EG_NEW(scope, eg_passed_inputs, 1);
-  eg_declaration *declaration = &passed->declaration;
-  sorter self = {.scope = scope, .passed = passed, .kinds = EG_NEW(scope, eg_operand_kind, EG_MAX_OPERANDS)};
-  *declaration = (eg_declaration){.size = sizeof *declaration, .a = self.kinds, .b = self.kinds + 1, .b_count = 1};
-  eg_must(scope, eg_sized_read("eg_arguments", arguments, &passed->arguments, sizeof passed->arguments));
-  eg_must(scope, eg_visit_tensors(&self, passed->arguments.inputs, passed->arguments.input_count, sort_input));
-  for (int i = 0; i < eg_operand_count(declaration); i++) {
-    if (passed->operands[i].name) continue;
-    eg_raise(scope, EG_INVALID, "the operand '%s' is missing: pass a value of that name", eg_operand_name(i));
+static eg_declaration sort_inputs(eg_scope *scope, const eg_arguments *arguments) {
+  sorter *self = EG_NEW(scope, sorter, 1);
+  *self = (sorter){.scope = scope, .part_count = {1, 1}};
+  eg_arguments given;
+  eg_must(scope, eg_sized_read("eg_arguments", arguments, &given, sizeof given));
+  eg_must(scope, eg_visit_tensors(self, given.inputs, given.input_count, sort_input));
+  for (int side = 0; side < EG_OPERAND_COUNT; side++) {
+    for (int i = 0; i < self->part_count[side]; i++) {
+      if (self->kinds[side][i].size) continue;
+      eg_raise(scope, EG_INVALID, "the operand '%s' is missing: pass a value of that name", eg_part_name(side, i));
+    }
   }
-  declaration->tensors = self.tensors;
-  declaration->scalars = self.scalars;
-  return passed;
+  eg_declaration declaration = self->declaration;
+  declaration.size = sizeof declaration;
+  declaration.a = self->kinds[0];
+  declaration.b = self->kinds[1];
+  declaration.b_count = self->part_count[1];
+  declaration.tensors = self->tensors;
+  declaration.scalars = self->scalars;
+  return declaration;
 }
 
 eg_declaration eg_infer_declaration(eg_scope *scope, const char *epilogue, const eg_arguments *examples,
                                     const eg_options *options) {
-  eg_declaration declaration = sort_inputs(scope, examples)->declaration;
+  eg_declaration declaration = sort_inputs(scope, examples);
   declaration.epilogue = epilogue;
   declaration.options = options;
   return declaration;
@@ -93,10 +96,10 @@ eg_status eg_problem_infer(const char *epilogue, const eg_arguments *examples, c
   return eg_problem_from(infer, &(inference){epilogue, examples, options}, problem);
 }
 
-const eg_passed_inputs *eg_match_arguments(eg_scope *scope, const eg_problem *problem, const eg_arguments *arguments) {
+void eg_match_arguments(eg_scope *scope, const eg_problem *problem, const eg_arguments *arguments) {
   if (!problem) eg_raise(scope, EG_INVALID, "the problem is NULL");
-  const eg_passed_inputs *passed = sort_inputs(scope, arguments);
-  const eg_declaration *declared = &problem->declaration, *found = &passed->declaration;
+  const eg_declaration passed = sort_inputs(scope, arguments);
+  const eg_declaration *declared = &problem->declaration, *found = &passed;
   if (found->b_count != declared->b_count) {
     eg_raise(scope, EG_INVALID, "the number of b's parts is %d, but the problem declares %d", found->b_count,
              declared->b_count);
@@ -106,14 +109,15 @@ const eg_passed_inputs *eg_match_arguments(eg_scope *scope, const eg_problem *pr
              found->grouped ? "'offsets' are passed, but the problem is not grouped"
                             : "the problem is grouped, but no 'offsets' are passed");
   }
-  for (int i = 0; i < eg_operand_count(declared); i++) {
-    const char *wanted = eg_print_operand_kind(scope, eg_kind_of(declared, i));
-    const char *given = eg_print_operand_kind(scope, eg_kind_of(found, i));
-    if (strcmp(wanted, given) == 0) continue;
-    eg_raise(scope, EG_INVALID, "'%s' is passed as '%s', but the problem declares it as '%s'", eg_operand_name(i),
-             given, wanted);
+  for (int side = 0; side < EG_OPERAND_COUNT; side++) {
+    for (int i = 0; i < eg_part_count(declared, side); i++) {
+      const char *wanted = eg_print_operand_kind(scope, eg_kind_of(declared, side, i));
+      const char *given = eg_print_operand_kind(scope, eg_kind_of(found, side, i));
+      if (strcmp(wanted, given) == 0) continue;
+      eg_raise(scope, EG_INVALID, "'%s' is passed as '%s', but the problem declares it as '%s'", eg_part_name(side, i),
+               given, wanted);
+    }
   }
-  return passed;
 }
 
 // ---- From a flat list to arguments ----
@@ -179,15 +183,15 @@ eg_status eg_problem_arrange(const eg_problem *problem, const eg_tensor *inputs,
   }
   eg_tensor *tensors = arrangement->tensors;
   EG_TRY(eg_visit_tensors(&(arranger){problem, tensors}, inputs, count, place_input));
-  for (int i = 0; i < eg_operand_count(&problem->declaration); i++) {
-    const eg_operand_kind *kind = eg_kind_of(&problem->declaration, i);
-    const eg_operand_places *places = &problem->operands[i];
-    eg_tensor *operand = &tensors[places->values];
-    operand->scale = places->scale ? &tensors[arranged_position(problem, places->scale)] : NULL;
-    operand->zero = places->zero ? &tensors[arranged_position(problem, places->zero)] : NULL;
-    memcpy(operand->block, kind->block, sizeof kind->block);
-    if (kind->packed) {
-      EG_TRY(unpack(operand, kind->packed, &tensors[0], arrangement->shapes[i - 1], arrangement->strides[i - 1]));
+  for (int side = 0; side < EG_OPERAND_COUNT; side++) {
+    for (int i = 0; i < eg_part_count(&problem->declaration, side); i++) {
+      const eg_operand_kind *kind = eg_kind_of(&problem->declaration, side, i);
+      const eg_part_places *places = &problem->parts[side][i];
+      eg_tensor *part = &tensors[places->values];
+      part->scale = places->scale ? &tensors[arranged_position(problem, places->scale)] : NULL;
+      part->zero = places->zero ? &tensors[arranged_position(problem, places->zero)] : NULL;
+      memcpy(part->block, kind->block, sizeof kind->block);
+      if (kind->packed) EG_TRY(unpack(part, kind->packed, tensors, arrangement->shapes[i], arrangement->strides[i]));
     }
   }
   arrangement->arguments =

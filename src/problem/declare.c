@@ -10,10 +10,13 @@ _Static_assert(EG_OPERAND_COUNT + EG_MAX_INPUTS + EG_MAX_METADATA + EG_MAX_OUTPU
                "a binding holds any program");
 _Static_assert(EG_MAX_INPUTS <= 64, "may_replace has a bit for each input");
 
-static const char *const operand_names[] = {"a", "b", "b[1]", "b[2]", "b[3]", "b[4]", "b[5]", "b[6]", "b[7]"};
-_Static_assert(EG_COUNT(operand_names) == EG_MAX_OPERANDS, "every operand has a name");
+static const char *const part_names[EG_OPERAND_COUNT][EG_MAX_B_PARTS] = {
+    {"a", "a[1]", "a[2]", "a[3]", "a[4]", "a[5]", "a[6]", "a[7]"},
+    {"b", "b[1]", "b[2]", "b[3]", "b[4]", "b[5]", "b[6]", "b[7]"},
+};
+_Static_assert(EG_MAX_B_PARTS == 8, "every part has a name");
 
-const char *eg_operand_name(int operand) { return operand_names[operand]; }
+const char *eg_part_name(int side, int part) { return part_names[side][part]; }
 
 static int position_of(const char *name, const char *const *names, int count) {
   for (int i = 0; i < count; i++) {
@@ -22,7 +25,7 @@ static int position_of(const char *name, const char *const *names, int count) {
   return -1;
 }
 
-int eg_operand_named(const char *name) { return position_of(name, operand_names, EG_MAX_OPERANDS); }
+int eg_part_named(int side, const char *name) { return position_of(name, part_names[side], EG_MAX_B_PARTS); }
 
 int eg_input_named(const eg_problem *problem, const char *name) {
   return position_of(name, problem->inputs, problem->input_count);
@@ -65,11 +68,11 @@ static const eg_options *copy_options(eg_scope *scope, const eg_options *theirs)
   return options;
 }
 
-static eg_operand_kind copy_kind(eg_scope *scope, const eg_operand_kind *theirs, int operand) {
-  const char *name = eg_operand_name(operand);
+static eg_operand_kind copy_kind(eg_scope *scope, const eg_operand_kind *theirs, int side, int part) {
+  const char *name = eg_part_name(side, part);
   eg_operand_kind kind = {0};
   if (theirs) eg_must(scope, eg_sized_read("eg_operand_kind", theirs, &kind, sizeof kind));
-  if (kind.packed != EG_NO_TYPE && (operand == 0 || eg_type_bits(kind.packed) != 4)) {
+  if (kind.packed != EG_NO_TYPE && (side == 0 || eg_type_bits(kind.packed) != 4)) {
     eg_raise(scope, EG_INVALID, "'%s' is declared as packed, but only b may be, and only as i4 or u4", name);
   }
   eg_must(scope, eg_check_scaling(name, kind.has_scale, kind.has_zero, kind.block));
@@ -85,15 +88,15 @@ static void copy_operands(eg_scope *scope, eg_declaration *declaration) {
     eg_raise(scope, EG_UNSUPPORTED, "b has %d parts; it may have up to %d", declaration->b_count, EG_MAX_B_PARTS);
   }
   if (declaration->b_count == 0) declaration->b_count = 1;
-  eg_operand_kind *kinds = EG_NEW(scope, eg_operand_kind, (size_t)eg_operand_count(declaration));
-  kinds[0] = copy_kind(scope, declaration->a, 0);
+  eg_operand_kind *kinds = EG_NEW(scope, eg_operand_kind, 1 + (size_t)declaration->b_count);
+  kinds[0] = copy_kind(scope, declaration->a, 0, 0);
   const eg_operand_kind *first = declaration->b;
   for (int part = 0; part < declaration->b_count; part++) {
     // The array's elements are as far apart as the first one says.
     const void *theirs = first ? (const char *)first + (size_t)part * first->size : NULL;
-    kinds[1 + part] = copy_kind(scope, theirs, 1 + part);
+    kinds[1 + part] = copy_kind(scope, theirs, 1, part);
     if (kinds[1 + part].packed != kinds[1].packed) {
-      eg_raise(scope, EG_INVALID, "'%s' and 'b' differ in type, but b's parts share one", eg_operand_name(1 + part));
+      eg_raise(scope, EG_INVALID, "'%s' and 'b' differ in type, but b's parts share one", eg_part_name(1, part));
     }
   }
   declaration->a = kinds;
@@ -127,18 +130,26 @@ static const char *const *add_declared(eg_scope *scope, eg_problem *problem, con
   return copies;
 }
 
+static const char *table_name(eg_scope *scope, int side, int part, const char *table) {
+  return eg_format(scope, "%s.%s", eg_part_name(side, part), table);
+}
+
 static void list_inputs(eg_scope *scope, eg_problem *problem) {
   eg_declaration *declaration = &problem->declaration;
-  const int operand_count = eg_operand_count(declaration);
-  for (int i = 0; i < operand_count; i++) problem->operands[i].values = add_input(scope, problem, eg_operand_name(i));
+  for (int side = 0; side < EG_OPERAND_COUNT; side++) {
+    for (int i = 0; i < eg_part_count(declaration, side); i++)
+      problem->parts[side][i].values = add_input(scope, problem, eg_part_name(side, i));
+  }
   declaration->tensors = add_declared(scope, problem, declaration->tensors, declaration->tensor_count);
   if (declaration->grouped) add_input(scope, problem, "offsets");
   problem->first_table = problem->input_count;
-  for (int i = 0; i < operand_count; i++) {
-    const eg_operand_kind *kind = eg_kind_of(declaration, i);
-    eg_operand_places *places = &problem->operands[i];
-    if (kind->has_scale) places->scale = add_input(scope, problem, eg_format(scope, "%s.scale", eg_operand_name(i)));
-    if (kind->has_zero) places->zero = add_input(scope, problem, eg_format(scope, "%s.zero", eg_operand_name(i)));
+  for (int side = 0; side < EG_OPERAND_COUNT; side++) {
+    for (int i = 0; i < eg_part_count(declaration, side); i++) {
+      const eg_operand_kind *kind = eg_kind_of(declaration, side, i);
+      eg_part_places *places = &problem->parts[side][i];
+      if (kind->has_scale) places->scale = add_input(scope, problem, table_name(scope, side, i, "scale"));
+      if (kind->has_zero) places->zero = add_input(scope, problem, table_name(scope, side, i, "zero"));
+    }
   }
   problem->table_count = problem->input_count - problem->first_table;
   declaration->scalars = add_declared(scope, problem, declaration->scalars, declaration->scalar_count);
@@ -152,21 +163,29 @@ static int add_metadata(eg_parameter *parameters, int first, eg_metadata *metada
   return argument;
 }
 
-eg_signature eg_signature_for(eg_scope *scope, const eg_program *program, const eg_operand_kind *a,
-                              const eg_operand_kind *b, bool grouped) {
+static eg_signature signature_for(eg_scope *scope, const eg_program *program, const eg_declaration *declaration) {
   const int first = EG_OPERAND_COUNT + program->input_count;
   eg_parameter *parameters = EG_NEW(scope, eg_parameter, first + EG_MAX_METADATA + program->output_count);
   for (int i = 0; i < program->input_count; i++) parameters[EG_OPERAND_COUNT + i].name = program->inputs[i];
-  // The offsets come first, so that all the tensors that a call lists by name precede the others.
+  // The tables come last, so that all the tensors that a call lists by name precede the others.
   eg_metadata metadata = {0};
-  if (grouped) metadata.offsets = add_metadata(parameters, first, &metadata, "offsets");
+  if (declaration->grouped) metadata.offsets = add_metadata(parameters, first, &metadata, "offsets");
   for (int side = 0; side < EG_OPERAND_COUNT; side++) {
-    const eg_operand_kind *kind = side ? b : a;
-    const char *scale = side ? "b.scale" : "a.scale", *zero = side ? "b.zero" : "a.zero";
-    parameters[side].name = eg_operand_name(side);
-    if (kind->has_scale) metadata.scale[side] = add_metadata(parameters, first, &metadata, scale);
-    if (kind->has_zero) metadata.zero[side] = add_metadata(parameters, first, &metadata, zero);
-    memcpy(metadata.block[side], kind->block, sizeof kind->block);
+    metadata.part_count[side] = eg_part_count(declaration, side);
+    metadata.parts[side][0].values = side;
+    parameters[side].name = eg_part_name(side, 0);
+    for (int i = 1; i < metadata.part_count[side]; i++)
+      metadata.parts[side][i].values = add_metadata(parameters, first, &metadata, eg_part_name(side, i));
+  }
+  for (int side = 0; side < EG_OPERAND_COUNT; side++) {
+    for (int i = 0; i < metadata.part_count[side]; i++) {
+      const eg_operand_kind *kind = eg_kind_of(declaration, side, i);
+      eg_part_arguments *part = &metadata.parts[side][i];
+      if (kind->has_scale)
+        part->scale = add_metadata(parameters, first, &metadata, table_name(scope, side, i, "scale"));
+      if (kind->has_zero) part->zero = add_metadata(parameters, first, &metadata, table_name(scope, side, i, "zero"));
+      memcpy(part->block, kind->block, sizeof kind->block);
+    }
   }
   const int input_count = first + metadata.count;
   for (int i = 0; i < program->output_count; i++) parameters[input_count + i].name = program->outputs[i];
@@ -182,7 +201,9 @@ eg_signature eg_signature_for(eg_scope *scope, const eg_program *program, const 
 static void check_names(eg_scope *scope, const eg_problem *problem) {
   const eg_declaration *declaration = &problem->declaration;
   const eg_operand_kind plain = {0};
-  const eg_signature signature = eg_signature_for(scope, problem->program, &plain, &plain, false);
+  const eg_signature signature =
+      signature_for(scope, problem->program, &(eg_declaration){.a = &plain, .b = &plain, .b_count = 1});
+  const char *const operand_names[] = {eg_part_name(0, 0), eg_part_name(1, 0)};
   const char *const *const lists[] = {operand_names, declaration->tensors, declaration->scalars};
   const int counts[] = {EG_OPERAND_COUNT, declaration->tensor_count, declaration->scalar_count};
   eg_tensor tensors[EG_MAX_PROBLEM_INPUTS];
@@ -215,7 +236,7 @@ const eg_problem *eg_declare(eg_scope *scope, const eg_declaration *theirs) {
   copy_operands(scope, declaration);
   list_inputs(scope, problem);
   check_names(scope, problem);
-  problem->signature = eg_signature_for(scope, problem->program, declaration->a, declaration->b, declaration->grouped);
+  problem->signature = signature_for(scope, problem->program, declaration);
   problem->text = eg_print_declaration(scope, declaration);
   problem->text_hash = hash_of(problem->text);
   return problem;

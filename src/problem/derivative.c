@@ -56,7 +56,7 @@ static void derive(eg_scope *scope, void *object, const void *context) {
   for (int i = 0; i < job->wanted_count; i++) {
     if (!job->wanted || !job->wanted[i]) eg_raise(scope, EG_INVALID, "wanted name %d is NULL", i);
   }
-  eg_request request = eg_read_typing_requests(scope, job->problem, job->examples).whole;
+  eg_request request = eg_read_typing_request(scope, job->problem, job->examples);
   // The result points to the program's names, and outlives the problem.
   const eg_program *program = request.program = eg_parse(scope, request.epilogue);
   const eg_build *build = eg_build_graph(scope, &request, request.examples, true);

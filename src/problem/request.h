@@ -22,21 +22,15 @@ typedef struct eg_request {
   bool for_shapes;         // as in eg_syms
 } eg_request;
 
-// Validates and copies the examples, and chooses the target. Refuses several parts of b.
+// Validates and copies the examples, and chooses the target.
 eg_request eg_read_request(eg_scope *scope, const eg_problem *problem, const eg_arguments *examples);
 
 // The same for an estimate: a `target` overrules the problem's, and then the examples' GPU need not exist.
 eg_request eg_read_request_for(eg_scope *scope, const eg_problem *problem, const eg_arguments *examples,
                                const char *target);
 
-// Requests that are only to be typed, and so have no target.
-typedef struct eg_typing_requests {
-  eg_request whole;                  // several parts of b count as one b of their total width
-  int part_count;                    // 0 for one part, which needs no request of its own
-  eg_request parts[EG_MAX_B_PARTS];  // the bare product of a and each part, which have been found valid
-} eg_typing_requests;
-
-eg_typing_requests eg_read_typing_requests(eg_scope *scope, const eg_problem *problem, const eg_arguments *examples);
+// A request that is only to be typed, and so has no target.
+eg_request eg_read_typing_request(eg_scope *scope, const eg_problem *problem, const eg_arguments *examples);
 
 // Host arrays only stand for a GPU's, so they count as aligned. Those at one address still share one.
 void eg_forget_addresses(const eg_signature *signature, eg_binding *binding);

@@ -13,44 +13,23 @@ typedef struct answer {
   int condition_count;
 } answer;
 
-// ---- From a request's arguments to the flat list ----
-
-// A request's b is one of the problem's parts, or else several side by side.
-typedef struct span_of_b {
-  const eg_request *request;
-  int first_part, part_count;
-} span_of_b;
-
-static const char *print_part_size(eg_scope *scope, const eg_request *request, int part, int axis) {
-  const eg_problem *problem = request->problem;
-  const int input = problem->operands[1 + part].values, rank = request->examples->passed[1].rank;
-  if (!problem->declaration.b[part].packed || axis < rank - 2) return eg_print_input_size(scope, NULL, input, axis);
-  if (axis == rank - 1) return eg_print_input_size(scope, NULL, input, rank - 2);
-  return eg_print_input_size(scope, NULL, 0, request->examples->passed[0].rank - 1);
+static bool is_part_of_b(const eg_signature *signature, int argument) {
+  bool found = false;
+  for (int i = 0; i < signature->metadata.part_count[1]; i++)
+    found |= signature->metadata.parts[1][i].values == argument;
+  return found;
 }
 
-static const char *print_size_of_b(eg_scope *scope, const span_of_b *span, int axis) {
-  const char *size = print_part_size(scope, span->request, span->first_part, axis);
-  if (span->part_count == 1 || axis < span->request->examples->passed[1].rank - 1) return size;
-  for (int part = 1; part < span->part_count; part++) {
-    size = eg_format(scope, "%s + %s", size, print_part_size(scope, span->request, part, axis));
-  }
-  return eg_format(scope, "(%s)", size);
-}
-
+// The flat list has 4-bit weights as bytes, [..., N, ceil(K / 2)].
 static const char *print_argument_size(eg_scope *scope, const void *context, int argument, int axis) {
-  const span_of_b *span = context;
-  const eg_problem *problem = span->request->problem;
-  const eg_signature *signature = &span->request->signature;
-  const eg_operand_places *places = &problem->operands[1 + span->first_part];
-  if (argument == 1) return print_size_of_b(scope, span, axis);
-  int input = eg_input_named(problem, signature->parameters[argument].name);
-  if (argument > 0 && argument == signature->metadata.zero[1]) input = places->zero;
-  if (argument > 0 && argument == signature->metadata.scale[1]) {
-    if (span->part_count > 1) return "1";  // of the one number that stands for the parts' scales
-    input = places->scale;
-  }
-  return eg_print_input_size(scope, NULL, input, axis);
+  const eg_request *request = context;
+  const eg_passed *passed = request->examples->passed;
+  const int input = eg_input_named(request->problem, request->signature.parameters[argument].name);
+  const int rank = passed[argument].rank;
+  const bool is_packed = request->problem->declaration.b->packed && is_part_of_b(&request->signature, argument);
+  if (!is_packed || axis < rank - 2) return eg_print_input_size(scope, NULL, input, axis);
+  if (axis == rank - 1) return eg_print_input_size(scope, NULL, input, rank - 2);
+  return eg_print_input_size(scope, NULL, 0, passed[0].rank - 1);
 }
 
 // ---- Typing with N left open ----
@@ -61,15 +40,15 @@ typedef struct open_typing {
 } open_typing;
 
 // The typer treats a constant size of 1 in ways of its own, so a size that follows from N alone must stay 1, or not 1.
-static void guard_unit_widths(eg_scope *scope, const eg_build *build) {
+static void guard_unit_widths(eg_scope *scope, const eg_signature *signature, const eg_build *build) {
   eg_syms *syms = build->syms;
   const int count = syms->count, last_axis = build->parameters[1].rank - 1;
   bool *from_width = EG_NEW(scope, bool, (size_t)count);
   for (int i = 0; i < count; i++) {
     const eg_formula *f = &syms->formulas[i];
     const bool is_arithmetic = f->op >= EG_F_ADD && f->op <= EG_F_MAX;
-    from_width[i] = is_arithmetic ? from_width[f->x] && from_width[f->y]
-                                  : f->op == EG_F_CONSTANT || (f->op == EG_F_SHAPE && f->x == 1 && f->y == last_axis);
+    const bool is_width = f->op == EG_F_SHAPE && is_part_of_b(signature, f->x) && f->y == last_axis;
+    from_width[i] = is_arithmetic ? from_width[f->x] && from_width[f->y] : f->op == EG_F_CONSTANT || is_width;
   }
   for (int i = 0; i < build->graph->node_count; i++) {
     const eg_shape *shape = &build->graph->nodes[i]->shape;
@@ -86,7 +65,7 @@ static void type_openly(eg_scope *scope, void *context) {
   open_typing *job = context;
   job->request.for_shapes = true;
   job->build = eg_build_graph(scope, &job->request, job->request.examples, true);
-  guard_unit_widths(scope, job->build);
+  guard_unit_widths(scope, &job->request.signature, job->build);
 }
 
 static bool have_same_outputs(const eg_build *x, const eg_build *y) {
@@ -122,22 +101,14 @@ static void add_condition(answer *self, const char *formula, const char *rule) {
   *EG_PUSH(self->scope, self->conditions, self->condition_count) = condition;
 }
 
-static eg_expression_printer *add_guards(answer *self, const eg_build *build, const span_of_b *span) {
+static eg_expression_printer *add_guards(answer *self, const eg_build *build, const eg_request *request) {
   const eg_syms *syms = build->syms;
-  eg_expression_printer *printer = eg_expression_printer_new(&self->terms, syms->formulas, print_argument_size, span);
+  eg_expression_printer *printer =
+      eg_expression_printer_new(&self->terms, syms->formulas, print_argument_size, request);
   for (int i = 0; i < syms->guard_count; i++) {
     add_condition(self, eg_print_condition(printer, syms->guards[i].holds), syms->guards[i].rule);
   }
   return printer;
-}
-
-static void add_part(answer *self, const eg_request *request, int part) {
-  add_guards(self, type_for_shapes(self->scope, request), &(span_of_b){request, part, 1});
-  for (int axis = 0; part > 0 && axis < request->examples->passed[1].rank - 2; axis++) {
-    const char *own = print_part_size(self->scope, request, part, axis);
-    add_condition(self, eg_format(self->scope, "%s == %s", own, print_part_size(self->scope, request, 0, axis)),
-                  "b's parts have the same batches");
-  }
 }
 
 static const eg_output_shape *describe_output(eg_scope *scope, const eg_build *build, eg_expression_printer *printer,
@@ -163,12 +134,10 @@ typedef struct question {
 
 static void find_shapes(eg_scope *scope, void *object, const void *context) {
   const question *job = context;
-  const eg_typing_requests requests = eg_read_typing_requests(scope, job->problem, job->arguments);
+  const eg_request request = eg_read_typing_request(scope, job->problem, job->arguments);
   answer self = {.scope = scope, .terms.scope = scope};
-  for (int part = 0; part < requests.part_count; part++) add_part(&self, &requests.parts[part], part);
-  const eg_build *build = type_for_shapes(scope, &requests.whole);
-  const span_of_b span = {.request = &requests.whole, .part_count = job->problem->declaration.b_count};
-  eg_expression_printer *printer = add_guards(&self, build, &span);
+  const eg_build *build = type_for_shapes(scope, &request);
+  eg_expression_printer *printer = add_guards(&self, build, &request);
   const int count = build->graph->output_count;
   const eg_output_shape **outputs = EG_NEW(scope, const eg_output_shape *, (size_t)count);
   for (int i = 0; i < count; i++) outputs[i] = describe_output(scope, build, printer, i);

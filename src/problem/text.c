@@ -72,9 +72,9 @@ static const char *print_option(eg_scope *scope, const eg_options *options, cons
 const char *eg_print_declaration(eg_scope *scope, const eg_declaration *declaration) {
   eg_text text = {scope};
   eg_text_add(&text, HEADING "%d;", VERSION);
-  for (int i = 0; i < eg_operand_count(declaration); i++) {
-    add_field(&text, i ? "b" : "a", eg_print_operand_kind(scope, eg_kind_of(declaration, i)));
-  }
+  add_field(&text, "a", eg_print_operand_kind(scope, declaration->a));
+  for (int i = 0; i < declaration->b_count; i++)
+    add_field(&text, "b", eg_print_operand_kind(scope, &declaration->b[i]));
   if (declaration->grouped) add_field(&text, "grouped", "1");
   for (int i = 0; i < declaration->tensor_count; i++) add_field(&text, "tensor", declaration->tensors[i]);
   for (int i = 0; i < declaration->scalar_count; i++) add_field(&text, "scalar", declaration->scalars[i]);

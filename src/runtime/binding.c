@@ -139,17 +139,31 @@ static bool has_scaling(const eg_tensor *tensor) {
   return tensor->scale || tensor->zero || tensor->block[0] || tensor->block[1];
 }
 
-static eg_status bind_tensor(binder *self, int argument, const eg_tensor *tensor) {
+static eg_status bind_values(binder *self, int argument, const eg_tensor *tensor) {
   const char *name = self->signature->parameters[argument].name;
-  if (argument >= EG_OPERAND_COUNT && has_scaling(tensor)) {
-    return eg_fail(EG_INVALID, "'%s' has a scale, a zero point or a block: only a and b may", name);
-  }
   eg_passed *passed = &self->binding->passed[argument];
   if (passed->type != EG_NO_TYPE) return eg_fail(EG_INVALID, "'%s' is passed twice", name);
   EG_TRY(read_tensor(name, tensor, passed, &self->binding->views[argument]));
   passed->host_scalar =
       tensor->rank == 0 && tensor->device == EG_CPU && eg_is_epilogue_input(self->signature, argument);
   return passed->host_scalar ? EG_OK : settle_device(self, name, tensor);
+}
+
+static eg_status bind_tensor(binder *self, int argument, const eg_tensor *tensor) {
+  if (!has_scaling(tensor)) return bind_values(self, argument, tensor);
+  return eg_fail(EG_INVALID, "'%s' has a scale, a zero point or a block: only a and b may",
+                 self->signature->parameters[argument].name);
+}
+
+const eg_part_arguments *eg_part_of(const eg_signature *signature, int argument) {
+  const eg_metadata *metadata = &signature->metadata;
+  for (int side = 0; side < EG_OPERAND_COUNT; side++) {
+    for (int i = 0; i < metadata->part_count[side]; i++) {
+      const eg_part_arguments *part = &metadata->parts[side][i];
+      if (argument == part->values || argument == part->scale || argument == part->zero) return part;
+    }
+  }
+  return NULL;
 }
 
 eg_status eg_check_scaling(const char *name, bool has_scale, bool has_zero, const int64_t *block) {
@@ -173,14 +187,13 @@ static eg_status bind_table(binder *self, const eg_tensor *operand, const char *
   return bind_tensor(self, argument, &copy);
 }
 
-static eg_status bind_operand(binder *self, int side, const eg_tensor *operand) {
-  const eg_metadata *metadata = &self->signature->metadata;
-  const int64_t *block = metadata->block[side];
-  EG_TRY(bind_tensor(self, side, operand));
-  if (!metadata->scale[side] && !has_scaling(operand)) return EG_OK;
+static eg_status bind_part(binder *self, const eg_part_arguments *part, const eg_tensor *operand) {
+  const int64_t *block = part->block;
+  EG_TRY(bind_values(self, part->values, operand));
+  if (!part->scale && !has_scaling(operand)) return EG_OK;
   EG_TRY(eg_check_scaling(operand->name, operand->scale, operand->zero, operand->block));
-  EG_TRY(bind_table(self, operand, "scale", operand->scale, metadata->scale[side]));
-  EG_TRY(bind_table(self, operand, "zero point", operand->zero, metadata->zero[side]));
+  EG_TRY(bind_table(self, operand, "scale", operand->scale, part->scale));
+  EG_TRY(bind_table(self, operand, "zero point", operand->zero, part->zero));
   if (operand->block[0] == block[0] && operand->block[1] == block[1]) return EG_OK;
   return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "the block of '%s' is %s, not %s", operand->name,
                  eg_print_sizes(block, 2).text, eg_print_sizes(operand->block, 2).text);
@@ -207,14 +220,19 @@ static eg_status bind_input(void *context, const eg_tensor *tensor, int position
   if (!tensor->name) return eg_fail(EG_INVALID, "input %d has no name", position);
   const int named_count = eg_first_metadata(signature);
   const int found = find_parameter(signature->parameters, named_count, tensor->name, position);
-  if (found >= 0)
-    return found < EG_OPERAND_COUNT ? bind_operand(self, found, tensor) : bind_tensor(self, found, tensor);
+  if (found >= EG_OPERAND_COUNT) return bind_tensor(self, found, tensor);
+  if (found >= 0) return bind_part(self, &signature->metadata.parts[found][0], tensor);
   if (strcmp(tensor->name, "offsets") == 0) {
     if (signature->metadata.offsets) return bind_tensor(self, signature->metadata.offsets, tensor);
     return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "no 'offsets' are passed");
   }
   for (int i = 0; i < signature->unused_count; i++) {
     if (strcmp(signature->unused[i], tensor->name) == 0) return EG_OK;
+  }
+  const int later = find_parameter(signature->parameters, eg_first_table(signature), tensor->name, position);
+  if (later >= 0) return bind_part(self, eg_part_of(signature, later), tensor);
+  if (eg_names_later_part(tensor->name)) {
+    return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "no '%s' is passed", tensor->name);
   }
   return fail_unknown("input", tensor->name, signature->parameters + EG_OPERAND_COUNT, named_count - EG_OPERAND_COUNT);
 }
@@ -259,7 +277,10 @@ eg_status eg_bind(const eg_signature *signature, const eg_arguments *arguments, 
   EG_TRY(eg_visit_tensors(&self, given.inputs, given.input_count, bind_input));
   for (int i = 0; i < signature->input_count; i++) {
     if (binding->passed[i].type != EG_NO_TYPE) continue;
-    if (i >= eg_first_metadata(signature)) return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "'offsets' are passed");
+    if (i >= eg_first_metadata(signature)) {
+      return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "'%s' %s passed", signature->parameters[i].name,
+                     i == signature->metadata.offsets ? "are" : "is");
+    }
     return eg_fail(EG_INVALID, "the %s '%s' is missing: pass a value of that name",
                    i < EG_OPERAND_COUNT ? "operand" : "epilogue's input", signature->parameters[i].name);
   }
@@ -269,13 +290,17 @@ eg_status eg_bind(const eg_signature *signature, const eg_arguments *arguments, 
 eg_arguments eg_arguments_of(const eg_signature *signature, eg_tensor *tensors) {
   const eg_metadata *metadata = &signature->metadata;
   for (int side = 0; side < EG_OPERAND_COUNT; side++) {
-    if (metadata->scale[side]) tensors[side].scale = &tensors[metadata->scale[side]];
-    if (metadata->zero[side]) tensors[side].zero = &tensors[metadata->zero[side]];
-    memcpy(tensors[side].block, metadata->block[side], sizeof tensors[side].block);
+    for (int i = 0; i < metadata->part_count[side]; i++) {
+      const eg_part_arguments *part = &metadata->parts[side][i];
+      eg_tensor *values = &tensors[part->values];
+      if (part->scale) values->scale = &tensors[part->scale];
+      if (part->zero) values->zero = &tensors[part->zero];
+      memcpy(values->block, part->block, sizeof values->block);
+    }
   }
   return (eg_arguments){.size = sizeof(eg_arguments),
                         .inputs = tensors,
-                        .input_count = eg_first_metadata(signature) + (metadata->offsets != 0),
+                        .input_count = eg_first_table(signature),
                         .outputs = tensors + signature->input_count,
                         .output_count = signature->output_count};
 }

@@ -4,17 +4,28 @@
 
 #include "runtime/formula.h"
 
-enum { EG_OPERAND_COUNT = 2, EG_MAX_METADATA = 5, EG_MAX_ARGUMENTS = EG_OPERAND_COUNT + 64 + EG_MAX_METADATA + 64 };
+enum {
+  EG_OPERAND_COUNT = 2,
+  EG_MAX_METADATA = 3 + 3 * EG_MAX_B_PARTS,
+  EG_MAX_ARGUMENTS = EG_OPERAND_COUNT + 64 + EG_MAX_METADATA + 64,
+};
 
 #define EG_NEEDS_A_PLAN "these arguments need a plan of their own: this one requires that "
 
-// The arguments that the epilogue's text does not name: the operands' scales and zero points, and the offsets. Their
-// numbers follow those of the epilogue's inputs, and the outputs' follow theirs. 0 stands for one that is not passed.
+// The argument numbers of one part of an operand. A scale or a zero point that it lacks is 0.
+typedef struct eg_part_arguments {
+  int values, scale, zero;
+  int64_t block[2];  // as the caller gave it
+} eg_part_arguments;
+
+// The arguments that the epilogue's text does not name: the offsets (0 if there are none), the operands' parts after
+// their first, and then the scales and zero points. Their numbers follow those of the epilogue's inputs, and the
+// outputs' follow theirs.
 typedef struct eg_metadata {
   int count;
-  int scale[2], zero[2];  // of a and of b
-  int64_t block[2][2];    // as the caller gave them
   int offsets;
+  int part_count[EG_OPERAND_COUNT];  // of a and of b
+  eg_part_arguments parts[EG_OPERAND_COUNT][EG_MAX_B_PARTS];
 } eg_metadata;
 
 typedef struct eg_parameter {
@@ -58,11 +69,22 @@ typedef struct eg_binding {
   eg_view views[EG_MAX_ARGUMENTS];
 } eg_binding;
 
+static inline bool eg_names_later_part(const char *name) { return (*name == 'a' || *name == 'b') && name[1] == '['; }
+
+// The part whose values, scale or zero point the argument is; else NULL.
+const eg_part_arguments *eg_part_of(const eg_signature *signature, int argument);
+
 // The block that goes with an argument, if that is a scale; else NULL.
 static inline const int64_t *eg_block_of_scale(const eg_signature *signature, int argument) {
+  const eg_part_arguments *part = eg_part_of(signature, argument);
+  return part && argument > 0 && argument == part->scale ? part->block : NULL;
+}
+
+// The arguments below this number are passed by name, and the other inputs as members of their operands.
+static inline int eg_first_table(const eg_signature *signature) {
   const eg_metadata *metadata = &signature->metadata;
-  const int side = argument == metadata->scale[1];
-  return argument > 0 && argument == metadata->scale[side] ? metadata->block[side] : NULL;
+  const int later_parts = metadata->part_count[0] + metadata->part_count[1] - EG_OPERAND_COUNT;
+  return eg_first_metadata(signature) + (metadata->offsets != 0) + later_parts;
 }
 
 // Visits the tensors of a caller's array, whatever its eg_tensor.size, until a visit fails.

@@ -49,7 +49,8 @@ static void build(eg_scope *in, void *context) {
   eg_argument_type types[2 + EG_MAX_INPUTS + EG_MAX_OUTPUTS];
   work->program = eg_parse(in, work->text);
   eg_syms *syms = eg_syms_new(in, read_call(work->program, work->arguments, types), false);
-  work->graph = eg_type_program(syms, work->program, types, &(eg_metadata){0}, NULL);
+  work->graph =
+      eg_type_program(syms, work->program, types, &(eg_metadata){.part_count = {1, 1}, .parts[1][0].values = 1}, NULL);
 }
 
 static void expect(bool holds, const char *text, const char *wanted, const char *found) {

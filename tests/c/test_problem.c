@@ -211,9 +211,10 @@ static void test_parts_of_b(void) {
   eg_shapes_destroy(shapes);
 
   eg_plan *plan = NULL;
-  FAILS(eg_problem_plan(problem, QUERY(inputs), NULL, &plan), EG_UNSUPPORTED, "b has 2 parts");
+  SUCCEEDS(eg_problem_plan(problem, QUERY(inputs), NULL, &plan));
+  eg_plan_destroy(plan);
   inputs[0].shape = SIZES(K, 17);
-  FAILS(eg_problem_shapes(problem, QUERY(inputs), &shapes), EG_INVALID, "in part 1 of b: b.scale is [2, 16]");
+  FAILS(eg_problem_shapes(problem, QUERY(inputs), &shapes), EG_INVALID, "b[1].scale is [2, 16]");
   inputs[0].shape = SIZES(K, 16);
   inputs[0].type = EG_U8;
   FAILS(eg_problem_shapes(problem, QUERY(inputs), &shapes), EG_INVALID, "share one type");

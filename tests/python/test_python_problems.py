@@ -79,12 +79,11 @@ def test_b_may_be_a_list_of_one(epilogue):
 
 
 @pytest.mark.parametrize("epilogue", ["accum + bias", lambda accum, bias: accum + bias + 0 * accum.shape[-1]])
-def test_several_parts_have_shapes_but_no_kernel(epilogue):
+def test_several_parts_are_a_problem_of_their_own(epilogue):
     parts = [W[:32].T, np.ascontiguousarray(W[32:].T)]
     assert epigemm.problem(X, parts, epilogue, bias=BIAS).outputs[0].shape == (70, 96)
     for _ in range(2):  # neither call is taken for the other
-        with pytest.raises(epigemm.Error, match="b has 2 parts, but this release has kernels for one only"):
-            epigemm.gemm(X, parts, epilogue, bias=BIAS)
+        assert epigemm.gemm(X, parts, epilogue, bias=BIAS).shape == (70, 96)
         assert epigemm.gemm(X, parts[:1], epilogue, bias=BIAS[:32]).shape == (70, 32)
     for count in (0, 9):
         with pytest.raises(epigemm.Error, match=f"b has {count} parts"):

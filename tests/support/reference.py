@@ -372,7 +372,13 @@ def group_ranges(offsets, length):
     return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
 
+def first_part(operand):
+    return operand[0] if isinstance(operand, list) else operand
+
+
 def product(a, b, offsets, options, on_gpu):
+    if isinstance(b, list):
+        return join(np.concatenate, [product(a, part, offsets, options, on_gpu) for part in b], -1)
     a, b = Operand.of(a), Operand.of(b)
     if offsets is None:
         return multiply(a, b, options, on_gpu)
@@ -423,7 +429,7 @@ def evaluate(a, b, epilogue=None, *, offsets=None, options=None, on_gpu=False, a
         body.append(last)
     result = last.targets[0] if isinstance(last, ast.Assign) else getattr(last, "target", last.value)
     with np.errstate(all="ignore"):
-        vectors = len(a.shape) == 1, len(b.shape) == 1
+        vectors = len(first_part(a).shape) == 1, len(first_part(b).shape) == 1
         whole = product(a[None] if vectors[0] else a, b[:, None] if vectors[1] else b, offsets, options or {}, on_gpu)
         accum = whole[..., 0 if vectors[0] else slice(None), 0 if vectors[1] else slice(None)]
         names = {name: name for name in TYPES} | {"inf": math.inf, "nan": math.nan, "accum": accum}
@@ -439,7 +445,7 @@ def allowed_types(value, a, out_dtype):
     if value.declared or value.kind == "bool":
         return [value.declared or "bool"]
     wide = "f32" if value.kind == "float" else integer_type(value)
-    a_type = TYPE_NAMES[dense(a).dtype]
+    a_type = TYPE_NAMES[dense(first_part(a)).dtype]
     usual = {"e4m3": "bf16", "e5m2": "bf16", "i8": "f32", "u8": "f32"}.get(a_type, a_type)
     return [out_dtype or (usual if value.kind == "float" else wide)] + [wide] * value.after_reduction
 
@@ -499,7 +505,7 @@ def plan_on_main_family(device, a, b, *epilogue, options, **settings):
         if "leave no kernel" not in str(error):
             raise
     plan = device.plan(a, b, *epilogue, options=options, **settings)
-    reasons = why_wgmma_may_decline(plan, a, b, options, settings.get("offsets"))
+    reasons = why_wgmma_may_decline(plan, first_part(a), first_part(b), options, settings.get("offsets"))
     assert any(reasons.values()), f"no wgmma kernel takes this product, which is none of: {'; '.join(reasons)}"
     return plan
 

@@ -18,7 +18,8 @@ eg_lines eg_operand_lines(eg_syms *syms, const eg_operand *operand, eg_sym exten
   eg_lines layout = {.address = operand->address,
                      .element_bytes = (bits + 7) / 8,
                      .axis_count = 4,
-                     .axes = {k_major ? depth : outer, k_major ? outer : depth, parts, {operand->batch, "b"}}};
+                     .axes = {k_major ? depth : outer, k_major ? outer : depth, parts, {operand->batch, "b"}},
+                     .bases = operand->bases};
   for (int axis = 1; bits == 4 && axis < layout.axis_count; axis++) {
     eg_map *map = &layout.axes[axis].map;
     for (int mode = 0; mode < map->rank; mode++) {
@@ -37,6 +38,21 @@ bool eg_pair_parts(eg_syms *syms, eg_operand *operand, eg_sym *extent) {
   operand->outer = eg_strided(*extent, EG_SYM_ONE);
   operand->parts = 1;
   return true;
+}
+
+const char *eg_choice_among(eg_scope *scope, const char *number, const char *const *choices, int count) {
+  eg_text text = {scope};
+  for (int i = count - 1; i > 0; i--) eg_text_add(&text, "%s == %d ? %s : ", number, i, choices[i]);
+  return count > 1 ? eg_format(scope, "(%s%s)", eg_text_string(&text), choices[0]) : choices[0];
+}
+
+const char *eg_add_bases(eg_builder *builder, const char *name, eg_sym address, const eg_bases *bases) {
+  const char *members[EG_MOST_PARTS] = {eg_add_member(builder, EG_MEMBER_POINTER, name, address)};
+  for (int i = 1; i < bases->count; i++) {
+    members[i] =
+        eg_add_member(builder, EG_MEMBER_POINTER, eg_format(builder->scope, "%s_part%d", name, i), bases->address[i]);
+  }
+  return eg_choice_among(builder->scope, "part", members, bases->count);
 }
 
 static eg_dimension dimension_at(const eg_lines *layout, int axis, int mode) {
@@ -71,6 +87,8 @@ eg_sym eg_lines_aligned(eg_syms *syms, const eg_lines *layout, int bytes) {
   if (bytes <= layout->element_bytes) return EG_SYM_ONE;
   const eg_dimensions list = eg_dimensions_of(layout);
   eg_sym holds = eg_sym_is_multiple(syms, layout->address, bytes);
+  for (int i = 1; i < layout->bases.count; i++)
+    holds = eg_sym_and(syms, holds, eg_sym_is_multiple(syms, layout->bases.address[i], bytes));
   for (int i = 1; i < list.count; i++) {
     const eg_dimension *along = &list.items[i];
     holds = eg_sym_and(syms, holds, eg_if_stepped(syms, along, spans_multiple(syms, layout, along->stride, bytes)));

@@ -16,6 +16,7 @@ typedef struct eg_lines {
   int element_bytes;
   int axis_count;
   eg_lines_axis axes[4];
+  eg_bases bases;       // of an operand's parts, in place of the address
   bool rounds_to_tf32;  // when TMA loads it
 } eg_lines;
 
@@ -35,6 +36,12 @@ eg_lines eg_operand_lines(eg_syms *syms, const eg_operand *operand, eg_sym exten
 // If an operand has two parts whose elements alternate along a contiguous extent, makes it one part of twice the
 // extent.
 bool eg_pair_parts(eg_syms *syms, eg_operand *operand, eg_sym *extent);
+
+// An expression that is choices[i] where `number` is i.
+const char *eg_choice_among(eg_scope *scope, const char *number, const char *const *choices, int count);
+
+// Adds the address, or each of the bases, as members. Returns an expression for that of `part`.
+const char *eg_add_bases(eg_builder *builder, const char *name, eg_sym address, const eg_bases *bases);
 
 // One mode of one axis.
 typedef struct eg_dimension {

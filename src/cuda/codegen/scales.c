@@ -1,5 +1,6 @@
 #include "cuda/codegen/scales.h"
 
+#include "cuda/codegen/lines.h"
 #include "runtime/types.h"
 
 static const eg_operand *operand_of(const eg_epilogue *epilogue, bool along_rows) {
@@ -99,7 +100,7 @@ static void add_addressing(eg_builder *builder, const char *name, const eg_scali
               eg_add_member(builder, EG_MEMBER_I64, eg_format(scope, "%s_first_line", name), scaling->first_line),
               eg_add_member(builder, EG_MEMBER_I64, eg_format(scope, "%s_part_lines", name), scaling->part_lines));
   eg_text_add(code, "    return %s + (batch(p, b) + outer(p, i)) * BYTES<TYPE> + (i64)(number / %lld) * %s;\n  }\n",
-              eg_add_member(builder, EG_MEMBER_POINTER, name, table->address), (long long)scaling->block_lines,
+              eg_add_bases(builder, name, table->address, &table->bases), (long long)scaling->block_lines,
               add_stride(builder, name, "line_stride", table->type, table->line_stride));
   eg_text_add(code, "  INLINE i64 depth(const params &p, coord k) { return (i64)((%s)k / %lld) * %s; }\n",
               builder->wide ? "u64" : "u32", (long long)(scaling->block_k ? scaling->block_k : 1),
@@ -136,8 +137,8 @@ static void add_codes(eg_builder *builder, const char *name, const eg_operand *o
   eg_text_add(code, "struct %s {\n  static constexpr int TYPE = %s;\n", name, eg_device_type(scope, operand->type));
   eg_add_map_function(builder, name, "batch", &operand->batch);
   eg_add_map_function(builder, name, "outer", &operand->outer);
-  eg_text_add(code, "  INLINE const char *start(const params &p) { return %s; }\n",
-              eg_add_member(builder, EG_MEMBER_POINTER, name, operand->address));
+  eg_text_add(code, "  INLINE const char *start(const params &p, int part) { return %s; }\n",
+              eg_add_bases(builder, name, operand->address, &operand->bases));
   eg_text_add(code, "  INLINE i64 offset(const params &p, coord b, int part, coord i, coord k) {\n");
   eg_text_add(code, "    return batch(p, b) + (i64)part * %s + outer(p, i) + (i64)k * %s;\n  }\n};\n\n",
               add_stride(builder, name, "part_stride", EG_U8, operand->part_stride),

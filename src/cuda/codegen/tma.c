@@ -26,6 +26,17 @@ eg_sym eg_lines_suit_tma(eg_syms *syms, const eg_lines *layout) {
   return holds;
 }
 
+// Adds the map, or one for each of the bases. Returns an expression for the address of that of `part`.
+static const char *add_maps(eg_builder *builder, const char *name, eg_tensor_map map, const eg_bases *bases) {
+  eg_scope *scope = builder->scope;
+  const char *maps[EG_MOST_PARTS] = {eg_format(scope, "&%s", eg_add_tensor_map(builder, name, map))};
+  for (int i = 1; i < bases->count; i++) {
+    map.address = bases->address[i];
+    maps[i] = eg_format(scope, "&%s", eg_add_tensor_map(builder, eg_format(scope, "%s_part%d", name, i), map));
+  }
+  return eg_choice_among(scope, "part", maps, bases->count);
+}
+
 eg_tensor_map eg_add_tma(eg_builder *builder, const char *name, const eg_lines *layout, int line, int lines,
                          const char *parameters) {
   eg_syms *syms = builder->syms;
@@ -55,8 +66,8 @@ eg_tensor_map eg_add_tma(eg_builder *builder, const char *name, const eg_lines *
                 eg_mode_index(builder, prefix, &axis->map, along->mode, axis->coordinate));
   }
   eg_text_add(&builder->code, "  }\n  static constexpr int RANK = %d;\n", list.count);
-  eg_text_add(&builder->code, "  INLINE const tensor_map *map(const params &p) { return &%s; }\n",
-              eg_add_tensor_map(builder, eg_format(builder->scope, "%s_map", name), map));
+  eg_text_add(&builder->code, "  INLINE const tensor_map *map(const params &p, int part) { return %s; }\n",
+              add_maps(builder, eg_format(builder->scope, "%s_map", name), map, &layout->bases));
   return map;
 }
 
@@ -126,15 +137,15 @@ static void add_edge(eg_builder *builder, const eg_tma_operand *source, eg_tenso
       source->k_major && !source->grouped && source->operand.outer.rank < 2 && left_over != EG_SYM_ZERO;
   const char *extent =
       eg_add_member(builder, EG_MEMBER_COORD, eg_format(builder->scope, "%s_rows", source->name), source->extent);
-  const char *edge = "*map(p)";
+  const char *edge = "map(p, part)";
   if (has_edge) {
     map.box[1] = left_over;
     map.size[1] = eg_sym_select(syms, left_over, map.size[1], EG_SYM_ZERO);  // not encoded where it is not used
-    edge = eg_add_tensor_map(builder, eg_format(builder->scope, "%s_edge_map", source->name), map);
+    edge = add_maps(builder, eg_format(builder->scope, "%s_edge_map", source->name), map, &source->operand.bases);
   }
   eg_text_add(&builder->code, "  static constexpr int HAS_EDGE_MAP = %d;\n", has_edge);
   eg_text_add(&builder->code, "  INLINE int rows(const params &p) { return %s; }\n", extent);
-  eg_text_add(&builder->code, "  INLINE const tensor_map *edge_map(const params &p) { return &%s; }\n", edge);
+  eg_text_add(&builder->code, "  INLINE const tensor_map *edge_map(const params &p, int part) { return %s; }\n", edge);
 }
 
 typedef struct box {

@@ -20,12 +20,14 @@ eg_operand eg_repack(eg_generator *generator, const char *name, const eg_operand
   const eg_sym pitch = eg_sym_round_up(syms, eg_sym_max(syms, cols, EG_SYM_ONE), LINE_ALIGNMENT / layout.element_bytes);
   const eg_sym matrix = eg_sym_mul(syms, eg_sym_max(syms, rows, EG_SYM_ONE), pitch);
 
-  // The copy's batches are the operand's parts and the modes of its batch that are not broadcasts.
+  // The copy's batches are the operand's parts and the modes of its batch that are not broadcasts. Parts with
+  // bases of their own each get a launch.
+  const int launches = operand->bases.count ? operand->bases.count : 1;
   eg_operand packed = *operand;
+  packed.bases = (eg_bases){0};
   eg_access from = {.name = name,
                     .type = per_unit == 2 ? EG_U8 : operand->type,
-                    .base = operand->address,
-                    .batch = layout.axes[2].map,
+                    .batch = launches > 1 ? (eg_map){0} : layout.axes[2].map,
                     .row = layout.axes[1].map,
                     .col = layout.axes[0].map};
   const eg_map *batch = &layout.axes[3].map;
@@ -41,20 +43,23 @@ eg_operand eg_repack(eg_generator *generator, const char *name, const eg_operand
     from.batch.stride[from.batch.rank++] = batch->stride[mode];
   }
   packed.part_stride = eg_sym_times(syms, eg_sym_mul(syms, matrices, matrix), per_unit);
-  matrices = eg_sym_times(syms, matrices, operand->parts);
+  matrices = eg_sym_times(syms, matrices, operand->parts / launches);
 
   const eg_sym bytes = eg_sym_times(syms, eg_sym_mul(syms, matrices, matrix), layout.element_bytes);
-  packed.address = eg_workspace_take(generator->workspace, bytes);
+  packed.address = eg_workspace_take(generator->workspace, eg_sym_times(syms, bytes, launches));
   packed.k_stride = k_major ? EG_SYM_ONE : pitch;
   packed.outer = eg_strided(extent, k_major ? eg_sym_times(syms, pitch, per_unit) : EG_SYM_ONE);
-  const eg_access to = {.name = "packed",
-                        .type = from.type,
-                        .base = packed.address,
-                        .batch = {.rank = from.batch.rank > 0, .size = {matrices}, .stride = {matrix}},
-                        .row = eg_strided(rows, pitch),
-                        .col = eg_strided(cols, EG_SYM_ONE)};
+  eg_access to = {.name = "packed",
+                  .type = from.type,
+                  .batch = {.rank = from.batch.rank > 0, .size = {matrices}, .stride = {matrix}},
+                  .row = eg_strided(rows, pitch),
+                  .col = eg_strided(cols, EG_SYM_ONE)};
   const char *purpose =
       eg_format(generator->scope, "copies %s into aligned lines, which the product loads faster", name);
-  eg_generate_pass(generator, eg_copy_stage(generator->scope, purpose, matrices, rows, cols, &from, &to), purpose);
+  for (int i = 0; i < launches; i++) {
+    from.base = eg_base_of(&operand->bases, operand->address, i);
+    to.base = eg_sym_add(syms, packed.address, eg_sym_times(syms, bytes, i));
+    eg_generate_pass(generator, eg_copy_stage(generator->scope, purpose, matrices, rows, cols, &from, &to), purpose);
+  }
   return packed;
 }

@@ -8,31 +8,32 @@ typedef struct torch_call {
   const eg_signature *signature;
   void *handles[EG_MAX_ARGUMENTS + 1];  // the tensors that this call owns, by argument number; then the workspace
   eg_tensor tensors[EG_MAX_ARGUMENTS];
-  int64_t packed_shape[EG_MAX_RANK], packed_strides[EG_MAX_RANK];
+  int64_t packed_shape[EG_MAX_B_PARTS][EG_MAX_RANK], packed_strides[EG_MAX_B_PARTS][EG_MAX_RANK];
 } torch_call;
 
 // A 4-bit b arrives as bytes, [..., ceil(K / 2), N]. From here on its sizes and strides count elements.
-static eg_status unpack_b(torch_call *call) {
-  const eg_parameter *parameter = &call->signature->parameters[1];
+static eg_status unpack_b(torch_call *call, int part) {
+  const int argument = call->signature->metadata.parts[1][part].values;
+  const eg_parameter *parameter = &call->signature->parameters[argument];
   const eg_tensor *a = &call->tensors[0];
-  eg_tensor *b = &call->tensors[1];
+  eg_tensor *b = &call->tensors[argument];
   if (eg_type_bits(parameter->type) != 4) return EG_OK;
   const int k_axis = parameter->rank < 2 ? 0 : parameter->rank - 2;
   const int64_t k = a->rank > 0 ? a->shape[a->rank - 1] : 0;
   if ((b->type != EG_U8 && b->type != EG_I8) || b->rank != parameter->rank || b->shape[k_axis] != (k + 1) / 2 ||
       (b->shape[k_axis] > 1 && b->strides[k_axis] != 1)) {
     return eg_fail(EG_INVALID,
-                   "'b' must hold %s pairs: pass packed.mT, where packed is a uint8 tensor of %d axes whose last has "
+                   "'%s' must hold %s pairs: pass packed.mT, where packed is a uint8 tensor of %d axes whose last has "
                    "size %lld (half of K) and stride 1",
-                   eg_type_name(parameter->type), parameter->rank, (long long)(k + 1) / 2);
+                   parameter->name, eg_type_name(parameter->type), parameter->rank, (long long)(k + 1) / 2);
   }
   for (int axis = 0; axis < b->rank; axis++) {
-    call->packed_shape[axis] = axis == k_axis ? k : b->shape[axis];
-    call->packed_strides[axis] = axis == k_axis ? 1 : (int64_t)(2 * (uint64_t)b->strides[axis]);
+    call->packed_shape[part][axis] = axis == k_axis ? k : b->shape[axis];
+    call->packed_strides[part][axis] = axis == k_axis ? 1 : (int64_t)(2 * (uint64_t)b->strides[axis]);
   }
   b->type = parameter->type;
-  b->shape = call->packed_shape;
-  b->strides = call->packed_strides;
+  b->shape = call->packed_shape[part];
+  b->strides = call->packed_strides[part];
   return EG_OK;
 }
 
@@ -48,7 +49,8 @@ static eg_status read_inputs(torch_call *call, uint64_t *stack) {
       if (call->tensors[i].device != EG_CUDA) return eg_fail(EG_INVALID, "'%s' must be a CUDA tensor", parameter->name);
     }
   }
-  return unpack_b(call);
+  for (int part = 0; part < call->signature->metadata.part_count[1]; part++) EG_TRY(unpack_b(call, part));
+  return EG_OK;
 }
 
 static eg_status run_torch_call(torch_call *call, uint64_t *stack) {

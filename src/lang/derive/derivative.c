@@ -56,7 +56,7 @@ static int index_of(const char *name, const char *const *names, int count) {
 }
 
 static eg_type accum_gradient_type(const eg_graph *graph) {
-  return eg_type_is_fp8(graph->a.type) ? EG_BF16 : graph->a.type;
+  return eg_type_is_fp8(eg_type_of_a(graph)) ? EG_BF16 : eg_type_of_a(graph);
 }
 
 static target find_target(const job *self, const eg_type *input_types, const char *name) {

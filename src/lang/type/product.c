@@ -1,4 +1,5 @@
 // The types and shapes of a, b and their product.
+#include "base/text.h"
 #include "lang/type/typer.h"
 #include "runtime/types.h"
 
@@ -42,6 +43,14 @@ const char *eg_argument_shape_text(eg_syms *syms, const eg_argument_type *argume
   return eg_shape_text(syms, &shape);
 }
 
+// Makes the operand's parts repeat along the axis where the condition holds.
+static void repeat_where(eg_graph *graph, int side, int axis, eg_sym condition) {
+  for (eg_subproduct *each = graph->subproducts; each < graph->subproducts + graph->subproduct_count; each++) {
+    eg_sym *stride = &(side ? &each->b : &each->a)->stride[axis];
+    *stride = condition == EG_SYM_ONE ? EG_SYM_ZERO : eg_sym_select(graph->syms, condition, EG_SYM_ZERO, *stride);
+  }
+}
+
 static bool broadcast_batch(eg_graph *graph, int axis, eg_sym of_a, eg_sym of_b) {
   eg_syms *syms = graph->syms;
   eg_sym *size = &graph->accum_shape.size[axis];
@@ -53,18 +62,18 @@ static bool broadcast_batch(eg_graph *graph, int axis, eg_sym of_a, eg_sym of_b)
   if (eg_sym_example(syms, a_is_one) && eg_sym_example(syms, b_is_one)) {
     // The example does not show which side will broadcast, so either may.
     *size = eg_sym_select(syms, a_is_one, of_b, of_a);
-    graph->a.stride[axis] = eg_sym_select(syms, a_is_one, EG_SYM_ZERO, graph->a.stride[axis]);
-    graph->b.stride[axis] = eg_sym_select(syms, b_is_one, EG_SYM_ZERO, graph->b.stride[axis]);
+    repeat_where(graph, 0, axis, a_is_one);
+    repeat_where(graph, 1, axis, b_is_one);
     eg_sym fits = eg_sym_or(syms, b_is_one, eg_sym_equal(syms, of_b, *size));
     return eg_sym_require(syms, fits, "a and b broadcast along axis %d", axis);
   }
   if (eg_sym_require(syms, a_is_one, "a broadcasts along axis %d", axis)) {
     *size = of_b;
-    graph->a.stride[axis] = EG_SYM_ZERO;
+    repeat_where(graph, 0, axis, EG_SYM_ONE);
     return true;
   }
   if (eg_sym_require(syms, b_is_one, "b broadcasts along axis %d", axis)) {
-    graph->b.stride[axis] = EG_SYM_ZERO;
+    repeat_where(graph, 1, axis, EG_SYM_ONE);
     return true;
   }
   return eg_sym_require(syms, eg_sym_equal(syms, of_a, of_b), "a and b have one size along axis %d", axis);
@@ -83,6 +92,53 @@ static void row_to_column(eg_shape *shape, eg_layout *layout) {
   layout->stride[last] = EG_SYM_ZERO;
 }
 
+static const char *part_name(eg_scope *scope, int side, int part) {
+  return part ? eg_format(scope, "%s[%d]", operand_names[side], part) : operand_names[side];
+}
+
+// Guards that a later part of b differs from the first only in N.
+static void require_like_first(eg_syms *syms, const eg_argument_type *arguments, int argument, const char *name) {
+  const eg_argument_type first = arguments[1], own = arguments[argument];
+  if (own.type != first.type) {
+    eg_raise(syms->scope, EG_INVALID, "'%s' is %s and 'b' is %s, but b's parts share one type", name,
+             eg_type_name(own.type), eg_type_name(first.type));
+  }
+  bool fits = first.rank >= 2 && own.rank == first.rank;
+  for (int axis = 0; fits && axis < own.rank - 1; axis++) {
+    const eg_sym same =
+        eg_sym_equal(syms, eg_sym_leaf(syms, EG_F_SHAPE, argument, axis), eg_sym_leaf(syms, EG_F_SHAPE, 1, axis));
+    fits = eg_sym_require(syms, same, "%s and b have one size along axis %d", name, axis - own.rank);
+  }
+  if (fits) return;
+  eg_raise(syms->scope, EG_INVALID, "'%s' is %s and 'b' is %s, but b's parts are [..., K, N] and differ only in N",
+           name, eg_argument_shape_text(syms, arguments, argument), eg_argument_shape_text(syms, arguments, 1));
+}
+
+// Fills in all but the scales, and gives the operands' shapes.
+static void read_subproduct(eg_graph *graph, const eg_argument_type *arguments, const eg_metadata *metadata, int part,
+                            eg_shape *a, eg_shape *b) {
+  eg_syms *syms = graph->syms;
+  const int rank = graph->accum_shape.rank, of_b = metadata->parts[1][part].values;
+  eg_subproduct *product = &graph->subproducts[part];
+  *product = (eg_subproduct){.names = {"a", part_name(syms->scope, 1, part)}};
+  if (part > 0) require_like_first(syms, arguments, of_b, product->names[1]);
+  *a = eg_read_layout(syms, 0, arguments[0], rank, &product->a);
+  *b = eg_read_layout(syms, of_b, arguments[of_b], rank, &product->b);
+  if (graph->is_vector[1]) row_to_column(b, &product->b);
+  if (graph->groups.grouping == EG_GROUPS_SPLIT_M) product->b.group_stride = eg_sym_leaf(syms, EG_F_STRIDE, of_b, 0);
+  product->k = a->size[rank - 1];
+  const eg_sym n = b->size[rank - 1], same_k = eg_sym_equal(syms, product->k, b->size[rank - 2]);
+  if (part == 0 && !eg_sym_require(syms, same_k, "a has as many columns as b has rows")) {
+    bool transposed = !graph->is_vector[1] && eg_sym_example(syms, product->k) == eg_sym_example(syms, n);
+    shapes_disagree(syms, arguments,
+                    transposed ? "K differs: a must be [..., M, K] and b [..., K, N]; pass b transposed"
+                               : "K differs: a must be [..., M, K] and b [..., K, N]");
+  }
+  // N is a constant of the plan, since views and reductions of columns decide the kernel's structure.
+  const char *width = graph->subproduct_count > 1 ? eg_format(syms->scope, "the N of %s", product->names[1]) : "N";
+  product->n = syms->for_shapes ? n : eg_sym_fix(syms, n, width);
+}
+
 void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const eg_metadata *metadata) {
   eg_syms *syms = graph->syms;
   if (arguments[0].rank == 0) shapes_disagree(syms, arguments, "a needs an axis: it is [..., M, K] or [K]");
@@ -96,32 +152,48 @@ void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const e
   const eg_grouping grouping = graph->groups.grouping;
   // Along M the first axis of b is the groups, which accum lacks. Along K accum gains them as its first.
   if (grouping != EG_NO_GROUPS) rank = grouping == EG_GROUPS_SPLIT_M ? 2 : 3;
-  eg_shape a = eg_read_layout(syms, 0, arguments[0], rank, &graph->a);
-  eg_shape b = eg_read_layout(syms, 1, arguments[1], rank, &graph->b);
-  if (graph->is_vector[1]) row_to_column(&b, &graph->b);
-  if (grouping == EG_GROUPS_SPLIT_M) graph->b.group_stride = eg_sym_leaf(syms, EG_F_STRIDE, 1, 0);
-  graph->k = a.size[rank - 1];
-  if (!eg_sym_require(syms, eg_sym_equal(syms, graph->k, b.size[rank - 2]), "a has as many columns as b has rows")) {
-    bool transposed = !graph->is_vector[1] && eg_sym_example(syms, graph->k) == eg_sym_example(syms, b.size[rank - 1]);
-    shapes_disagree(syms, arguments,
-                    transposed ? "K differs: a must be [..., M, K] and b [..., K, N]; pass b transposed"
-                               : "K differs: a must be [..., M, K] and b [..., K, N]");
-  }
   graph->accum_shape.rank = rank;
+  graph->subproduct_count = metadata->part_count[1];
+  graph->subproducts = EG_NEW(syms->scope, eg_subproduct, (size_t)graph->subproduct_count);
+  eg_shape a, b, like_a, like_b;
+  read_subproduct(graph, arguments, metadata, 0, &a, &b);
+  eg_sym n = graph->subproducts->n;
+  for (int i = 1; i < graph->subproduct_count; i++) {
+    read_subproduct(graph, arguments, metadata, i, &like_a, &like_b);
+    n = eg_sym_add(syms, n, graph->subproducts[i].n);
+  }
   graph->accum_shape.size[rank - 2] = a.size[rank - 2];
-  // N is a constant of the plan, since views and reductions of columns decide the kernel's structure.
-  graph->accum_shape.size[rank - 1] = syms->for_shapes ? b.size[rank - 1] : eg_sym_fix(syms, b.size[rank - 1], "N");
+  graph->accum_shape.size[rank - 1] = n;
   for (int axis = 0; axis < rank - 2; axis++) {
     if (!broadcast_batch(graph, axis, a.size[axis], b.size[axis])) {
       shapes_disagree(syms, arguments, "their batch dimensions do not broadcast");
     }
   }
   if (grouping == EG_GROUPS_SPLIT_K) graph->accum_shape.size[0] = graph->groups.count;
-  for (int side = 0; side < 2; side++) eg_type_scales(graph, arguments, metadata, side);
+  for (int i = 0; i < graph->subproduct_count; i++) {
+    eg_subproduct *product = &graph->subproducts[i];
+    eg_type_scales(graph, arguments, &metadata->parts[0][0], 0, product);
+    eg_type_scales(graph, arguments, &metadata->parts[1][i], 1, product);
+    product->integer = is_byte(arguments[0].type) && !eg_has_scales(product);
+  }
   graph->integer_accum = is_byte(arguments[0].type) && !eg_graph_has_scales(graph);
 }
 
 // ---- The product's values in the text. As in matmul, they lack the axis of M or N if a or b is a vector. ----
+
+static const eg_node *join_subproducts(eg_graph *graph) {
+  const eg_node *sums[EG_MAX_B_PARTS];
+  for (int i = 0; i < graph->subproduct_count; i++) {
+    sums[i] = eg_node_add(graph, (eg_node){.kind = EG_N_ACCUM,
+                                           .integer = graph->subproducts[i].integer,
+                                           .shape = eg_subproduct_shape(graph, i),
+                                           .subproduct = i});
+  }
+  // Only some of the parts may have scales.
+  for (int i = 0; !graph->integer_accum && i < graph->subproduct_count; i++)
+    sums[i] = eg_node_cast(graph, sums[i], EG_F32);
+  return eg_node_concat(graph, sums, graph->subproduct_count, graph->accum_shape.rank - 1);
+}
 
 eg_value eg_type_accum(eg_graph *graph) {
   const eg_shape *whole = &graph->accum_shape;
@@ -130,9 +202,7 @@ eg_value eg_type_accum(eg_graph *graph) {
     const int side = axis - (whole->rank - 2);
     if (side < 0 || !graph->is_vector[side]) shape.size[shape.rank++] = whole->size[axis];
   }
-  const eg_node *accum =
-      eg_node_add(graph, (eg_node){.kind = EG_N_ACCUM, .integer = graph->integer_accum, .shape = *whole});
-  return (eg_value){eg_node_reshape(graph, accum, shape), .spanned = (1U << shape.rank) - 1};
+  return (eg_value){eg_node_reshape(graph, join_subproducts(graph), shape), .spanned = (1U << shape.rank) - 1};
 }
 
 eg_value eg_type_line_index(eg_typer *typer, int side) {

@@ -9,7 +9,7 @@ enum { K_BLOCK_MULTIPLE = 32, LONGEST_BLOCK = 1 << 30 };
 typedef struct scaled_operand {
   eg_syms *syms;
   const eg_argument_type *arguments;
-  int argument;
+  int side, argument;
   const char *name;
   const int64_t *block;
 } scaled_operand;
@@ -101,7 +101,7 @@ static int64_t settle_block(const scaled_operand *self, const eg_shape *full, in
     return K_BLOCK_MULTIPLE;
   }
   eg_raise(syms->scope, EG_UNSUPPORTED, "%s has blocks of %lld along %s, but a block must %s, or span the axis",
-           self->name, (long long)block, along_k ? "K" : (self->argument ? "N" : "M"),
+           self->name, (long long)block, along_k ? "K" : (self->side ? "N" : "M"),
            block > LONGEST_BLOCK ? "be at most 2^30 long" : "be a multiple of 32 there");
 }
 
@@ -126,41 +126,44 @@ static void check_types(const scaled_operand *self, bool zero) {
     eg_raise(scope, EG_UNSUPPORTED,
              "%s is %s and has a scale, but only operands of 8 or 4 bits take one; a scale for each row or column can "
              "be an input of the epilogue",
-             self->name, eg_type_name(self->argument ? b : a));
+             self->name, eg_type_name(self->side ? b : a));
   }
-  if (zero && (self->argument == 0 || eg_type_is_float(b))) {
+  if (zero && (self->side == 0 || eg_type_is_float(b))) {
     eg_raise(scope, EG_UNSUPPORTED, "%s is %s and has a zero, but only a b of integers takes zero points", self->name,
-             eg_type_name(self->argument ? b : a));
+             eg_type_name(self->side ? b : a));
   }
 }
 
-void eg_type_scales(eg_graph *graph, const eg_argument_type *arguments, const eg_metadata *metadata, int side) {
-  if (!metadata->scale[side]) return;
+void eg_type_scales(const eg_graph *graph, const eg_argument_type *arguments, const eg_part_arguments *part, int side,
+                    eg_subproduct *product) {
+  if (!part->scale) return;
   const scaled_operand self = {.syms = graph->syms,
                                .arguments = arguments,
-                               .argument = side,
-                               .name = side ? "b" : "a",
-                               .block = metadata->block[side]};
-  check_types(&self, metadata->zero[side] != 0);
+                               .side = side,
+                               .argument = part->values,
+                               .name = product->names[side],
+                               .block = part->block};
+  check_types(&self, part->zero != 0);
   if (graph->is_vector[side]) {
     eg_raise(graph->syms->scope, EG_INVALID, "%s has one axis and a scale, but blocks need two axes: pass it as %s",
              self.name, side ? "[K, 1]" : "[1, K]");
   }
 
   eg_layout unused;
-  eg_shape operand = eg_read_layout(graph->syms, side, arguments[side], arguments[side].rank, &unused);
+  eg_shape operand =
+      eg_read_layout(graph->syms, self.argument, arguments[self.argument], arguments[self.argument].rank, &unused);
   const int rank = operand.rank;
-  operand.size[rank - 1 - side] = graph->k;
-  operand.size[rank - 2 + side] = graph->accum_shape.size[graph->accum_shape.rank - 2 + side];
-  table scale = read_table(&self, metadata->scale[side], "scale");
+  operand.size[rank - 1 - side] = product->k;
+  operand.size[rank - 2 + side] = side ? product->n : graph->accum_shape.size[graph->accum_shape.rank - 2];
+  table scale = read_table(&self, part->scale, "scale");
   const eg_shape full = fit_scale(&self, &operand, &scale);
 
-  eg_scales *scales = &graph->scales[side];
+  eg_scales *scales = &product->scales[side];
   scales->block_k = settle_block(&self, &full, rank - 1 - side, true);
   scales->block_lines = settle_block(&self, &full, rank - 2 + side, false);
   scales->scale = place_table(graph, side, &scale, scales);
-  if (!metadata->zero[side]) return;
-  table zero = read_table(&self, metadata->zero[side], "zero");
+  if (!part->zero) return;
+  table zero = read_table(&self, part->zero, "zero");
   fit_zero(&self, &full, &scale, &zero);
   scales->zero = place_table(graph, side, &zero, scales);
 }

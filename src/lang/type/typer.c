@@ -112,8 +112,8 @@ static eg_type default_type(eg_typer *typer, eg_value value, eg_type out_dtype) 
   if (out_dtype != EG_NO_TYPE && (eg_missing_axes(value) == 0 || asks_for_wide_integers)) return out_dtype;
   if (value.integer) return eg_node_type(eg_as_node(typer, value));
   if (eg_missing_axes(value) > 0) return EG_F32;
-  if (!eg_type_is_float(graph->a.type)) return EG_F32;
-  return eg_type_is_fp8(graph->a.type) ? EG_BF16 : graph->a.type;
+  if (!eg_type_is_float(eg_type_of_a(graph))) return EG_F32;
+  return eg_type_is_fp8(eg_type_of_a(graph)) ? EG_BF16 : eg_type_of_a(graph);
 }
 
 static void type_output(eg_typer *typer, eg_output *output, const eg_expr *expr, eg_type out_dtype) {

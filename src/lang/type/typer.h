@@ -59,7 +59,8 @@ const char *eg_argument_shape_text(eg_syms *syms, const eg_argument_type *argume
 // ---- scales.c ----
 
 // For a (side 0) or b (side 1), once accum has its shape.
-void eg_type_scales(eg_graph *graph, const eg_argument_type *arguments, const eg_metadata *metadata, int side);
+void eg_type_scales(const eg_graph *graph, const eg_argument_type *arguments, const eg_part_arguments *part, int side,
+                    eg_subproduct *product);
 
 // ---- groups.c ----
 

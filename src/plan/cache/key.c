@@ -142,7 +142,8 @@ eg_traits eg_traits_of(const eg_key *key, const eg_binding *binding) {
   const eg_signature *signature = &key->problem->signature;
   eg_traits traits = {.series = mix(mix(key->problem->text_hash, binding->device), binding->device_index),
                       .identity = key->hash};
-  if (binding->passed[B].rank > 1) traits.series = mix(traits.series, last_size(binding, B));
+  for (int i = 0; binding->passed[B].rank > 1 && i < signature->metadata.part_count[B]; i++)
+    traits.series = mix(traits.series, last_size(binding, signature->metadata.parts[B][i].values));
   if (signature->metadata.offsets) {
     traits.series = mix(traits.series, last_size(binding, signature->metadata.offsets));
   }

@@ -12,8 +12,8 @@ static bool sums_over_tokens(const eg_build *build) {
   const eg_graph *graph = build->graph;
   if (graph->groups.grouping) return graph->groups.grouping == EG_GROUPS_SPLIT_K;
   const int last = graph->accum_shape.rank - 1;
-  return eg_sym_example(build->syms, graph->a.stride[last]) > 1 &&
-         eg_sym_example(build->syms, graph->b.stride[last - 1]) > 1;
+  return eg_sym_example(build->syms, graph->subproducts->a.stride[last]) > 1 &&
+         eg_sym_example(build->syms, graph->subproducts->b.stride[last - 1]) > 1;
 }
 
 // Those that the epilogue does not fix.

@@ -46,7 +46,8 @@ static const char *arguments_text(eg_scope *scope, const eg_signature *signature
     const int64_t *block = eg_block_of_scale(signature, i);
     parts[i] = argument_text(scope, &build->parameters[i], &build->syms->example.arguments[i]);
     if (!block) continue;
-    parts[i] = eg_format(scope, "%s %c.block=%lldx%lld", parts[i], *parts[i], (long long)block[0], (long long)block[1]);
+    const char *operand = signature->parameters[eg_part_of(signature, i)->values].name;
+    parts[i] = eg_format(scope, "%s %s.block=%lldx%lld", parts[i], operand, (long long)block[0], (long long)block[1]);
   }
   qsort((void *)(parts + EG_OPERAND_COUNT), (size_t)(signature->input_count - EG_OPERAND_COUNT), sizeof *parts,
         alphabetically);

@@ -27,18 +27,17 @@ static double zero_value(double unit, eg_type operand) {
 double eg_random_value(uint64_t *state, const eg_signature *signature, int argument, bool exact) {
   *state = *state * 6364136223846793005U + 1442695040888963407U;
   const double unit = (double)(*state >> 40) * 0x1p-24;
-  const eg_metadata *metadata = &signature->metadata;
   const eg_type type = signature->parameters[argument].type;
   if (type == EG_BOOL) return unit < 0.5;
 
   // With scales, integers are summed in f32, which holds only small sums exactly.
-  const bool is_scaled = metadata->scale[0] || metadata->scale[1];
+  const bool is_scaled = eg_first_table(signature) < signature->input_count;
   if (argument == 0 && exact && is_scaled && !eg_type_is_float(type)) return floor(2 * unit);
-  if (argument < EG_OPERAND_COUNT) return operand_value(unit, type, exact);
-  for (int side = 0; side < EG_OPERAND_COUNT; side++) {
-    const eg_type operand = signature->parameters[side].type;
-    if (argument == metadata->scale[side]) return scale_value(unit, type, operand, exact);
-    if (argument == metadata->zero[side]) return zero_value(unit, operand);
+  const eg_part_arguments *part = eg_part_of(signature, argument);
+  if (part) {
+    const eg_type operand = signature->parameters[part->values].type;
+    if (argument == part->values) return operand_value(unit, type, exact);
+    return argument == part->scale ? scale_value(unit, type, operand, exact) : zero_value(unit, operand);
   }
 
   // The epilogue's inputs are positive, since they are often divided by or have their root taken.

@@ -1,6 +1,7 @@
 // Writes the prelude of kernels/mma/kernel.cuh, and its launch.
 #include <stdlib.h>
 
+#include "cuda/codegen/lines.h"
 #include "cuda/families/mma/mma.h"
 #include "cuda/families/repack.h"
 
@@ -52,9 +53,10 @@ static void add_operand(eg_builder *builder, const eg_mma_settings *s, const eg_
               elementwise ? EG_MMA_ELEMENTWISE_BYTES : source->vector_bytes, by_ldmatrix ? 16 : 32);
   eg_text_add(code, "  static constexpr bool K_MAJOR = %d, ELEMENTWISE = %d, THREADS_CROSS_LINES = %d;\n",
               source->k_major, elementwise, elementwise && lines_are_closer(builder->syms, &source->operand));
+  eg_text_add(code, "  static constexpr int BASES = %d;\n", layout.bases.count ? layout.bases.count : 1);
   eg_text_add(code, "  typedef %s distance;\n", has_short_strides(builder->syms, source) ? "u32" : "i64");
-  eg_text_add(code, "  INLINE const char *address(const params &p) { return %s; }\n",
-              eg_add_member(builder, EG_MEMBER_POINTER, source->name, layout.address));
+  eg_text_add(code, "  INLINE const char *address(const params &p, int part) { return %s; }\n",
+              eg_add_bases(builder, source->name, layout.address, &layout.bases));
   eg_text_add(code, "  INLINE coord extent(const params &p) { return p.%s%s; }\n", is_x ? "rows" : "cols",
               source->paired ? " * 2" : "");
   for (int axis = 0; axis < EG_COUNT(maps); axis++) {

@@ -69,7 +69,8 @@ static eg_mma_source source_of(const eg_gemm_problem *problem, operand_name whic
 
 static int operand_registers(const eg_mma_settings *s, const eg_mma_source *source) {
   const int distances = eg_mma_chunks(s, source) / source->operand.parts;
-  return 2 + distances * (source->operand.outer.rank > 1 || !source->vector_bytes ? 2 : 1) +
+  const int bases = source->operand.bases.count ? source->operand.bases.count : 1;
+  return 2 * bases + distances * (source->operand.outer.rank > 1 || !source->vector_bytes ? 2 : 1) +
          eg_mma_element_loads(s, source) * 5 / 4;
 }
 

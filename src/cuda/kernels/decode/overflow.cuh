@@ -20,10 +20,10 @@ INLINE double scaled_element(const params &p, coord batch, int part, coord line,
   const i64 offset = Codes::offset(p, batch, part, line, k);
   double code;
   if constexpr (Codes::TYPE == I4 || Codes::TYPE == U4) {
-    const int nibble = Codes::start(p)[offset >> 1] >> (offset & 1) * 4 & 15;
+    const int nibble = Codes::start(p, part)[offset >> 1] >> (offset & 1) * 4 & 15;
     code = Codes::TYPE == I4 ? (nibble ^ 8) - 8 : nibble;
   } else {
-    code = value_of_entry<Codes::TYPE>(load_entry<Codes::TYPE>(Codes::start(p) + offset));
+    code = value_of_entry<Codes::TYPE>(load_entry<Codes::TYPE>(Codes::start(p, part) + offset));
   }
   if (Scale::ALONG_ROWS == zero_point::ALONG_ROWS) code -= table_entry<zero_point>(p, batch, part, line, k);
   return code * table_entry<Scale>(p, batch, part, line, k);

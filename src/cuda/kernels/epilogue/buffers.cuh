@@ -171,7 +171,7 @@ INLINE void send_piece(const params &p, const place &at, const unit &u, u32 buff
       if (!GROUPED_M || (SWAPPED ? col + PIECE_COLS : row + 16) <= at.end) {
         int corner[5] = {};
         T::locate(p, corner, at.batch, row, col);
-        if (elect_one()) tma_store<T::RANK>(buffer + T::OFFSET, T::map(p), corner);
+        if (elect_one()) tma_store<T::RANK>(buffer + T::OFFSET, T::map(p, 0), corner);
         return;
       }
     }

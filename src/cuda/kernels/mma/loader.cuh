@@ -10,7 +10,7 @@ template <class T>
 struct feed {
   static constexpr u32 CHUNKS = OPERAND_LINE<T> / T::VECTOR, LINES = PART_BYTES<T> / OPERAND_LINE<T>;
   static constexpr int ROUNDS = (CHUNKS * LINES + THREADS - 1) / THREADS, ELEMENTS = T::VECTOR / T::SIZE;
-  const char *corner;                      // the tile's first element in the next step
+  const char *corners[T::BASES];           // the tile's first element in the next step, in each tensor
   typename T::distance distances[ROUNDS];  // from there to each chunk
   int extent_left;                         // from the thread's first chunk
   u32 held[T::PARTS][ROUNDS][ELEMENTS];
@@ -61,7 +61,8 @@ INLINE void start_feed(const params &p, const work &tile, coord first, feed<T> &
   const chunk own = chunk_at<T>(threadIdx.x);
   const int inside = T::extent(p) - first < T::EXTENT ? (int)(T::extent(p) - first) : T::EXTENT;
   const i64 corner = T::batch(p, tile.batch) + T::outer(p, first) + T::depth(p, elements_in<T>(tile.first_k));
-  f.corner = T::address(p) + corner * T::SIZE;
+#pragma unroll
+  for (int base = 0; base < T::BASES; base++) f.corners[base] = T::address(p, base) + corner * T::SIZE;
   f.extent_left = inside - own.outer;
 #pragma unroll
   for (int round = 0; round < feed<T>::ROUNDS; round++) {
@@ -88,7 +89,7 @@ INLINE void request_chunks(const params &p, const loader &l, feed<T> &f, u32 slo
     if (share != (T::ELEMENTWISE ? 0 : n * SHARES / (T::PARTS * F::ROUNDS))) continue;
     const int part = n / F::ROUNDS, round = n % F::ROUNDS;
     const chunk shift = chunk_at<T>(round * THREADS);
-    const char *from = f.corner + T::part(p, part) * T::SIZE + f.distances[round];
+    const char *from = f.corners[part % T::BASES] + T::part(p, part) * T::SIZE + f.distances[round];
     const int along = T::K_MAJOR ? k_left - shift.k : f.extent_left - shift.outer;
     if constexpr (T::ELEMENTWISE) {
 #pragma unroll
@@ -105,7 +106,8 @@ INLINE void request_chunks(const params &p, const loader &l, feed<T> &f, u32 slo
 template <class T>
 INLINE void deliver_chunks(const params &p, feed<T> &f, u32 slot) {
   using F = feed<T>;
-  f.corner += T::depth(p, T::DEPTH) * T::SIZE;
+#pragma unroll
+  for (int base = 0; base < T::BASES; base++) f.corners[base] += T::depth(p, T::DEPTH) * T::SIZE;
   if constexpr (T::ELEMENTWISE) {
 #pragma unroll
     for (int n = 0; n < T::PARTS * F::ROUNDS; n++) {

@@ -2,7 +2,7 @@
 //   SLOT_BYTES              its share of a slot: PARTS parts of PART_ROWS rows by STEP_K elements
 //   BOXES                   the boxes of BOX_ROWS by BOX_K in that, in the order: slice of K, part, rows, and for an
 //                           operand that is contiguous along its rows, the K_CUTS cuts of the slice
-//   map, RANK, locate       the tensor map, its dimensions, and a box's coordinates in them
+//   map, RANK, locate       a part's tensor map, its dimensions, and a box's coordinates in them
 //   edge_map, HAS_EDGE_MAP  a second map, whose box ends with the last of the operand's `rows`
 //
 // TMA can fill rows past an operand's end with zeros, but takes four times as long for them as for real ones. So they
@@ -35,10 +35,11 @@ INLINE void load_operand(const params &p, int batch, span rows, int step, u32 to
     const u32 box = i * SHARERS + (SHARERS > 1 ? Sharers::rank() : 0), rest = box / T::K_CUTS;
     const int row = rest % ROW_BOXES * T::BOX_ROWS, k_box = rest / (T::PARTS * ROW_BOXES) * T::K_CUTS + box % T::K_CUTS;
     if (row >= rows.count) continue;
-    const tensor_map *map = row + T::BOX_ROWS <= rows.count ? T::map(p) : T::edge_map(p);
+    const int part = rest / ROW_BOXES % T::PARTS;
+    const tensor_map *map = row + T::BOX_ROWS <= rows.count ? T::map(p, part) : T::edge_map(p, part);
     const u32 start = to + box * (T::SLOT_BYTES / T::BOXES);
     int corner[5] = {};
-    T::locate(p, corner, batch, rest / ROW_BOXES % T::PARTS, rows.first + row, step * T::STEP_K + k_box * T::BOX_K);
+    T::locate(p, corner, batch, part, rows.first + row, step * T::STEP_K + k_box * T::BOX_K);
     if constexpr (ONLY_TO_L2)
       tma_prefetch<T::RANK>(map, corner);
     else if constexpr (SHARERS > 1)
