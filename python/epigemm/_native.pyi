@@ -28,6 +28,7 @@ def set_up_watchers(
     ignored: int,
     autocast: int,
     has_function_mode: Callable[[], bool],
+    get_default_dtype: Callable[[], object],
     profiler: dict[str, object],
     forward_ad: dict[str, object],
     /,

@@ -4,6 +4,7 @@
 
 #include "examples.h"
 #include "problems.h"
+#include "watchers.h"
 
 static PyObject *problems, *declare, *allocators, *make_allocators, *progress;
 
@@ -18,18 +19,34 @@ PyObject *set_up_lookup(PyObject *Py_UNUSED(module), PyObject *args) {
 
 // ---- The problem ----
 
-enum { MOST_KEY_WORDS = 4 + 2 * MAX_METADATA + MAX_TENSORS * (1 + EG_MAX_RANK) };
+enum { MOST_KEY_WORDS = 6 + 2 * MAX_METADATA + MAX_TENSORS * (1 + EG_MAX_RANK) };
 
 typedef struct kinds {
   Py_ssize_t bytes;
   int64_t words[MOST_KEY_WORDS];
 } kinds;
 
-// What a problem declares of the arguments. A tape's text also depends on their library, types and shapes.
-static void read_kinds(const call *self, bool is_tape, kinds *result) {
+// -1 means a Python exception. Only JAX has such a setting, and its calls are slow already.
+static int has_64_bits(const backing *store) {
+  if (!store->synchronous) return true;
+  PyObject *answer = PyObject_CallMethod(store->framework, "has_64_bits", NULL);
+  const int truth = answer ? PyObject_IsTrue(answer) : -1;
+  Py_XDECREF(answer);
+  return truth;
+}
+
+// What a problem declares of the arguments. A tape's text also depends on their library, types and shapes, and on the
+// frameworks' default types.
+static bool read_kinds(const call *self, bool is_tape, kinds *result) {
   int64_t *next = result->words;
   *next++ = self->b_count;
-  if (is_tape) *next++ = (int64_t)(intptr_t)self->stores[0].framework;
+  if (is_tape) {
+    const int is_wide = has_64_bits(&self->stores[0]);
+    if (is_wide < 0) return false;
+    *next++ = (int64_t)(intptr_t)self->stores[0].framework;
+    *next++ = is_wide;
+    *next++ = default_float();
+  }
   for (int i = 0; i < self->arguments.input_count + self->arguments.output_count; i++) {
     const eg_tensor *tensor = &self->tensors[i];
     *next++ = tensor->rank | tensor->type << 8 | tensor->device << 16 | (tensor->scale != NULL) << 24 |
@@ -38,6 +55,7 @@ static void read_kinds(const call *self, bool is_tape, kinds *result) {
     for (int axis = 0; is_tape && axis < tensor->rank; axis++) *next++ = tensor->shape[axis];
   }
   result->bytes = (char *)next - (char *)result->words;
+  return true;
 }
 
 enum { KEY_SETTINGS, KEY_KINDS, KEY_FIRST_NAME };
@@ -109,7 +127,7 @@ PyObject *find_problem(const call *self, PyObject *settings, PyObject *const *op
   PyObject *epilogue = PyTuple_CheckExact(settings) ? PyTuple_GetItem(settings, 0) : settings;
   if (!epilogue) return NULL;
   kinds given;
-  read_kinds(self, !PyUnicode_CheckExact(epilogue), &given);
+  if (!read_kinds(self, !PyUnicode_CheckExact(epilogue), &given)) return NULL;
   recent_call *recent = recent_call_of(epilogue);
   if (repeats(recent, self, settings, &given)) return Py_NewRef(recent->problem);
 

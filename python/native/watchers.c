@@ -11,11 +11,12 @@ typedef struct local_keys {
 
 static void *c10;
 static unsigned long long ignored_keys, autocast_keys;
-static PyObject *has_function_mode, *profiler_globals, *forward_ad_globals, *profiling_name, *dual_level_name;
+static PyObject *has_function_mode, *get_default_dtype, *profiler_globals, *forward_ad_globals, *profiling_name,
+    *dual_level_name;
 
 PyObject *set_up_watchers(PyObject *Py_UNUSED(module), PyObject *args) {
-  if (!PyArg_ParseTuple(args, "KKOO!O!", &ignored_keys, &autocast_keys, &has_function_mode, &PyDict_Type,
-                        &profiler_globals, &PyDict_Type, &forward_ad_globals)) {
+  if (!PyArg_ParseTuple(args, "KKOOO!O!", &ignored_keys, &autocast_keys, &has_function_mode, &get_default_dtype,
+                        &PyDict_Type, &profiler_globals, &PyDict_Type, &forward_ad_globals)) {
     return NULL;
   }
   Py_INCREF(args);  // for the rest of the process
@@ -50,3 +51,11 @@ bool is_watched(void) {
 }
 
 bool is_autocast_on(void) { return c10 && (keys_of_this_thread()->excluded & autocast_keys); }
+
+intptr_t default_float(void) {
+  if (!c10) return 0;
+  PyObject *dtype = PyObject_CallNoArgs(get_default_dtype);  // it cannot fail, and PyTorch keeps its dtypes for good
+  const intptr_t address = (intptr_t)dtype;
+  Py_XDECREF(dtype);
+  return address;
+}

@@ -1,6 +1,8 @@
 """A traced function gives what running it gives: in value, in type and in gradient."""
 
+import contextlib
 import math
+import operator
 import random
 import re
 import warnings
@@ -381,3 +383,44 @@ def test_text_keeps_the_integers_that_become_floats():
     assert epigemm.gemm(a, a.T, "sum(accum, dim=-1) * s", s=0.5).tolist() == [64 * 4096 * 100 * 100 / 2] * 64
     assert epigemm.gemm(a, a.T, "sum(accum, dim=-1)", out=np.zeros(64, "f4")).tolist() == [64 * 4096 * 100 * 100] * 64
     assert epigemm.gemm(one, one, "accum * (t - u)", t=np.array([1700000030]), u=1.7e9).tolist() == [[30]]
+
+
+@pytest.fixture
+def restored_default_type():
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.usefixtures("restored_default_type", "fresh_compiler")
+@pytest.mark.parametrize("way", ["plain", "plan", "gradient", "watched", "compiled"])
+@pytest.mark.parametrize(
+    "function", [lambda h: h.int() / 3, lambda h: torch.where(h > 0, 0.1, 0.7), lambda h: h.to((h.int() / 3).dtype)]
+)
+def test_the_default_type_is_followed(way, function):
+    a, eye = torch.tensor([[-100.0, 7]], requires_grad=way == "gradient"), torch.eye(2)
+    run = epigemm.plan(a, eye, function) if way == "plan" else lambda a, b: epigemm.gemm(a, b, function)
+    run = torch.compile(run, backend="aot_eager", fullgraph=True) if way == "compiled" else run
+    for dtype in (torch.float32, torch.bfloat16, torch.float64, torch.float16, torch.float32):
+        torch.set_default_dtype(dtype)
+        with torch.device("cpu") if way == "watched" else contextlib.nullcontext():
+            assert_same(run(a, eye), function(a), str(dtype))
+
+
+@pytest.mark.usefixtures("restored_default_type")
+def test_an_integer_product_follows_the_default_type():
+    a, one = torch.tensor([[100]], dtype=torch.int8), torch.ones(1, 1, dtype=torch.int8)
+    for dtype in (torch.float32, torch.bfloat16, torch.float32):
+        torch.set_default_dtype(dtype)
+        assert_same(epigemm.gemm(a, one, lambda h: (h / 3).type_as(h / 3)), a.int() / 3, str(dtype))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda h: h.astype(h.argmax(1).dtype), lambda h: (operator.iadd(h, 1), h)[1], lambda h: h.astype(int)]
+)
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
+def test_the_width_of_jax_is_followed(function):
+    jax = pytest.importorskip("jax")
+    a, eye = jax.numpy.asarray([[-3, 500]], "f4"), jax.numpy.eye(2, dtype="f4")
+    for is_wide in (False, True, False):
+        with jax.enable_x64(is_wide):
+            np.testing.assert_array_equal(epigemm.gemm(a, eye, function), function(a), strict=True)

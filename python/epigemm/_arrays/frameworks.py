@@ -149,6 +149,10 @@ class Jax(Framework):
     def __init__(self) -> None:
         self.jax = sys.modules["jax"]
 
+    def has_64_bits(self) -> bool:
+        """The extension asks every synchronous framework."""
+        return bool(self.jax.config.jax_enable_x64)
+
     def describe(self, array: Any, stream: int) -> object:
         return array.block_until_ready().__dlpack__()
 

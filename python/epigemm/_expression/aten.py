@@ -97,7 +97,7 @@ def undisturbed() -> Iterator[None]:
 def installed_dialect(gpu: bool, differentiated: bool) -> Dialect:
     """PyTorch's releases differ in these, so it is asked."""
     with undisturbed():
-        huge = torch.full((), 1e6, device="cpu")
+        huge = torch.full((), 1e6, dtype=torch.float32, device="cpu")
         saturating = tuple(name for name in FP8 if huge.to(torch_type(name)).float().isfinite())
         kinks = Kinks(_share_at(0.0), _share_at(torch.zeros((), device="cpu"))) if differentiated else None
     return Dialect(gpu, saturating, kinks)

@@ -119,6 +119,7 @@ def _register() -> None:
         _bits(DispatchKey.ADInplaceOrView),  # inference mode changes it
         _bits(DispatchKey.AutocastCPU, DispatchKey.AutocastCUDA),
         torch._C._is_torch_function_mode_enabled,
+        torch.get_default_dtype,
         vars(torch.autograd.profiler),
         vars(torch.autograd.forward_ad),
     )

@@ -53,7 +53,7 @@ def _signature(problem: Problem, outlines: Sequence[Outline], gpu: bool) -> Sign
     is_scaled = any(operand.block for operand in (declaration.a, *declaration.b))
     named = (*declaration.tensors, *declaration.scalars, "offsets")
     inputs = tuple((name, x) for name, x in zip(problem.inputs, outlines, strict=True) if name in named)
-    return Signature("torch", gpu, a, side_by_side(parts), is_scaled, inputs)
+    return Signature("torch", gpu, a, side_by_side(parts), is_scaled, inputs, torch.get_default_dtype())
 
 
 def _ask_with_symbols(text: str, signature: Signature) -> list[Outline]:
@@ -69,7 +69,9 @@ def _with_epilogue(problem: Problem, epilogue: str) -> str:
 
 
 @functools.lru_cache(1024)
-def _known_problem(tape: str, declared: str, outlines: tuple[Outline, ...], gpu: bool, request: Request) -> str:
+def _known_problem(
+    tape: str, declared: str, outlines: tuple[Outline, ...], gpu: bool, request: Request, _default_float: torch.dtype
+) -> str:
     problem = Problem.parse(declared)
     return _with_epilogue(problem, replay.known_text(tape, _signature(problem, outlines, gpu), request))
 
@@ -88,13 +90,14 @@ def _may_be_differentiated() -> bool:
 def problem_of(tape: str, tensors: Tensors, scalars: Words, declared: str, out: Sequence[object] | None) -> str:
     problem, differentiated = Problem.parse(declared), autograd.needs_gradient(tensors)
     gpu, out_dtype = tensors[0].is_cuda, problem.declaration.options.out_dtype
+    default_float = torch.get_default_dtype()
     if not _native.is_watched() and not _has_symbols(outlines := _outlines(tensors, scalars)):
-        return _known_problem(tape, declared, outlines, gpu, request_of(out, out_dtype, differentiated))
+        return _known_problem(tape, declared, outlines, gpu, request_of(out, out_dtype, differentiated), default_float)
     request = request_of(out, out_dtype, differentiated or (out is None and _may_be_differentiated()))
     with undisturbed():
         outlines = _outlines(tensors, scalars)
         if not _has_symbols(outlines):
-            return _known_problem(tape, declared, outlines, gpu, request)
+            return _known_problem(tape, declared, outlines, gpu, request, default_float)
         signature = _signature(problem, outlines, gpu)
         return _with_epilogue(problem, replay.text_of(tape, signature, request, _ask_with_symbols))
 

@@ -1,17 +1,17 @@
 """The types and shapes that a replay starts from, and those that it asks the library for."""
 
 import functools
-import sys
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from ... import _native
 from ..._arrays.frameworks import CuPy, Framework, Jax, NumPy, Torch
+from ..._arrays.imported import imported_torch
 from ..._arrays.scaled import Scaled, parts_of, stored
 from ..._problem import Declaration, Layout, Operand, Problem
 
 Shape = tuple[int, ...]
-Library = Literal["torch", "numpy", "jax32", "other"]
+Library = Literal["torch", "numpy", "jax32", "jax64", "other"]
 """Whose rules apply to operators. JAX's are taken to be NumPy's, by default without the 64-bit types."""
 
 
@@ -33,9 +33,17 @@ class Signature(NamedTuple):
     is_scaled: bool
     inputs: Outlines
     """With the offsets, if there are any."""
+    torch_float: object
+    """`default_float()`, which PyTorch reads for itself during a replay."""
 
 
 _LIBRARIES: dict[type[Framework], Library] = {Torch: "torch", NumPy: "numpy", CuPy: "numpy"}
+
+
+def default_float() -> object:
+    """The type that PyTorch now gives to a quotient of integers, say. Its functions may be applied to any `a`."""
+    torch = imported_torch()
+    return None if torch is None else torch.get_default_dtype()
 
 
 def _outline(array: object) -> Outline:
@@ -54,12 +62,12 @@ def side_by_side(parts: list[Outline]) -> Outline:
 def signature_of(a: object, b: object, inputs: Mapping[str, object]) -> Signature:
     framework, dtype, shape, gpu = _native.inspect(stored(a))
     library = _LIBRARIES.get(type(framework), "other")
-    if type(framework) is Jax and not sys.modules["jax"].config.jax_enable_x64:
-        library = "jax32"
+    if isinstance(framework, Jax):
+        library = "jax64" if framework.has_64_bits() else "jax32"
     is_scaled = any(isinstance(x, Scaled) for x in (a, *parts_of(b)))
     outlines = tuple([(name, _outline(x)) for name, x in inputs.items()])
     whole_b = side_by_side([_outline(stored(part)) for part in parts_of(b)])
-    return Signature(library, gpu is not None, Outline(dtype, shape), whole_b, is_scaled, outlines)
+    return Signature(library, gpu is not None, Outline(dtype, shape), whole_b, is_scaled, outlines, default_float())
 
 
 def question_of(text: str, signature: Signature) -> tuple[Problem, list[Layout]]:

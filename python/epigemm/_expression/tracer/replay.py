@@ -107,7 +107,7 @@ class _Calls:
         dtype, shape = self._machine.outlines("accum", [])[0]
         native = ("f32", *HALVES) if signature.library in ("torch", "jax32") else ("f32", "f16")
         is_native = signature.a.dtype == signature.b.dtype and dtype in native and signature.a.dtype == dtype
-        runnable = is_native and not signature.is_scaled and signature.library != "other"
+        runnable = is_native and not signature.is_scaled and signature.library not in ("jax64", "other")
         return Array(Storage(term("accum")), dtype, shape, Typing.FRAMEWORK if runnable else Typing.LOOSE)
 
     def array(self, name: str, is_number: bool = False) -> Array:
@@ -150,7 +150,7 @@ class _Calls:
     def augmented(self, name: str, target: Array, other: object) -> Array:
         """x += y. What the framework could not do in place gives a new value, as it does for a number."""
         result = self.operator(name, target, other)
-        is_immutable = target.is_number or self._machine.signature.library == "jax32"
+        is_immutable = target.is_number or self._machine.signature.library in ("jax32", "jax64")
         is_immutable |= target.rank == 0 and not self._is_torch
         fits = result.shape == target.shape and _category(result.dtype) <= _category(target.dtype)
         return self._machine.assign(target, result) if fits and not is_immutable else result

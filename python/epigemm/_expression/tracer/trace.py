@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import cast
 
+from ..._arrays.frameworks import Jax
 from ..._arrays.scaled import parts_of, stored
 from ..._call.binding import Inputs, make_room
 from ..._call.dynamo import tracing_compiler
 from ..._native import Error, read_again
 from ..._native import inspect as inspect_array
 from .disguises import disguised_like
-from .outlines import signature_of
+from .outlines import default_float, signature_of
 from .replay import Request, known_text
 from .shortcut import Reads, find
 from .value import ACTIVE, Trace, Value, spelt_input
@@ -32,7 +33,7 @@ class Tape(str):
 class _Shortcut:
     reads: Reads
     tapes: dict[Hashable, Tape]
-    """By the arguments' layout, or under None if the function never asks about that."""
+    """By the arguments' layout and PyTorch's default type, or under None if the function never asks."""
 
 
 @dataclass(slots=True)
@@ -99,7 +100,7 @@ def run_traced(function: Callable[..., object], current: Trace, given: Inputs) -
 def _layout(a: object, b: object, offsets: object, inputs: Inputs) -> Hashable:
     operands = a, *parts_of(b)
     arrays = (*map(stored, operands), *inputs.values(), *(() if offsets is None else (offsets,)))
-    return *map(type, operands), *map(inspect_array, arrays)
+    return default_float(), *map(type, operands), *map(inspect_array, arrays)
 
 
 def _find_shortcut(past: _Past, function: FunctionType, tape: Tape, given: Inputs, traced: Trace) -> None:
@@ -116,6 +117,8 @@ def _find_shortcut(past: _Past, function: FunctionType, tape: Tape, given: Input
             return
     except (LookupError, AttributeError, NameError, ValueError, TypeError):
         return  # it needs a built-in name, a default argument or contents
+    if rehearsal.was_asked and isinstance(inspect_array(stored(traced.a))[0], Jax):
+        return  # the answers depend on jax_enable_x64, which is not worth a place in every layout
     shortcut = past.shortcut
     if shortcut and shortcut.reads == reads:
         past.searches_left += 1  # only the layout is new

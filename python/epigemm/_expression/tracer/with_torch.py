@@ -153,7 +153,7 @@ class _Operators:
         return self.cat([self.unsqueeze(part, dim) for part in parts], dim)
 
     def scalar_tensor(self, value: Operand, dtype: torch.dtype | None, *_: object) -> Array:
-        return self._machine.convert(value, _type_or(dtype, "f32"))
+        return self._machine.convert(value, _type_or(dtype, type_name(torch.get_default_dtype())))
 
     def full_like(self, x: Array, value: Operand, dtype: torch.dtype | None, *_: object) -> Array:
         return self._machine.full(value, _type_or(dtype, x.dtype), x)
