@@ -424,3 +424,9 @@ def test_the_width_of_jax_is_followed(function):
     for is_wide in (False, True, False):
         with jax.enable_x64(is_wide):
             np.testing.assert_array_equal(epigemm.gemm(a, eye, function), function(a), strict=True)
+
+
+def test_a_clamp_has_its_gradient_in_every_order_of_value_and_bounds(place):
+    x, *bounds = torch.cartesian_prod(*[torch.arange(3.0, device=place)] * 3).T
+    for text in ("x.clamp(y[0], y[1])", "x.clamp(y[0], y[0])", "x.clamp(1, 1) + y"):
+        compare(text, torch.stack([x, x]), torch.stack(bounds), through_accum=True)

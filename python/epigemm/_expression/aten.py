@@ -66,6 +66,15 @@ def _share_at(bound: float | torch.Tensor) -> float:
     return float(torch.autograd.grad(torch.clamp_min(x, bound), x)[0])
 
 
+def _reaches_equal_bounds() -> bool:
+    low = torch.ones((), device="cpu", requires_grad=True)
+    return bool(torch.autograd.grad(torch.clamp(torch.zeros_like(low), low, low.detach()), low)[0])
+
+
+def _kinks() -> Kinks:
+    return Kinks(_share_at(0.0), _share_at(torch.zeros((), device="cpu")), _reaches_equal_bounds())
+
+
 def _without_saving_hooks() -> contextlib.AbstractContextManager[object]:
     """An activation checkpoint counts what is saved. Where torch.func forbids hooks, there are none."""
     if not torch._C._autograd._saved_tensors_hooks_is_enabled():  # type: ignore[attr-defined]
@@ -99,5 +108,5 @@ def installed_dialect(gpu: bool, differentiated: bool) -> Dialect:
     with undisturbed():
         huge = torch.full((), 1e6, dtype=torch.float32, device="cpu")
         saturating = tuple(name for name in FP8 if huge.to(torch_type(name)).float().isfinite())
-        kinks = Kinks(_share_at(0.0), _share_at(torch.zeros((), device="cpu"))) if differentiated else None
+        kinks = _kinks() if differentiated else None
     return Dialect(gpu, saturating, kinks)

@@ -39,6 +39,8 @@ class Kinks(NamedTuple):
 
     at_number: float
     at_tensor: float
+    reaches_equal_bounds: bool
+    """Whether the lower of two equal bounds gets the gradient of a value below them, or nothing does."""
 
 
 class Dialect(NamedTuple):

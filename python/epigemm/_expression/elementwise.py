@@ -69,7 +69,13 @@ def _clamp(x: Term, low: Term | None = None, high: Term | None = None, *, dialec
 
 
 def _clamp_by_tensors(x: Term, low: Term | None = None, high: Term | None = None, *, dialect: Dialect) -> Term:
-    return _clamp_with_share(x, low, high, dialect.kinks.at_tensor if dialect.kinks else 0, dialect)
+    kinks = dialect.kinks
+    usual = _clamp_with_share(x, low, high, kinks.at_tensor if kinks else 0, dialect)
+    if kinks is None or low is None or high is None:
+        return usual
+    # Where the bounds coincide, PyTorch shares nothing.
+    pinched = call("clamp", x, low if kinks.reaches_equal_bounds else detached(low, dialect), high)
+    return where(infix(low, "==", high), pinched, usual)
 
 
 def _hardtanh(x: Term, low: Term, high: Term, *, dialect: Dialect) -> Term:
