@@ -430,3 +430,26 @@ def test_a_clamp_has_its_gradient_in_every_order_of_value_and_bounds(place):
     x, *bounds = torch.cartesian_prod(*[torch.arange(3.0, device=place)] * 3).T
     for text in ("x.clamp(y[0], y[1])", "x.clamp(y[0], y[0])", "x.clamp(1, 1) + y"):
         compare(text, torch.stack([x, x]), torch.stack(bounds), through_accum=True)
+
+
+@pytest.mark.parametrize("library", [torch, np])
+def test_a_flag_is_itself(library):
+    a, eye = library.asarray([[-3, 5]], dtype=library.float32), library.eye(2, dtype=library.float32)
+    for function in (lambda h, flag: h * (2 if flag is True else 3), lambda h, flag: h * flag):
+        plan = epigemm.plan(a, eye, function, flag=True)
+        for flag in (True, False, True):
+            wanted = function(a, flag).tolist()
+            assert epigemm.gemm(a, eye, function, flag=flag).tolist() == plan(a, eye, flag=flag).tolist() == wanted
+
+
+def test_each_input_passes_for_its_own_kind():
+    jax = pytest.importorskip("jax")
+    a, eye = jax.numpy.asarray([[-3, 5]], "f4"), jax.numpy.eye(2, dtype="f4")
+
+    def function(h, shift, scale):
+        kinds = [isinstance(x, kind) for x in (h, h + 1, shift, scale) for kind in (jax.Array, np.ndarray, float)]
+        return (a + h) * sum(2**i for i, is_one in enumerate(kinds) if is_one) + shift * scale
+
+    for shift in (a, np.asarray(a), 1.0):
+        got = epigemm.gemm(a, eye, function, shift=shift, scale=2.0)
+        np.testing.assert_array_equal(got, function(a, shift, 2.0))

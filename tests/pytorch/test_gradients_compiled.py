@@ -128,6 +128,56 @@ def test_a_test_of_type_takes_the_same_branch_when_compiled():
     compare(run, function, leaf(M, K), leaf(K, N))
 
 
+class Tester:
+    kinds = (torch.Tensor,)
+
+    def by_isinstance(self, x):
+        return 2 if isinstance(x, self.kinds) else 3
+
+    def by_is_tensor(self, x):
+        return 2 if torch.is_tensor(x) else 3
+
+    def by_pattern(self, x):
+        match x:
+            case torch.Tensor():
+                return 2
+        return 3
+
+    def after_a_break(self, x):
+        torch._dynamo.graph_break()
+        return self.by_isinstance(x)
+
+
+@pytest.mark.parametrize("helper", ["by_isinstance", "by_is_tensor", "by_pattern", "after_a_break"])
+def test_so_does_one_in_a_helper(helper):
+    test, runs = getattr(Tester(), helper), []
+
+    def function(accum, bias):
+        runs.append(helper)
+        return accum * test(accum) + bias
+
+    run = torch.compile(lambda a, b, bias: epigemm.gemm(a * 1, b, function, bias=bias) * 1, backend="aot_eager")
+    for _ in range(2):
+        compare(run, lambda accum, bias: accum * 2 + bias, leaf(M, K), leaf(K, N), bias=leaf(N))
+    assert len(runs) == 2
+
+
+def test_a_whole_graph_refuses_a_test_of_type():
+    tester = Tester()
+    run, _ = compiled(lambda a, b: epigemm.gemm(a, b, lambda h: h * tester.by_isinstance(h)))
+    with pytest.raises(Exception, match="tests a type"):
+        run(leaf(M, K), leaf(K, N))
+
+
+def test_a_flag_is_itself_when_compiled():
+    def function(accum, flag):
+        return accum * (2 if flag is True else 3) + flag
+
+    run, _ = compiled(lambda a, b, flag: epigemm.gemm(a, b, function, flag=flag))
+    for flag in (True, False):
+        compare(run, function, leaf(M, K), leaf(K, N), flag=flag)
+
+
 def test_a_module_with_a_method_and_a_plan():
     class Layer(torch.nn.Module):
         def __init__(self):

@@ -64,9 +64,11 @@ def dispatch(
     # This is `tracing_compiler`, whose call would be a twentieth of the host's time.
     torch = imported.torch or imported.imported_torch()
     if torch is not None and torch.compiler.is_dynamo_compiling():
-        if _torch_call().can_compile(a, epilogue, out, stream):
+        if _torch_call().can_compile(a, out, stream):
             out_dtype = extras[0] if extras else None
-            return _torch_call().compiled(a, b, epilogue, inputs, offsets, out, out_dtype, extras[1:])
+            result = _torch_call().compiled(a, b, epilogue, inputs, offsets, out, out_dtype, extras[1:])
+            if result is not NotImplemented:
+                return result
         return torch.compiler.disable(dispatch)(caller, a, b, epilogue, inputs, offsets, out, stream, extras)
     if epilogue is None:
         epilogue = "accum"

@@ -17,10 +17,9 @@ from .._arrays.scaled import Scaled, stored
 from .._arrays.types import type_name
 from .._call.binding import Inputs
 from .._call.options import parse_options
-from .._expression.tracer.disguises import asks_for_types
 from .._expression.tracer.trace import History, Tape, run_traced, trace
 from .._native import Error
-from . import autograd, op, refusal, tracing
+from . import autograd, following, op, refusal, tracing
 from .autograd import NO_OUT
 from .op import Tensors
 from .packing import Arguments, Items, pack, problem_of_tensors, tensor, with_autocast
@@ -176,9 +175,9 @@ _without_dynamo = torch.compiler.disable(by_operator)  # type: ignore[no-untyped
 _outside_the_graph = torch.compiler.disable(_write_with_gradients, reason=NO_OUT)  # type: ignore[no-untyped-call]
 
 
-def can_compile(a: object, epilogue: object, out: object, stream: object) -> bool:
+def can_compile(a: object, out: object, stream: object) -> bool:
     allocates_some = isinstance(out, (tuple, list)) and any(x is None for x in out)
-    return isinstance(stored(a), Tensor) and stream is None and not allocates_some and not asks_for_types(epilogue)
+    return isinstance(stored(a), Tensor) and stream is None and not allocates_some
 
 
 def compiled(
@@ -191,6 +190,9 @@ def compiled(
     out_dtype: object,
     option_items: Iterable[tuple[str, object]],
 ) -> object:
+    """NotImplemented if the call must run eagerly."""
+    if callable(epilogue) and (not torch.compiler.is_dynamo_compiling() or following.is_outermost("compiled")):
+        return NotImplemented  # the graph broke in here, so the function would run where no test of type is noticed
     if out is None:
         a, b = with_autocast(a, b)
     given = "accum" if epilogue is None else epilogue
@@ -198,7 +200,11 @@ def compiled(
     if isinstance(given, str):
         text = given
     else:
-        text = run_traced(given, tracing.CompiledTrace(a, b, offsets, inputs), dict(inputs))
+        named, inputs, start = inputs, dict(inputs), following.mark()
+        text = run_traced(given, tracing.CompiledTrace(a, b, offsets, inputs), named)
+        if following.tested_a_type(start):
+            torch._dynamo.graph_break(msg=following.TESTS_A_TYPE)
+            return NotImplemented
     if offsets is not None:
         inputs["offsets"] = offsets
     tensors, scalars, problem = pack(a, b, None if is_tape else text, inputs, out_dtype, items)

@@ -1,13 +1,17 @@
 """Kinds of `Value` that pass the same tests of type as what they stand for, so that branches go the same way."""
 
+import dis
 import functools
 import sys
 from collections.abc import Callable, Hashable
+from types import CodeType
 from typing import cast
 
 from .value import Trace, Value, recorded_method
 
 Maker = Callable[[Trace, str], Value]
+
+_TESTS_OF_TYPE = frozenset(["isinstance", "is_tensor", "isscalar", "__class__"])
 
 
 def _like_a_tensor() -> Maker:
@@ -38,16 +42,26 @@ def disguised_like(example: object) -> Maker:
 def _disguised_as(kind: type) -> Maker:
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
         return _like_a_tensor()
-    if kind.__module__.startswith("jax"):
-        return Value  # JAX's operators would take a disguise for an array of their own, and not defer to it
-    members: dict[str, object] = {"__class__": property(lambda _: kind), "__module__": Value.__module__}
+    claim = _claim_except_to_jax(kind) if kind.__module__.startswith("jax") else lambda _: kind
+    members: dict[str, object] = {"__class__": property(claim), "__module__": Value.__module__}
     if issubclass(kind, (int, float)):
         members["__hash__"] = Value.__float__  # or a number would silently be missing from a dict
     return type("Value", (Value,), members)
 
 
-def asks_for_types(function: object) -> bool:
-    """Dynamo sees through a disguise, so it cannot follow such a function."""
-    names = getattr(getattr(function, "__code__", None), "co_names", ())
-    tests_a_type = "isinstance" in names and any(kind in names for kind in ("Tensor", "int", "float", "Number", "Real"))
-    return tests_a_type or "is_tensor" in names
+def _claim_except_to_jax(kind: type) -> Callable[[Value], type]:
+    """JAX's operators would take a disguise for an array of their own, and not defer to it."""
+
+    def claim(value: Value) -> type:
+        asker = sys._getframe(1)
+        while asker.f_code.co_name == "__instancecheck__" and asker.f_back:
+            asker = asker.f_back
+        return type(value) if asker.f_globals.get("__name__", "").startswith("jax.") else kind
+
+    return claim
+
+
+def asks_for_types(code: CodeType) -> bool:
+    """Whether the code may tell a plain `Value` from a disguised one."""
+    has_pattern = any(instruction.opname == "MATCH_CLASS" for instruction in dis.get_instructions(code))
+    return has_pattern or not _TESTS_OF_TYPE.isdisjoint(code.co_names)

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import cast
 
+import numpy as np
+
 from ..._arrays.frameworks import Jax
 from ..._arrays.scaled import parts_of, stored
 from ..._call.binding import Inputs, make_room
@@ -54,7 +56,7 @@ class History:
         self.pasts: dict[int, _Past] = {}
 
 
-def _call(function: Callable[..., object], accum: Value, inputs: dict[str, Value | None]) -> object:
+def _call(function: Callable[..., object], accum: Value, inputs: dict[str, object]) -> object:
     code = getattr(function, "__code__", None)
     by_name = code is not None and "accum" in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
     args, kwargs = ((), {"accum": accum, **inputs}) if by_name else ((accum,), inputs)
@@ -71,20 +73,24 @@ def _call(function: Callable[..., object], accum: Value, inputs: dict[str, Value
         raise error
 
 
+def _is_flag(x: object) -> bool:
+    """These are no inputs, and reach the function as they are, since no stand-in could pass a test with `is`."""
+    return x is None or isinstance(x, (bool, np.bool_))
+
+
 def run_traced(function: Callable[..., object], current: Trace, given: Inputs) -> str:
     """The tape of the function of accum and `given`. What it captures is added to the trace's inputs."""
-    values: dict[str, Value | None] = {}
+    values: dict[str, object] = {}
     for name, x in given.items():
         if not name.isidentifier() or name == "accum":
             raise Error(f"{name!r} cannot be the name of an input")
         while name.startswith(current.prefix):
             current.prefix += "_"
-        if x is None:
-            values[name] = None  # it is no input, but the function may test for it
+        if _is_flag(x):
+            values[name] = x
             current.inputs.pop(name, None)
             continue
-        is_number = isinstance(x, (int, float)) and current.make_value is not Value
-        values[name] = (disguised_like(x) if is_number else current.make_value)(current, spelt_input(name, x))
+        values[name] = (Value if current.make_value is Value else disguised_like(x))(current, spelt_input(name, x))
     outer, ACTIVE.trace = ACTIVE.trace, current
     try:
         result = _call(function, current.make_value(current, "accum"), values)
@@ -109,7 +115,7 @@ def _find_shortcut(past: _Past, function: FunctionType, tape: Tape, given: Input
     rehearsal = Trace(traced.a, traced.b, traced.offsets, dict(traced.inputs), [])
     rehearsal.on_capture = lambda x: x
     past.searches_left -= 1
-    if any(x is None for x in given.values()):
+    if any(map(_is_flag, given.values())):
         return
     try:
         reads, copy = find(function, given, captured, lambda name: Value(rehearsal, spelt_input(name, captured[name])))
