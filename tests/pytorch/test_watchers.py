@@ -70,6 +70,23 @@ def test_jit_trace():
         torch.jit.trace(lambda x: epigemm.gemm(x, x.T, out=torch.empty(6, 6)), rows(6))
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has dropped torch.jit.trace")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("function", [lambda h: h / h.shape[0], lambda h: h.var(0)])
+def test_jit_trace_holds_a_function_to_its_sizes(function, tmp_path):
+    w = torch.randn(K, N)
+    torch.jit.trace(lambda x: epigemm.gemm(x, w, function), rows(6)).save(str(tmp_path / "traced.pt"))
+    traced = torch.jit.load(tmp_path / "traced.pt")
+    for _ in range(3):  # the later runs are optimised
+        x = rows(6)
+        torch.testing.assert_close(traced(x), function(x @ w))
+    with pytest.raises(torch.jit.Error, match="only the example's types and shapes"):
+        traced(rows(11))
+    text = torch.jit.trace(lambda x: epigemm.gemm(x, w, "mean(accum, dim=0)"), rows(6))
+    x = rows(11)
+    torch.testing.assert_close(text(x), (x @ w).mean(0))
+
+
 def test_a_checkpoint_does_not_see_a_function_being_traced():
     installed_dialect.cache_clear()
     a, b = leaf(5, K), leaf(K, N)

@@ -19,7 +19,7 @@ from .._call.binding import Inputs
 from .._call.options import parse_options
 from .._expression.tracer.trace import History, Tape, run_traced, trace
 from .._native import Error
-from . import autograd, following, op, refusal, tracing
+from . import autograd, following, op, pinning, refusal, tracing
 from .autograd import NO_OUT
 from .op import Tensors
 from .packing import Arguments, Items, pack, problem_of_tensors, tensor, with_autocast
@@ -124,7 +124,9 @@ def _run(
         inputs = {name: _as_tensors(x) for name, x in inputs.items()}
     if type(text) is Tape:
         tensors, scalars, declared = pack(a, b, None, inputs, out_dtype, items, is_special)
-        arguments = Arguments(tensors, scalars, tracing.problem_of(text, tensors, scalars, declared, outputs))
+        problem = tracing.problem_of(text, tensors, scalars, declared, outputs)
+        is_recorded = is_watched and torch._C._is_tracing()
+        arguments = Arguments(pinning.pinned(tensors) if is_recorded else tensors, scalars, problem)
     else:
         arguments = pack(a, b, cast(str, text), inputs, out_dtype, items, is_special)
     if outputs is not None:
