@@ -58,10 +58,14 @@ class Layer:
         order = [0, 2, 4, 6, 1, 3, 5, 7]
         return words(self.q, 4, order), words(self.zero, 4, order), self.scales
 
-    def check(self, w, convert, order=slice(None)):
+    def check(self, w, convert, order=None):
         assert np.asarray(w.scale).flags.c_contiguous
         assert (np.asarray(w.zero).dtype, np.asarray(w.zero).flags.c_contiguous) == (np.uint8, True)
-        got = epigemm.gemm(convert(self.x)[..., order], w.T, out_dtype="f32")
+        got = epigemm.gemm(
+            convert(self.x if order is None else np.pad(self.x, ((0, 0), (0, 1)))[..., np.asarray(order)]),
+            w.T,
+            out_dtype="f32",
+        )
         np.testing.assert_array_equal(np.asarray(got), self.x.astype(np.float64) @ self.values)
 
 
@@ -122,7 +126,9 @@ def test_shards_with_uneven_groups(convert, bits, shuffled):
     for seed in range(30):
         layer, group_size = random_shard(seed, 8, bits=bits, shuffled=shuffled)
         w, order = epigemm.from_gptq_act_order(*map(convert, layer.gptq()), group_size=group_size, bits=bits)
-        assert sorted(column for column in order.tolist() if column != -1) == list(range(len(layer.g_idx)))
+        assert sorted(column for column in order.tolist() if column != len(layer.g_idx)) == list(
+            range(len(layer.g_idx))
+        )
         assert len(order) < len(layer.g_idx) + 32 * len(set(layer.g_idx))
         layer.check(w, convert, order)
 
@@ -130,8 +136,9 @@ def test_shards_with_uneven_groups(convert, bits, shuffled):
 def test_padding_counts_for_nothing_beside_infinity(device):
     layer = Layer(256, 64, shuffled=True).shard(128, 256, "whole")
     w, order = epigemm.from_gptq_act_order(*layer.gptq(), group_size=64)
-    assert -1 in order
     x = np.diag(np.full(128, np.inf, np.float16))
+    with pytest.raises(IndexError, match="index 128 is out of bounds"):
+        x[..., order]
     got = device.gemm(np.pad(x, ((0, 0), (0, 1)))[..., order], w.T, out_dtype="f32")
     np.testing.assert_array_equal(got, np.where(layer.values == 0, np.nan, np.copysign(np.inf, layer.values)))
 

@@ -17,7 +17,6 @@ _GPTQ_SHIFTS = {4: range(0, 32, 4), 8: range(0, 32, 8)}
 _AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
 
 _K_BLOCK_MULTIPLE = 32
-_PADDING = -1  # in an order of columns: the column of zeros that is appended to x
 
 _Indices = NDArray[np.int64]
 
@@ -127,12 +126,16 @@ def _unpacked_gptq(qweight: Any, qzeros: Any, scales: Any, bits: int, version: i
 
 
 def _sorted_and_padded(rows: _Indices) -> tuple[_Indices, _Indices]:
-    """The columns in the order of their groups, and their rows. Every group but the last fills whole blocks."""
+    """The columns in the order of their groups, and their rows. Every group but the last fills whole blocks.
+
+    Padding names the column after the last, so that an x without a column of zeros there cannot be indexed. One of its
+    own columns would not do, since infinity times a weight of zero is NaN.
+    """
     order = rows.argsort(kind="stable")
     groups, sizes = np.unique(rows, return_counts=True)
     missing = -sizes % _K_BLOCK_MULTIPLE
     missing[-1:] = 0
-    return np.insert(order, sizes.cumsum().repeat(missing), _PADDING), groups.repeat(sizes + missing)
+    return np.insert(order, sizes.cumsum().repeat(missing), len(rows)), groups.repeat(sizes + missing)
 
 
 def from_gptq(
@@ -180,15 +183,16 @@ def from_gptq_act_order(
 ) -> tuple[Scaled, Any]:
     """Like `from_gptq` for groups of scattered columns. Gives `(w, order)`: the layer is `gemm(x[..., order], w.T)`.
 
-    The uneven groups of a shard are padded with weights of zero, for which `order` holds -1. Append a column of zeros
-    to a shard's x, for those to read.
+    The uneven groups of a shard are padded with weights of zero, for which `order` holds the shard's K. Append a column
+    of zeros to a shard's x, for those to read.
     """
     weights, zero = _unpacked_gptq(qweight, qzeros, scales, bits, version)
     order, rows = _sorted_and_padded(_checked_rows(weights, zero, scales, g_idx, bits, group_size))
-    padding = np.flatnonzero(order == _PADDING)
+    k = weights.shape[-1]
+    padding = np.flatnonzero(order == k)
     library = library_of(weights)
     columns = order if library is np else library.from_numpy(order).to(weights.device)
-    weights = weights[..., columns]
+    weights = weights[..., columns % max(k, 1)]
     weights[..., padding.tolist()] = zero.swapaxes(-1, -2)[..., rows[padding].tolist()]
     return _assembled(weights, zero, scales, rows, bits, group_size, dtype), columns
 
