@@ -121,3 +121,31 @@ def test_gradients_see_the_same_arithmetic():
     result = epigemm.gemm(a, torch.ones(1, 1), "accum * (t - u) ** 2 * 2 ** -n * 2 ** 33 / m", t=t, u=u, n=3, m=2**33)
     result.sum().backward()
     assert (result.item(), a.grad.item(), t.grad.item(), u.grad.item()) == (337.5, 112.5, 22.5, -22.5)
+
+
+@pytest.mark.parametrize(
+    ("text", "x", "message"),
+    [
+        ("accum * x", 1e40, "the host scalar 'x' is too large for f32"),
+        ("accum / x", -1e40, "the host scalar 'x' is too large for f32"),
+        ("accum * 3e38 - x", 4e38, "the host scalar 'x' is too large for f32"),
+        ("accum * (x * x)", 1e20, "a float computed from the host scalar 'x' is too large for f32"),
+        ("accum * 10 ** x", 40, "an integer computed from the host scalar 'x' is too large for f32"),
+        ("accum / x", 1e-50, "the host scalar 'x' is too small for f32"),
+    ],
+)
+def test_a_number_that_f32_would_spoil_is_refused(device, text, x, message):
+    plan, out = device.plan(ONE, ONE, text, x=type(x)(1)), np.zeros_like(ONE)
+    with pytest.raises(epigemm.Error, match=message):
+        device.run(plan, ONE, ONE, out=out, x=x)
+    assert not out.any()
+    with pytest.raises(epigemm.Error, match=r"this (float|integer) is too (large|small) for f32"):
+        epigemm.gemm(ONE, ONE, with_literals(text, {"x": x}))
+
+
+def test_numbers_beyond_f32_where_the_result_is_right(device):
+    text = """return (cast(accum * 2.0 ** -100, f64) * x, minimum(accum, x), clamp(accum, -x, x), accum < x,
+        where(accum > 0, -x, 0), accum * infinite, accum * largest, accum + 1 / x / x, accum / zero)"""
+    largest = float(np.finfo(np.float32).max)
+    results = device.gemm(ONE, ONE, text, x=2.0**200, infinite=math.inf, largest=largest * (1 + 2**-26), zero=0.0)
+    assert [result.item() for result in results] == [2.0**100, 1, 1, True, -math.inf, math.inf, largest, 1, math.inf]

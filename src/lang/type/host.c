@@ -1,6 +1,8 @@
 // Literals, host scalars and arithmetic among them, as formulas that the host evaluates in 64 bits at each run. An
 // integer is followed both as an i64 and as a double, which takes over where the i64 overflows or cannot hold a
 // fraction.
+#include <float.h>
+
 #include "base/text.h"
 #include "lang/type/typer.h"
 #include "runtime/types.h"
@@ -74,16 +76,19 @@ bool eg_number_is_constant(const eg_syms *syms, eg_number x) {
 
 static void check(eg_typer *typer, eg_number x, eg_sym holds, const char *complaint) {
   eg_syms *syms = typer->syms;
+  const bool integer = x.type != EG_F64;
   if (holds == EG_SYM_ONE) return;
-  if (holds == EG_SYM_ZERO) eg_invalid_at(typer->source, x.expr->position, "this integer %s", complaint);
+  if (holds == EG_SYM_ZERO)
+    eg_invalid_at(typer->source, x.expr->position, "this %s %s", integer ? "integer" : "float", complaint);
   const int argument = eg_sym_scalar_behind(syms, holds)->x;
   const char *name = "";
   for (int i = 0; i < typer->syntax->expr_count; i++) {
     const eg_expr *expr = typer->syntax->exprs[i];
     if (expr->live && expr->kind == EG_E_INPUT && expr->argument == argument) name = expr->name;
   }
-  const char *subject = x.expr->kind == EG_E_INPUT ? "the host scalar" : "an integer computed from the host scalar";
-  eg_sym_check(syms, holds, eg_format(syms->scope, "%s '%s' %s", subject, name, complaint));
+  const char *computed = integer ? "an integer computed from " : "a float computed from ";
+  const char *subject = x.expr->kind == EG_E_INPUT ? "" : computed;
+  eg_sym_check(syms, holds, eg_format(syms->scope, "%sthe host scalar '%s' %s", subject, name, complaint));
 }
 
 // Past 64 bits only the double is left, so an operation that depends on the digits which it drops is refused.
@@ -101,6 +106,25 @@ static void check_digits(eg_typer *typer, eg_op op, eg_number x, eg_number resul
     return;
   }
   check(typer, x, enough, eg_format(syms->scope, "does not fit i64, as '%s' needs here", eg_operations[op].spelling));
+}
+
+// Whether the magnitude is from `least` to `most`.
+static eg_sym lies_within(eg_syms *syms, eg_number x, double least, double most) {
+  const eg_sym size = magnitude(syms, x.real);
+  return eg_sym_and(syms, compare_reals(syms, EG_NUMBER_GREATER_EQUAL, size, real_constant(syms, least)),
+                    compare_reals(syms, EG_NUMBER_LESS_EQUAL, size, real_constant(syms, most)));
+}
+
+void eg_number_require_f32(eg_typer *typer, eg_number x, bool is_divisor) {
+  // Halfway between the largest f32 and 2^128, and between the least and 0.
+  static const double ROUNDS_TO_INFINITY = 0x1.ffffffp127, ROUNDS_TO_ZERO = 0x1p-150;
+  eg_syms *syms = typer->syms;
+  if (x.type == EG_U64 || (x.type == EG_I64 && x.exact == EG_SYM_ONE)) return;
+  check(typer, x, eg_sym_not(syms, lies_within(syms, x, ROUNDS_TO_INFINITY, DBL_MAX)),
+        "is too large for f32, the type that it takes here; write cast(x, f64) around the tensor that it meets");
+  if (!is_divisor) return;
+  check(typer, x, eg_sym_not(syms, lies_within(syms, x, DBL_TRUE_MIN, ROUNDS_TO_ZERO)),
+        "is too small for f32, in which it would divide by 0; write cast(x, f64) around the tensor that it meets");
 }
 
 // ---- Arithmetic ----

@@ -124,7 +124,17 @@ static const eg_node *as_type(eg_typer *typer, eg_value value, eg_type type, eg_
   return eg_node_cast(typer->graph, value.node, type);
 }
 
+// Whether the result is one of the operands, or tells their order, so that rounding them first does no harm.
+static bool only_chooses(eg_op op) {
+  return op == EG_OP_WHERE || op == EG_OP_MINIMUM || op == EG_OP_MAXIMUM || op == EG_OP_CLAMP ||
+         eg_operations[op].rule == EG_RULE_COMPARE;
+}
+
 const eg_node *eg_promote(eg_typer *typer, eg_op op, const eg_value *values, int index, eg_type type) {
+  if (type == EG_F32 && values[index].number.type && !only_chooses(op)) {
+    const bool divides = op == EG_OP_DIVIDE || op == EG_OP_FLOOR_DIVIDE || op == EG_OP_MODULO;
+    eg_number_require_f32(typer, values[index].number, divides && index == 1);
+  }
   return as_type(typer, values[index], type, leeway_of(op, values, index));
 }
 

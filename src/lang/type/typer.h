@@ -104,6 +104,10 @@ typedef enum eg_leeway {
 // The condition under which the integer can become an i32, an i64 or a u64.
 eg_sym eg_number_fits(eg_syms *syms, eg_number x, eg_type type, eg_leeway leeway);
 
+// Refuses a finite number that f32 would make infinite, or a divisor that it would make 0, when the plan is made or
+// run.
+void eg_number_require_f32(eg_typer *typer, eg_number x, bool is_divisor);
+
 // The number as a value, with a node that gives its shape.
 eg_value eg_number_value(eg_typer *typer, eg_number x, bool boolean);
 
