@@ -146,6 +146,36 @@ def test_a_sum_into_i64_does_not_wrap(device, text, settings, added):
     assert_equal(run(device, a, b, text, **settings), [[128 * 128 * 512 * 300 + added] * 8], "i64")
 
 
+WIDENED = [
+    "x * 100",
+    "x * n",
+    "x + x",
+    "-x - x",
+    "x ** 2",
+    "x << 9",
+    "abs(x - 2147483647 - 2147483647)",
+    "x * 0x9E3779B1",
+]
+
+
+@pytest.mark.parametrize("way", ["cast", "out", "out_dtype"])
+def test_arithmetic_into_i64_does_not_wrap(device, way):
+    a, b, accum = operands()
+    given = draw(random.Random(3), "i32", M, N)
+    texts = [*WIDENED, "-x & 0xffffffff", "x * (x > 0) * 3"]
+    wanted = [eval(text, {"x": exact(given) ^ accum, "n": 100}) for text in texts]
+    returned = ", ".join(f"cast({text}, i64)" if way == "cast" else text for text in texts)
+    settings = {"out": {"out": tuple(np.zeros((M, N), np.int64) for _ in texts)}, "out_dtype": {"out_dtype": "i64"}}
+    results = run(device, a, b, f"x = X ^ accum; return {returned}", X=given, n=100, **settings.get(way, {}))
+    assert_equal(results, wanted, "i64")
+
+
+def test_a_cast_to_i32_keeps_the_wrapping(device):
+    a, b, accum = operands()
+    wanted = (accum * 10**6 + 2**31) % 2**32 - 2**31
+    assert_equal(run(device, a, b, "cast(cast(accum * 1000000, i32), i64)"), [wanted], "i64")
+
+
 def test_ids_compare_in_full(device):
     a, b, accum = operands(2, 2)
     ids = np.array([5_000_000_001, 5_000_000_002])

@@ -453,3 +453,10 @@ def test_each_input_passes_for_its_own_kind():
     for shift in (a, np.asarray(a), 1.0):
         got = epigemm.gemm(a, eye, function, shift=shift, scale=2.0)
         np.testing.assert_array_equal(got, function(a, shift, 2.0))
+
+
+def test_an_i32_wraps_before_it_is_widened_whether_or_not_its_factor_changes():
+    a, one = torch.tensor([[2.0**30]]), torch.ones(1, 1)
+    for factor in (5, 7, 5):
+        function = lambda h, factor=factor: (h.int() * factor).long()  # noqa: E731
+        assert_same(epigemm.gemm(a, one, function), function(a), str(factor))

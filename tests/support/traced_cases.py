@@ -76,6 +76,7 @@ x**2  |  torch.fmod(x, y)  |  x.div(y, rounding_mode="trunc")  |  x & y  |  x | 
 x.clamp(1, 100)  |  x.clamp(min=y)  |  torch.maximum(x, y)  |  torch.where(x > 1, x, 7)  |  x.masked_fill(y > 1, 1)
 x.sum(-1)  |  x.sum(0, dtype=torch.int8)  |  x.amax(-1)  |  x.min()  |  x.any(-1).bool()  |  x.all(0).bool()
 x.to(torch.int8)  |  x.to(torch.uint8)  |  x.int()  |  x.long() * 5  |  x.float()  |  x.bool()  |  x * 0.5
+(x * y * 100).long(), (x * y).sum(-1), (x * y).double()
 x.long().square()  |  x.sqrt()  |  x.isfinite()  |  torch.logical_not(x)  |  x.clone().add_(y)
 """)
 

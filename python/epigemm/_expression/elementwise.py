@@ -25,7 +25,7 @@ from .conversions import (
     truncated,
     wrapped,
 )
-from .terms import Term, as_term, call, infix, term, where
+from .terms import Term, as_term, call, cast, infix, term, where
 
 Builder = Callable[..., Term]
 """Takes the operands' terms, and may have the keyword parameters `dialect` and `dtype`."""
@@ -284,5 +284,7 @@ def elementwise(name: str, operands: Sequence[Typed | None], dtype: str, dialect
     terms = [x and _operand(name, position, x, dtype, dialect) for position, x in enumerate(operands)]
     settings = {"dialect": dialect, "dtype": dtype}
     result = builder(*terms, **{keyword: settings[keyword] for keyword in _keywords(builder)})
-    wraps_by_itself = dtype in (*FLOATS, "bool", "i32", "i64", "u64") or name in _SELECTIONS
-    return result if wraps_by_itself else wrapped(result, dtype)
+    if dtype in (*FLOATS, "bool", "i64", "u64") or name in _SELECTIONS:
+        return result
+    # An i32 wraps by itself, but without the cast the language would widen it on its way to 64 bits.
+    return cast(result, dtype) if dtype == "i32" else wrapped(result, dtype)

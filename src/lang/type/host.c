@@ -145,7 +145,7 @@ static bool is_modular(eg_op op) {
   return op == EG_OP_ADD || op == EG_OP_SUBTRACT || op == EG_OP_MULTIPLY || op == EG_OP_NEGATE;
 }
 
-static bool may_overflow(eg_op op) {
+bool eg_may_overflow(eg_op op) {
   return is_modular(op) || op == EG_OP_ABS || op == EG_OP_POWER || op == EG_OP_SHIFT_LEFT || op == EG_OP_FLOOR_DIVIDE;
 }
 
@@ -161,7 +161,7 @@ static eg_number apply(eg_typer *typer, eg_op op, eg_number x, eg_number y) {
   eg_sym whole = compute(syms, EG_F_WHOLE, number_op, x.whole, y.whole);
   if (!is_modular(op)) whole = eg_sym_select(syms, operands_exact, whole, EG_SYM_ZERO);
   eg_number result = whole_number(syms, whole, EG_I64);
-  const eg_sym fits = may_overflow(op) ? compute(syms, EG_F_IS_EXACT, number_op, x.whole, y.whole) : EG_SYM_ONE;
+  const eg_sym fits = eg_may_overflow(op) ? compute(syms, EG_F_IS_EXACT, number_op, x.whole, y.whole) : EG_SYM_ONE;
   result.exact = eg_sym_and(syms, operands_exact, fits);
   result.real = eg_sym_select(syms, result.exact, result.real, real);
   check_digits(typer, op, x, result);

@@ -88,12 +88,20 @@ static eg_type common_float(eg_op op, census found) {
   return wide && !found.f32 && !found.from_accum ? EG_F64 : EG_F32;
 }
 
+// Whether the operation can take operands that fit i32 to a result that does not.
+static bool may_wrap(eg_op op, const eg_value *values) {
+  if (op == EG_OP_MULTIPLY) return !values[0].boolean && !values[1].boolean;
+  return op == EG_OP_MULTIPLY_ADD || eg_may_overflow(op);
+}
+
 static bool needs_i64(const eg_typer *typer, const eg_expr *expr, eg_op op, const eg_value *values, int index) {
   const eg_value value = values[index];
   const eg_leeway leeway = leeway_of(op, values, index);
   if (value.number.type) {
-    const eg_sym fits = value.boolean ? EG_SYM_ONE : eg_number_fits(typer->syms, value.number, EG_I32, leeway);
-    return fits == EG_SYM_ZERO || (fits != EG_SYM_ONE && typer->widened[expr->id]);
+    const bool is_widened = typer->widened[expr->id];
+    const eg_leeway allowed = is_widened && leeway == EG_MAY_WRAP ? EG_NO_LEEWAY : leeway;
+    const eg_sym fits = value.boolean ? EG_SYM_ONE : eg_number_fits(typer->syms, value.number, EG_I32, allowed);
+    return fits == EG_SYM_ZERO || (fits != EG_SYM_ONE && is_widened);
   }
   if (eg_operations[op].rule != EG_RULE_COMPARE) return value.node->wide;
   return eg_node_unwidened(value.node)->wide && leeway != EG_MAY_SATURATE;
@@ -108,6 +116,7 @@ eg_type eg_common_type(const eg_typer *typer, const eg_expr *expr, eg_op op, con
     EG_TYPE_ERROR(typer, "a u64 meets a signed integer, and no type holds both; cast one to the other's type");
   }
   if (found.u64) return EG_U64;
+  if (typer->widened[expr->id] && may_wrap(op, values)) return EG_I64;
   for (int i = 0; i < count; i++) {
     if (needs_i64(typer, expr, op, values, i)) return EG_I64;
   }

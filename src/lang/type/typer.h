@@ -35,7 +35,7 @@ typedef struct eg_typer {
   eg_graph *graph;
   const eg_argument_type *arguments;
   eg_value *values;    // by expression
-  bool *widened;       // by expression: it is on its way to a 64-bit result, so its sums and host integers are i64
+  bool *widened;       // by expression: it is on its way to a 64-bit result, so its integers must not wrap in i32
   bool accum_changed;  // one of its sizes has become a constant, so typing must start again
 } eg_typer;
 
@@ -88,6 +88,9 @@ eg_number eg_number_of_scalar(eg_syms *syms, const eg_expr *input, eg_type type)
 eg_number eg_number_truth(eg_syms *syms, eg_number x);
 eg_number eg_number_not(eg_syms *syms, eg_number x);  // of a bool
 bool eg_number_is_constant(const eg_syms *syms, eg_number x);
+
+// Whether the operation, of one or two integers, can give one that their type does not hold.
+bool eg_may_overflow(eg_op op);
 
 // The operation on numbers. Its result has no type if only a kernel can compute it.
 eg_number eg_number_apply(eg_typer *typer, const eg_expr *operation, const eg_number *operands);
