@@ -358,6 +358,7 @@ def test_an_array_that_changes_after_its_use_is_not_read_late(mode):
 def test_tests_of_type_take_the_functions_own_branch(library):
     def function(h, scale, shift, absent):
         assert isinstance(h, type(a)) and isinstance(scale, float) and np.isscalar(scale) and absent is None
+        assert isinstance(-scale * 2, float) and isinstance(1 / scale, float) and isinstance(scale * h, type(a))
         return h / scale + (shift if isinstance(shift, type(a)) else 100)
 
     a, eye = library.asarray([[-3, 5]], dtype=library.float32), library.eye(2, dtype=library.float32)

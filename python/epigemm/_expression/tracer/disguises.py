@@ -12,6 +12,8 @@ from .value import Trace, Value, recorded_method
 Maker = Callable[[Trace, str], Value]
 
 _TESTS_OF_TYPE = frozenset(["isinstance", "is_tensor", "isscalar", "__class__"])
+_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_ARITHMETIC = ("__neg__", "__pos__", "__abs__", *(f"__{form}{name}__" for name in _BINARY for form in ("", "r", "i")))
 
 
 def _like_a_tensor() -> Maker:
@@ -46,7 +48,22 @@ def _disguised_as(kind: type) -> Maker:
     members: dict[str, object] = {"__class__": property(claim), "__module__": Value.__module__}
     if issubclass(kind, (int, float)):
         members["__hash__"] = Value.__float__  # or a number would silently be missing from a dict
+        members |= {name: _among_numbers(name) for name in _ARITHMETIC}
     return type("Value", (Value,), members)
+
+
+def _among_numbers(name: str) -> Callable[..., Value]:
+    """The operator, whose result passes for a number if its operands do."""
+    plain: Callable[..., Value] = getattr(Value, name)
+
+    def apply(*operands: object) -> Value:
+        result = plain(*operands)
+        if not all(isinstance(x, (int, float)) for x in operands):
+            return result
+        is_float = "truediv" in name or any(isinstance(x, float) for x in operands)
+        return _disguised_as(float if is_float else int)(result._trace, result._spelling)
+
+    return apply
 
 
 def _claim_except_to_jax(kind: type) -> Callable[[Value], type]:
