@@ -30,7 +30,7 @@ class Recipe(NamedTuple):
     """The model's keyword arguments."""
 
 
-class _UncappedGemma2(transformers.Gemma2Model):
+class _UncappedGemma2(transformers.Gemma2Model):  # type: ignore[no-untyped-call]
     # Newer releases refuse sdpa for the family, because it cannot cap the scores.
     _supports_sdpa = True
 

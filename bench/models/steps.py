@@ -58,7 +58,7 @@ class Subject:
     def _training_step(self, model: Any) -> Step:
         trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
 
-        @torch.enable_grad()  # type: ignore[no-untyped-call]
+        @torch.enable_grad()
         def step() -> dict[str, Tensor]:
             output = self._forward(model, self.inputs)
             gradients = torch.autograd.grad(output, list(trained.values()), self._output_gradient.to(output.dtype))

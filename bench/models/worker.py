@@ -15,11 +15,8 @@ from .results import Result
 
 def _serve(job: Job, parent: Connection) -> None:
     """Runs each stage that it is sent, and answers whether that succeeded, with the result so far."""
-    os.environ.update(
-        TORCHINDUCTOR_COMPILE_THREADS=str(job.threads),
-        OMP_NUM_THREADS=str(job.threads),
-        EPIGEMM_CACHE_DIR=str(job.folder / "kernels"),
-    )
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(job.threads))
+    os.environ.update(OMP_NUM_THREADS=str(job.threads), EPIGEMM_CACHE_DIR=str(job.folder / "kernels"))
     result = Result(job.workload)
     try:
         from .measure import Measurement
