@@ -110,9 +110,37 @@ static inline __attribute__((always_inline)) void move_points(const eg_cpu_call 
   }
 }
 
+static float add_up(const eg_cpu_call *call, const eg_addends *addends, const float *first) {
+  const int64_t count = call->values[addends->count], stride = call->values[addends->stride];
+  const float factor = eg_f32_of_bits((uint32_t)call->values[addends->factor]);
+  float shares[EG_SHARES] = {0};
+  for (int64_t j = 0; j < count; j++) {
+    const float addend = first[j * stride] * factor;
+    shares[j / EG_ADDEND_RUN % EG_SHARES] += addend;
+  }
+  return (shares[0] + shares[1]) + (shares[2] + shares[3]);
+}
+
+static void load_sums(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk,
+                      eg_word *values) {
+  grid points;
+  lay_grid(call, access, chunk, &points);
+  const int64_t batch = eg_cpu_offset(call, &access->batch, chunk->batch);
+  for (int i = 0; i < points.rows; i++) {
+    for (int j = 0; j < points.cols; j++) {
+      const int64_t offset = (batch + points.row_offsets[i] + points.col_offsets[j]) * (int64_t)sizeof(float);
+      *values++ = eg_bits_of_f32(add_up(call, &access->addends, eg_cpu_pointer(call->values[access->base] + offset)));
+    }
+  }
+}
+
 void eg_cpu_load(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_type type,
                  eg_word *values) {
   const int count = (int)(chunk->rows * chunk->cols);
+  if (access->addends.expected) {
+    load_sums(call, access, chunk, values);
+    return;
+  }
   if (!eg_wide_type(type) && has_long_runs(call, &access->col, chunk->cols)) {
     move_runs(call, access, chunk, false, NULL, values);
     return;

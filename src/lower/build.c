@@ -36,10 +36,10 @@ static eg_access access_of(builder *b, const eg_member *m, eg_buffer *buffer, co
   return access;
 }
 
-static void note_touch(builder *b, const eg_member *m, const eg_buffer *buffer, bool store, const eg_form *place) {
-  if (buffer->temporary) return;
-  *EG_PUSH(b->job->scope, b->built.touches, b->built.touch_count) = (eg_touch){
-      .buffer = buffer, .store = store, .position = maps_of(b->job->syms, m, &place[EG_FORM_POSITION], 0, NULL)};
+static void note_touch(builder *b, const eg_member *m, eg_touch touch, const eg_form *place) {
+  if (touch.buffer->temporary) return;
+  touch.position = maps_of(b->job->syms, m, &place[EG_FORM_POSITION], 0, NULL);
+  *EG_PUSH(b->job->scope, b->built.touches, b->built.touch_count) = touch;
 }
 
 static eg_block block_of(const builder *b, const eg_member *m) {
@@ -88,7 +88,8 @@ static eg_instruction translate(builder *b, const eg_member *m, const eg_term *t
     eg_access *access = EG_NEW(b->job->scope, eg_access, 1);
     *access = term->buffer ? access_of(b, m, term->buffer, forms, 0) : maps_of(b->job->syms, m, forms, 0, NULL);
     if (!term->buffer) access->name = "index";
-    if (term->buffer) note_touch(b, m, term->buffer, false, forms);
+    access->addends = term->addends;
+    if (term->buffer) note_touch(b, m, (eg_touch){term->buffer, .adds = term->addends.expected > 0}, forms);
     in.access = access;
   }
   return in;
@@ -155,7 +156,7 @@ static void add_member(builder *b, const eg_member *m) {
   if (partial_count) return;
   const eg_access access = access_of(b, m, task->buffer, &task->forms[EG_FORM_ADDRESS], task->spare);
   add_store(b, values[task->value], task->spare ? block_of(b, m) : (eg_block){EG_POINT}, &access);
-  note_touch(b, m, task->buffer, true, task->forms);
+  note_touch(b, m, (eg_touch){task->buffer, .store = true}, task->forms);
 }
 
 // A result's partials are numbered by the task's copy, then by the reduced modes that blocks do not span, then by

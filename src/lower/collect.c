@@ -127,7 +127,9 @@ void eg_collect_tasks(eg_job *job) {
     }
     int *uses = EG_NEW(job->scope, int, job->graph->node_count);
     for (int i = 0; i < job->task_count; i++) {
-      eg_resolve(job, job->tasks[i]);
+      do {
+        eg_resolve(job, job->tasks[i]);
+      } while (eg_reject_stray_addends(job, job->tasks[i]));
       eg_store_stray_lookups(job, job->tasks[i]);
       store_if_common(job, job->tasks[i], uses);
       store_if_deep(job, job->tasks[i]);

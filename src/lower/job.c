@@ -180,6 +180,7 @@ void eg_job_reset(eg_job *job) {
   for (int id = 0; id < job->graph->node_count; id++) {
     job->decisions[id].stored = NULL;
     job->decisions[id].partials = NULL;
+    job->decisions[id].varies_along_cols = false;
   }
 }
 

@@ -37,6 +37,7 @@ typedef struct eg_partials {
 typedef struct eg_node_decision {
   bool from_accum;         // its value depends on accum
   bool multiplies;         // computing it means computing the product, since nothing stored lies between
+  bool varies_along_cols;  // of a sum: a task with the product reads it at several columns, so it is not one load
   const eg_node *sibling;  // of a maximum or minimum: a reduction whose partial results include its own
   eg_buffer *input;
   eg_buffer *stored;  // tasks load the value from here instead of computing it
@@ -74,6 +75,12 @@ void eg_job_propagate(eg_job *job);
 
 // Decides that a node's value is written to memory: to an output that holds it exactly, or else to a temporary.
 void eg_job_store(eg_job *job, const eg_node *node, const char *reason);
+
+// Where the node's readers load it from, or NULL.
+static inline eg_buffer *eg_job_buffer(const eg_job *job, const eg_node *node) {
+  const eg_node_decision *decision = &job->decisions[node->id];
+  return decision->stored ? decision->stored : decision->input;
+}
 
 // What storing it would add to the memory traffic, for the example.
 double eg_job_storing_bytes(const eg_job *job, const eg_node *node);

@@ -46,20 +46,31 @@ static bool is_stored_there(const eg_syms *syms, const eg_built *built, const eg
   return false;
 }
 
+static bool adds_elements_of(const eg_built *built, int input) {
+  for (int i = 0; i < built->touch_count; i++) {
+    if (built->touches[i].adds && built->touches[i].buffer->argument == input) return true;
+  }
+  return false;
+}
+
 // A stage that writes the output may read only the elements that the same point writes. Stages before may read
-// anything, and stages after need a copy.
+// anything, and stages after need a copy. So does a load with addends, which stands for a stage before.
 static sharing judge(const eg_syms *syms, built_list stages, int input, const eg_buffer *output) {
   sharing verdict = SAFE;
   bool written = false;
   for (int s = 0; s < stages.count; s++) {
     const eg_built *built = &stages.items[s];
     const bool writes = is_stored_there(syms, built, output, NULL);
+    const bool needs_copy = writes ? adds_elements_of(built, input) : written;
     for (int i = 0; i < built->touch_count; i++) {
       const eg_touch *touch = &built->touches[i];
       if (touch->buffer->argument != input) continue;
       if (touch->buffer->per_group) return NEVER;
-      if (writes && !is_stored_there(syms, built, output, &touch->position)) return NEVER;
-      if (!writes && written) verdict = AFTER_COPYING;
+      if (needs_copy) {
+        verdict = AFTER_COPYING;
+      } else if (writes && !is_stored_there(syms, built, output, &touch->position)) {
+        return NEVER;
+      }
     }
     written |= writes;
   }

@@ -49,6 +49,11 @@ static void print_access(printer *p, const eg_access *access) {
   const long long first = first_element(p, access);
   if (first != 0) eg_text_add(&p->text, " from %lld", first);
   print_maps(p, access);
+  const eg_addends *addends = &access->addends;
+  if (!addends->expected) return;
+  eg_text_add(&p->text, ", the sum of %lld addends %lld apart", example(p, addends->count),
+              example(p, addends->stride));
+  if (eg_has_factor(p->syms, addends)) eg_text_add(&p->text, ", each times a scalar");
 }
 
 static void print_table(printer *p, const char *operand, const char *part, const char *outer, const eg_table *table) {

@@ -152,11 +152,6 @@ static void peel(const resolver *self, const eg_visit *v, bool from_back, unsign
   }
 }
 
-static eg_buffer *buffer_of(const resolver *self, const eg_node *node) {
-  const eg_node_decision *decision = &self->job->decisions[node->id];
-  return decision->stored ? decision->stored : decision->input;
-}
-
 static outcome resolve_reshape(const resolver *self, eg_visit *v) {
   const eg_shape *shape = &v->node->shape;
   const eg_node *operand = v->node->args[0];
@@ -171,7 +166,7 @@ static outcome resolve_reshape(const resolver *self, eg_visit *v) {
   }
   const outcome result = unflatten(self, count, &operand->shape, from_axes, index);
   if (result == RESOLVED) v->operands[0] = visit(self, operand, index);
-  eg_buffer *buffer = buffer_of(self, operand);
+  eg_buffer *buffer = eg_job_buffer(self->job, operand);
   if (result != STORE || !buffer || buffer->per_group || !eg_buffer_is_packed(self->syms, buffer)) return result;
   // An output that is the same view as a packed input has its addresses, but maybe not its order of axes.
   const eg_form address = position_of(self, v), nowhere = {eg_sym_constant(self->syms, -1)};
@@ -290,6 +285,11 @@ static outcome resolve_reduce(const resolver *self, eg_visit *v) {
   const eg_partials *written = node == self->task->root ? self->task->buffer->partials : NULL;
   v->partials = written ? written->source : eg_job_partials(self->job, node);
   if (v->partials && !v->partials->laid_out) return load(self, v, &v->partials->value, (eg_form){0}, (eg_form){0});
+  const eg_node *summed = eg_find_addends(self->job, self->task, node, &v->addends);
+  if (summed) {
+    v->operands[0] = visit(self, summed, v->index);
+    return RESOLVED;
+  }
   const eg_sym count = v->partials ? v->partials->count : eg_shape_count(self->syms, &operand->shape, node->axes);
   outcome result = choose_samples(self, v, count);
   if (v->partials) {
@@ -331,7 +331,7 @@ static outcome resolve_block_max(const resolver *self, eg_visit *v) {
 
 static outcome resolve_visit(const resolver *self, eg_visit *v) {
   const bool computed = v->node == self->task->root && self->task->computes_root;
-  eg_buffer *buffer = computed ? self->job->decisions[v->node->id].input : buffer_of(self, v->node);
+  eg_buffer *buffer = computed ? self->job->decisions[v->node->id].input : eg_job_buffer(self->job, v->node);
   if (buffer) {
     return load(self, v, buffer, eg_form_dot(self->syms, v->index, buffer->stride, v->node->shape.rank),
                 eg_form_dot(self->syms, v->index, buffer->packed_stride, v->node->shape.rank));

@@ -16,12 +16,28 @@ typedef struct eg_map {
   eg_sym size[EG_MAX_MODES], stride[EG_MAX_MODES];
 } eg_map;
 
+// A load with addends gives the f32 sum of `count` elements that lie `stride` apart, each multiplied by `factor` first.
+// Every back end adds in one order: addend j goes to share j / EG_ADDEND_RUN % EG_SHARES, a share starts from zero and
+// takes its addends in turn, and the sum is (share 0 + share 1) + (share 2 + share 3).
+enum { EG_MOST_ADDENDS = 256, EG_ADDEND_RUN = 4, EG_SHARES = 4, EG_NO_FACTOR = 0x3f800000 /* 1.0f */ };
+typedef struct eg_addends {
+  int expected;  // the example's count, rounded up to whole runs for every share; 0 for a plain access
+  eg_sym count;  // below 2^30
+  eg_sym stride;
+  eg_sym factor;  // the bits of an f32
+} eg_addends;
+
+static inline bool eg_has_factor(const eg_syms *syms, const eg_addends *addends) {
+  return !eg_sym_is_constant(syms, addends->factor) || eg_sym_example(syms, addends->factor) != EG_NO_FACTOR;
+}
+
 // The element at a point is base[batch(b) + row(r) + col(c)].
 typedef struct eg_access {
   const char *name;
   eg_type type;
   eg_sym base;  // an address; for EG_I_INDEX, a number
   eg_map batch, row, col;
+  eg_addends addends;  // with a product, only where `col` has rank 0
 } eg_access;
 
 enum { EG_MOST_PARTS = 8 };

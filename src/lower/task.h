@@ -12,6 +12,7 @@ typedef struct eg_term {
   bool multiplies;  // it depends on a leaf of accum
   int form;         // the first of them
   eg_buffer *buffer;
+  eg_addends addends;
 } eg_term;
 
 // An address is an offset in elements; a position is what it would be if the buffer were packed and row-major.
@@ -41,6 +42,9 @@ typedef struct eg_task {
   int level;         // it runs after the tasks of lower levels
 } eg_task;
 
+// A reduction of no more elements becomes arithmetic on them.
+enum { EG_MOST_UNROLLED = 4 };
+
 // With a product, blocks that do not span all columns are multiples of this.
 enum { EG_BLOCK_MULTIPLE = 8 };
 
@@ -61,6 +65,15 @@ void eg_complete_tasks(eg_job *job);
 // Sets the task's terms. On the way it may refine the modes, hand part of the task to a new one, or decide that nodes
 // are stored; if it must store the very root that it computes, it leaves no terms.
 void eg_resolve(eg_job *job, eg_task *task);
+
+// ---- Loads with addends (addends.c) ----
+
+// If the task can take this sum as one load, describes its addends and returns the value whose elements they are.
+const eg_node *eg_find_addends(const eg_job *job, const eg_task *task, const eg_node *sum, eg_addends *addends);
+
+// A tile would add anew at every point a sum that differs between its columns. Rules such sums out, and returns whether
+// the task had any.
+bool eg_reject_stray_addends(eg_job *job, const eg_task *task);
 
 // ---- Values of per_group (grouped.c) ----
 

@@ -123,6 +123,13 @@ static int result_over_nothing(const maker *m, eg_reduction reduction) {
   return constant(m, eg_identity_bits(op, type), type);
 }
 
+static int load_addends(const maker *m) {
+  eg_term sum = *term_at(m, m->visit->operands[0]->term);
+  sum.instruction.name = NULL;
+  sum.addends = m->visit->addends;
+  return add_term(m, sum);
+}
+
 static int reduce(const maker *m, eg_visit *v, eg_reduction reduction) {
   if (v->sample_count == 0) return result_over_nothing(m, reduction);
   int samples[EG_MOST_UNROLLED] = {0};
@@ -163,7 +170,7 @@ static int make_term(const maker *m, eg_visit *v) {
     case EG_N_APPLY: return elementwise(m, EG_I_APPLY);
     case EG_N_CAST: return elementwise(m, EG_I_CAST);
     case EG_N_QUOTIENT: return elementwise(m, EG_I_QUOTIENT);
-    case EG_N_REDUCE: return reduce(m, v, node->reduction);
+    case EG_N_REDUCE: return v->addends.expected ? load_addends(m) : reduce(m, v, node->reduction);
     case EG_N_BLOCK_MAX: return reduce(m, v, EG_R_MAX);
     default: return v->operands[0]->term;
   }

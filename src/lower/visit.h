@@ -4,8 +4,6 @@
 
 #include "lower/task.h"
 
-enum { EG_MOST_UNROLLED = 4 };
-
 // A node that a task needs at one index. Visits hang on their nodes' decisions.
 typedef struct eg_visit {
   const eg_node *node;
@@ -22,6 +20,7 @@ typedef struct eg_visit {
   int sample_count;
   eg_form *samples;       // each counts within the reduction
   eg_partials *partials;  // what is sampled, if not the node's operand
+  eg_addends addends;     // of a sum that is one load; its one operand is then the first addend
 
   int term, extreme;
 } eg_visit;

@@ -1,6 +1,7 @@
 // Gives each of a stage's values its role and its sweeps.
 #include "cuda/codegen/epilogue/epilogue.h"
 #include "cuda/codegen/tma.h"
+#include "lower/form.h"
 
 enum { MOST_SWEEPS = 63, NARROWEST_ASYNC_COPY = 4, DIRECT_ACCESS_COST = 8 };
 
@@ -62,10 +63,20 @@ static void add_port(eg_scope *scope, eg_epilogue *epilogue, eg_port port) {
   *EG_PUSH(scope, epilogue->ports, epilogue->port_count) = port;
 }
 
+// A mean has two sums of the same elements.
+static int find_twin(const eg_syms *syms, const eg_epilogue *epilogue, eg_access access) {
+  for (int i = 0; access.addends.expected && i < epilogue->port_count; i++) {
+    access.addends.factor = epilogue->ports[i].access.addends.factor;
+    if (eg_access_equal(syms, &access, &epilogue->ports[i].access)) return i;
+  }
+  return epilogue->port_count;
+}
+
 static void add_source(eg_syms *syms, eg_epilogue *epilogue, int position) {
   const eg_instruction *instruction = &epilogue->stage->instructions[position];
   eg_port port = {.position = position};
   if (instruction->access) port.access = oriented(instruction->access, epilogue->swapped);
+  port.twin = find_twin(syms, epilogue, port.access);
   switch (instruction->kind) {
     case EG_I_ACCUM: port.role = EG_ROLE_ACCUMULATOR; break;
     case EG_I_SCALAR: port.role = EG_ROLE_SCALAR; break;

@@ -30,6 +30,7 @@ typedef struct eg_port {
   int number;       // among those of its role
   uint64_t sweeps;  // bit i: a source is needed in sweep i
   eg_access access;
+  int twin;  // for a load with addends: the first port that reads the same elements, whatever its factor
   // For EG_ROLE_BUFFERED:
   bool transposed;
   int vector_bytes;
@@ -64,6 +65,7 @@ typedef struct eg_warp_tile {
   int atoms, cols;      // of one part
   int spare_registers;  // those that the accumulators leave
   bool paired_cols;     // two column parts arrive interleaved
+  int idle_registers;   // those that the whole main loop leaves
 } eg_warp_tile;
 
 // From the most shared memory to the least.
@@ -73,7 +75,7 @@ typedef struct eg_epilogue_fit {
   const char *refused;  // why this tile cannot run the epilogue, or NULL
   int piece_cols;
   int rounds;  // of the loop over the pieces
-  bool buffered, early_vectors;
+  bool buffered, early_vectors, holds_addends;
   int in_depth, out_depth, in_bytes, out_bytes;
   int shared_bytes;
   double clocks;  // for one warp's tile, when the warp has a scheduler to itself
@@ -85,6 +87,9 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
 // The shared memory starts at `offset`, a multiple of 1024.
 void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_warp_tile *tile,
                      const eg_epilogue_fit *fit, int offset);
+
+// What a thread keeps for a load with addends (kernels/epilogue/sums.cuh): runs of them, or else its shares.
+int eg_kept_for_sums(const eg_port *port, const eg_warp_tile *tile, bool holds_addends);
 
 // The room that a buffered tensor takes in a buffer.
 int eg_buffered_bytes(const eg_port *port, int piece_cols);

@@ -12,6 +12,7 @@ enum {
   NARROW_COPY_REGISTERS = 10,  // a lane that moves less than 16 bytes at a time has more addresses
   WIDE_VALUE_REGISTERS = 32,   // a wide value cannot take the place of its accumulator
   MOST_EARLY_REGISTERS = 12,
+  HOLDING_MARGIN_REGISTERS = 8,       // the main loop's own count is only an estimate
   UNROLLED_INSTRUCTIONS = 1200,       // take about half a second to compile
   MOST_UNROLLED_INSTRUCTIONS = 5000,  // beyond this the code outgrows its cache
   MOST_BUFFER_BYTES = 72 * 1024,
@@ -37,10 +38,40 @@ static int col_blocks(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
   return epilogue->col_block > 0 ? tile->cols / epilogue->col_block : 1;
 }
 
-static int vector_registers(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
-  const int threads = tile->warpgroup_warps * 32;
-  return epilogue->role_count[EG_ROLE_PER_ROW] * tile->atoms * 2 +
-         epilogue->role_count[EG_ROLE_PER_COLUMN] * ((tile->cols + threads - 1) / threads);
+// The rows or columns of a vector that a thread fetches, if `sharers` threads take part in each column.
+static int vector_elements(const eg_port *port, const eg_warp_tile *tile, int sharers) {
+  const int at_once = tile->warpgroup_warps * 32 / sharers;
+  if (port->role == EG_ROLE_PER_ROW) return tile->atoms * 2;
+  return port->role == EG_ROLE_PER_COLUMN ? (tile->cols + at_once - 1) / at_once : 0;
+}
+
+int eg_kept_for_sums(const eg_port *port, const eg_warp_tile *tile, bool holds_addends) {
+  const int runs = port->access.addends.expected / (EG_SHARES * EG_ADDEND_RUN);
+  return vector_elements(port, tile, EG_SHARES) * (holds_addends ? runs : 1);
+}
+
+static int vector_registers(const eg_epilogue *epilogue, const eg_warp_tile *tile, bool holds_addends) {
+  int registers = 0;
+  for (int i = 0; i < epilogue->port_count; i++) {
+    const eg_port *port = &epilogue->ports[i];
+    if (!port->access.addends.expected) {
+      registers += vector_elements(port, tile, 1) * epilogue->function.value_bytes / 4;
+    } else if (!holds_addends || port->twin == i) {
+      registers += eg_kept_for_sums(port, tile, holds_addends) * (holds_addends ? EG_ADDEND_RUN : 1);
+    }
+  }
+  return registers;
+}
+
+// Addends that are not held are added as they arrive, which takes one trip to memory.
+static void place_vectors(const eg_epilogue *epilogue, const eg_warp_tile *tile, eg_epilogue_fit *fit) {
+  const int held = vector_registers(epilogue, tile, true), added = vector_registers(epilogue, tile, false);
+  bool has_addends = false;
+  for (int i = 0; i < epilogue->port_count; i++) has_addends |= epilogue->ports[i].access.addends.expected > 0;
+  fit->holds_addends = has_addends && held + HOLDING_MARGIN_REGISTERS <= tile->idle_registers;
+  fit->early_vectors = fit->holds_addends || added <= MOST_EARLY_REGISTERS;
+  if (has_addends) fit->clocks += eg_fitted->epilogue_instruction * held;
+  if (has_addends && !fit->holds_addends) fit->clocks += eg_fitted->epilogue_load_latency;
 }
 
 static int registers_needed(const eg_epilogue *epilogue, const eg_warp_tile *tile, int piece_cols) {
@@ -110,7 +141,6 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
   const int points = tile->atoms * tile->cols / 2;
   fit.piece_cols = widest_piece(epilogue, tile, buffering_levels[buffering_level].piece_cols);
   choose_rounds(epilogue, tile, &fit);
-  fit.early_vectors = vector_registers(epilogue, tile) * epilogue->function.value_bytes / 4 <= MOST_EARLY_REGISTERS;
 
   const int units = tile->atoms * tile->cols / fit.piece_cols;
   fit.in_depth =
@@ -135,5 +165,6 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
     fit.clocks += units * (eg_fitted->epilogue_store + eg_fitted->epilogue_store_latency / fit.out_depth);
   if (fit.in_bytes > 0) fit.clocks += units * epilogue->load_sweeps * eg_fitted->epilogue_load_latency / fit.in_depth;
   if (spilled > 0) fit.clocks += 2000 + 200.0 * spilled;
+  place_vectors(epilogue, tile, &fit);
   return fit;
 }

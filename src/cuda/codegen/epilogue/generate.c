@@ -1,4 +1,5 @@
 // Writes the epilogue's part of a kernel's prelude.
+#include "cuda/codegen/addends.h"
 #include "cuda/codegen/epilogue/epilogue.h"
 #include "cuda/codegen/tma.h"
 
@@ -9,11 +10,27 @@ static const char *const role_names[EG_ROLE_COUNT] = {"ACCUMULATOR", "SCALAR",  
 typedef struct writer {
   eg_builder *builder;
   const eg_epilogue *epilogue;
+  const eg_warp_tile *tile;
   const eg_epilogue_fit *fit;
   eg_text sources, sinks;
   int buffered_bytes[2];  // taken so far by inputs and by outputs
+  int kept_for_sums;      // taken so far
+  int *first_kept;        // by port
   bool tma_outputs;
 } writer;
+
+// Where addends are held, a port takes its twin's.
+static void describe_load(writer *state, const char *name, const eg_port *port) {
+  eg_add_access(state->builder, name, &port->access, false);
+  eg_add_addends(state->builder, name, &port->access);
+  if (!port->access.addends.expected) return;
+  const int number = (int)(port - state->epilogue->ports);
+  const bool fetches = !state->fit->holds_addends || port->twin == number;
+  state->first_kept[number] = fetches ? state->kept_for_sums : state->first_kept[port->twin];
+  if (fetches) state->kept_for_sums += eg_kept_for_sums(port, state->tile, state->fit->holds_addends);
+  eg_text_add(&state->builder->code, "  static constexpr int FETCHES = %d, FIRST_KEPT = %d;\n", fetches,
+              state->first_kept[number]);
+}
 
 static void add_buffering(writer *state, const char *name, const eg_port *port) {
   eg_builder *builder = state->builder;
@@ -55,8 +72,10 @@ static void describe_source(writer *state, const char *name, const eg_port *port
                 eg_device_type(builder->scope, eg_instruction_type(instruction)),
                 epilogue->function.term_port[port->position], epilogue->function.ready[port->position] - 1);
     eg_text_add(&state->sinks, " f<%s>(__VA_ARGS__);", name);
+  } else if (instruction->kind == EG_I_INDEX) {
+    eg_add_access(builder, name, &port->access, true);
   } else {
-    eg_add_access(builder, name, &port->access, instruction->kind == EG_I_INDEX);
+    describe_load(state, name, port);
   }
 }
 
@@ -113,6 +132,7 @@ static void define_sweeps(eg_builder *builder, const eg_epilogue *epilogue, cons
   eg_define(builder, "PIECE_COLS", fit->piece_cols);
   eg_define(builder, "PIECE_ROUNDS", fit->rounds);
   eg_define(builder, "EARLY_VECTORS", fit->early_vectors);
+  eg_define(builder, "HOLDS_ADDENDS", fit->holds_addends);
   eg_define(builder, "IN_DEPTH", fit->in_depth);
   eg_define(builder, "IN_BYTES", fit->in_bytes);
   eg_define(builder, "OUT_DEPTH", fit->out_depth);
@@ -129,11 +149,17 @@ void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_
   eg_add_member(builder, EG_MEMBER_COORD, "cols", epilogue->cols);
   eg_add_function(builder, epilogue->stage, &epilogue->function);
 
-  writer state = {
-      .builder = builder, .epilogue = epilogue, .fit = fit, .sources = {builder->scope}, .sinks = {builder->scope}};
+  writer state = {.builder = builder,
+                  .epilogue = epilogue,
+                  .tile = tile,
+                  .fit = fit,
+                  .first_kept = EG_NEW(builder->scope, int, epilogue->port_count),
+                  .sources = {builder->scope},
+                  .sinks = {builder->scope}};
   eg_text_add(&builder->code, "#include \"epilogue/roles.cuh\"\n#include \"reduce.cuh\"\n\n");
   for (int i = 0; i < epilogue->port_count; i++) describe(&state, &epilogue->ports[i], i);
   eg_define(builder, "TMA_OUTPUTS", state.tma_outputs);
+  eg_define(builder, "KEPT_FOR_SUMS", state.kept_for_sums);
   eg_text_add(&builder->code, "#define FOR_SOURCES(f, ...)%s\n#define FOR_SINKS(f, ...)%s\n\n",
               eg_text_string(&state.sources), eg_text_string(&state.sinks));
 }

@@ -86,9 +86,9 @@ static bool assign_registers(const eg_gemm_problem *problem, eg_hopper_settings 
   const bool lacks_partials = s->promoted && lines / 2 + MAIN_LOOP_REGISTERS + s->scales.registers > spare;
   if (lacks_partials && lines % step == 0) fit_scales(problem, s, lines / 2);
   const int fragments = fragment_registers(s), partial = partial_registers(s);
+  s->tile.idle_registers = spare - (MAIN_LOOP_REGISTERS + fragments + partial + s->scales.registers);
   // Against 16 bits a slice has half the weights, so as long a line of them takes twice the fragments.
-  return spare >= MAIN_LOOP_REGISTERS + fragments + partial + s->scales.registers &&
-         fragments <= MOST_FRAGMENT_REGISTERS * (eg_hopper_dequantizes(s) ? 2 : 1);
+  return s->tile.idle_registers >= 0 && fragments <= MOST_FRAGMENT_REGISTERS * (eg_hopper_dequantizes(s) ? 2 : 1);
 }
 
 // Each slot has two barriers, and each warp has one.

@@ -114,6 +114,7 @@ static const char *assign_epilogue(const eg_gemm_problem *problem, eg_mma_settin
   const int share = REGISTER_FILE / (eg_mma_threads(s) * s->resident);
   const int limit = share < EG_MMA_MOST_REGISTERS ? share : EG_MMA_MOST_REGISTERS;
   s->tile.spare_registers = limit - eg_mma_atoms(s) * eg_mma_eights(s) * 4;
+  s->tile.idle_registers = limit - s->registers;
   for (int level = 0; level < EG_BUFFERING_LEVELS; level++) {
     s->fit = eg_fit_epilogue(problem->epilogues[0], &s->tile, level);
     if (s->fit.refused) return s->fit.refused;

@@ -1,5 +1,6 @@
 #include "cuda/families/pass/pass.h"
 
+#include "cuda/codegen/addends.h"
 #include "cuda/codegen/lines.h"
 #include "cuda/families/pass/shape.h"
 
@@ -37,6 +38,7 @@ static void add_tensor(const pass *state, const char *name, const eg_access *acc
   const char *method = across ? across : down;
   eg_text_add(&builder->code, "struct %s {\n", name);
   eg_add_access(builder, name, access, false);
+  if (!is_store) eg_add_addends(builder, name, access);
   eg_text_add(&builder->code, "  static constexpr int PORT = %d, METHOD = %s;\n", port,
               method ? method : "BY_ELEMENTS");
   eg_text_add(&builder->code, "  static constexpr bool HAS_ROWS = %d, HAS_COLS = %d, RUNS_DOWN = %d;\n};\n\n",
@@ -64,7 +66,7 @@ static void add_sources(const pass *state) {
     const char *name = eg_identifier(builder->scope, has_access ? instruction->access->name : NULL, i);
     name = eg_format(builder->scope, "in_%s", name);
     if (instruction->kind == EG_I_LOAD) {
-      add_tensor(state, name, instruction->access, port, false, true);
+      add_tensor(state, name, instruction->access, port, false, !instruction->access->addends.expected);
       add_to_list(&loads, name);
     } else if (instruction->kind == EG_I_REDUCE) {
       add_reduction(state, name, i);

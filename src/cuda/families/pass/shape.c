@@ -126,7 +126,7 @@ static void describe_program(const eg_stage *stage, const eg_function *function,
   shape->copies = true;
   for (int i = 0; i < stage->instruction_count; i++) {
     const eg_instruction *instruction = &stage->instructions[i];
-    shape->copies &= instruction->kind == EG_I_LOAD;
+    shape->copies &= instruction->kind == EG_I_LOAD && !instruction->access->addends.expected;
     if (instruction->kind != EG_I_REDUCE) continue;
     shape->block = instruction->block;
     shape->sweeps = most(shape->sweeps, function->ready[i]);

@@ -30,6 +30,8 @@ inline constexpr int STORE_SWEEP = CONFIG_STORE_SWEEP;       // the one that wri
 inline constexpr int PIECE_COLS = CONFIG_PIECE_COLS;         // that are finished at once
 inline constexpr int PIECE_ROUNDS = CONFIG_PIECE_ROUNDS;     // of the loop in which the pieces are unrolled
 inline constexpr bool EARLY_VECTORS = CONFIG_EARLY_VECTORS;  // vectors are fetched before the main loop
+inline constexpr bool HOLDS_ADDENDS = CONFIG_HOLDS_ADDENDS;  // and addends are added only after it
+inline constexpr int KEPT_FOR_SUMS = CONFIG_KEPT_FOR_SUMS;   // a thread's runs of addends if so, or else its shares
 
 // A warp's buffers. One holds a piece of every buffered input, or of every buffered output.
 inline constexpr int EPILOGUE_OFFSET = CONFIG_EPILOGUE_OFFSET;  // where the epilogue's shared memory starts

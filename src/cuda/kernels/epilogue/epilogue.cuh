@@ -8,22 +8,23 @@
 #include "epilogue/buffers.cuh"
 #include "epilogue/reductions.cuh"
 #include "epilogue/row_blocks.cuh"
+#include "epilogue/sums.cuh"
 
 template <class T>
 INLINE void fetch_vector(const params &p, const place &at, epilogue_state &state) {
-  if constexpr (T::ROLE == PER_ROW) {
+  if constexpr (T::ROLE != PER_ROW && T::ROLE != PER_COLUMN) {
+    return;
+  } else if constexpr (T::ADDENDS > 0) {
+    if constexpr (T::FETCHES) fetch_sums<T>(p, at, state);
+  } else if constexpr (T::ROLE == PER_ROW) {
 #pragma unroll
-    for (int i = 0; i < ATOMS * 2; i++) {
-      const coord row = clamp_below(atom_row(at, i / 2) + row_in_atom(at, i % 2 * 2), p.rows);
-      state.row_inputs[T::NUMBER][i / 2][i % 2] = load_element<T::TYPE>(T::at(p, at.batch, row, 0));
-    }
-  } else if constexpr (T::ROLE == PER_COLUMN) {
+    for (int i = 0; i < ATOMS * 2; i++)
+      state.row_inputs[T::NUMBER][i / 2][i % 2] = load_element<T::TYPE>(row_input<T>(p, at, i));
+  } else {
 #pragma unroll
     for (int i = 0; i < COLS_PER_THREAD; i++) {
       const int col = i * WARPGROUP_THREADS + warpgroup_thread(at);
-      const coord inside_tile = at.col + (col < WARP_COLS ? col : 0);
-      state.column_inputs[T::NUMBER][i] =
-          load_element<T::TYPE>(T::at(p, at.batch, 0, clamp_below(inside_tile, p.cols)));
+      state.column_inputs[T::NUMBER][i] = load_element<T::TYPE>(column_input<T>(p, at, col));
     }
   }
 }
@@ -38,18 +39,44 @@ INLINE void fetch_inputs(const params &p, const place &at, epilogue_state &state
   }
 }
 
+template <class T>
+INLINE void publish_row_input(const params &p, const place &at, epilogue_state &state) {
+  if constexpr (T::ROLE != PER_ROW) {
+    return;
+  } else if constexpr (T::ADDENDS > 0) {
+#pragma unroll
+    for (int i = 0; i < SUMS<T>; i++) state.row_inputs[T::NUMBER][i / 2][i % 2] = finish_sum<T>(p, at, state, i);
+  }
+}
+
+template <class T>
+INLINE void publish_column_input(const params &p, const place &at, const epilogue_state &state) {
+  if constexpr (T::ROLE != PER_COLUMN) {
+    return;
+  } else if constexpr (T::ADDENDS > 0) {
+#pragma unroll
+    for (int i = 0; i < SUMS<T>; i++) {
+      const u32 sum = finish_sum<T>(p, at, state, i);
+      const int col = sum_col(at, i);
+      if (col < WARP_COLS && at.lane % SHARES == 0) shared<value_bits>(vector_word(at, T::NUMBER, col)) = sum;
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < COLS_PER_THREAD; i++) {
+      const int col = i * WARPGROUP_THREADS + warpgroup_thread(at);
+      if (col < WARP_COLS) shared<value_bits>(vector_word(at, T::NUMBER, col)) = state.column_inputs[T::NUMBER][i];
+    }
+  }
+}
+
 INLINE void publish_inputs(const params &p, const place &at, epilogue_state &state) {
   if constexpr (!EARLY_VECTORS) {
     FOR_SOURCES(fetch_vector, p, at, state);
   }
+  FOR_SOURCES(publish_row_input, p, at, state);
   if constexpr (COLUMN_INPUTS > 0) {
     warpgroup_sync(at);  // nobody reads the last tile's any more
-#pragma unroll
-    for (int i = 0; i < COLUMN_INPUTS * COLS_PER_THREAD; i++) {
-      const int vector = i / COLS_PER_THREAD, col = i % COLS_PER_THREAD * WARPGROUP_THREADS + warpgroup_thread(at);
-      if (col < WARP_COLS)
-        shared<value_bits>(vector_word(at, vector, col)) = state.column_inputs[vector][i % COLS_PER_THREAD];
-    }
+    FOR_SOURCES(publish_column_input, p, at, state);
     warpgroup_sync(at);
   }
 }

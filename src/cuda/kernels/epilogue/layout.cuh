@@ -7,6 +7,8 @@
 // leave them.
 #pragma once
 #include "prelude.cuh"
+// The prelude comes first.
+#include "addends.cuh"
 #include "ptx/warp.cuh"
 
 constexpr int WARPGROUP_THREADS = WARPGROUP_WARPS * 32, WARPGROUP_ROWS = WARPGROUP_WARPS * ATOMS * 16;
@@ -39,6 +41,8 @@ struct epilogue_state {
   value_bits column_inputs[AT_LEAST_ONE<COLUMN_INPUTS>][COLS_PER_THREAD];
   value_bits across_cols[AT_LEAST_ONE<COL_REDUCTIONS>][ATOMS][2][COL_BLOCKS];
   value_bits across_rows[AT_LEAST_ONE<ROW_REDUCTIONS>][POINTS / 2];
+  addend_run addends[HOLDS_ADDENDS ? KEPT_FOR_SUMS : 1];
+  float shares[AT_LEAST_ONE<KEPT_FOR_SUMS>];
   u32 units_stored;
 };
 
@@ -73,6 +77,17 @@ INLINE int col_block(const unit &u, int e) {
 }
 
 INLINE coord clamp_below(coord i, coord end) { return i < end ? i : end - 1; }
+
+// Where an input lies for the thread's row of this number, or for this column of the warpgroup's.
+template <class T>
+INLINE const char *row_input(const params &p, const place &at, int number) {
+  return T::at(p, at.batch, clamp_below(atom_row(at, number / 2) + row_in_atom(at, number % 2 * 2), p.rows), 0);
+}
+
+template <class T>
+INLINE const char *column_input(const params &p, const place &at, int col) {
+  return T::at(p, at.batch, 0, clamp_below(at.col + (col < WARP_COLS ? col : 0), p.cols));
+}
 
 // Whether a point of the tile is this tile's to write.
 INLINE bool inside(const params &p, const place &at, coord row, coord col) {

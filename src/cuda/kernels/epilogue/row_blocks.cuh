@@ -1,7 +1,7 @@
 // Outputs with one element for each of a warpgroup's columns. They are the same in all its rows, so the threads share
 // out the columns, and run the epilogue function in the first row alone.
 #pragma once
-#include "convert.cuh"
+#include "addends.cuh"
 #include "epilogue/layout.cuh"
 
 // Accumulators, and reductions across columns, differ between rows and so are not needed.
@@ -16,7 +16,7 @@ INLINE void read_in_first_row(const params &p, const place &at, int col, value_b
   else if constexpr (T::ROLE == ACROSS_ROWS)
     in[T::PORT] = shared<value_bits>(vector_word(at, RESULT_VECTOR<T>, col));
   else if constexpr (T::ROLE == PER_ROW || T::ROLE == BUFFERED || T::ROLE == DIRECT)
-    in[T::PORT] = load_element<T::TYPE>(T::at(p, at.batch, at.row, at.col + col));
+    in[T::PORT] = load_value<T>(p, T::at(p, at.batch, at.row, at.col + col));
 }
 
 template <class T>

@@ -2,7 +2,7 @@
 // cut into runs along the axis on which the tensor is contiguous, so a patch that is read down and written across
 // transposes without shared memory. Reading only issues loads; nothing waits for them until an element is asked for.
 #pragma once
-#include "convert.cuh"
+#include "addends.cuh"
 
 enum {
   BY_ELEMENTS,
@@ -45,10 +45,10 @@ INLINE run run_of(const place &at, int number) {
 }
 
 // An element of eight bytes becomes a value at once.
-template <int TYPE>
-INLINE value_bits read_bits(const char *from) {
-  if constexpr (BYTES<TYPE> >= 4) return load_element<TYPE>(from);
-  if constexpr (BYTES<TYPE> < 4) return BYTES<TYPE> == 2 ? *(const u16 *)from : *(const u8 *)from;
+template <class T>
+INLINE value_bits read_bits(const params &p, const char *from) {
+  if constexpr (BYTES<T::TYPE> >= 4) return load_value<T>(p, from);
+  if constexpr (BYTES<T::TYPE> < 4) return BYTES<T::TYPE> == 2 ? *(const u16 *)from : *(const u8 *)from;
 }
 
 template <class T>
@@ -86,7 +86,7 @@ INLINE void read_patch(const params &p, const place &at, patch<T> &to) {
     if (r.length == 0) continue;
 #pragma unroll
     for (int i = 0; i < P::LENGTH; i++)
-      if (i < r.length) word[i * P::SIZE / 4] |= read_bits<T::TYPE>(from + i * P::SIZE) << i * P::SIZE % 4 * 8;
+      if (i < r.length) word[i * P::SIZE / 4] |= read_bits<T>(p, from + i * P::SIZE) << i * P::SIZE % 4 * 8;
   }
 }
 
