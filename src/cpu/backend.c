@@ -90,12 +90,15 @@ static choice *choose(const cpu_backend *self, const eg_stage *stage) {
   return result;
 }
 
-static void choose_tile(eg_backend *backend, eg_stage *stage) {
+static void choose_tiles(eg_backend *backend, eg_stage_list siblings) {
   const cpu_backend *self = (cpu_backend *)backend;
-  choice *chosen = choose(self, stage);
-  stage->schedule = chosen;
-  stage->microseconds = chosen->candidates[chosen->best].microseconds;
-  eg_cpu_choose_tile(self->syms, stage, chosen->family->isa);
+  for (int i = 0; i < siblings.count; i++) {
+    eg_stage *stage = siblings.stages[i];
+    choice *chosen = choose(self, stage);
+    stage->schedule = chosen;
+    stage->microseconds = chosen->candidates[chosen->best].microseconds;
+    eg_cpu_choose_tile(self->syms, stage, chosen->family->isa);
+  }
 }
 
 eg_backend *eg_cpu_backend(eg_syms *syms, const eg_options *options) {
@@ -104,7 +107,7 @@ eg_backend *eg_cpu_backend(eg_syms *syms, const eg_options *options) {
   *self = (cpu_backend){.interface = {.widest_tile = EG_CPU_WIDEST_TILE,
                                       .most_a_parts = MOST_A_PARTS,
                                       .most_b_parts = MOST_B_PARTS,
-                                      .choose_tile = choose_tile},
+                                      .choose_tiles = choose_tiles},
                         .syms = syms,
                         .options = options};
   return &self->interface;

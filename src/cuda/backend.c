@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cuda/families/family.h"
+#include "cuda/families/choice.h"
 #include "cuda/families/pass/pass.h"
 
 static const eg_family *const families[] = {&eg_hopper_family, &eg_mma_family};
@@ -21,13 +21,6 @@ typedef struct cuda_backend {
   const eg_options *options;
   const eg_target *target, *card;
 } cuda_backend;
-
-typedef struct choice {
-  eg_gemm_problem problem;
-  const eg_schedule *schedule;
-  eg_candidate *candidates;  // the offers, then the misfits
-  int candidate_count, best;
-} choice;
 
 static eg_sym is_narrow(eg_syms *syms, const eg_stage *stage) {
   const eg_offsets *offsets = &stage->product->offsets;
@@ -65,6 +58,7 @@ static eg_gemm_problem problem_of(const cuda_backend *backend, const eg_stage *s
       .wide = !eg_sym_assume(syms, is_narrow(syms, stage), "the sizes and the number of tiles are below 2^30"),
       .processors = processors,
       .memory_bytes_per_microsecond = eg_bandwidth(backend->card, processors),
+      .share = 1,
   };
 }
 
@@ -101,10 +95,8 @@ static void fix_row_order(const eg_gemm_problem *problem, eg_candidate *candidat
   }
 }
 
-static void choose_tile(eg_backend *base, eg_stage *stage) {
-  const cuda_backend *backend = (const cuda_backend *)base;
+static void collect_offers(const cuda_backend *backend, const eg_stage *stage, eg_stage_choice *chosen) {
   eg_scope *scope = backend->syms->scope;
-  choice *chosen = EG_NEW(scope, choice, 1);
   eg_gemm_problem *problem = &chosen->problem;
   *problem = problem_of(backend, stage);
   spread_over_groups(problem);
@@ -121,13 +113,24 @@ static void choose_tile(eg_backend *base, eg_stage *stage) {
   }
   for (int i = 0; i < problem->misfit_count; i++) chosen->candidates[problem->offer_count + i] = problem->misfits[i];
   if (backend->options->batch_invariant) fix_row_order(problem, chosen->candidates);
-  chosen->best = eg_filter_candidates(scope, backend->options, base->preferred, stage == base->main_stage,
-                                      chosen->candidates, chosen->candidate_count);
-  chosen->schedule = &problem->offers[chosen->best];
-  stage->tile_rows = chosen->schedule->tile_rows;
-  stage->tile_cols = chosen->schedule->tile_cols;
-  stage->microseconds = chosen->schedule->microseconds;
-  stage->schedule = chosen;
+}
+
+static eg_generator generator_of(const cuda_backend *backend) {
+  return (eg_generator){backend->syms->scope, backend->syms, backend->options, backend->target};
+}
+
+static void choose_tiles(eg_backend *base, eg_stage_list siblings) {
+  const cuda_backend *backend = (const cuda_backend *)base;
+  const eg_generator generator = generator_of(backend);
+  eg_stage_choice *choices = EG_NEW(generator.scope, eg_stage_choice, siblings.count);
+  for (int i = 0; i < siblings.count; i++) collect_offers(backend, siblings.stages[i], &choices[i]);
+  eg_choose_schedules(&generator, base, choices, siblings.count);
+  for (int i = 0; i < siblings.count; i++) {
+    eg_stage *stage = siblings.stages[i];
+    stage->tile_rows = choices[i].schedule->tile_rows;
+    stage->tile_cols = choices[i].schedule->tile_cols;
+    stage->schedule = &choices[i];
+  }
 }
 
 eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_target *target, const eg_target *card) {
@@ -135,7 +138,7 @@ eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_t
   *backend = (cuda_backend){.base = {.widest_tile = EG_CUDA_WIDEST_TILE,
                                      .most_a_parts = MOST_A_PARTS,
                                      .most_b_parts = MOST_B_PARTS,
-                                     .choose_tile = choose_tile},
+                                     .choose_tiles = choose_tiles},
                             .syms = syms,
                             .options = options,
                             .target = target,
@@ -143,24 +146,48 @@ eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_t
   return &backend->base;
 }
 
+// Generates one launch for the stage in hand and those that join it, sets its estimate, and returns their number.
+static int generate_products(eg_generator *generator, eg_stage *stage) {
+  eg_stage_choice *choices = stage->schedule;
+  eg_sibling siblings[EG_MOST_JOINED] = {{0}};
+  for (int i = 0; i < choices->joined; i++) siblings[i] = (eg_sibling){&choices[i].problem, choices[i].schedule};
+  // The choice could only guess the parameters, from other tiles and before partial results had their places.
+  const int count = choices->joined > 1 ? eg_count_fitting(*generator, siblings, choices->joined) : 1;
+  if (count < choices->joined) {
+    choices[count].joined = choices->joined - count;
+    choices[count].apart = EG_LACKS_PARAMETER_ROOM;
+  }
+  const eg_schedule *schedule = choices->schedule;
+  if (count > 1) {
+    eg_generate_joint(generator, siblings, count);
+    stage->microseconds = eg_joint_microseconds(eg_joint_model_new(generator->scope, count), siblings);
+  } else {
+    schedule->family->generate(generator, &choices->problem, schedule,
+                               eg_analyse_epilogue(generator->syms, generator->options, stage, schedule->swapped));
+    stage->microseconds = schedule->microseconds;
+  }
+  if (choices->apart) {
+    eg_launch_note *note = &generator->report->launches[generator->report->launch_count - 1];
+    note->purpose = eg_format(generator->scope, "%s; apart from stage %d, because %s", note->purpose, generator->stage,
+                              choices->apart);
+  }
+  return count;
+}
+
 const eg_cuda_program *eg_cuda_generate(eg_backend *base, eg_stage_list stages, eg_workspace *workspace,
                                         eg_report *report) {
-  const cuda_backend *backend = (const cuda_backend *)base;
-  eg_syms *syms = backend->syms;
-  eg_generator generator = {
-      syms->scope, syms, backend->options, backend->target, workspace, EG_NEW(syms->scope, eg_cuda_program, 1), report};
-  for (; generator.stage < stages.count; generator.stage++) {
-    const eg_stage *stage = stages.stages[generator.stage];
-    if (!stage->product) {
-      eg_generate_pass(&generator, stage, stage->reason ? stage->reason : "the epilogue");
-      continue;
-    }
-    const choice *chosen = stage->schedule;
-    const eg_schedule *schedule = chosen->schedule;
-    schedule->family->generate(&generator, &chosen->problem, schedule,
-                               eg_analyse_epilogue(syms, backend->options, stage, schedule->swapped));
-    if (stage != base->main_stage) continue;
-    eg_report_candidates(syms->scope, chosen->candidates, chosen->candidate_count, chosen->best, report);
+  eg_generator generator = generator_of((const cuda_backend *)base);
+  generator.workspace = workspace;
+  generator.program = EG_NEW(generator.scope, eg_cuda_program, 1);
+  generator.report = report;
+  while (generator.stage < stages.count) {
+    eg_stage *stage = stages.stages[generator.stage];
+    if (!stage->product) eg_generate_pass(&generator, stage, stage->reason ? stage->reason : "the epilogue");
+    generator.stage += stage->product ? generate_products(&generator, stage) : 1;
+  }
+  if (base->main_stage) {
+    const eg_stage_choice *chosen = base->main_stage->schedule;
+    eg_report_candidates(generator.scope, chosen->candidates, chosen->candidate_count, chosen->best, report);
   }
   if (!report->kernel) report->kernel = report->launch_count ? report->launches[0].name : "none";
   return generator.program;

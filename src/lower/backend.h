@@ -14,18 +14,24 @@ static inline eg_sym eg_product_size(const eg_stage *stage, eg_product_axis axis
   return axis == EG_BATCHES ? stage->batches : axis == EG_ROWS ? stage->rows : stage->product->k;
 }
 
+typedef struct eg_stage_list {
+  eg_stage **stages;  // in the order they run
+  int count;
+} eg_stage_list;
+
 typedef struct eg_backend {
   int widest_tile;  // the most columns, times b's parts, that a stage with a product can reduce in one block
   int most_a_parts, most_b_parts;
 
-  // Sets the stage's tile and schedule; called once for each stage with a product. The stage is complete, except that
-  // the accesses of EG_PER_TILE stores, whose sizes depend on the answer, hold only their types.
-  void (*choose_tile)(struct eg_backend *backend, eg_stage *stage);
+  // Sets the tiles and schedules of siblings: stages with a product that follow each other and may run at once. Each
+  // stage with a product comes here once. It is complete, except that the accesses of EG_PER_TILE stores, whose sizes
+  // depend on the answer, hold only their types.
+  void (*choose_tiles)(struct eg_backend *backend, eg_stage_list siblings);
 
   const char *preferred;   // the name of a kernel to choose if it is a candidate, or NULL
   eg_product_sizes sizes;  // that kernels are chosen for, though they serve any; 0 is the examples'
 
-  // The stage that choose_tile is first called for, whose candidates are reported. It multiplies, if any stage does.
+  // The first stage that choose_tiles sees, whose candidates are reported. It multiplies, if any stage does.
   const eg_stage *main_stage;
 } eg_backend;
 
@@ -37,11 +43,6 @@ typedef struct eg_workspace {
 
 // The address of a fresh piece of the workspace, a multiple of 256.
 eg_sym eg_workspace_take(eg_workspace *workspace, eg_sym bytes);
-
-typedef struct eg_stage_list {
-  eg_stage **stages;  // in the order they run
-  int count;
-} eg_stage_list;
 
 // A stage without a product that copies batches x rows x cols elements, converting them if the types differ.
 eg_stage *eg_copy_stage(eg_scope *scope, const char *reason, eg_sym batches, eg_sym rows, eg_sym cols,
@@ -57,7 +58,8 @@ bool eg_stage_is_wide(const eg_stage *stage);
 typedef struct eg_launch_note {
   const char *name;
   const char *purpose;
-  int stage;  // position in the stage list
+  int stage;         // position in the stage list
+  int later_stages;  // that a joint launch runs too
 } eg_launch_note;
 
 typedef struct eg_report {

@@ -201,9 +201,9 @@ static void place_all_partials(builder *b, bool per_tile) {
   }
 }
 
-eg_built eg_build_stage(eg_job *job, const eg_bundle *bundle) {
+static builder start_stage(eg_job *job, const eg_bundle *bundle) {
   eg_stage *stage = EG_NEW(job->scope, eg_stage, 1);
-  builder b = {.job = job, .bundle = bundle, .built = {stage}};
+  builder b = {.job = job, .bundle = bundle, .built = {stage, .multiplies = bundle->multiplies}};
   const eg_member *first = &bundle->members[0];
   stage->batches = eg_modes_points(job->syms, &first->task->modes, batch_modes(first));
   stage->rows = eg_modes_points(job->syms, &first->task->modes, row_modes(first));
@@ -214,8 +214,23 @@ eg_built eg_build_stage(eg_job *job, const eg_bundle *bundle) {
   if (bundle->multiplies || eg_task_looks_up(first->task)) {
     stage->product = bundle->multiplies ? eg_bundle_product(job, bundle) : eg_lookup_product(job, stage);
     if (!job->backend->main_stage) job->backend->main_stage = stage;
-    job->backend->choose_tile(job->backend, stage);
-    place_all_partials(&b, true);
   }
-  return b.built;
+  return b;
+}
+
+eg_built *eg_build_stages(eg_job *job, const eg_bundle *bundles, int count) {
+  builder *builders = EG_NEW(job->scope, builder, count);
+  eg_stage_list siblings = {0};
+  for (int i = 0; i < count; i++) {
+    builders[i] = start_stage(job, &bundles[i]);
+    eg_stage *stage = builders[i].built.stage;
+    if (stage->product) *EG_PUSH(job->scope, siblings.stages, siblings.count) = stage;
+  }
+  if (siblings.count > 0) job->backend->choose_tiles(job->backend, siblings);
+  eg_built *built = EG_NEW(job->scope, eg_built, count);
+  for (int i = 0; i < count; i++) {
+    if (builders[i].built.stage->product) place_all_partials(&builders[i], true);
+    built[i] = builders[i].built;
+  }
+  return built;
 }

@@ -128,9 +128,11 @@ typedef struct eg_built {
   eg_stage *stage;
   eg_touch *touches;
   int touch_count;
+  bool multiplies;  // it is one of the siblings
 } eg_built;
 
-// With a product, this has the back end choose a tile, and lays out the partial results.
-eg_built eg_build_stage(eg_job *job, const eg_bundle *bundle);
+// Builds one stage, or all the siblings. With a product, this has the back end choose tiles, and lays out the partial
+// results.
+eg_built *eg_build_stages(eg_job *job, const eg_bundle *bundles, int count);
 
 #endif

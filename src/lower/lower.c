@@ -19,13 +19,12 @@ static const char *reason_for(const eg_bundle *bundle) {
 // The product's stages are built first, since their tiles decide the size of what later stages read.
 static built_list build_stages(eg_job *job, const bool *copied) {
   eg_bundles bundles = eg_choose_strategy(job, copied);
-  eg_built *products = EG_NEW(job->scope, eg_built, bundles.count);
-  for (int i = 0; i < bundles.count; i++) products[i] = eg_build_stage(job, &bundles.items[i]);
+  const eg_built *products = eg_build_stages(job, bundles.items, bundles.count);
   eg_complete_tasks(job);
   eg_bundle_other_tasks(job, &bundles);
   const built_list list = {EG_NEW(job->scope, eg_built, bundles.count), bundles.count};
   for (int i = 0; i < bundles.count; i++) {
-    list.items[i] = bundles.items[i].multiplies ? *products++ : eg_build_stage(job, &bundles.items[i]);
+    list.items[i] = bundles.items[i].multiplies ? *products++ : *eg_build_stages(job, &bundles.items[i], 1);
     if (i > 0) list.items[i].stage->reason = reason_for(&bundles.items[i]);
   }
   return list;
@@ -54,13 +53,17 @@ static bool adds_elements_of(const eg_built *built, int input) {
 }
 
 // A stage that writes the output may read only the elements that the same point writes. Stages before may read
-// anything, and stages after need a copy. So does a load with addends, which stands for a stage before.
+// anything. Stages after need a copy, and so do its siblings, which may run at the same time, and a load with addends,
+// which stands for a stage before.
 static sharing judge(const eg_syms *syms, built_list stages, int input, const eg_buffer *output) {
   sharing verdict = SAFE;
   bool written = false;
   for (int s = 0; s < stages.count; s++) {
     const eg_built *built = &stages.items[s];
     const bool writes = is_stored_there(syms, built, output, NULL);
+    for (int later = s + 1; built->multiplies && later < stages.count && stages.items[later].multiplies; later++) {
+      written |= is_stored_there(syms, &stages.items[later], output, NULL);
+    }
     const bool needs_copy = writes ? adds_elements_of(built, input) : written;
     for (int i = 0; i < built->touch_count; i++) {
       const eg_touch *touch = &built->touches[i];
@@ -87,8 +90,10 @@ static bool are_alike(eg_syms *syms, const eg_buffer *input, const eg_buffer *ou
              eg_sym_example(syms, eg_shape_elements(syms, &output->node->shape));
 }
 
-static void choose_any_tile(eg_backend *backend, eg_stage *stage) {
-  stage->tile_rows = stage->tile_cols = backend->widest_tile;
+static void choose_any_tiles(eg_backend *backend, eg_stage_list siblings) {
+  for (int i = 0; i < siblings.count; i++) {
+    siblings.stages[i]->tile_rows = siblings.stages[i]->tile_cols = backend->widest_tile;
+  }
 }
 
 // Stages made for a stand-in of the back end, to learn their order before the real one is asked for anything.
@@ -97,7 +102,7 @@ static built_list rehearse(eg_job *job, const bool *copied) {
   const eg_guard_mark mark = eg_mark_guards(job->syms);
   eg_backend backend = *job->backend;
   eg_workspace workspace = {job->syms};
-  backend.choose_tile = choose_any_tile;
+  backend.choose_tiles = choose_any_tiles;
   job->backend = &backend;
   job->workspace = &workspace;
   const built_list stages = build_stages(job, copied);

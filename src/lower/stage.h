@@ -176,9 +176,9 @@ typedef struct eg_stage {
   eg_store *stores;
   int store_count;
 
-  // Set by the back end's choose_tile.
+  // Set by the back end's choose_tiles.
   int tile_rows, tile_cols;
-  double microseconds;  // the estimate for the chosen schedule
+  double microseconds;  // the estimate for the chosen schedule; a joint launch's first stage has all of it
   void *schedule;
 } eg_stage;
 

@@ -52,7 +52,11 @@ static void add_stages(eg_text *text, const eg_build *build) {
   eg_text_add(text, "\nlaunches\n");
   for (int i = 0; i < build->report.launch_count; i++) {
     const eg_launch_note *launch = &build->report.launches[i];
-    eg_text_add(text, "  %s (stage %d): %s\n", launch->name, launch->stage + 1, launch->purpose);
+    const int first = launch->stage + 1;
+    const char *stages = launch->later_stages
+                             ? eg_format(text->scope, "stages %d to %d", first, first + launch->later_stages)
+                             : eg_format(text->scope, "stage %d", first);
+    eg_text_add(text, "  %s (%s): %s\n", launch->name, stages, launch->purpose);
   }
 }
 
@@ -202,7 +206,9 @@ static void draw_stage(picture *self, int position) {
   eg_text_add(&label, "stage %d\n", position + 1);
   if (stage->reason) eg_text_add(&label, "%s\n", stage->reason);
   for (int i = 0; i < build->report.launch_count; i++) {
-    if (build->report.launches[i].stage == position) eg_text_add(&label, "%s\n", build->report.launches[i].name);
+    const eg_launch_note *launch = &build->report.launches[i];
+    if (position >= launch->stage && position <= launch->stage + launch->later_stages)
+      eg_text_add(&label, "%s\n", launch->name);
   }
   eg_text_add(&self->text, "  stage%d [shape=box, ", position);
   add_label(&self->text, eg_text_string(&label));

@@ -74,8 +74,8 @@ static void add_stages(eg_text *json, const eg_build *build) {
   for (int i = 0; i < build->report.launch_count; i++) {
     const eg_launch_note *launch = &build->report.launches[i];
     open_item(json);
-    eg_text_add(json, "{\"name\": %s, \"purpose\": %s, \"stage\": %d}", quote(json, launch->name),
-                quote(json, launch->purpose), launch->stage);
+    eg_text_add(json, "{\"name\": %s, \"purpose\": %s, \"stage\": %d, \"last_stage\": %d}", quote(json, launch->name),
+                quote(json, launch->purpose), launch->stage, launch->stage + launch->later_stages);
   }
   close_list(json);
 }

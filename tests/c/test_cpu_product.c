@@ -71,7 +71,7 @@ static void run_stage(eg_syms *syms, const char *kernel, eg_stage *stage) {
   eg_options options = {.allow = kernel};
   eg_backend *backend = eg_cpu_backend(syms, &options);
   backend->main_stage = stage;
-  backend->choose_tile(backend, stage);
+  backend->choose_tiles(backend, (eg_stage_list){&stage, 1});
   eg_workspace workspace = {syms};
   eg_report report;
   const eg_cpu_program *program = eg_cpu_prepare(backend, (eg_stage_list){&stage, 1}, &workspace, &report);

@@ -25,16 +25,19 @@ typedef struct result {
   int64_t workspace;
 } result;
 
-static void choose_tile(eg_backend *backend, eg_stage *stage) {
+static void choose_tiles(eg_backend *backend, eg_stage_list siblings) {
   (void)backend;
-  assert(stage->product && stage->tile_rows == 0);
-  stage->tile_rows = stage->tile_cols = TILE;
+  for (int i = 0; i < siblings.count; i++) {
+    eg_stage *stage = siblings.stages[i];
+    assert(stage->product && stage->tile_rows == 0);
+    stage->tile_rows = stage->tile_cols = TILE;
+  }
 }
 
 static result lower(const char *text, const eg_arguments *arguments) {
   const eg_request request = request_of(scope, text, arguments, &options);
   const eg_build *build = eg_build_graph(scope, &request, request.examples, general);
-  eg_backend backend = {WIDEST_TILE, 2, 4, choose_tile};
+  eg_backend backend = {WIDEST_TILE, 2, 4, choose_tiles};
   eg_workspace workspace = {build->syms};
   const eg_lowered lowered = eg_lower(build->graph, &options, &backend, &workspace);
   result r = {build->syms, lowered, lowered.stages.count, .workspace = eg_sym_example(build->syms, workspace.bytes)};

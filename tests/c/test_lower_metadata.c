@@ -46,8 +46,10 @@ static eg_tensor strided(eg_tensor tensor, const int64_t *strides) {
   return tensor;
 }
 
-static void choose_tile(eg_backend *backend, eg_stage *stage) {
-  stage->tile_rows = stage->tile_cols = backend->widest_tile / 2;
+static void choose_tiles(eg_backend *backend, eg_stage_list siblings) {
+  for (int i = 0; i < siblings.count; i++) {
+    siblings.stages[i]->tile_rows = siblings.stages[i]->tile_cols = backend->widest_tile / 2;
+  }
 }
 
 static void fill_result(eg_scope *in, void *context) {
@@ -56,7 +58,7 @@ static void fill_result(eg_scope *in, void *context) {
   *request = request_of(in, r->text, r->arguments, &options);
   r->request = request;
   r->graph = eg_build_graph(in, request, request->examples, general)->graph;
-  r->lowered = eg_lower(r->graph, &options, &(eg_backend){256, 2, 4, choose_tile}, &(eg_workspace){r->graph->syms});
+  r->lowered = eg_lower(r->graph, &options, &(eg_backend){256, 2, 4, choose_tiles}, &(eg_workspace){r->graph->syms});
   r->count = r->lowered.stages.count;
   r->first = r->lowered.stages.stages[0];
   r->product = r->first->product;

@@ -16,6 +16,7 @@ import epigemm
 import standin
 from arrays import place
 from devices import BUILD
+from joint_cases import ROTARY, rotary_arguments
 from kernel_cases import Case
 
 torch = pytest.importorskip("torch")
@@ -95,6 +96,16 @@ def export(device, tmp_path, monkeypatch):
     driver.standin_adopt(4096, 1 << 56, 0)  # PyTorch's allocations may be anywhere
     yield make
     driver.standin_release(4096)
+
+
+@hopper
+def test_a_joint_launch(export):
+    a, b, inputs = rotary_arguments(40, 72)
+    exported = export("joint", a, b, ROTARY, {"allow": "wgmma"}, **inputs)
+    assert exported.plan.launches == 1
+    for m, k in [(40, 72), (700, 72), (9, 3)]:  # the last takes the general kernel
+        a, b, inputs = rotary_arguments(m, k)
+        exported.check(a, b, **inputs)
 
 
 @hopper

@@ -9,6 +9,7 @@ import re
 import pytest
 
 import epigemm
+from joint_cases import ROTARY, rotary_arguments
 from kernel_cases import CASES, LARGE_CASES, Case, spread
 
 OTHER_TARGETS = ["sm_80", "sm_86", "sm_89", "sm_100", "sm_120"]
@@ -67,6 +68,22 @@ def test_other_hopper_kernels_compile_cleanly(case):
         check_compiled(
             plan_for(case, "sm_90a", kernel), math.inf if not bare else FEW_BYTES if "split" in kernel else 0
         )
+
+
+@pytest.mark.parametrize(
+    ("target", "m", "kernel"),
+    [
+        ("sm_90a", 1024, "_128x256x64_shared_pairm$"),
+        ("sm_90a", 1024, "_128x128x64_pingpong_pairn$"),
+        ("sm_90a", 16, "_swapped_split2$"),
+        ("sm_80", 1024, "_128x128x32_4warps$"),
+    ],
+)
+def test_joint_launches_compile_cleanly(target, m, kernel):
+    a, b, inputs = rotary_arguments(m, 1024)
+    plan = epigemm.plan(a, b, ROTARY, options={"target": target, "allow": kernel}, **inputs)
+    assert plan.launches == 1
+    check_compiled(plan, 0 if target == "sm_90a" else FEW_BYTES)
 
 
 @pytest.mark.parametrize("axis", ["m", "k"])

@@ -70,6 +70,17 @@ def test_the_generators_print_exactly_what_the_configs_list(sample):
     assert sorted(printed) == sorted(names_in("".join((KERNELS / path).read_text() for path in configs)))
 
 
+def test_no_function_of_a_joint_launch_hides_a_common_one():
+    """Each kernel is in a namespace there, and would silently lose the overloads that lie outside it."""
+    common = {KERNELS / "base.cuh", *(KERNELS / "ptx").glob("*.cuh")}
+
+    def functions(paths):
+        return {name for path in paths for name in re.findall(r"^INLINE [^(]*?(\w+)\(", path.read_text(), re.MULTILINE)}
+
+    both = functions(set(KERNELS.rglob("*.cuh")) - common) & (functions(common) | {"min", "max"})
+    assert both == {"saturate_to_fp8_pair"}  # each target has only one of the two
+
+
 def test_device_code_uses_the_untyped_names_only_in_conditions():
     """NVRTC looks at a condition only as far as it must, so it would not see every misspelling."""
     listed = names_in("".join(path.read_text() for path in KERNELS.rglob("*config.cuh")))

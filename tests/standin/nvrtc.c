@@ -83,6 +83,13 @@ static bool read_option(kernel_program *p, const char *option) {
   return true;
 }
 
+// Whether the file goes on after this marker's section. In a joint launch it may instead start again.
+static bool is_resumed(const char *path, const char *end) {
+  static const char start[] = "#line 1 ";
+  const char *next = memmem(end, strlen(end), path, (size_t)(end - path));
+  return next && strncmp(next - strlen(start), start, strlen(start)) != 0;
+}
+
 // Each file under ptx/ gives way to its host version. That goes where the file's last section was, so that what the
 // file includes comes first.
 static void write_host_source(const kernel_program *p, FILE *out) {
@@ -93,8 +100,7 @@ static void write_host_source(const kernel_program *p, FILE *out) {
     const char *path = strncmp(line, "#line ", strlen("#line ")) == 0 ? strchr(line, '"') : NULL;
     if (path) dropping = strncmp(path, ptx, strlen(ptx)) == 0;
     if (!dropping) (void)fprintf(out, "%.*s\n", (int)(end - line), line);
-    if (dropping && path && !memmem(end, strlen(end), path, (size_t)(end - path)))
-      (void)fprintf(out, "#include %.*s\n", (int)(end - path), path);
+    if (dropping && path && !is_resumed(path, end)) (void)fprintf(out, "#include %.*s\n", (int)(end - path), path);
   }
   (void)fprintf(out, "#line 1 \"entry\"\nSTANDIN_ENTRY(%s, %d, %d)\n", p->name, p->capability, p->specific);
 }

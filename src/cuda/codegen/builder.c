@@ -3,8 +3,6 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "cuda/codegen/source.h"
-
 typedef struct eg_params_member {
   const char *declaration, *name;
   int bytes;
@@ -12,9 +10,9 @@ typedef struct eg_params_member {
   eg_tensor_map map;
 } eg_params_member;
 
-enum { MAP_BYTES = 128 };
+enum { MAP_BYTES = 128, WORD_BYTES = 4 };
 
-eg_builder *eg_builder_new(eg_generator *generator, const char *name, bool wide) {
+eg_builder *eg_builder_new(eg_generator *generator, const char *folder, const char *name, bool wide) {
   eg_scope *scope = generator->scope;
   eg_builder *builder = EG_NEW(scope, eg_builder, 1);
   *builder = (eg_builder){.generator = generator,
@@ -23,7 +21,9 @@ eg_builder *eg_builder_new(eg_generator *generator, const char *name, bool wide)
                           .name = name,
                           .wide = wide,
                           .constants = {scope},
-                          .code = {scope}};
+                          .code = {scope},
+                          .folder = folder,
+                          .resident = 1};
   builder->step.cluster = 1;
   builder->step.overlaps = generator->target->capability >= 90;
   eg_define_text(builder, "KERNEL", name);
@@ -45,14 +45,14 @@ const char *eg_device_type(eg_scope *scope, eg_type type) {
   return name;
 }
 
-const char *eg_identifier(eg_scope *scope, const char *name, int number) {
+const char *eg_identifier(const eg_builder *builder, const char *name, int number) {
   char letters[25] = "";
   size_t length = 0;
-  for (const char *c = name ? name : ""; *c && length + 1 < sizeof letters; c++) {
+  for (const char *c = name && !builder->generator->anonymous ? name : ""; *c && length + 1 < sizeof letters; c++) {
     bool ascii = (unsigned char)*c < 128;
     if (ascii && (isalpha(*c) || (length > 0 && (isdigit(*c) || *c == '_')))) letters[length++] = *c;
   }
-  return eg_format(scope, "%s_%d", length ? letters : "value", number);
+  return eg_format(builder->scope, "%s_%d", length ? letters : "value", number);
 }
 
 const char *eg_add_member(eg_builder *builder, eg_member_type type, const char *name, eg_sym value) {
@@ -121,13 +121,30 @@ void eg_add_access(eg_builder *builder, const char *name, const eg_access *acces
   }
 }
 
+static const char counters_name[] = "counters";
+
+void eg_add_counters(eg_builder *builder, eg_sym room, eg_sym used) {
+  eg_add_member(builder, EG_MEMBER_POINTER, counters_name, EG_SYM_ZERO);
+  builder->counters = room;
+  builder->used_counters = used;
+}
+
+eg_params_size eg_size_of_params(const eg_builder *builder, int more_words) {
+  int bytes = WORD_BYTES * more_words, alignment = WORD_BYTES;
+  for (int i = 0; i < builder->member_count; i++) {
+    bytes += builder->members[i].bytes;
+    if (builder->members[i].bytes > alignment) alignment = builder->members[i].bytes;
+  }
+  return (eg_params_size){(bytes + alignment - 1) / alignment * alignment, alignment};
+}
+
 // Lays the members out widest first, so that the struct has no gaps.
 static void declare_members(eg_builder *builder, eg_text *prelude) {
   static const int widths[] = {MAP_BYTES, 8, 4};
   eg_step *step = &builder->step;
   eg_field *fields = NULL;
   eg_tensor_map *maps = NULL;
-  int offset = 0, alignment = 4;
+  int offset = 0;
   eg_text_add(prelude, "struct params {\n");
   for (int w = 0; w < EG_COUNT(widths); w++) {
     for (int i = 0; i < builder->member_count; i++) {
@@ -142,13 +159,12 @@ static void declare_members(eg_builder *builder, eg_text *prelude) {
             (eg_field){.offset = offset, .bytes = member->bytes, .value = member->value};
       }
       offset += member->bytes;
-      if (member->bytes > alignment) alignment = member->bytes;
     }
   }
   eg_text_add(prelude, "};\n\n");
   step->fields = fields;
   step->maps = maps;
-  step->parameter_bytes = (offset + alignment - 1) / alignment * alignment;
+  step->parameter_bytes = eg_size_of_params(builder, 0).bytes;
   if (step->parameter_bytes > EG_MAX_PARAMETER_BYTES) {
     eg_raise(builder->scope, EG_UNSUPPORTED,
              "the epilogue's tensors need %d bytes of kernel parameters; the limit is %d", step->parameter_bytes,
@@ -156,34 +172,64 @@ static void declare_members(eg_builder *builder, eg_text *prelude) {
   }
 }
 
-static void add_step(eg_generator *generator, eg_step step, const char *name, const char *purpose) {
+static void add_step(eg_generator *generator, eg_step step, const char *name, const char *purpose, int stages) {
   eg_cuda_program *program = generator->program;
   eg_report *report = generator->report;
   *EG_PUSH(generator->scope, program->steps, program->step_count) = step;
   *EG_PUSH(generator->scope, report->launches, report->launch_count) =
-      (eg_launch_note){.name = name, .purpose = purpose, .stage = generator->stage};
+      (eg_launch_note){.name = name, .purpose = purpose, .stage = generator->stage, .later_stages = stages - 1};
 }
 
-void eg_builder_finish(eg_builder *builder, const char *family, const char *purpose) {
+static void set_member(eg_builder *builder, const char *name, eg_sym value) {
+  for (int i = 0; i < builder->member_count; i++) {
+    if (strcmp(builder->members[i].name, name) == 0) builder->members[i].value = value;
+  }
+}
+
+void eg_place_counters(eg_builder *const *builders, int count) {
+  eg_generator *generator = builders[0]->generator;
+  eg_syms *syms = generator->syms;
+  eg_sym room = EG_SYM_ZERO;
+  for (int i = 0; i < count; i++) room = eg_sym_add(syms, room, builders[i]->counters);
+  if (room == EG_SYM_ZERO) return;
+  eg_step clear = {.kind = EG_STEP_CLEAR,
+                   .clear_address = eg_workspace_take(generator->workspace, eg_sym_times(syms, room, WORD_BYTES))};
+  eg_sym first = EG_SYM_ZERO;
+  for (int i = 0; i < count; i++) {
+    const eg_sym used = builders[i]->used_counters;
+    set_member(builders[i], counters_name,
+               eg_sym_add(syms, clear.clear_address, eg_sym_times(syms, first, WORD_BYTES)));
+    clear.clear_words = eg_sym_select(syms, used, eg_sym_add(syms, first, used), clear.clear_words);
+    first = eg_sym_add(syms, first, builders[i]->counters);
+  }
+  add_step(generator, clear, "clear", "zeroes the counts of the blocks that share a tile's K", count);
+}
+
+const char *eg_builder_text(eg_builder *builder, eg_assembly *common) {
   eg_define(builder, "THREADS", builder->step.threads);
   eg_define(builder, "SHARED_BYTES", builder->step.shared_bytes);
+  eg_define(builder, "JOINT", common != NULL);
   eg_text prelude = {builder->scope};
-  eg_text_add(&prelude, "%s\n#include \"%s/config.cuh\"\n\n", eg_text_string(&builder->constants), family);
+  eg_text_add(&prelude, "%s\n#include \"%s/config.cuh\"\n\n", eg_text_string(&builder->constants), builder->folder);
   declare_members(builder, &prelude);
   eg_text_add(&prelude, "%s", eg_text_string(&builder->code));
 
   const eg_generated_file generated[] = {{"prelude.cuh", eg_text_string(&prelude)},
                                          {"ptx/generated.cuh", builder->instruction}};
-  const char *file = eg_format(builder->scope, "%s/kernel.cuh", family);
-  const char *text = eg_assemble_source(builder->scope, file, generated, EG_COUNT(generated));
-  eg_cuda_program *program = builder->generator->program;
-  builder->step.kernel = program->kernel_count;
-  *EG_PUSH(builder->scope, program->kernels, program->kernel_count) =
-      (eg_kernel_source){.name = builder->name, .text = text, .shared_bytes = builder->step.shared_bytes};
-  add_step(builder->generator, builder->step, builder->name, purpose);
+  const char *file = eg_format(builder->scope, "%s/kernel.cuh", builder->folder);
+  return common ? eg_assemble_enclosed(common, file, generated, EG_COUNT(generated))
+                : eg_assemble_source(builder->scope, file, generated, EG_COUNT(generated));
 }
 
-void eg_add_clear(eg_generator *generator, eg_sym address, eg_sym words, const char *purpose) {
-  add_step(generator, (eg_step){.kind = EG_STEP_CLEAR, .clear_address = address, .clear_words = words}, "clear",
-           purpose);
+void eg_add_launch(eg_generator *generator, eg_kernel_source kernel, eg_step step, const char *purpose, int stages) {
+  eg_cuda_program *program = generator->program;
+  step.kernel = program->kernel_count;
+  *EG_PUSH(generator->scope, program->kernels, program->kernel_count) = kernel;
+  add_step(generator, step, kernel.name, purpose, stages);
+}
+
+void eg_builder_finish(eg_builder *builder, const char *purpose) {
+  eg_place_counters(&builder, 1);
+  const eg_kernel_source kernel = {builder->name, eg_builder_text(builder, NULL), builder->step.shared_bytes};
+  eg_add_launch(builder->generator, kernel, builder->step, purpose, 1);
 }

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "cuda/backend.h"
+#include "cuda/codegen/source.h"
 
 // The kernels and steps of a program, while they are being made.
 typedef struct eg_generator {
@@ -17,7 +18,8 @@ typedef struct eg_generator {
   eg_workspace *workspace;
   eg_cuda_program *program;
   eg_report *report;
-  int stage;  // the position of the stage in hand
+  int stage;       // the position of the stage in hand
+  bool anonymous;  // identifiers leave out the user's names, so that stages that are alike get equal texts
 } eg_generator;
 
 typedef struct eg_builder {
@@ -30,10 +32,14 @@ typedef struct eg_builder {
   const char *instruction;  // the text of "ptx/generated.cuh", for an instruction that depends on the tile
   struct eg_params_member *members;
   int member_count;
-  eg_step step;  // the caller sets blocks, threads, shared_bytes and cluster
+  eg_step step;        // the caller sets blocks, threads, shared_bytes and cluster
+  const char *folder;  // of kernels/, with the kernel.cuh and the config.cuh
+  int resident;        // the blocks that a multiprocessor's registers must hold
+  eg_sym tiles;        // of a product
+  eg_sym counters, used_counters;
 } eg_builder;
 
-eg_builder *eg_builder_new(eg_generator *generator, const char *name, bool wide);
+eg_builder *eg_builder_new(eg_generator *generator, const char *folder, const char *name, bool wide);
 
 // `#define CONFIG_name value`. Every kernel of a family defines exactly the names that its config.cuh lists.
 void eg_define(eg_builder *builder, const char *name, int64_t value);
@@ -62,12 +68,28 @@ void eg_add_map_function(eg_builder *builder, const char *name, const char *func
 void eg_add_access(eg_builder *builder, const char *name, const eg_access *access, bool is_index);
 
 // A C identifier that resembles the user's name and ends in the number, which makes it unique.
-const char *eg_identifier(eg_scope *scope, const char *name, int number);
+const char *eg_identifier(const eg_builder *builder, const char *name, int number);
 
-// Inlines the includes of kernels/<family>/kernel.cuh, and appends the kernel and its step to the program.
-void eg_builder_finish(eg_builder *builder, const char *family, const char *purpose);
+// Adds the member `counters`, which points to `room` 32-bit words of the workspace. The first `used` start as zeros.
+void eg_add_counters(eg_builder *builder, eg_sym room, eg_sym used);
 
-// Appends a step that zeroes 32-bit words.
-void eg_add_clear(eg_generator *generator, eg_sym address, eg_sym words, const char *purpose);
+// Inlines the includes of kernel.cuh, and appends the kernel and its step to the program.
+void eg_builder_finish(eg_builder *builder, const char *purpose);
+
+// ---- The parts of finishing, for joint.h ----
+
+// The size and the alignment of `struct params`, if it had so many more members of 32 bits.
+typedef struct eg_params_size {
+  int bytes, alignment;
+} eg_params_size;
+eg_params_size eg_size_of_params(const eg_builder *builder, int more_words);
+
+// Gives the counters of one launch's kernels their places, and appends the one step that clears them all.
+void eg_place_counters(eg_builder *const *builders, int count);
+
+// Completes the step's parameters, and gives the text. With `common`, that is enclosed (source.h).
+const char *eg_builder_text(eg_builder *builder, eg_assembly *common);
+
+void eg_add_launch(eg_generator *generator, eg_kernel_source kernel, eg_step step, const char *purpose, int stages);
 
 #endif

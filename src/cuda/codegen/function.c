@@ -176,7 +176,7 @@ static void print_instruction(printer *state, int position) {
     eg_text_add(&builder->code, "  out[%d] = %s;\n", state->function->term_port[position],
                 to_bits(builder->scope, type_at(state, position), state->spelling[instruction->args[0]]));
   }
-  state->spelling[position] = eg_identifier(builder->scope, name_of(instruction), position);
+  state->spelling[position] = eg_identifier(builder, name_of(instruction), position);
   eg_text_add(&builder->code, "  const %s %s = %s;\n", c_type(type_at(state, position)), state->spelling[position],
               expression(state, position));
 }

@@ -37,14 +37,14 @@ static const char *add_maps(eg_builder *builder, const char *name, eg_tensor_map
   return eg_choice_among(scope, "part", maps, bases->count);
 }
 
-eg_tensor_map eg_add_tma(eg_builder *builder, const char *name, const eg_lines *layout, int line, int lines,
-                         const char *parameters) {
+eg_tensor_map eg_add_tma(eg_builder *builder, const char *name, const char *tensor, const eg_lines *layout, int line,
+                         int lines, const char *parameters) {
   eg_syms *syms = builder->syms;
   const eg_sym whole_boxes =
       eg_sym_and(syms, eg_lines_have_runs(syms, layout, 0, line), eg_lines_have_runs(syms, layout, 1, lines));
   if (!eg_sym_assume(syms, eg_sym_and(syms, eg_lines_suit_tma(syms, layout), whole_boxes),
-                     "%s has an address and positive strides that are multiples of 16 bytes", name)) {
-    eg_raise(builder->scope, EG_INTERNAL, "TMA cannot move %s", name);
+                     "%s has an address and positive strides that are multiples of 16 bytes", tensor)) {
+    eg_raise(builder->scope, EG_INTERNAL, "TMA cannot move %s", tensor);
   }
   const eg_dimensions list = eg_dimensions_of(layout);
   const int line_bytes = line * layout->element_bytes;
@@ -181,8 +181,9 @@ void eg_add_tma_operand(eg_builder *builder, const char *name, const eg_tma_oper
               share.bytes, step_k, parts, share.rows / parts);
   eg_text_add(&builder->code, "  static constexpr int BOXES = %d, BOX_ROWS = %d, BOX_K = %d, K_CUTS = %d;\n",
               box_count(shape, share.rows, step_k), shape.rows, shape.k, shape.k_cuts);
-  const eg_tensor_map map = eg_add_tma(builder, source->name, &layout, source->k_major ? shape.k : shape.rows,
-                                       source->k_major ? shape.rows : shape.k, "int b, int part, int i, int k");
+  const eg_tensor_map map =
+      eg_add_tma(builder, source->name, source->name, &layout, source->k_major ? shape.k : shape.rows,
+                 source->k_major ? shape.rows : shape.k, "int b, int part, int i, int k");
   add_edge(builder, source, map, shape.rows);
   eg_text_add(&builder->code, "};\n\n");
 }

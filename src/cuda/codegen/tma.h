@@ -14,10 +14,11 @@ enum {
 // The condition, to assume, that a tensor map can describe these lines.
 eg_sym eg_lines_suit_tma(eg_syms *syms, const eg_lines *layout);
 
-// Guards what TMA needs, and adds to the open struct `name`: RANK, map(p, part), and locate(p, corner, <parameters>),
-// which gives the corner of a box of `line` by `lines` elements. The box is swizzled by the width of its lines.
-eg_tensor_map eg_add_tma(eg_builder *builder, const char *name, const eg_lines *layout, int line, int lines,
-                         const char *parameters);
+// Guards what TMA needs of `tensor`, and adds to the open struct `name`: RANK, map(p, part), and
+// locate(p, corner, <parameters>), which gives the corner of a box of `line` by `lines` elements. The box is swizzled
+// by the width of its lines.
+eg_tensor_map eg_add_tma(eg_builder *builder, const char *name, const char *tensor, const eg_lines *layout, int line,
+                         int lines, const char *parameters);
 
 // How one operand of a product reaches shared memory.
 typedef struct eg_tma_operand {

@@ -16,6 +16,11 @@ void eg_add_misfit(eg_gemm_problem *problem, const char *name, const char *reaso
   *EG_PUSH(problem->scope, problem->misfits, problem->misfit_count) = (eg_candidate){.name = name, .dropped = reason};
 }
 
+eg_sym eg_resident_clusters(eg_syms *syms, int cluster) {
+  const eg_sym processors = eg_sym_leaf(syms, EG_F_PROCESSORS, 0, 0);
+  return eg_sym_max(syms, eg_sym_div(syms, processors, eg_sym_constant(syms, cluster)), EG_SYM_ONE);
+}
+
 // For `divide` in kernels/schedule/tile_order.cuh.
 static void add_divisor(eg_builder *builder, const char *name, eg_sym divisor) {
   eg_syms *syms = builder->syms;
@@ -68,5 +73,6 @@ eg_sym eg_add_tile_order(eg_builder *builder, const eg_epilogue *epilogue, int t
   add_divisor(builder, "last_band_tiles", eg_sym_mod(syms, down, eg_sym_constant(syms, band_tiles)));
   eg_add_member(builder, EG_MEMBER_COORD, "whole_bands", eg_sym_div(syms, down, eg_sym_constant(syms, band_tiles)));
   eg_add_member(builder, EG_MEMBER_COORD, "tiles", tiles);
+  builder->tiles = tiles;
   return tiles;
 }

@@ -5,6 +5,13 @@
 
 #include "cuda/codegen/scales.h"
 
+// How many clusters a launch has.
+typedef enum eg_grid {
+  EG_GRID_OF_JOBS,  // one for each job
+  EG_GRID_LEAN,     // persistent: as few as finish in the least number of waves, since the rest would only draw power
+  EG_GRID_FULL,     // persistent: as many as are resident, since each adds to the rate of loading
+} eg_grid;
+
 typedef struct eg_schedule {
   const struct eg_family *family;
   const char *name;
@@ -12,6 +19,12 @@ typedef struct eg_schedule {
   bool swapped;
   int tile_rows, tile_cols;  // the stage's: what an EG_PER_TILE block spans
   const void *settings;      // the family's own
+
+  // For joint launches (joint.h).
+  bool joinable;  // it needs no other kernel before or after it
+  int threads, cluster;
+  int64_t jobs;  // the tiles of whole clusters, or their partitions where each gets a cluster
+  eg_grid grid;
 } eg_schedule;
 
 // A stage with a product, and the sizes to choose for. Offering makes no guard.
@@ -26,6 +39,9 @@ typedef struct eg_gemm_problem {
   bool wide;                        // coordinates need 64 bits, or nothing may be assumed of them
   int processors;
   double memory_bytes_per_microsecond;
+  // In a joint launch, the stage is estimated as if all blocks were like its own.
+  double share;         // of the launch's blocks; 1 if it has them all
+  int64_t waves;        // that those take if they are persistent, or 0 if that is not settled
   eg_schedule *offers;  // those of earlier families too
   int offer_count;
   eg_candidate *misfits;
@@ -36,12 +52,19 @@ static inline eg_grouping eg_grouping_of(const eg_gemm_problem *problem) {
   return problem->stage->product->offsets.grouping;
 }
 
+// The columns of a stage that would take the whole launch.
+static inline double eg_launch_cols(const eg_gemm_problem *problem) { return (double)problem->cols / problem->share; }
+
 typedef struct eg_family {
   void (*offer)(eg_gemm_problem *problem);
   eg_candidate (*describe)(const void *settings);  // all but the name and the estimate
   // The epilogue is analysed afresh from the finished stage, in the schedule's orientation.
   void (*generate)(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
                    const eg_epilogue *epilogue);
+  // For a joinable schedule: its microseconds, and its kernel, which is left unfinished.
+  double (*estimate)(const eg_gemm_problem *problem, const void *settings);
+  eg_builder *(*write)(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
+                       const eg_epilogue *epilogue);
 } eg_family;
 
 extern const eg_family eg_hopper_family, eg_mma_family;
@@ -57,6 +80,9 @@ double eg_operand_bytes(const eg_gemm_problem *problem, const eg_operand *operan
 // "bf16" or "i8i4", then the layout: for a and for b, n if it is row-major, else t. Then "_scaled", "_grouped"
 // and "_tf32".
 const char *eg_product_name(const eg_gemm_problem *problem);
+
+// How many persistent clusters of this many blocks run at once; at least one.
+eg_sym eg_resident_clusters(eg_syms *syms, int cluster);
 
 // Defines what kernels/schedule/tile_order.cuh and schedule/groups.cuh need, with the member `tiles`, which it returns.
 eg_sym eg_add_tile_order(eg_builder *builder, const eg_epilogue *epilogue, int tile_rows, int tile_cols, int band_tiles,

@@ -18,6 +18,7 @@ inline constexpr bool BATCHED = CONFIG_BATCHED;  // there may be more than one b
 // The launch.
 inline constexpr int THREADS = CONFIG_THREADS;
 inline constexpr int SHARED_BYTES = CONFIG_SHARED_BYTES;
+inline constexpr bool JOINT = CONFIG_JOINT;  // it runs other stages too, and its entry point is generated
 
 // The function `epilogue(in, out)` (codegen/function.h).
 inline constexpr int INS = CONFIG_INS;            // the length of `in`

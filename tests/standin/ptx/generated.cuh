@@ -1,5 +1,5 @@
-// The host's version of the generated wgmma instruction, which the prelude's constants describe.
-#pragma once
+// The host's version of the generated wgmma instruction, which the prelude's constants describe. A joint launch
+// includes it once for each of its kernels.
 #include "types.cuh"
 
 INLINE void wgmma(partial_t *c, u64 x_descriptor, u64 y_descriptor, int add) {

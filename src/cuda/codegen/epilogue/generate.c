@@ -44,7 +44,7 @@ static void add_buffering(writer *state, const char *name, const eg_port *port) 
   eg_text_add(&builder->code, "  static constexpr int EVEN_LINES = %d;\n", layout.axes[1].map.rank == 1);
   state->buffered_bytes[port->is_store] += eg_buffered_bytes(port, piece);
   if (!by_tma) return;
-  eg_add_tma(builder, name, &layout, port->transposed ? 16 : piece, port->transposed ? piece : 16,
+  eg_add_tma(builder, name, port->access.name, &layout, port->transposed ? 16 : piece, port->transposed ? piece : 16,
              "int b, int r, int c");
   state->tma_outputs = true;
 }
@@ -92,8 +92,8 @@ static void describe(writer *state, const eg_port *port, int number) {
   eg_builder *builder = state->builder;
   const eg_role role = port->role == EG_ROLE_BUFFERED && !state->fit->buffered ? EG_ROLE_DIRECT : port->role;
   const char *meaning = port->access.name ? port->access.name : port->role == EG_ROLE_ACCUMULATOR ? "accum" : NULL;
-  const char *name = eg_format(builder->scope, "%s_%s", port->is_store ? "to" : "from",
-                               eg_identifier(builder->scope, meaning, number));
+  const char *name =
+      eg_format(builder->scope, "%s_%s", port->is_store ? "to" : "from", eg_identifier(builder, meaning, number));
   eg_text_add(&builder->code, "struct %s {\n  static constexpr int ROLE = %s, NUMBER = %d;\n", name, role_names[role],
               port->number);
   if (port->is_store) {

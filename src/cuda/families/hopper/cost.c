@@ -6,6 +6,8 @@
 #include "cuda/fitted.h"
 #include "runtime/types.h"
 
+static const double rounding_error = 1e-9;  // of dividing by a share
+
 // Limits that are close together cost more than the worst of them alone.
 static double soft_max(double x, double y, double sharpness) {
   const double larger = fmax(x, y);
@@ -135,17 +137,22 @@ static double b_slowness(const eg_gemm_problem *problem, const eg_hopper_setting
   return 1 + runs + (waves > 1 && eg_hopper_streams(s) ? eg_fitted->tall_stream * log2(lines / 64) : 0);
 }
 
-double eg_hopper_microseconds(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
-  const double rows = fmax(1, (double)(s->swapped ? problem->cols : problem->rows));
-  const double cols = fmax(1, (double)(s->swapped ? problem->rows : problem->cols));
+double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settings) {
+  const eg_hopper_settings *s = settings;
+  const double own_rows = fmax(1, (double)(s->swapped ? problem->cols : problem->rows));
+  const double own_cols = fmax(1, (double)(s->swapped ? problem->rows : problem->cols));
+  const double down_share = s->swapped ? problem->share : 1, across_share = s->swapped ? 1 : problem->share;
+  const double rows = own_rows / down_share, cols = own_cols / across_share;
   const double batches = fmax(1, (double)problem->batches);
   const int cluster = eg_hopper_multicast_blocks(s) * s->split;
   const int cluster_rows = eg_hopper_tile_rows(s) * s->cluster_down, cluster_cols = s->tile.cols * s->cluster_across;
   const double empty = s->cluster_down == 2 ? eg_fitted->empty_pair : 0.5;
-  const double down = tiles_along(&s->x, rows, cluster_rows, empty);
-  const double across = tiles_along(&s->y, cols, cluster_cols, 0.5);
+  const double down = tiles_along(&s->x, own_rows, cluster_rows, empty) / down_share;
+  const double across = tiles_along(&s->y, own_cols, cluster_cols, 0.5) / across_share;
   const double blocks = batches * down * across * cluster;
-  const double waves = ceil(blocks / usable_processors(problem, cluster)), busy = blocks / waves;
+  const double waves =
+      problem->waves ? (double)problem->waves : ceil(blocks / usable_processors(problem, cluster) - rounding_error);
+  const double busy = blocks / waves;
 
   const double steps = ceil(ceil((double)problem->k / eg_hopper_step_k(s)) / s->split);
   const double wave_down = fmin(down, fmax(1, (double)EG_HOPPER_BAND_LINES / (eg_hopper_x_lines(s) * s->cluster_down)));

@@ -66,8 +66,7 @@ static void define_arithmetic(eg_builder *builder, const eg_hopper_settings *s) 
 
 static void define_threads(eg_builder *builder, const eg_hopper_settings *s, const eg_epilogue *epilogue) {
   eg_step *step = &builder->step;
-  const int loader_threads = eg_hopper_math_registers(s) ? EG_WARPGROUP_THREADS : 32;  // setmaxnreg needs a warpgroup
-  step->threads = s->tile.warpgroups * EG_WARPGROUP_THREADS + loader_threads;
+  step->threads = eg_hopper_threads(s);
   step->cluster = eg_hopper_multicast_blocks(s) * s->split;
   eg_define(builder, "MATH_REGISTERS", eg_hopper_math_registers(s));
   eg_define(builder, "LOADER_REGISTERS", 3 * LAUNCH_REGISTERS - 2 * eg_hopper_math_registers(s));
@@ -88,7 +87,7 @@ static void define_threads(eg_builder *builder, const eg_hopper_settings *s, con
 static void define_eviction(eg_builder *builder, const eg_gemm_problem *problem, const eg_hopper_settings *s) {
   enum { FITS_L2_BYTES = 20 << 20, FLOODS_L2_BYTES = 80 << 20, SMALL_BYTES = 8 << 20, DWARFING = 16 };
   const eg_product *product = problem->stage->product;
-  const double rows = (double)problem->rows, cols = (double)problem->cols;
+  const double rows = (double)problem->rows, cols = eg_launch_cols(problem);
   const double a = eg_operand_bytes(problem, &product->a, rows),
                operands = a + eg_operand_bytes(problem, &product->b, cols);
   const double streamed = (double)problem->batches * rows * cols * problem->epilogues[0]->bytes;
@@ -100,12 +99,10 @@ static void define_eviction(eg_builder *builder, const eg_gemm_problem *problem,
   eg_define_text(builder, "Y_EVICTION", s->swapped ? usual : weights);
 }
 
-// As few clusters as finish in the least number of waves: the rest would only draw power.
-static eg_sym persistent_clusters(eg_syms *syms, const eg_hopper_settings *s, eg_sym tiles) {
-  const eg_sym room = eg_sym_leaf(syms, EG_F_PROCESSORS, 0, 0);
-  const eg_sym resident =
-      eg_sym_max(syms, eg_sym_div(syms, room, eg_sym_constant(syms, eg_hopper_multicast_blocks(s))), EG_SYM_ONE);
-  if (eg_hopper_streams(s) || s->x.grouped || s->y.grouped) return eg_sym_min(syms, tiles, resident);
+static eg_sym count_clusters(eg_syms *syms, const eg_schedule *schedule, eg_sym tiles) {
+  if (schedule->grid == EG_GRID_OF_JOBS) return tiles;
+  const eg_sym resident = eg_resident_clusters(syms, schedule->cluster);
+  if (schedule->grid == EG_GRID_FULL) return eg_sym_min(syms, tiles, resident);
   return eg_sym_ceil_div(syms, tiles, eg_sym_ceil_div(syms, tiles, resident));
 }
 
@@ -126,20 +123,15 @@ static void repack_if_needed(eg_generator *generator, eg_tma_operand *source, eg
     source->operand = eg_repack(generator, source->name, &source->operand, source->extent, k, source->k_major);
 }
 
-void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
-                        const eg_epilogue *epilogue) {
+eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
+                            const eg_epilogue *epilogue) {
   eg_syms *syms = generator->syms;
   const eg_product *product = problem->stage->product;
   eg_hopper_settings s = *(const eg_hopper_settings *)schedule->settings;
   repack_if_needed(generator, &s.x, product->k);
   repack_if_needed(generator, &s.y, product->k);
-  if (s.k_partitions > 1) {
-    const eg_sym sums = eg_workspace_take(generator->workspace, eg_partial_bytes(syms, problem->stage, s.k_partitions));
-    epilogue = eg_analyse_epilogue(syms, generator->options,
-                                   eg_partial_stage(syms, problem->stage, s.k_partitions, sums), s.swapped);
-  }
 
-  eg_builder *builder = eg_builder_new(generator, schedule->name, false);
+  eg_builder *builder = eg_builder_new(generator, "hopper", schedule->name, false);
   const int ring_bytes = s.slots * eg_hopper_slot_bytes(&s), cluster_rows = eg_hopper_tile_rows(&s) * s.cluster_down;
   eg_define_sums(builder, product);
   define_arithmetic(builder, &s);
@@ -155,12 +147,23 @@ void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem,
   add_operands(builder, &s, product->k);
 
   builder->step.shared_bytes = ring_bytes + s.fit.shared_bytes + EG_HOPPER_BARRIER_BYTES;
-  builder->step.blocks =
-      eg_sym_times(syms, s.split > 1 ? tiles : persistent_clusters(syms, &s, tiles), builder->step.cluster);
-  eg_builder_finish(builder, "hopper",
-                    s.k_partitions > 1 ? "the product, in ranges of K" : "the product and its epilogue");
-  if (s.k_partitions > 1) {
-    eg_generate_pass(generator, eg_summing_stage(syms, problem->stage, epilogue->stage, s.k_partitions),
+  builder->step.blocks = eg_sym_times(syms, count_clusters(syms, schedule, tiles), builder->step.cluster);
+  return builder;
+}
+
+void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
+                        const eg_epilogue *epilogue) {
+  const int k_partitions = ((const eg_hopper_settings *)schedule->settings)->k_partitions;
+  eg_syms *syms = generator->syms;
+  if (k_partitions > 1) {
+    const eg_sym sums = eg_workspace_take(generator->workspace, eg_partial_bytes(syms, problem->stage, k_partitions));
+    epilogue = eg_analyse_epilogue(syms, generator->options, eg_partial_stage(syms, problem->stage, k_partitions, sums),
+                                   schedule->swapped);
+  }
+  eg_builder *builder = eg_hopper_write(generator, problem, schedule, epilogue);
+  eg_builder_finish(builder, k_partitions > 1 ? "the product, in ranges of K" : "the product and its epilogue");
+  if (k_partitions > 1) {
+    eg_generate_pass(generator, eg_summing_stage(syms, problem->stage, epilogue->stage, k_partitions),
                      "adds the ranges, which made enough tiles to fill the GPU, and runs the epilogue");
   }
 }

@@ -79,6 +79,11 @@ static inline int eg_hopper_math_registers(const eg_hopper_settings *s) {
   return sums > MANY_SUMS ? MOST : USUAL;
 }
 
+static inline int eg_hopper_threads(const eg_hopper_settings *s) {
+  const int loader_threads = eg_hopper_math_registers(s) ? EG_WARPGROUP_THREADS : 32;  // setmaxnreg needs a warpgroup
+  return s->tile.warpgroups * EG_WARPGROUP_THREADS + loader_threads;
+}
+
 // Few rows against weights that come straight from memory: every multiprocessor should then be loading.
 static inline bool eg_hopper_streams(const eg_hopper_settings *s) { return s->swapped && eg_hopper_y_lines(s) <= 64; }
 
@@ -97,7 +102,9 @@ enum {
 
 void eg_hopper_offer(eg_gemm_problem *problem);
 eg_candidate eg_hopper_describe(const void *settings);
-double eg_hopper_microseconds(const eg_gemm_problem *problem, const eg_hopper_settings *settings);
+double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settings);
+eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
+                            const eg_epilogue *epilogue);
 void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
                         const eg_epilogue *epilogue);
 

@@ -3,8 +3,11 @@
 #include "cuda/families/parallel_split.h"
 #include "runtime/types.h"
 
-const eg_family eg_hopper_family = {
-    .offer = eg_hopper_offer, .describe = eg_hopper_describe, .generate = eg_hopper_generate};
+const eg_family eg_hopper_family = {.offer = eg_hopper_offer,
+                                    .describe = eg_hopper_describe,
+                                    .estimate = eg_hopper_microseconds,
+                                    .write = eg_hopper_write,
+                                    .generate = eg_hopper_generate};
 
 // What fits a block.
 enum {
@@ -170,6 +173,17 @@ static const char *name_of(const eg_gemm_problem *problem, const char *product, 
   return eg_text_string(&name);
 }
 
+static int64_t cluster_tiles(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
+  const int64_t rows = s->swapped ? problem->cols : problem->rows, cols = s->swapped ? problem->rows : problem->cols;
+  const int tall = eg_hopper_tile_rows(s) * s->cluster_down, wide = s->tile.cols * s->cluster_across;
+  return problem->batches * ((rows + tall - 1) / tall) * ((cols + wide - 1) / wide);
+}
+
+static eg_grid grid_of(const eg_hopper_settings *s) {
+  if (s->split > 1) return EG_GRID_OF_JOBS;
+  return eg_hopper_streams(s) || s->x.grouped || s->y.grouped ? EG_GRID_FULL : EG_GRID_LEAN;
+}
+
 static void add_offer(eg_gemm_problem *problem, const char *product, const eg_hopper_settings *s) {
   eg_hopper_settings *kept = EG_NEW(problem->scope, eg_hopper_settings, 1);
   *kept = *s;
@@ -181,7 +195,12 @@ static void add_offer(eg_gemm_problem *problem, const char *product, const eg_ho
                     .swapped = s->swapped,
                     .tile_rows = s->swapped ? s->tile.cols : warpgroup_rows,
                     .tile_cols = s->swapped ? warpgroup_rows : s->tile.cols,
-                    .settings = kept};
+                    .settings = kept,
+                    .joinable = !s->x.repacked && !s->y.repacked && s->k_partitions == 1,
+                    .threads = eg_hopper_threads(s),
+                    .cluster = eg_hopper_multicast_blocks(s) * s->split,
+                    .jobs = cluster_tiles(problem, s),
+                    .grid = grid_of(s)};
 }
 
 static void offer_splits(eg_gemm_problem *problem, const char *product, eg_hopper_settings s, int64_t tiles) {

@@ -61,8 +61,9 @@ static double operand_bytes(const eg_gemm_problem *problem, const eg_mma_source 
   return eg_operand_bytes(problem, &source->operand, (double)extent * (source->paired ? 2 : 1));
 }
 
-double eg_mma_microseconds(const eg_gemm_problem *problem, const eg_mma_settings *s) {
-  const double blocks = fmax(1, (double)eg_mma_tiles(problem, s) * s->split);
+double eg_mma_microseconds(const eg_gemm_problem *problem, const void *settings) {
+  const eg_mma_settings *s = settings;
+  const double blocks = fmax(1, round((double)eg_mma_tiles(problem, s) * s->split / problem->share));
   const double each = ceil(blocks / problem->processors), waves = ceil(each / s->resident);
   const double steps = ceil(ceil((double)problem->k / s->step_k) / s->split);
   const double main_loop =
@@ -77,8 +78,8 @@ double eg_mma_microseconds(const eg_gemm_problem *problem, const eg_mma_settings
   }
 
   const double x_bytes = operand_bytes(problem, &s->x, problem->rows);
-  const double y_bytes = operand_bytes(problem, &s->y, problem->cols);
-  const double points = (double)problem->batches * (double)problem->rows * (double)problem->cols;
+  const double y_bytes = operand_bytes(problem, &s->y, problem->cols) / problem->share;
+  const double points = (double)problem->batches * (double)problem->rows * eg_launch_cols(problem);
   const double memory =
       1.1 * (x_bytes + y_bytes + points * problem->epilogues[0]->bytes) / problem->memory_bytes_per_microsecond;
   const double compute = clocks / clocks_per_microsecond;

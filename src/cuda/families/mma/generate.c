@@ -74,16 +74,14 @@ static void define_arithmetic(eg_builder *builder, const eg_mma_settings *s) {
 // A call with more tiles than were chosen for splits less, so the workspace has one size for every M.
 static eg_sym add_split(eg_builder *builder, const eg_gemm_problem *problem, const eg_mma_settings *s, eg_sym tiles) {
   eg_syms *syms = builder->syms;
-  eg_sym splits = EG_SYM_ONE, partials = EG_SYM_ZERO, arrivals = EG_SYM_ZERO;
+  eg_sym splits = EG_SYM_ONE, partials = EG_SYM_ZERO, counters = EG_SYM_ZERO;
   if (s->split > 1) {
     const eg_sym most_blocks = eg_sym_constant(syms, eg_mma_tiles(problem, s) * s->split);
     const int64_t block_bytes = 16LL * eg_mma_atoms(s) * eg_mma_eights(s) * eg_mma_threads(s);
     splits = eg_sym_min(syms, eg_sym_div(syms, most_blocks, tiles), eg_sym_constant(syms, s->split));
     splits = eg_sym_max(syms, splits, EG_SYM_ONE);
     partials = eg_workspace_take(builder->generator->workspace, eg_sym_times(syms, most_blocks, block_bytes));
-    arrivals = eg_workspace_take(builder->generator->workspace, eg_sym_times(syms, most_blocks, 4));
-    eg_add_clear(builder->generator, arrivals, eg_sym_mul(syms, tiles, eg_sym_less(syms, EG_SYM_ONE, splits)),
-                 "zeroes the counts of the blocks that share a tile's K");
+    counters = most_blocks;
   }
   const eg_sym k = problem->stage->product->k;
   eg_define(builder, "SPLIT_K", s->split > 1);
@@ -91,18 +89,18 @@ static eg_sym add_split(eg_builder *builder, const eg_gemm_problem *problem, con
   eg_add_member(builder, EG_MEMBER_COORD, "steps", eg_sym_ceil_div(syms, eg_sym_blocks(syms, k, s->step_k), splits));
   eg_add_member(builder, EG_MEMBER_U32, "splits", splits);
   eg_add_member(builder, EG_MEMBER_POINTER, "partials", partials);
-  eg_add_member(builder, EG_MEMBER_POINTER, "arrivals", arrivals);
+  eg_add_counters(builder, counters, eg_sym_mul(syms, tiles, eg_sym_less(syms, EG_SYM_ONE, splits)));
   return splits;
 }
 
-void eg_mma_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
-                     const eg_epilogue *epilogue) {
+eg_builder *eg_mma_write(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
+                         const eg_epilogue *epilogue) {
   const eg_product *product = problem->stage->product;
   eg_mma_settings s = *(const eg_mma_settings *)schedule->settings;
   prepare_source(generator, &s.x, product->k);
   prepare_source(generator, &s.y, product->k);
 
-  eg_builder *builder = eg_builder_new(generator, schedule->name, problem->wide);
+  eg_builder *builder = eg_builder_new(generator, "mma", schedule->name, problem->wide);
   eg_define_sums(builder, product);
   define_arithmetic(builder, &s);
   eg_define(builder, "RESIDENT", s.resident);
@@ -121,5 +119,11 @@ void eg_mma_generate(eg_generator *generator, const eg_gemm_problem *problem, co
   builder->step.threads = eg_mma_threads(&s);
   builder->step.shared_bytes = ring_bytes > s.fit.shared_bytes ? ring_bytes : s.fit.shared_bytes;
   builder->step.blocks = eg_sym_mul(generator->syms, tiles, splits);
-  eg_builder_finish(builder, "mma", "the product and its epilogue");
+  builder->resident = s.resident;
+  return builder;
+}
+
+void eg_mma_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
+                     const eg_epilogue *epilogue) {
+  eg_builder_finish(eg_mma_write(generator, problem, schedule, epilogue), "the product and its epilogue");
 }

@@ -82,7 +82,9 @@ eg_sym eg_mma_has_vectors(eg_syms *syms, const eg_mma_source *source, eg_sym k, 
 
 void eg_mma_offer(eg_gemm_problem *problem);
 eg_candidate eg_mma_describe(const void *settings);
-double eg_mma_microseconds(const eg_gemm_problem *problem, const eg_mma_settings *settings);
+double eg_mma_microseconds(const eg_gemm_problem *problem, const void *settings);
+eg_builder *eg_mma_write(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
+                         const eg_epilogue *epilogue);
 void eg_mma_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
                      const eg_epilogue *epilogue);
 

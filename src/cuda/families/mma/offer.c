@@ -2,7 +2,11 @@
 #include "cuda/families/mma/mma.h"
 #include "runtime/types.h"
 
-const eg_family eg_mma_family = {.offer = eg_mma_offer, .describe = eg_mma_describe, .generate = eg_mma_generate};
+const eg_family eg_mma_family = {.offer = eg_mma_offer,
+                                 .describe = eg_mma_describe,
+                                 .estimate = eg_mma_microseconds,
+                                 .write = eg_mma_write,
+                                 .generate = eg_mma_generate};
 
 enum {
   BOOKKEEPING_REGISTERS = 32,
@@ -160,6 +164,10 @@ static void add_offer(eg_gemm_problem *problem, const char *product, const eg_mm
                     .microseconds = eg_mma_microseconds(problem, s),
                     .tile_rows = eg_mma_tile_rows(s),
                     .tile_cols = s->tile.cols,
+                    .joinable = !s->x.repacked && !s->y.repacked,
+                    .threads = eg_mma_threads(s),
+                    .cluster = 1,
+                    .jobs = eg_mma_tiles(problem, s) * s->split,
                     .settings = kept};
 }
 

@@ -63,7 +63,7 @@ static void add_sources(const pass *state) {
     int port = state->function.in_port[i];
     if (port < 0) continue;
     bool has_access = instruction->kind == EG_I_LOAD || instruction->kind == EG_I_INDEX;
-    const char *name = eg_identifier(builder->scope, has_access ? instruction->access->name : NULL, i);
+    const char *name = eg_identifier(builder, has_access ? instruction->access->name : NULL, i);
     name = eg_format(builder->scope, "in_%s", name);
     if (instruction->kind == EG_I_LOAD) {
       add_tensor(state, name, instruction->access, port, false, !instruction->access->addends.expected);
@@ -93,7 +93,7 @@ static void add_stores(const pass *state) {
   eg_text of_points = {builder->scope}, of_blocks = {builder->scope};
   for (int s = 0; s < state->stage->store_count; s++) {
     const eg_store *store = &state->stage->stores[s];
-    const char *name = eg_format(builder->scope, "out_%s", eg_identifier(builder->scope, store->access.name, s));
+    const char *name = eg_format(builder->scope, "out_%s", eg_identifier(builder, store->access.name, s));
     add_tensor(state, name, &store->access, s, true, store->block.span == EG_POINT);
     add_to_list(store->block.span == EG_POINT ? &of_points : &of_blocks, name);
   }
@@ -140,7 +140,7 @@ void eg_generate_pass(eg_generator *generator, const eg_stage *stage, const char
   bool narrow = eg_sym_assume(syms, eg_sym_less(syms, largest, eg_sym_constant(syms, NARROW_LIMIT)),
                               "a pass has fewer than 2^30 rows, columns and segments");
 
-  eg_builder *builder = state.builder = eg_builder_new(generator, name_of(generator, shape), !narrow);
+  eg_builder *builder = state.builder = eg_builder_new(generator, "pass", name_of(generator, shape), !narrow);
   eg_add_member(builder, EG_MEMBER_COORD, "rows", stage->rows);
   eg_add_member(builder, EG_MEMBER_COORD, "cols", stage->cols);
   eg_add_member(builder, EG_MEMBER_COORD, "strips", strips);
@@ -157,5 +157,5 @@ void eg_generate_pass(eg_generator *generator, const eg_stage *stage, const char
   builder->step.blocks = eg_sym_blocks(syms, jobs, shape->teams);
   builder->step.shared_bytes =
       shape->block.span == EG_POINT ? 0 : builder->step.threads * shape->patch_rows * state.function.value_bytes;
-  eg_builder_finish(builder, "pass", purpose);
+  eg_builder_finish(builder, purpose);
 }

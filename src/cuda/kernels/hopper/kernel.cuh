@@ -20,9 +20,9 @@ INLINE void compute_tiles(const params &p, int warp) {
   ring_position ring = {0, 0};
   epilogue_state state;
   state.units_stored = 0;
-  int number = first_tile();
+  int number = first_tile(p);
   if (PINGPONG && own_warpgroup == 1) {
-    number += tile_stride();
+    number += tile_stride(p);
     skip(ring, steps);
   }
   group_cursor groups = first_group(p);
@@ -39,13 +39,13 @@ INLINE void compute_tiles(const params &p, int warp) {
   while (LOOKS_AHEAD ? found : find_tile()) {
     place at = place_in(tile, warp);
     fetch_inputs(p, at, state);
-    if (PINGPONG && number != first_tile()) await_turn(own_warpgroup);
+    if (PINGPONG && number != first_tile(p)) await_turn(own_warpgroup);
     accumulators acc;
-    multiply_tile(p, acc, ring, tile, factors, at, PINGPONG && number + tile_stride() < p.tiles);
+    multiply_tile(p, acc, ring, tile, factors, at, PINGPONG && number + tile_stride(p) < p.tiles);
     if constexpr (PINGPONG) skip(ring, steps);
     pin(at.lane);  // or the epilogue's addresses would be kept in registers through every main loop
     publish_inputs(p, at, state);
-    number += (PINGPONG ? 2 : 1) * tile_stride();
+    number += (PINGPONG ? 2 : 1) * tile_stride(p);
     if constexpr (LOOKS_AHEAD) found = find_tile();
     if constexpr (SPLIT > 1) {
       if (sum_splits(acc, at)) finish_tile(p, at, state, acc);
@@ -57,11 +57,7 @@ INLINE void compute_tiles(const params &p, int warp) {
   drain_outputs();
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, 1)
-#if CONFIG_CLUSTER > 1
-    __cluster_dims__(CLUSTER, 1, 1)
-#endif
-        void KERNEL(const __grid_constant__ params p) {
+INLINE void run_block(const params &p) {
   const int warp = (int)shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
   const bool loads = warp == WARPGROUPS * WARPGROUP_WARPS;
   if (loads && elect_one()) warm_up_loads(p);
@@ -77,3 +73,13 @@ extern "C" __global__ __launch_bounds__(THREADS, 1)
     compute_tiles(p, warp);
   }
 }
+
+#if !CONFIG_JOINT
+extern "C" __global__ __launch_bounds__(THREADS, 1)
+#if CONFIG_CLUSTER > 1
+    __cluster_dims__(CLUSTER, 1, 1)
+#endif
+        void KERNEL(const __grid_constant__ params p) {
+  run_block(p);
+}
+#endif

@@ -41,7 +41,7 @@ INLINE void warm_up_loads(const params &p) {
   if (GROUPED_M || GROUPED_K || step_count(p) == 0) return;
   group_cursor none = {};
   work first;
-  find_work(p, none, first_tile(), first);
+  find_work(p, none, first_tile(p), first);
   load_slot<true>(p, spans_of(p, first), 0, 0);
 }
 
@@ -49,7 +49,7 @@ INLINE void load_tiles(const params &p) {
   ring_position ring = {0, 1};  // the first phase finds every slot empty
   group_cursor groups = first_group(p);
   work found;
-  for (int number = first_tile(); number < p.tiles && find_work(p, groups, number, found); number += tile_stride()) {
+  for (int number = first_tile(p); number < p.tiles && find_work(p, groups, number, found); number += tile_stride(p)) {
     const tile_spans tile = spans_of(p, found);
 #pragma unroll 1
     for (int step = 0; step < found.steps; step++) {

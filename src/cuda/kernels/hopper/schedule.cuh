@@ -3,6 +3,7 @@
 // With K_PARTITIONS above 1, each batch has that many batch numbers, one for each p.steps steps of K.
 #pragma once
 #include "hopper/ring.cuh"
+#include "schedule/blocks.cuh"
 #include "schedule/groups.cuh"
 
 struct work {
@@ -11,8 +12,8 @@ struct work {
   int begin, end;  // of its group
 };
 
-INLINE int first_tile() { return blockIdx.x / CLUSTER; }
-INLINE int tile_stride() { return gridDim.x / CLUSTER; }
+INLINE int first_tile(const params &p) { return block_number(p) / CLUSTER; }
+INLINE int tile_stride(const params &p) { return block_count(p) / CLUSTER; }
 
 INLINE int first_step(const params &p) { return (u32)p.steps * split_rank() / SPLIT; }
 INLINE int step_count(const params &p) { return (u32)p.steps * (split_rank() + 1) / SPLIT - first_step(p); }

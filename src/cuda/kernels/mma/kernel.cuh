@@ -63,7 +63,7 @@ INLINE void multiply_tile(const params &p, const work &tile, const place &at, lo
   mend_overflows(p, at, tile.batch, tile.first_k, tile.end_k, factors, s.total);
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void KERNEL(const __grid_constant__ params p) {
+INLINE void run_block(const params &p) {
   work tile;
   if (!find_work(p, tile)) return;
   const int warp = (int)threadIdx.x / 32, lane = (int)threadIdx.x % 32;
@@ -91,3 +91,9 @@ extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void KERNEL(const __g
   finish_tile(p, at, state, s.total);
   drain_outputs();
 }
+
+#if !CONFIG_JOINT
+extern "C" __global__ __launch_bounds__(THREADS, RESIDENT) void KERNEL(const __grid_constant__ params p) {
+  run_block(p);
+}
+#endif

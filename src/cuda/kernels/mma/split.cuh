@@ -17,7 +17,7 @@ INLINE bool sum_splits(const params &p, const work &tile, accumulators &acc) {
     sum[0] = sum[1] = sum[2] = sum[3] = 0;
   }
   block_sync();  // all of the block's sums are written
-  if (threadIdx.x == 0) shared<u32>(0) = count_arrival((u32 *)p.arrivals + tile.tile);
+  if (threadIdx.x == 0) shared<u32>(0) = count_arrival((u32 *)p.counters + tile.tile);
   block_sync();
   if (shared<u32>(0) != p.splits - 1) return false;
   block_sync();  // before the epilogue overwrites that word
