@@ -45,6 +45,13 @@ typedef struct eg_node_decision {
   struct eg_visit *visits;  // scratch for resolving
 } eg_node_decision;
 
+// A reduction of the product may find its elements in several parts of b: as runs that follow each other, like the
+// halves of a head, or interleaved, like its pairs. Each point then has a sample in every part.
+typedef struct eg_block_parts {
+  int count;  // 0 if reductions are not divided
+  bool interleaved;
+} eg_block_parts;
+
 typedef struct eg_job {
   eg_scope *scope;
   eg_syms *syms;
@@ -59,6 +66,7 @@ typedef struct eg_job {
   int stored_count;
   bool pad_blocks;      // a short last block is padded, where otherwise it is a task of its own
   bool unroll_product;  // small reductions of the product become arithmetic on its parts
+  eg_block_parts block_parts;
 
   struct eg_task **tasks;
   int task_count;

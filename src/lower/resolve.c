@@ -76,26 +76,31 @@ static outcome unflatten(const resolver *self, eg_form count, const eg_shape *sh
   return RESOLVED;
 }
 
+// The task keeps the first values of a mode of constant size, and a new task takes the others.
+static outcome hand_over(const resolver *self, int mode, int64_t kept) {
+  eg_task *task = self->task;
+  if (task->buffer->partials || (task->reduced | task->spare) >> mode & 1) return STORE;
+  if (task->buffer->pieces++ >= MOST_PIECES) return STORE;
+  eg_task *rest = eg_task_copy(self->job->scope, task);
+  eg_task_narrow(self->syms, rest, mode, kept, eg_sym_example(self->syms, task->modes.size[mode]) - kept);
+  eg_task_narrow(self->syms, task, mode, 0, kept);
+  *EG_PUSH(self->job->scope, self->job->tasks, self->job->task_count) = rest;
+  return AGAIN;
+}
+
 // The form's range is constant and straddles the boundary: hands the far side, or a step towards it, to a new task.
 static outcome part_at(const resolver *self, const eg_form *form, int64_t low, int64_t high, int64_t boundary) {
-  eg_task *task = self->task;
+  const eg_task *task = self->task;
   // The longest step is divided first, which leaves the fewest pieces.
   int mode = 0;
   for (int d = 1; d < task->modes.count; d++) {
     if (llabs(eg_sym_example(self->syms, form->step[d])) > llabs(eg_sym_example(self->syms, form->step[mode])))
       mode = d;
   }
-  if (task->buffer->partials || (task->reduced | task->spare) >> mode & 1) return STORE;
-  if (task->buffer->pieces++ >= MOST_PIECES) return STORE;
   const int64_t step = eg_sym_example(self->syms, form->step[mode]);
   const int64_t size = eg_sym_example(self->syms, task->modes.size[mode]);
   const int64_t beyond = step > 0 ? (high - boundary) / step + 1 : (boundary - 1 - low) / -step + 1;
-  const int64_t kept = beyond < size ? size - beyond : 1;
-  eg_task *rest = eg_task_copy(self->job->scope, task);
-  eg_task_narrow(self->syms, rest, mode, kept, size - kept);
-  eg_task_narrow(self->syms, task, mode, 0, kept);
-  *EG_PUSH(self->job->scope, self->job->tasks, self->job->task_count) = rest;
-  return AGAIN;
+  return hand_over(self, mode, beyond < size ? size - beyond : 1);
 }
 
 // ---- Elementwise operations and views ----
@@ -242,11 +247,15 @@ static unsigned find_run(const resolver *self, unsigned modes, eg_sym count) {
   return 0;
 }
 
+static unsigned unused_modes(const resolver *self, const eg_visit *v) {
+  return eg_mode_range(0, self->task->modes.count) & ~eg_forms_modes(v->index, v->node->shape.rank);
+}
+
 // Finds the modes that the reduction spans, among those that its index leaves unused. If it uses them all, the task
 // gains a spare one.
 static outcome bind_modes(const resolver *self, const eg_visit *v, eg_sym count) {
   eg_task *task = self->task;
-  const unsigned unused = eg_mode_range(0, task->modes.count) & ~eg_forms_modes(v->index, v->node->shape.rank);
+  const unsigned unused = unused_modes(self, v);
   const unsigned bound = task->reduced | task->spare;
   if (bound) {
     if ((bound & ~unused) || !eg_same(self->syms, eg_modes_points(self->syms, &task->modes, bound), count))
@@ -261,6 +270,52 @@ static outcome bind_modes(const resolver *self, const eg_visit *v, eg_sym count)
   return task->reduced ? RESOLVED : STORE;
 }
 
+// The number of parts that the reduction samples at each point.
+static int parts_sampled(const resolver *self, const eg_visit *v, eg_sym count) {
+  const eg_job *job = self->job;
+  const int parts = job->block_parts.count;
+  int64_t known = 0;
+  if (!parts || !job->decisions[self->task->root->id].multiplies || v->partials || self->task->buffer->partials)
+    return 1;
+  return eg_known(self->syms, count, &known) && known > parts && known % parts == 0 ? parts : 1;
+}
+
+// A task that runs through several parts of a reduction's block is divided, until its unused modes span only one.
+static outcome keep_to_one_part(const resolver *self, const eg_visit *v, int64_t length) {
+  eg_task *task = self->task;
+  const unsigned unused = unused_modes(self, v);
+  int64_t points = 0;
+  if (!eg_known(self->syms, eg_modes_points(self->syms, &task->modes, unused), &points) || points <= length)
+    return RESOLVED;
+  const bool interleaved = self->job->block_parts.interleaved;
+  const int mode = interleaved ? 31 - __builtin_clz(unused) : __builtin_ctz(unused);
+  const int64_t size = eg_sym_example(self->syms, task->modes.size[mode]), parts = points / length;
+  if (points % length != 0 || parts > self->job->block_parts.count) return STORE;
+  if (size <= parts) return hand_over(self, mode, 1);
+  if (size % parts != 0) return STORE;
+  if (!interleaved) return hand_over(self, mode, size / parts);
+  const eg_split split = {mode, eg_sym_constant(self->syms, size / parts), eg_sym_constant(self->syms, parts)};
+  return eg_task_split(self->syms, task, split) ? AGAIN : STORE;
+}
+
+// Each sample runs through the task's reduced modes, within its own part.
+static outcome sample_in_stage(const resolver *self, eg_visit *v, eg_sym count) {
+  const int parts = parts_sampled(self, v, count);
+  const eg_sym part_count = eg_sym_constant(self->syms, parts);
+  const eg_sym length = parts > 1 ? eg_sym_div(self->syms, count, part_count) : count;
+  outcome result = parts > 1 ? keep_to_one_part(self, v, eg_sym_example(self->syms, length)) : RESOLVED;
+  if (result == RESOLVED) result = bind_modes(self, v, length);
+  const eg_form counter = eg_modes_counter(self->syms, &self->task->modes, self->task->reduced);
+  const bool interleaved = self->job->block_parts.interleaved;
+  v->in_stage = true;
+  v->sample_count = parts;
+  for (int i = 0; i < parts; i++) {
+    v->samples[i].offset = eg_sym_times(self->syms, interleaved ? EG_SYM_ONE : length, i);
+    eg_form_add(self->syms, &v->samples[i], &counter, interleaved ? part_count : EG_SYM_ONE);
+  }
+  return result;
+}
+
 static outcome choose_samples(const resolver *self, eg_visit *v, eg_sym count) {
   const bool root = v->node == self->task->root && self->task->computes_root;
   const bool multiplies = self->job->decisions[v->node->id].multiplies && !v->partials;
@@ -273,11 +328,7 @@ static outcome choose_samples(const resolver *self, eg_visit *v, eg_sym count) {
     return RESOLVED;
   }
   if (!root && !(v->partials ? self->may_finish : self->may_reduce)) return STORE;
-  const outcome result = bind_modes(self, v, count);
-  v->in_stage = true;
-  v->sample_count = 1;
-  v->samples[0] = eg_modes_counter(self->syms, &self->task->modes, self->task->reduced);
-  return result;
+  return sample_in_stage(self, v, count);
 }
 
 static outcome resolve_reduce(const resolver *self, eg_visit *v) {

@@ -8,6 +8,7 @@ typedef struct way {
   bool unroll;       // small reductions become arithmetic on parts
   bool block_local;  // reductions that fit a tile finish there, even those that could leave partial results
   bool pad;          // short last blocks are padded
+  eg_block_parts block_parts;
 } way;
 
 // Stores one value, or else some of the leaves of accum.
@@ -86,6 +87,7 @@ static bool try_way(eg_job *job, way how, cut at, const bool *copied, eg_bundles
   eg_job_reset(job);
   job->unroll_product = how.unroll;
   job->pad_blocks = how.pad;
+  job->block_parts = how.block_parts;
   for (int id = 0; id < job->graph->node_count; id++) {
     const eg_node *node = job->graph->nodes[id];
     if (is_cut(at, node)) eg_job_store(job, node, at.reason);
@@ -211,8 +213,20 @@ static bool has_node(const eg_graph *graph, eg_node_kind kind) {
   return false;
 }
 
+// Only these views give a task a piece of what a reduction spans.
+static bool may_divide_blocks(const eg_job *job) {
+  bool reduces = false, divides = false;
+  for (int id = 0; id < job->graph->node_count; id++) {
+    const eg_node_kind kind = job->graph->nodes[id]->kind;
+    reduces |= job->decisions[id].from_accum && kind == EG_N_REDUCE;
+    divides |= job->decisions[id].from_accum && (kind == EG_N_SLICE || kind == EG_N_CONCAT);
+  }
+  return reduces && divides;
+}
+
 // The ways that differ for this graph, in the order to try them. Returns their number.
-static int list_ways(const eg_graph *graph, way *ways) {
+static int list_ways(const eg_job *job, way *ways) {
+  const eg_graph *graph = job->graph;
   static const way for_reductions[] = {
       {.block_local = true},
       {.block_local = true, .unroll = true},
@@ -227,13 +241,17 @@ static int list_ways(const eg_graph *graph, way *ways) {
     ways[count++].pad = true;
   }
   for (int i = 0; i < unpadded; i++) ways[count++] = for_reductions[i];
+  for (int parts = 2; parts <= EG_MOST_UNROLLED && may_divide_blocks(job); parts *= 2) {
+    ways[count++] = (way){.block_local = true, .block_parts = {parts}};
+    ways[count++] = (way){.block_local = true, .block_parts = {parts, .interleaved = true}};
+  }
   return count;
 }
 
 eg_bundles eg_choose_strategy(eg_job *job, const bool *copied) {
-  enum { MOST_WAYS = 8, MOST_CUTS = 4 };
+  enum { MOST_WAYS = 12, MOST_CUTS = 4 };
   way ways[MOST_WAYS];
-  const int way_count = list_ways(job->graph, ways);
+  const int way_count = list_ways(job, ways);
   const eg_guard_mark mark = eg_mark_guards(job->syms);
   cut at = {0};
   // Each round tries every way with one cut. The first has none, and the last cuts at accum.
@@ -244,7 +262,7 @@ eg_bundles eg_choose_strategy(eg_job *job, const bool *copied) {
       eg_bundles bundles;
       eg_rewind_guards(job->syms, mark);
       if (try_way(job, *how, at, copied, &bundles)) return bundles;
-      if (how->block_local && !how->pad) next = choose_cut(job, at, next_is_last);
+      if (how->block_local && !how->pad && !how->block_parts.count) next = choose_cut(job, at, next_is_last);
     }
     at = next;
   }

@@ -69,12 +69,10 @@ static int apply(const maker *m, eg_op op, int x, int y, int z) {
 
 static int combine(const maker *m, eg_op op, const int *samples) {
   int result = samples[0];
-  if (m->visit->in_stage) {
-    const eg_instruction reduction = {EG_I_REDUCE, .arg_count = 1, .args = {result}, .op = op};
-    return add_term(m, (eg_term){typed(reduction, type_of(m, result))});
-  }
   for (int i = 1; i < m->visit->sample_count; i++) result = apply(m, op, result, samples[i], 0);
-  return result;
+  if (!m->visit->in_stage) return result;
+  const eg_instruction reduction = {EG_I_REDUCE, .arg_count = 1, .args = {result}, .op = op};
+  return add_term(m, (eg_term){typed(reduction, type_of(m, result))});
 }
 
 static int load_partial(const maker *m, eg_buffer *buffer, int sample) {

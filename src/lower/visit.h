@@ -15,7 +15,7 @@ typedef struct eg_visit {
   eg_buffer *buffer;
   eg_form *place;  // the address, then the position
 
-  // A reduction combines samples: one that runs through the task's reduced modes, or a few constant ones.
+  // A reduction combines a few samples, which run through the task's reduced modes or else are constant.
   bool in_stage;
   int sample_count;
   eg_form *samples;       // each counts within the reduction

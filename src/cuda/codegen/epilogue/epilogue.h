@@ -88,6 +88,9 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
 void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_warp_tile *tile,
                      const eg_epilogue_fit *fit, int offset);
 
+// The blocks of a reduction that a warpgroup's rows hold, or 1.
+int eg_row_blocks(const eg_epilogue *epilogue, const eg_warp_tile *tile);
+
 // What a thread keeps for a load with addends (kernels/epilogue/sums.cuh): runs of them, or else its shares.
 int eg_kept_for_sums(const eg_port *port, const eg_warp_tile *tile, bool holds_addends);
 

@@ -23,11 +23,18 @@ int eg_buffered_bytes(const eg_port *port, int piece_cols) {
   return (bytes + 1023) / 1024 * 1024;  // the swizzle repeats every 1024 bytes
 }
 
+// Several fit only where each warp has one atom, since a warp's atoms do not follow each other.
+int eg_row_blocks(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
+  const int rows = tile->warpgroup_warps * 16, length = epilogue->row_block;
+  return tile->atoms == 1 && length > 0 && length % 16 == 0 && rows % length == 0 ? rows / length : 1;
+}
+
 static const char *block_mismatch(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
   const int rows = tile->warpgroup_warps * tile->atoms * 16;
-  const bool rows_fit = epilogue->row_block == EG_WHOLE
-                            ? epilogue->example_rows <= rows
-                            : epilogue->row_block == EG_PER_TILE || epilogue->row_block == rows;
+  const bool rows_fit =
+      epilogue->row_block == EG_WHOLE
+          ? epilogue->example_rows <= rows
+          : epilogue->row_block == EG_PER_TILE || epilogue->row_block * eg_row_blocks(epilogue, tile) == rows;
   const bool cols_fit = epilogue->col_block == EG_WHOLE
                             ? epilogue->example_cols <= tile->cols
                             : epilogue->col_block == EG_PER_TILE || tile->cols % epilogue->col_block == 0;
@@ -99,8 +106,9 @@ static void size_buffers(const eg_epilogue *epilogue, const eg_warp_tile *tile, 
     if (port->role != EG_ROLE_BUFFERED) continue;
     *(port->is_store ? &fit->out_bytes : &fit->in_bytes) += eg_buffered_bytes(port, fit->piece_cols);
   }
-  const int vectors = epilogue->role_count[EG_ROLE_PER_COLUMN] +
-                      epilogue->role_count[EG_ROLE_ACROSS_ROWS] * (1 + tile->warpgroup_warps);
+  const int vectors =
+      epilogue->role_count[EG_ROLE_PER_COLUMN] +
+      epilogue->role_count[EG_ROLE_ACROSS_ROWS] * (eg_row_blocks(epilogue, tile) + tile->warpgroup_warps);
   const int warp_bytes = fit->in_depth * fit->in_bytes + fit->out_depth * fit->out_bytes;
   fit->shared_bytes =
       tile->warpgroups * (tile->warpgroup_warps * warp_bytes + vectors * tile->cols * epilogue->function.value_bytes);

@@ -14,6 +14,7 @@ inline constexpr int ROW_PARTS = CONFIG_ROW_PARTS;              // of x that mee
 inline constexpr int COL_PARTS = CONFIG_COL_PARTS;              // of y
 inline constexpr bool PAIRED_COLS = CONFIG_PAIRED_COLS;         // y's two parts arrive interleaved
 inline constexpr int BLOCK_COLS = CONFIG_BLOCK_COLS;            // of a reduction's block, or else WARP_COLS
+inline constexpr int ROW_BLOCKS = CONFIG_ROW_BLOCKS;            // of a reduction, in a warpgroup's rows; or else 1
 inline constexpr bool RAGGED_COLS = CONFIG_RAGGED_COLS;         // a reduction may meet columns past the end
 
 // The numbers of ports of a role.
@@ -44,13 +45,14 @@ inline constexpr bool HAS_STMATRIX = CONFIG_HAS_STMATRIX;       // the target ha
 
 // Shared memory from EPILOGUE_OFFSET: each warp's buffers, then each warpgroup's vectors of WARP_COLS values.
 inline constexpr int WARP_BUFFER_BYTES = IN_DEPTH * IN_BYTES + OUT_DEPTH * OUT_BYTES;
-inline constexpr int WARPGROUP_VECTORS = COLUMN_INPUTS + ROW_REDUCTIONS * (1 + WARPGROUP_WARPS);
+inline constexpr int WARPGROUP_VECTORS = COLUMN_INPUTS + ROW_REDUCTIONS * (ROW_BLOCKS + WARPGROUP_WARPS);
 inline constexpr int EPILOGUE_END =
     EPILOGUE_OFFSET + WARPGROUPS * (WARPGROUP_WARPS * WARP_BUFFER_BYTES + WARPGROUP_VECTORS * WARP_COLS * VALUE_BYTES);
 
 static_assert(WARPGROUPS > 0 && WARPGROUP_WARPS > 0 && ATOMS > 0 && WARP_COLS > 0, "a tile cannot be empty");
 static_assert(PIECE_COLS % 8 == 0 && WARP_COLS % (PIECE_COLS * PIECE_ROUNDS) == 0, "rounds take whole pieces");
 static_assert(WARP_COLS % BLOCK_COLS == 0, "a warp holds whole blocks");
+static_assert(ROW_BLOCKS == 1 || (ATOMS == 1 && WARPGROUP_WARPS % ROW_BLOCKS == 0), "a warp lies within one block");
 static_assert(PIECE_ROUNDS == 1 || BLOCK_COLS == WARP_COLS, "a block's registers need constant indices");
 static_assert(!PAIRED_COLS || COL_PARTS == 2, "only two parts can be interleaved");
 static_assert(STORE_SWEEP < SWEEPS && SWEEPS < 64, "NEEDED_IN has one bit for each sweep");

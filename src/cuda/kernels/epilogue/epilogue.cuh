@@ -131,7 +131,7 @@ INLINE void read_source(sweep_tag<SWEEP>, const params &p, const place &at, cons
   } else if constexpr (T::ROLE == PER_COLUMN) {
     read_vector<T::PORT>(at, u, T::NUMBER);
   } else if constexpr (T::ROLE == ACROSS_ROWS) {
-    read_vector<T::PORT>(at, u, RESULT_VECTOR<T>);
+    read_vector<T::PORT>(at, u, RESULT_VECTOR<T> + row_block(at));
   } else if constexpr (T::ROLE == BUFFERED) {
     read_piece<T>(at, u, input_buffer(at, SWEEP * UNITS + number_of(u)));
   } else {

@@ -14,6 +14,7 @@
 constexpr int WARPGROUP_THREADS = WARPGROUP_WARPS * 32, WARPGROUP_ROWS = WARPGROUP_WARPS * ATOMS * 16;
 constexpr int PIECES = WARP_COLS / PIECE_COLS, POINTS = PIECE_COLS / 2, UNITS = PIECES * ATOMS;
 constexpr int COL_BLOCKS = WARP_COLS / BLOCK_COLS;
+constexpr int BLOCK_WARPS = WARPGROUP_WARPS / ROW_BLOCKS, BLOCK_ROWS = WARPGROUP_ROWS / ROW_BLOCKS;
 constexpr int COLS_PER_THREAD = (WARP_COLS + WARPGROUP_THREADS - 1) / WARPGROUP_THREADS;
 constexpr int FIRST_WARPGROUP_BARRIER = 3;  // 1 and 2 are the main loop's
 
@@ -107,6 +108,15 @@ INLINE u32 vector_word(const place &at, int vector, int col) {
          ((warpgroup(at) * WARPGROUP_VECTORS + vector) * WARP_COLS + col) * VALUE_BYTES;
 }
 
-// A reduction across rows has one vector for its result and one for each warp's share.
+// A reduction across rows has one vector for each block's result, and then one for each warp's share.
 template <class T>
-constexpr int RESULT_VECTOR = COLUMN_INPUTS + T::NUMBER *(1 + WARPGROUP_WARPS);
+constexpr int RESULT_VECTOR = COLUMN_INPUTS + T::NUMBER *(ROW_BLOCKS + WARPGROUP_WARPS);
+
+template <class T>
+constexpr int SHARE_VECTOR = RESULT_VECTOR<T> + ROW_BLOCKS;
+
+INLINE int row_block(const place &at) { return ROW_BLOCKS > 1 ? member(at) / BLOCK_WARPS : 0; }
+
+// A warpgroup's threads share out the columns of all its blocks across rows, which are counted block after block.
+INLINE int block_of(int number) { return ROW_BLOCKS > 1 ? number / WARP_COLS : 0; }
+INLINE int col_of(int number) { return ROW_BLOCKS > 1 ? number % WARP_COLS : number; }

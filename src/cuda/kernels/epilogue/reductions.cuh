@@ -1,5 +1,5 @@
-// Reductions within a tile, in a fixed order. Across columns a block lies within four lanes; across rows it is the
-// whole warpgroup's. T::SWEEP is the sweep that collects the terms.
+// Reductions within a tile, in a fixed order. Across columns a block lies within four lanes; across rows it has
+// BLOCK_WARPS warps. T::SWEEP is the sweep that collects the terms.
 #pragma once
 #include "epilogue/layout.cuh"
 #include "reduce.cuh"
@@ -41,7 +41,7 @@ INLINE void share_across_rows(const place &at, value_bits *totals, int piece) {
 #pragma unroll
   for (int i = 0; i < LEFT; i++) {
     const int col = piece * PIECE_COLS + (first + i) / 2 * 8 + at.lane % 4 * 2 + (first + i) % 2;
-    if (writes) shared<value_bits>(vector_word(at, RESULT_VECTOR<T> + 1 + member(at), col)) = totals[i];
+    if (writes) shared<value_bits>(vector_word(at, SHARE_VECTOR<T> + member(at), col)) = totals[i];
   }
 }
 
@@ -69,12 +69,13 @@ INLINE void finish_reduction(const place &at, epilogue_state &state, int sweep) 
     }
   } else if constexpr (T::ROLE == ACROSS_ROWS) {
     if (sweep != T::SWEEP) return;
-    for (int col = warpgroup_thread(at); col < WARP_COLS; col += WARPGROUP_THREADS) {
-      value_bits total = shared<value_bits>(vector_word(at, RESULT_VECTOR<T> + 1, col));
+    for (int i = warpgroup_thread(at); i < ROW_BLOCKS * WARP_COLS; i += WARPGROUP_THREADS) {
+      const int col = col_of(i), first = SHARE_VECTOR<T> + block_of(i) * BLOCK_WARPS;
+      value_bits total = shared<value_bits>(vector_word(at, first, col));
 #pragma unroll
-      for (int other = 1; other < WARPGROUP_WARPS; other++)
-        total = combine<T>(total, shared<value_bits>(vector_word(at, RESULT_VECTOR<T> + 1 + other, col)));
-      shared<value_bits>(vector_word(at, RESULT_VECTOR<T>, col)) = total;
+      for (int other = 1; other < BLOCK_WARPS; other++)
+        total = combine<T>(total, shared<value_bits>(vector_word(at, first + other, col)));
+      shared<value_bits>(vector_word(at, RESULT_VECTOR<T> + block_of(i), col)) = total;
     }
   }
 }
