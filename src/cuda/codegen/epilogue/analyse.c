@@ -145,13 +145,15 @@ static void assign_sweeps(eg_scope *scope, eg_epilogue *epilogue) {
     if (stage->stores[s].block.span == EG_POINT) needed[stage->stores[s].value] |= 1ULL << epilogue->store_sweep;
   }
   spread_needs(stage, needed);
+  uint64_t loading = 0;
   for (int i = 0; i < epilogue->port_count; i++) {
     eg_port *port = &epilogue->ports[i];
     if (port->is_store) continue;
     port->sweeps = needed[port->position];
-    if (port->role == EG_ROLE_BUFFERED)
-      epilogue->load_sweeps = larger(epilogue->load_sweeps, sweeps_spanned(port->sweeps));
+    if (port->role == EG_ROLE_BUFFERED) loading |= port->sweeps;
   }
+  epilogue->first_load_sweep = loading ? __builtin_ctzll(loading) : 0;
+  epilogue->load_sweeps = sweeps_spanned(loading) - epilogue->first_load_sweep;
 }
 
 static void estimate_work(eg_epilogue *epilogue, const eg_options *options) {

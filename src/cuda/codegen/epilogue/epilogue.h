@@ -46,7 +46,7 @@ typedef struct eg_epilogue {
   eg_port *ports;
   int port_count;
   int role_count[EG_ROLE_COUNT];
-  int sweeps, load_sweeps, store_sweep;
+  int sweeps, first_load_sweep, load_sweeps, store_sweep;
   int row_block, col_block;  // an eg_block length
   int64_t example_rows, example_cols;
   double instructions;  // for one point, over all sweeps

@@ -129,6 +129,7 @@ static void define_sweeps(eg_builder *builder, const eg_epilogue *epilogue, cons
   eg_define(builder, "ROW_BLOCK_OUTPUTS", epilogue->role_count[EG_ROLE_PER_ROW_BLOCK]);
   eg_define(builder, "SWEEPS", epilogue->sweeps);
   eg_define(builder, "LOAD_SWEEPS", fit->buffered ? epilogue->load_sweeps : 0);
+  eg_define(builder, "FIRST_LOAD_SWEEP", epilogue->first_load_sweep);
   eg_define(builder, "STORE_SWEEP", epilogue->store_sweep);
   eg_define(builder, "PIECE_COLS", fit->piece_cols);
   eg_define(builder, "PIECE_ROUNDS", fit->rounds);

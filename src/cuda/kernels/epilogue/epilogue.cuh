@@ -121,6 +121,9 @@ INLINE value_bits source_value(const params &p, const place &at, const epilogue_
 template <int SWEEP>
 struct sweep_tag {};
 
+template <int SWEEP>
+constexpr bool LOADS_IN = SWEEP >= FIRST_LOAD_SWEEP && SWEEP < FIRST_LOAD_SWEEP + LOAD_SWEEPS;
+
 template <class T, int SWEEP>
 INLINE void read_source(sweep_tag<SWEEP>, const params &p, const place &at, const epilogue_state &state,
                         const accumulators &acc, unit &u) {
@@ -133,7 +136,7 @@ INLINE void read_source(sweep_tag<SWEEP>, const params &p, const place &at, cons
   } else if constexpr (T::ROLE == ACROSS_ROWS) {
     read_vector<T::PORT>(at, u, RESULT_VECTOR<T> + row_block(at));
   } else if constexpr (T::ROLE == BUFFERED) {
-    read_piece<T>(at, u, input_buffer(at, SWEEP * UNITS + number_of(u)));
+    read_piece<T>(at, u, input_buffer(at, (SWEEP - FIRST_LOAD_SWEEP) * UNITS + number_of(u)));
   } else {
 #pragma unroll
     for (int e = 0; e < POINTS; e++) u.in[e][T::PORT] = source_value<T>(p, at, state, u, e);
@@ -170,7 +173,7 @@ INLINE void write_sink(sweep_tag<SWEEP>, const params &p, const place &at, epilo
 
 template <int SWEEP>
 INLINE void run_unit(const params &p, const place &at, epilogue_state &state, const accumulators &acc, unit &u) {
-  if constexpr (SWEEP < LOAD_SWEEPS) {
+  if constexpr (LOADS_IN<SWEEP>) {
     copy_async_wait<IN_DEPTH - 1>();
     warp_sync();  // other lanes' copies have landed too
   }
@@ -178,9 +181,9 @@ INLINE void run_unit(const params &p, const place &at, epilogue_state &state, co
 #pragma unroll
   for (int e = 0; e < POINTS; e++) epilogue(u.in[e], u.out[e]);
   if constexpr (SWEEP == STORE_SWEEP && OUT_BYTES > 0) store_buffered(p, at, state, u);
-  if constexpr (SWEEP < LOAD_SWEEPS) {
+  if constexpr (LOADS_IN<SWEEP>) {
     warp_sync();  // the buffer is free
-    request_unit(p, at, SWEEP * UNITS + number_of(u) + IN_DEPTH);
+    request_unit(p, at, (SWEEP - FIRST_LOAD_SWEEP) * UNITS + number_of(u) + IN_DEPTH);
   }
   FOR_SINKS(write_sink, sweep_tag<SWEEP>(), p, at, state, u);
 }
