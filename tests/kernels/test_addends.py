@@ -125,7 +125,7 @@ def test_a_plan_serves_other_counts(device):
 @pytest.mark.parametrize("block", [64, 128, 256])
 @pytest.mark.parametrize("rows", [(16,), (2, 70)])
 def test_leaving_partial_sums_takes_one_launch(device, rows, block):
-    shape = (*rows[:-1], -1, 512 // block, block)
+    shape = (-1, 512 // block, block)
     text = f"X = cast(accum + x, bf16); return X, sum(reshape(X * X, {shape}), dim=-1)"
     a, b = operands(rows, 512, 1024, ml_dtypes.bfloat16)
     splits = device.is_gpu and rows == (16,)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import epigemm
 import reference
 
 NORMS = {
@@ -56,3 +57,16 @@ def test_after_partial_sums(device):
 )
 def test_few_rows_take_swapped_tiles(device, head, norm, rotation, kernel):
     check(device, 13, head, norm, rotation, "D, r, n", heads=5, k=512, allow=kernel)
+
+
+@pytest.mark.usefixtures("nvrtc")
+@pytest.mark.parametrize("rows", [16, 4096])
+def test_a_layers_kernel_spills_nothing(rows):
+    shapes = {"a": (rows, 4096), "b": (4096, 4096), "gain": 128, "cos": (rows, 1, 128), "sin": (rows, 1, 128)}
+    arrays = {name: np.zeros(shape, np.float16) for name, shape in shapes.items()}
+    scaled = "h = reshape(accum * rsqrt(sum(parts, dim=-1, keepdim=True)), (-1, 32, 128))"
+    text = "\n".join([scaled, NORMS["rms"], ROTATIONS["halves"].format(half=64)])
+    parts = np.zeros((rows, 32), np.float32)
+    plan = epigemm.plan(arrays.pop("a"), arrays.pop("b").T, text, parts=parts, options={"target": "sm_90a"}, **arrays)
+    assert ("swapped" in plan.kernel) == (rows == 16)
+    assert "0 bytes stack frame, 0 bytes spill stores" in plan.explain("json")

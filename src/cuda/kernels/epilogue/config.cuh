@@ -25,15 +25,15 @@ inline constexpr int ROW_REDUCTIONS = CONFIG_ROW_REDUCTIONS;        // ACROSS_RO
 inline constexpr int ROW_BLOCK_OUTPUTS = CONFIG_ROW_BLOCK_OUTPUTS;  // PER_ROW_BLOCK
 
 // The walk over the accumulators.
-inline constexpr int SWEEPS = CONFIG_SWEEPS;                 // one, and one for each round of reductions
-inline constexpr int LOAD_SWEEPS = CONFIG_LOAD_SWEEPS;       // so many read buffered inputs,
+inline constexpr int SWEEPS = CONFIG_SWEEPS;                      // one, and one for each round of reductions
+inline constexpr int LOAD_SWEEPS = CONFIG_LOAD_SWEEPS;            // so many read buffered inputs,
 inline constexpr int FIRST_LOAD_SWEEP = CONFIG_FIRST_LOAD_SWEEP;  // from this one on
-inline constexpr int STORE_SWEEP = CONFIG_STORE_SWEEP;       // the one that writes full-size outputs
-inline constexpr int PIECE_COLS = CONFIG_PIECE_COLS;         // that are finished at once
-inline constexpr int PIECE_ROUNDS = CONFIG_PIECE_ROUNDS;     // of the loop in which the pieces are unrolled
-inline constexpr bool EARLY_VECTORS = CONFIG_EARLY_VECTORS;  // vectors are fetched before the main loop
-inline constexpr bool HOLDS_ADDENDS = CONFIG_HOLDS_ADDENDS;  // and addends are added only after it
-inline constexpr int KEPT_FOR_SUMS = CONFIG_KEPT_FOR_SUMS;   // a thread's runs of addends if so, or else its shares
+inline constexpr int STORE_SWEEP = CONFIG_STORE_SWEEP;            // the one that writes full-size outputs
+inline constexpr int PIECE_COLS = CONFIG_PIECE_COLS;              // that are finished at once
+inline constexpr int PIECE_ROUNDS = CONFIG_PIECE_ROUNDS;          // of the loop in which the pieces are unrolled
+inline constexpr bool EARLY_VECTORS = CONFIG_EARLY_VECTORS;       // vectors are fetched before the main loop
+inline constexpr bool HOLDS_ADDENDS = CONFIG_HOLDS_ADDENDS;       // and addends are added only after it
+inline constexpr int KEPT_FOR_SUMS = CONFIG_KEPT_FOR_SUMS;  // a thread's runs of addends if so, or else its shares
 
 // A warp's buffers. One holds a piece of every buffered input, or of every buffered output.
 inline constexpr int EPILOGUE_OFFSET = CONFIG_EPILOGUE_OFFSET;  // where the epilogue's shared memory starts
@@ -57,7 +57,8 @@ static_assert(ROW_BLOCKS == 1 || (ATOMS == 1 && WARPGROUP_WARPS % ROW_BLOCKS == 
 static_assert(PIECE_ROUNDS == 1 || BLOCK_COLS == WARP_COLS, "a block's registers need constant indices");
 static_assert(!PAIRED_COLS || COL_PARTS == 2, "only two parts can be interleaved");
 static_assert(STORE_SWEEP < SWEEPS && SWEEPS < 64, "NEEDED_IN has one bit for each sweep");
-static_assert(FIRST_LOAD_SWEEP + LOAD_SWEEPS <= STORE_SWEEP + 1, "an output may overwrite an input, which must have been read");
+static_assert(FIRST_LOAD_SWEEP + LOAD_SWEEPS <= STORE_SWEEP + 1,
+              "an output may overwrite an input, which must have been read");
 static_assert(IN_DEPTH > 0 && OUT_DEPTH > 0, "buffers are taken in turn");
 static_assert((LOAD_SWEEPS == 0 || IN_BYTES > 0) && (!TMA_OUTPUTS || OUT_BYTES > 0), "copies need buffers");
 static_assert(IN_BYTES + OUT_BYTES == 0 || PIECE_COLS % 16 == 0, "buffers hold squares of 16");

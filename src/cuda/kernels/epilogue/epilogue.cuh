@@ -122,7 +122,7 @@ template <int SWEEP>
 struct sweep_tag {};
 
 template <int SWEEP>
-constexpr bool LOADS_IN = SWEEP >= FIRST_LOAD_SWEEP && SWEEP < FIRST_LOAD_SWEEP + LOAD_SWEEPS;
+constexpr bool LOADS_IN = SWEEP >= FIRST_LOAD_SWEEP &&SWEEP < FIRST_LOAD_SWEEP + LOAD_SWEEPS;
 
 template <class T, int SWEEP>
 INLINE void read_source(sweep_tag<SWEEP>, const params &p, const place &at, const epilogue_state &state,
@@ -227,6 +227,7 @@ INLINE void run_sweeps(const params &p, const place &at, epilogue_state &state, 
   }
   if constexpr (SWEEP + 1 < SWEEPS) {
     finish_reductions(at, state, SWEEP);
+    FOR_SOURCES(renew_sums, at, state);
     run_sweeps<SWEEP + 1>(p, at, state, acc);
   } else if constexpr (ROW_BLOCK_OUTPUTS > 0) {
     store_row_blocks(p, at);

@@ -44,3 +44,17 @@ INLINE u32 finish_sum(const params &p, const place &at, const epilogue_state &st
   for (int mask = 1; mask < SHARES; mask *= 2) total += as_float(shuffle_xor(as_bits(total), mask));
   return as_bits(total);
 }
+
+// Makes the next sweep scale the accumulators again. Left to itself, ptxas keeps the scaled ones, and spills.
+template <class T>
+INLINE void renew_sums(const place &at, epilogue_state &state) {
+  if constexpr (T::ROLE != PER_ROW) {
+    return;
+  } else if constexpr (T::ADDENDS > 0) {
+#pragma unroll
+    for (int i = 0; i < SUMS<T>; i++) {
+      value_bits &sum = state.row_inputs[T::NUMBER][i / 2][i % 2];
+      sum = shuffle((u32)sum, at.lane);
+    }
+  }
+}
