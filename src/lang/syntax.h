@@ -33,6 +33,8 @@ typedef enum eg_expr_kind {
   EG_E_STACK,
   EG_E_PERMUTE,
   EG_E_RESHAPE,
+  EG_E_FLATTEN,
+  EG_E_UNFLATTEN,
   EG_E_BROADCAST_TO,
   EG_E_QUANTIZE,  // result number `part`
 

@@ -35,6 +35,8 @@ FOLDED = {
     "transposed": "permute(relu(accum), (1, 0))",
     "split_heads": "permute(reshape(accum + bias, (-1, 6, 32)), (1, 0, 2))",
     "split_sequences": "permute(reshape(accum, (-1, 50, 6, 32)), (0, 2, 1, 3))",
+    "unflattened": "unflatten(unflatten(accum, 1, (-1, 32)) * bias[:32], 0, (3, 50))",
+    "flattened_heads": "flatten(unflatten(accum, -1, (6, 32)) + unflatten(C, -1, (6, -1)), 1), flatten(accum)",
     "gate_keeping_its_input": "g, u = chunk(accum, 2); gelu(g) * u, accum",
     "three_parts": "q, k, v = chunk(accum + bias, 3); q * 0.125, k, v",
     "four_gates": "i, f, g, o = chunk(accum, 4); sigmoid(o) * tanh(sigmoid(f) + sigmoid(i) * tanh(g))",

@@ -211,6 +211,18 @@ def softmax(x, dim, accuracy):
     return result.widened(error, accuracy[1] / 10).unknown_where(x.unknown.any(axes, keepdims=True))
 
 
+def merge_axes(x, start_dim=0, end_dim=-1):
+    shape = lift(x).shape or (1,)
+    first, end = start_dim % len(shape), end_dim % len(shape) + 1
+    return lift(x).view(lambda bound: bound.reshape(*shape[:first], math.prod(shape[first:end]), *shape[end:]))
+
+
+def split_axis(x, dim, sizes):
+    axis = dim % len(x.shape)
+    sizes = np.empty(x.shape[axis]).reshape(sizes).shape
+    return x.view(lambda bound: bound.reshape(*x.shape[:axis], *sizes, *x.shape[axis + 1 :]))
+
+
 def quotient(x, y):
     return cast(hull(np.divide, lift(x), lift(y)), "f32").unknown_where(may_be_zero(lift(y)))
 
@@ -285,6 +297,8 @@ def operations(shape, accuracy, vectors=(False, False)):
         "stack": lambda xs, dim: join(np.stack, xs, dim),
         "permute": lambda x, dims: x.view(lambda bound: np.transpose(bound, dims)),
         "reshape": lambda x, shape: lift(x).view(lambda bound: bound.reshape(shape)),
+        "flatten": merge_axes,
+        "unflatten": split_axis,
         "quantize": quantize,
     }
 

@@ -228,6 +228,8 @@ static void reverse(eg_sweep *sweep, const eg_expr *expr) {
       add(sweep, operand, FORMAT("_sum_to(%s, %s)", sweep->gradients[expr->id], spell(sweep, operand)));
       break;
     case EG_E_SUBSCRIPT:
+    case EG_E_FLATTEN:
+    case EG_E_UNFLATTEN:
     case EG_E_RESHAPE: add(sweep, operand, reverse_view(sweep, expr)); break;
     default:
       eg_raise(sweep->speller->scope, EG_UNSUPPORTED, "a derived epilogue cannot be differentiated: it calls %s",

@@ -73,6 +73,8 @@ static eg_value type_expression(eg_typer *typer, const eg_expr *expr) {
     case EG_E_STACK: return eg_type_join(typer, expr);
     case EG_E_PERMUTE: return eg_type_permute(typer, expr);
     case EG_E_RESHAPE: return eg_type_reshape(typer, expr);
+    case EG_E_FLATTEN: return eg_type_flatten(typer, expr);
+    case EG_E_UNFLATTEN: return eg_type_unflatten(typer, expr);
     case EG_E_BROADCAST_TO: return eg_type_broadcast_to(typer, expr);
     case EG_E_EXPAND: return eg_type_expand(typer, expr);
     case EG_E_SUM_TO: return eg_type_sum_to(typer, expr);

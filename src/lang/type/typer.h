@@ -167,6 +167,8 @@ eg_value eg_type_chunk(eg_typer *typer, const eg_expr *call);
 eg_value eg_type_join(eg_typer *typer, const eg_expr *call);
 eg_value eg_type_permute(eg_typer *typer, const eg_expr *call);
 eg_value eg_type_reshape(eg_typer *typer, const eg_expr *call);
+eg_value eg_type_flatten(eg_typer *typer, const eg_expr *call);
+eg_value eg_type_unflatten(eg_typer *typer, const eg_expr *call);
 eg_value eg_type_broadcast_to(eg_typer *typer, const eg_expr *call);
 
 // ---- adjoints.c ----

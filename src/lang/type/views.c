@@ -259,6 +259,50 @@ eg_value eg_type_reshape(eg_typer *typer, const eg_expr *call) {
   return eg_view_of(operand, eg_node_reshape(typer->graph, x, shape));
 }
 
+// The axes from `first` to `last` give way to those of `middle`.
+static eg_value replace_axes(eg_typer *typer, eg_value operand, const eg_node *x, int first, int last,
+                             const eg_shape *middle) {
+  eg_shape shape = {0};
+  for (int axis = 0; axis < first; axis++) add_axis(typer, &shape, x->shape.size[axis]);
+  for (int axis = 0; axis < middle->rank; axis++) add_axis(typer, &shape, middle->size[axis]);
+  for (int axis = last + 1; axis < x->shape.rank; axis++) add_axis(typer, &shape, x->shape.size[axis]);
+  return eg_view_of(operand, eg_node_reshape(typer->graph, x, shape));
+}
+
+eg_value eg_type_flatten(eg_typer *typer, const eg_expr *call) {
+  const eg_value operand = eg_operand_of(typer, call, 0);
+  const eg_node *x = eg_as_node(typer, operand);
+  if (x->shape.rank == 0) x = eg_insert_axis(typer, x, 0);
+  const int rank = x->shape.rank;
+  const int first = call->args[1]->kind == EG_E_NONE ? 0 : eg_axis_of(typer, call->args[1], rank);
+  const int last = call->args[2]->kind == EG_E_NONE ? rank - 1 : eg_axis_of(typer, call->args[2], rank);
+  if (first > last) EG_TYPE_ERROR(typer, "'start_dim' is axis %d, which comes after 'end_dim', axis %d", first, last);
+  for (int axis = first + 1; axis <= last; axis++) {
+    if (eg_size_is_loose(typer, x->shape.size[axis])) x = eg_fix_axis(typer, x, axis);
+  }
+  const eg_shape merged = {1, {eg_shape_count(typer->syms, &x->shape, (2U << last) - (1U << first))}};
+  return replace_axes(typer, operand, x, first, last, &merged);
+}
+
+eg_value eg_type_unflatten(eg_typer *typer, const eg_expr *call) {
+  eg_syms *syms = typer->syms;
+  const eg_value operand = eg_operand_of(typer, call, 0);
+  const eg_node *x = eg_as_node(typer, operand);
+  const int axis = eg_axis_of(typer, call->args[1], x->shape.rank);
+  eg_shape sizes = {0};
+  int64_t known = 0;
+  const int open = read_shape(typer, call->args[2], &sizes, &known);
+  x = open < 0 ? eg_fix_axis(typer, x, axis) : fix_loose_width(typer, x, axis);
+  const eg_shape whole = {1, {x->shape.size[axis]}};
+  const long long length = eg_sym_example(syms, whole.size[0]);
+  if (open >= 0) sizes.size[open] = remaining_size(typer, &whole, known);
+  if (open >= 0 ? sizes.size[open] < 0 : sizes.rank == 0 || length != known) {
+    if (open >= 0) sizes.size[open] = eg_sym_constant(syms, -1);
+    EG_TYPE_ERROR(typer, "cannot unflatten an axis of %lld to %s", length, eg_shape_text(syms, &sizes));
+  }
+  return replace_axes(typer, operand, x, axis, axis, &sizes);
+}
+
 eg_value eg_type_broadcast_to(eg_typer *typer, const eg_expr *call) {
   eg_syms *syms = typer->syms;
   eg_value operand = eg_operand_of(typer, call, 0);

@@ -160,6 +160,14 @@ def reshape(x: object, shape: Sequence[int]) -> Value:
     return _call("reshape", (x,), constant(shape, "reshape's shape"))
 
 
+def flatten(x: object, start_dim: int = 0, end_dim: int = -1) -> Value:
+    return _call("flatten", (x,), constant(start_dim, "flatten's start_dim"), constant(end_dim, "flatten's end_dim"))
+
+
+def unflatten(x: object, dim: int, sizes: Sequence[int]) -> Value:
+    return _call("unflatten", (x,), constant(dim, "unflatten's dim"), constant(sizes, "unflatten's sizes"))
+
+
 def broadcast_to(x: object, shape: Sequence[int]) -> Value:
     return _call("broadcast_to", (x,), constant(shape, "broadcast_to's shape"))
 
