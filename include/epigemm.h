@@ -155,6 +155,10 @@ EG_API eg_status eg_problem_infer(const char *epilogue, const eg_arguments *exam
                                   const eg_problem **problem);
 EG_API eg_status eg_problem_parse(const char *text, const eg_problem **problem);
 
+// The first problem, with the second's epilogue after its own. The second's leading tensors stand for the first's
+// outputs, as they are before they are stored; its other inputs are added, and its operands and options are ignored.
+EG_API eg_status eg_problem_append(const eg_problem *first, const eg_problem *second, const eg_problem **problem);
+
 // Adds a reference and returns the problem; drops one, and frees the problem with the last. Both accept NULL.
 EG_API const eg_problem *eg_problem_retain(const eg_problem *problem);
 EG_API void eg_problem_destroy(const eg_problem *problem);

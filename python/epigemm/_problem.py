@@ -167,6 +167,10 @@ class Problem:
         parts = tuple(map(_kind, b))
         return Problem(_native.declare_problem(epilogue, tensors, scalars, options, _kind(a), parts, grouped))
 
+    def append(self, second: "Problem") -> "Problem":
+        """As eg_problem_append."""
+        return Problem(_native.append_problem(self.handle, second.handle))
+
     @functools.cached_property
     def declaration(self) -> Declaration:
         epilogue, tensors, scalars, options, a, b, grouped = _native.problem_declaration(self.handle)

@@ -92,6 +92,12 @@ static PyObject *parse_problem(PyObject *Py_UNUSED(module), PyObject *string) {
   return text && succeeded(eg_problem_parse(text, &problem)) ? wrap_problem(problem) : NULL;
 }
 
+static PyObject *append_problem(PyObject *Py_UNUSED(module), PyObject *args) {
+  const eg_problem *first, *second, *problem = NULL;
+  if (!PyArg_ParseTuple(args, "O&O&", to_problem, &first, to_problem, &second)) return NULL;
+  return succeeded(eg_problem_append(first, second, &problem)) ? wrap_problem(problem) : NULL;
+}
+
 // ---- Reading ----
 
 static PyObject *kind_at(const void *kinds, int index) {
@@ -137,11 +143,9 @@ static PyObject *problem_names(PyObject *Py_UNUSED(module), PyObject *capsule) {
 
 bool add_problem_functions(PyObject *module) {
   static PyMethodDef functions[] = {
-      {"declare_problem", declare_problem, METH_VARARGS},
-      {"parse_problem", parse_problem, METH_O},
-      {"problem_declaration", problem_declaration, METH_O},
-      {"problem_names", problem_names, METH_O},
-      {NULL},
+      {"declare_problem", declare_problem, METH_VARARGS}, {"parse_problem", parse_problem, METH_O},
+      {"append_problem", append_problem, METH_VARARGS},   {"problem_declaration", problem_declaration, METH_O},
+      {"problem_names", problem_names, METH_O},           {NULL},
   };
   return PyModule_AddFunctions(module, functions) == 0 && add_question_functions(module);
 }
