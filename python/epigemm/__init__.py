@@ -33,6 +33,7 @@ from ._expression.tracer.operations import (
     exp,
     exp2,
     expm1,
+    flatten,
     floor,
     gelu,
     gelu_tanh,
@@ -70,10 +71,11 @@ from ._expression.tracer.operations import (
     stop_gradient,
     sum,
     tanh,
+    unflatten,
     where,
 )
 from ._expression.tracer.value import Value
-from ._inductor import enable_in_inductor
+from ._inductor import enable_in_inductor, explain
 from ._native import Error
 from ._quantize.checkpoints import from_awq, from_gptq, from_gptq_act_order
 from ._quantize.quantize import (
@@ -114,10 +116,12 @@ __all__ = [
     "erf",
     "exp",
     "exp2",
+    "explain",
     "expm1",
     "f16",
     "f32",
     "f64",
+    "flatten",
     "floor",
     "from_awq",
     "from_gptq",
@@ -176,6 +180,7 @@ __all__ = [
     "u32",
     "u64",
     "uint4",
+    "unflatten",
     "unpack_int4",
     "where",
 ]

@@ -1,6 +1,6 @@
 """The public way into the torch.compile pass. PyTorch is imported only when it is used."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -13,3 +13,13 @@ def enable_in_inductor(options: Mapping[str, Any] | None = None) -> None:
     from ._torch import backend
 
     backend.enable_in_inductor(options)
+
+
+def explain(model: Callable[..., object], /, *args: object, **kwargs: object) -> None:
+    """Prints what the back end fuses in a compiled model, what it leaves and why, and the gain that it estimates.
+
+    This resets torch.compile, and calls the model once with the arguments.
+    """
+    from ._torch.report import report
+
+    print(report(model, args, kwargs))

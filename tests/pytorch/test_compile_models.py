@@ -35,7 +35,7 @@ def test_inference(name, place):
     assert_close(got.logits, exact, 2**-4)
     *_, products, activation = MODELS[name]
     assert code.other_products == []
-    assert len(code.specs) >= products
+    assert code.products >= products
     assert any(f" {activation}(" in epilogue for epilogue in code.epilogues)
 
 
@@ -47,4 +47,4 @@ def test_a_training_step(name, place):
     model, tokens = build(name, place, torch.float32)
     code = check_training(model, loss, tokens, tolerance=1e-3)
     assert code.other_products == []
-    assert len(code.specs) >= 3 * MODELS[name][2]
+    assert code.products >= 3 * MODELS[name][2]

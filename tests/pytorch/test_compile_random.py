@@ -77,7 +77,7 @@ def test_the_passes_keep_a_graphs_meaning(seed, place):
         got = results(compiled, inputs)
         backend.fused = False
         compare(graph, inputs, got, results(compiled, inputs))
-    assert len(backend.epilogues) >= graph.products
+    assert backend.products >= graph.products
     assert backend.other_products == []
 
 
@@ -88,7 +88,7 @@ def test_with_inductors_kernels(seed, place):
     inputs = examples(graph)[0]
     compiled = torch.compile(graph.function(), backend="epigemm", options=FORCE, fullgraph=True)
     got, code = run(results, compiled, inputs)
-    assert len(code.specs) >= graph.products
+    assert code.products >= graph.products
     assert code.other_products == []
     try:
         compare(graph, inputs, got, results(graph.function(), inputs))

@@ -44,7 +44,7 @@ def test_a_maximum_after_an_activation_has_eagers_gradient(place, dtype, toleran
     backend, operands = WithoutCodegen(), exact_operands(place, dtype, len(POOLS))
     assert_close(gradients(backend.compile(pools), *operands), gradients(pools, *operands), tolerance)
     assert backend.other_products == []
-    assert sum(" gelu(" in text for text in backend.epilogues) >= 3
+    assert sum(text.count(" gelu(") for text in backend.epilogues) >= 3
 
 
 def test_inductors_backward_finds_a_16_bit_maximum(place):
@@ -79,7 +79,7 @@ def test_a_value_equals_its_own_maximum(place, dtype):
         random(2, 10, 32, place=place, dtype=dtype), random(32, 32, place=place, dtype=dtype)
     )
     assert [bool(mask.all()) for mask in masks] == [True] * 4
-    assert len(backend.epilogues) == 4
+    assert backend.products == 4
 
 
 @pytest.mark.parametrize(("dtype", "scale", "fused"), [(torch.float32, 1e9, True), (torch.float16, 1, False)])
@@ -119,7 +119,7 @@ def test_every_reader_sees_an_overflow_of_f16(place):
     torch.testing.assert_close(
         backend.compile(guarded)(a, weights), guarded(a, weights), rtol=0, atol=0, equal_nan=True
     )
-    assert len(backend.epilogues) == len(GUARDS)
+    assert backend.products == len(GUARDS)
 
 
 def test_a_stored_value_and_its_statistics_agree(place):

@@ -33,12 +33,13 @@ class Code:
         self.text = "\n".join(re.sub(r"^\s*#.*$", "", module, flags=re.MULTILINE) for module in modules)
         self.specs = [Problem.parse(text).declaration for text in _OUR_CALL.findall(self.text)]
         self.epilogues = [spec.epilogue for spec in self.specs]
+        self.products = sum(len(spec.b) for spec in self.specs)
         self.other_products = _OTHER_PRODUCT.findall(self.text)
         self.kernels = _INDUCTOR_KERNEL.findall(self.text)
 
     def assert_ours(self, count, kernels=False):
-        """`count` calls of our operator, no other product, and unless `kernels` nothing else at all."""
-        assert (len(self.specs), self.other_products) == (count, []), self.text
+        """`count` products in our operator, no other product, and unless `kernels` nothing else at all."""
+        assert (self.products, self.other_products) == (count, []), self.text
         assert kernels or not self.kernels, self.text
 
 
@@ -102,6 +103,7 @@ class WithoutCodegen:
     def __init__(self):
         self.fused = True
         self.epilogues = []
+        self.products = 0
         self.other_products = []
 
     def __call__(self, module, inputs):
@@ -115,7 +117,9 @@ class WithoutCodegen:
         torch._inductor.config.post_grad_custom_pre_pass(module.graph)
         module.recompile()
         calls = module.graph.find_nodes(op="call_function", target=torch.ops.epigemm.gemm.default)
-        self.epilogues += [Problem.parse(call.args[-1]).declaration.epilogue for call in calls]
+        declarations = [Problem.parse(call.args[-1]).declaration for call in calls]
+        self.epilogues += [declaration.epilogue for declaration in declarations]
+        self.products += sum(len(declaration.b) for declaration in declarations)
         self.other_products += [node for node in module.graph.nodes if re.match(r"aten\.\w*mm", str(node.target))]
 
         def call(arguments):

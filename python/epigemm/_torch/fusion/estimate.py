@@ -10,18 +10,19 @@ from ... import _native
 from ..._arrays.types import type_name
 from ..._call.options import parse_options
 from ..._native import Error
-from ..._problem import TARGETS, Layout, Problem
+from ..._problem import TARGETS, Declaration, Layout, Problem
 from ..packing import Arguments
 from ..scalars import stand_ins
 from ..shapes import gpu_of, hint, layout_of
-from .nodes import bytes_of, is_view, name_of, value_of
+from .explicit import ExplicitCall
+from .nodes import bytes_of, is_view, name_of, readers_of, value_of
 from .products import Product
-from .region import Region
+from .region import Region, Start, is_read_again
 from .translate import Fusion
 
 _LAUNCH_MICROSECONDS = 2.0
 _ELEMENTWISE_SHARE = 0.9  # of the bandwidth, which is what a simple kernel of Inductor's reaches
-_TIE = 0.97  # a gain of less than 3% is a tie, which goes to cuBLAS
+_TIE = 0.97  # with nothing to fuse, a gain of less than 3% is a tie, which goes to cuBLAS
 
 
 class Times(NamedTuple):
@@ -74,41 +75,62 @@ def _question(call: Node) -> tuple[Problem, list[Layout]]:
     return Problem.parse(text), list(map(_layout, (*tensors, *stand_ins(scalars))))
 
 
-def _bare(problem: Problem, product: Product) -> Problem:
-    """What cuBLAS computes."""
-    rounded = f"cast(accum, {type_name(value_of(product.node).dtype)})"
-    options = parse_options(product.options.items(), None)
-    return Problem.declare(problem.declaration._replace(epilogue=rounded, tensors=(), scalars=(), options=options))
-
-
 @functools.lru_cache(maxsize=256)
 def _microseconds(problem: Problem, layouts: tuple[Layout, ...], target: str) -> float:
     return problem.estimate(layouts, target).microseconds
 
 
+def _bare_microseconds(product: Product, problem: Problem, layouts: list[Layout], target: str) -> float:
+    """`problem` and `layouts` are the call's that would compute the product."""
+    rounded = f"cast(accum, {type_name(value_of(product.node).dtype)})"
+    options = parse_options(product.options.items(), None)
+    ours = problem.declaration
+    bare = Problem.declare(Declaration(rounded, options=options, a=ours.a, b=ours.b[:1], grouped=ours.grouped))
+    operands = {"a": _layout(value_of(product.a)), "b": _layout(value_of(product.b))}
+    by_name = dict(zip(problem.inputs, layouts, strict=True)) | operands
+    return _microseconds(bare, tuple(by_name[name] for name in bare.inputs), target)
+
+
 def _needs_a_kernel(region: Region) -> bool:
-    """Whether Inductor follows the product with a kernel for the core. A lone addition goes into addmm."""
-    first, *rest = region.core
+    """Whether Inductor follows the products with a kernel for the core. A lone addition goes into addmm."""
+    first = region.start.nodes[0]
+    rest = [node for node in region.core if node not in region.start.nodes]
     computed = [node for node in rest if not is_view(node)]
     if name_of(first) == "mm" and rest == computed and [name_of(node) for node in rest] == ["add"]:
         return len({getattr(value_of(operand), "dtype", None) for operand in rest[0].args}) > 1
     return bool(computed)
 
 
-def estimate(region: Region, core: Fusion, call: Node, target: str) -> Times | None:
-    """None if there is nothing to gain."""
+def _core_microseconds(region: Region, core: Fusion, target: str) -> float:
+    """What Inductor's kernels are spared, after cuBLAS has written the products."""
+    products = region.start.nodes
+    results = [node for node, _ in core.outputs if node not in products]
+    read = [node for node in products if any(reader in region.core for reader in readers_of(node))]
+    read += dict.fromkeys(node for node, _ in core.tensors.values())
+    last = [node for node in results if not any(reader in region.core for reader in readers_of(node))]
+    # A kernel that goes on from a result is still launched, and now reads it.
+    continued = [node for node in last if is_read_again(node, region.core)]
+    moved = sum(map(bytes_of, read)) + sum(-bytes_of(node) if node in continued else bytes_of(node) for node in results)
+    launches = min(len(last) - len(continued), len(products))
+    return launches * _LAUNCH_MICROSECONDS + memory_microseconds(moved, target)
+
+
+def _call_microseconds(call: Node, target: str) -> float:
+    problem, layouts = _question(call)
+    return _microseconds(problem, tuple(layouts), target)
+
+
+def _start_microseconds(start: Start, call: Node, target: str) -> float:
+    """Where `call` does not replace it."""
+    if isinstance(start, ExplicitCall):
+        return _call_microseconds(start.call, target)
+    speed = _speed_against_cublas(start.products[0], target == "sm_90a")
+    return speed * sum(_bare_microseconds(product, *_question(call), target) for product in start.products)
+
+
+def estimate(region: Region, core: Fusion, call: Node, target: str) -> Times:
     spared = memory_microseconds(region.spared_bytes, target)
     if _needs_a_kernel(region):
-        moved = bytes_of(region.product.node) + sum(bytes_of(node) for node, _ in (*core.tensors, *core.outputs))
-        # A product that is an output is written by cuBLAS, and not again.
-        moved -= sum(bytes_of(node) for node, _ in core.outputs if node is region.product.node)
-        spared += _LAUNCH_MICROSECONDS + memory_microseconds(moved, target)
-    speed = _TIE * _speed_against_cublas(region.product, target == "sm_90a")
-    if spared <= 0 and speed < 1:
-        return None
-
-    problem, layouts = _question(call)
-    by_name = dict(zip(problem.inputs, layouts, strict=True))
-    bare = _bare(problem, region.product)
-    alone = _microseconds(bare, tuple(by_name[name] for name in bare.inputs), target)
-    return Times(_microseconds(problem, tuple(layouts), target), alone * speed + spared)
+        spared += _core_microseconds(region, core, target)
+    before = _start_microseconds(region.start, call, target)
+    return Times(_call_microseconds(call, target), before + spared if spared > 0 else before * _TIE)

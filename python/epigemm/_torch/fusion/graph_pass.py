@@ -1,31 +1,30 @@
-"""The passes themselves, and who decides about each region."""
+"""The passes themselves."""
 
-import functools
 import hashlib
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from torch._dynamo.utils import counters
+import torch
 from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch._inductor.pattern_matcher import stable_topological_sort
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 from ... import _native
+from ..op import gemm
 from . import estimate, joint
-from .nodes import Unsupported, value_of
+from .choose import Chooser
+from .combinations import Combination, share_operands
+from .decisions import log, record
+from .explicit import explicit_call
+from .nodes import PRODUCTS, name_of, value_of
 from .products import Product, product_of
 from .race import race
-from .region import Region, bare_region, find_region
-from .rewrite import Insertion
-from .rounding import Precision, precision_of
-from .translate import translate
+from .region import Region
+from .translate import Fusion
 
 NAME_IN_BACKENDS = "EPIGEMM"
-
-_log = logging.getLogger("epigemm")
 
 
 def gemm_backends(names: str) -> list[str]:
@@ -60,14 +59,21 @@ class _Pass(CustomGraphPass):
     def _is_forced(self) -> bool:
         return self.force or gemm_backends(config.max_autotune_gemm_backends) == [NAME_IN_BACKENDS]
 
+    def _obstacle(self, device: torch.device) -> str:
+        """Why nothing may be taken on the device; empty if something may."""
+        if self._is_forced():
+            return ""
+        if _is_timed() and NAME_IN_BACKENDS not in gemm_backends(config.max_autotune_gemm_backends):
+            return f"max_autotune_gemm_backends lacks {NAME_IN_BACKENDS}"
+        return (
+            "" if estimate.target_of(device) else f"on this {device.type} device only the option 'force' takes products"
+        )
+
     def _products(self, graph: Graph) -> Iterator[Product]:
         """Those that we may take. The graph may change between them."""
-        forced = self._is_forced()
-        if _is_timed() and not forced and NAME_IN_BACKENDS not in gemm_backends(config.max_autotune_gemm_backends):
-            return
         for node in list(graph.nodes):
             product = None if node._erased else product_of(node)
-            if product and (forced or estimate.target_of(value_of(node).device)):
+            if product and not self._obstacle(value_of(node).device):
                 yield product
 
 
@@ -77,7 +83,7 @@ class JointPass(_Pass):
     def __call__(self, graph: Graph) -> None:
         for each in self.earlier:
             each(graph)
-        if any(self._products(graph)):
+        if any(self._products(graph)) or graph.find_nodes(op="call_function", target=gemm):
             stable_topological_sort(graph)
             joint.merge_compared_duplicates(graph)
             if joint.has_a_backward(graph):
@@ -90,36 +96,30 @@ class FusionPass(_Pass):
         for each in self.earlier:
             each(graph)
         if not any(isinstance(each, JointPass) for each in _listed(config.joint_custom_post_pass)):
-            _log.warning("no product is taken: set joint_custom_post_pass before calling enable_in_inductor, not after")
+            log.warning("no product is taken: set joint_custom_post_pass before calling enable_in_inductor, not after")
             return
-        precision = precision_of(graph)
+        places = {node: place for place, node in enumerate(graph.nodes)}
+        chooser = Chooser(graph, self.options, None if self._is_forced() else self._judge)
+        calls = [
+            node
+            for node in graph.find_nodes(op="call_function", target=gemm)
+            if not self._obstacle(value_of(node)[0].device)
+        ]
+        for call in filter(None, map(explicit_call, calls)):
+            chooser.extend(call)
+        share_operands(list(self._products(graph)))
         for product in self._products(graph):
-            self._offer(product, precision)
+            chooser.decide_chain(product)
+        for product in self._products(graph):
+            chooser.decide(product)
+        for node in graph.nodes:
+            if name_of(node) in PRODUCTS and node not in chooser.decisions:
+                chooser.leave(node, self._obstacle(value_of(node).device) or "no kernel takes its types or arguments")
+        for node in sorted(chooser.decisions, key=places.__getitem__):
+            record(chooser.decisions[node]._replace(backward=joint.has_a_backward(graph)))
 
-    def _offer(self, product: Product, precision: Precision) -> None:
-        for find in (functools.partial(find_region, wanted=precision.self_compared), bare_region):
-            try:
-                if region := find(product):
-                    self._decide(region, precision)
-                    return
-            except Unsupported as reason:
-                _log.info("%s: %s", product.node, reason)
-
-    def _decide(self, region: Region, precision: Precision) -> None:
-        node = region.product.node
-        fusion = translate(region.product, region.members, precision, self.options)
-        core = translate(region.product, region.core, precision, self.options)
-        insertion = Insertion(node, fusion)
-        taken, why = True, "forced"
-        if not self._is_forced():
-            target = self.options.get("target") or estimate.target_of(value_of(node).device)
-            times = (race if _is_timed() else estimate.estimate)(region, core, insertion.call, str(target))
-            taken = times is not None and times.ours < times.inductor
-            why = "nothing to fuse" if times is None else f"{times.ours:.1f} us against {times.inductor:.1f}"
-        verdict = "taken" if taken else "left to Inductor"
-        _log.info("%s %s @ %s %s (%s): %s", node, fusion.a[1], fusion.b[1], verdict, why, fusion.declaration.epilogue)
-        counters["inductor"]["epigemm_taken" if taken else "epigemm_left"] += 1
-        if taken:
-            insertion.commit()
-        else:
-            insertion.discard()
+    def _judge(self, region: Region, core: Fusion, call: Node) -> estimate.Times:
+        target = str(self.options.get("target") or estimate.target_of(value_of(call)[0].device))
+        if _is_timed() and isinstance(region.start, Combination):
+            return race(region, region.start.products[0], core, call, target)
+        return estimate.estimate(region, core, call, target)

@@ -85,9 +85,9 @@ def keep_offset_values(graph: Graph) -> None:
         if not any(map(has_16_bits, sources)) and not _is_recomputed_whole(value, difference):
             _save(value)
         for reader in nodes.readers_of(value) if narrow else ():
-            nodes.bar(reader, nodes.Role.INPUT)
+            nodes.mark(reader, nodes.Mark.NO_INPUT)
         for node in rounded.intersection(narrow):
-            nodes.bar(node, nodes.Role.MEMBER)
+            nodes.mark(node, nodes.Mark.NO_MEMBER)
 
 
 def has_a_backward(graph: Graph) -> bool:

@@ -21,13 +21,19 @@ _FUSED_BY_INDUCTOR = {
 }
 
 
-class Role(enum.Enum):
-    """The ways in which an epilogue can compute a node."""
+class Mark(enum.Enum):
+    """What one part of the pass tells another about a node."""
 
-    MEMBER = "epigemm_no_member"
-    """It follows the product."""
-    INPUT = "epigemm_no_input"
-    """It does not depend on the product."""
+    NO_MEMBER = "epigemm_no_member"
+    """No epilogue may compute it from the product."""
+    NO_INPUT = "epigemm_no_input"
+    """No epilogue may compute it as an input, which does not depend on the product."""
+    PARTIALS = "epigemm_partials"
+    """It holds the sums of blocks of each row, and only a TOTAL reads it."""
+    TOTAL = "epigemm_total"
+    """It adds up each row's PARTIALS. The epilogues that need it do that themselves."""
+    ROW_FACTOR = "epigemm_row_factor"
+    """It is arithmetic on a TOTAL, which they do as well."""
 
 
 class Unsupported(Exception):
@@ -64,6 +70,11 @@ def dtype_of(node: object) -> torch.dtype | None:
 def bytes_of(node: Node) -> int:
     value = value_of(node)
     return int(math.prod(hint(size) for size in value.shape) * value.element_size()) if is_tensor(node) else 0
+
+
+def has_elements(node: Node) -> bool:
+    """False too if its size depends on data."""
+    return all(size.node.hint if isinstance(size, torch.SymInt) else size for size in value_of(node).shape)
 
 
 def is_bundle(node: Any) -> bool:
@@ -119,13 +130,14 @@ def is_in_memory(node: Node) -> bool:
     return not is_fusible(node) or any(not is_fusible(reader) and reader.op != "output" for reader in readers_of(node))
 
 
-def bar(node: Node, role: Role) -> None:
-    """Also from the copies of the node in the forward and the backward graph."""
-    node.meta[role.value] = True
+def mark(node: Node, *marks: Mark) -> Node:
+    """Also the copies of the node in the forward and the backward graph."""
+    node.meta.update({each.value: True for each in marks})
+    return node
 
 
-def is_barred(node: Node, role: Role) -> bool:
-    return role.value in node.meta
+def is_marked(node: Node, wanted: Mark) -> bool:
+    return wanted.value in node.meta
 
 
 def mutates(node: Node) -> bool:

@@ -12,14 +12,13 @@ from torch.nn.functional import ScalingType, SwizzleType
 
 from ..._arrays.types import type_name
 from ..._expression.conversions import Typed, converted
-from ..._expression.terms import Term, term
+from ..._expression.terms import Term
 from ..shapes import hint
-from .domains import Shape, operand_domain, shape_of
-from .nodes import PRODUCTS, arguments_of, is_tensor, name_of, value_of, without_expansion
+from .domains import Domain, shape_of
+from .nodes import PRODUCTS, arguments_of, has_elements, is_tensor, name_of, value_of, without_expansion
 from .pointwise import FP8, WIDE_FLOATS, Builder, dialect_of, is_readable
 from .steps import Step
 
-ACCUM = term("accum")
 _BYTES = (torch.int8, torch.uint8)
 _BLOCK = 128
 _LINES_OF_RECIPES = {ScalingType.BlockWise1x128.value: 1, ScalingType.BlockWise128x128.value: _BLOCK}
@@ -36,6 +35,7 @@ class Product(NamedTuple):
     operands: list[Any]
     """What the operator itself applies to a @ b."""
     build: Builder
+    """Takes a @ b, and then the operands."""
     options: dict[str, bool]
     metadata: Mapping[str, Node] = {}
     """The offsets, or the scales that vary along K, by the generic operator's names. They keep their shapes."""
@@ -43,24 +43,27 @@ class Product(NamedTuple):
     views: Mapping[str, tuple[View, ...]] = {}
     """For metadata whose layout is not the generic operator's."""
 
-    def step(self, domain: Shape) -> Step | None:
-        if self.metadata and domain != shape_of(self.node):
+    is_unscaled: bool = False
+    """Whether `build` only adds to a @ b."""
+
+    def step(self, domain: Domain, accum: Term) -> Step | None:
+        if self.metadata and domain.sizes != shape_of(self.node):
             return None
         operands = []
         for operand in map(without_expansion, self.operands):
-            read_in = operand_domain(shape_of(operand), shape_of(self.node), domain)
+            read_in = domain.of_operand(shape_of(operand), shape_of(self.node))
             if read_in is None or not is_readable(operand, value_of(self.node).device):
                 return None
             operands.append((operand, read_in))
-        return Step(domain, operands, self.build)
+        return Step(domain, operands, functools.partial(self.build, accum))
 
 
-def _floating(node: Node, a: Node, b: Node, operands: list[Any], build: Builder) -> Product | None:
+def _floating(node: Node, a: Node, b: Node, operands: list[Any], build: Builder, alpha: object = 1) -> Product | None:
     value = value_of(a)
     if value.dtype not in WIDE_FLOATS or value_of(b).dtype != value.dtype:
         return None
     tf32 = value.is_cuda and value.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    return Product(node, a, b, operands, build, {"tf32": True} if tf32 else {})
+    return Product(node, a, b, operands, build, {"tf32": True} if tf32 else {}, is_unscaled=alpha == 1)
 
 
 def _with_bias(node: Node) -> Product | None:
@@ -71,8 +74,10 @@ def _with_bias(node: Node) -> Product | None:
     if alpha == 0:
         return None
     if beta == 0:
-        return _floating(node, a, b, [alpha], lambda alpha: ACCUM * alpha)
-    return _floating(node, a, b, [alpha, bias, beta], lambda alpha, bias, beta: ACCUM * alpha + bias * beta)
+        return _floating(node, a, b, [alpha], operator.mul, alpha)
+    return _floating(
+        node, a, b, [alpha, bias, beta], lambda accum, alpha, bias, beta: accum * alpha + bias * beta, alpha
+    )
 
 
 def _lines_in_a_block(operand: Node, scale: Node, axis: int) -> int | None:
@@ -96,8 +101,8 @@ def _fp8_product(node: Node, factors: list[Node]) -> Product | None:
         return None
     dtype = value_of(node).dtype
 
-    def build(bias: Term | None, *scales: Term) -> Term:
-        scaled = functools.reduce(operator.mul, scales, ACCUM)
+    def build(accum: Term, bias: Term | None, *scales: Term) -> Term:
+        scaled = functools.reduce(operator.mul, scales, accum)
         result = scaled if bias is None else scaled + bias
         return converted(Typed(result, "f32"), type_name(dtype), dialect_of(node)) if dtype in FP8 else result
 
@@ -175,7 +180,7 @@ def _grouped(node: Node) -> Product | None:
     # With a 3-D a the groups split N. PyTorch pads odd rows of the result, and the operator's outputs are packed.
     if value_of(a).ndim != 2 or offsets is None or bias is not None or not is_contiguous_or_false(value_of(node)):
         return None
-    product = _floating(node, a, b, [], lambda: ACCUM)
+    product = _floating(node, a, b, [], lambda accum: accum)
     return product and product._replace(metadata={"offsets": offsets})
 
 
@@ -183,10 +188,9 @@ def product_of(node: Node) -> Product | None:
     name = name_of(node)
     if name not in PRODUCTS:
         return None
-    for value in (value_of(x) for x in (node, *node.all_input_nodes) if is_tensor(x)):
-        sizes = [size.node.hint if isinstance(size, torch.SymInt) else size for size in value.shape]
-        if not all(sizes) or value.layout != torch.strided or value.device.type not in ("cpu", "cuda"):
-            return None  # empty, or of a size that depends on data
+    for x in filter(is_tensor, (node, *node.all_input_nodes)):
+        if not has_elements(x) or value_of(x).layout != torch.strided or value_of(x).device.type not in ("cpu", "cuda"):
+            return None
     if name in ("addmm", "baddbmm"):
         return _with_bias(node)
     if name == "_scaled_mm":
@@ -197,6 +201,6 @@ def product_of(node: Node) -> Product | None:
         return _grouped(node)
     a, b = list(arguments_of(node).values())[:2]
     if name != "_int_mm":
-        return _floating(node, a, b, [], lambda: ACCUM)
+        return _floating(node, a, b, [], lambda accum: accum)
     known = value_of(a).dtype in _BYTES and value_of(b).dtype in _BYTES
-    return Product(node, a, b, [], lambda: ACCUM, {}) if known else None
+    return Product(node, a, b, [], lambda accum: accum, {}) if known else None

@@ -56,7 +56,7 @@ def _example(node: Node, product: Product) -> Any:
 
 def _extract(core: Fusion) -> tuple[GraphModule, list[Node]]:
     """The nodes that the core replaces as a module of static shapes, and its inputs."""
-    inputs = list(dict.fromkeys(node for node, _ in (core.a, core.b, *core.tensors)))
+    inputs = list(dict.fromkeys(node for node, _ in (*core.operands, *core.tensors.values())))
     graph = Graph()
     copies: dict[Node, Any] = {node: graph.placeholder(f"x{i}") for i, node in enumerate(inputs)}
 
@@ -100,15 +100,15 @@ def _time_inductor(module: GraphModule, real: list[Any], device: torch.device) -
     return _microseconds(functools.partial(compiled, *real), device)
 
 
-def race(region: Region, core: Fusion, call: Node, target: str) -> Times:
+def race(region: Region, product: Product, core: Fusion, call: Node, target: str) -> Times:
     """Inductor runs only the core: the other members would ride in kernels that it runs in any case."""
     module, inputs = _extract(core)
-    device = value_of(region.product.node).device
+    device = value_of(product.node).device
     layouts = [_layout(value_of(node)) for node in (*call.all_input_nodes, *inputs) if is_tensor(node)]
     key = repr((call.args[-1], layouts, module.code, config.max_autotune_gemm_backends))
     if key not in _known:
         with unset_fake_temporarily(), tracing(None), torch.no_grad(), torch.autocast(device.type, enabled=False):
-            example = functools.partial(_example, product=region.product)
+            example = functools.partial(_example, product=product)
             ours = _time_ours(map_arg(call.args, example), device)
             _known[key] = Times(ours, _time_inductor(module, list(map(example, inputs)), device))
     ours, inductor = _known[key]

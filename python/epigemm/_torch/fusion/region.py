@@ -1,5 +1,6 @@
-"""Which nodes join a product: all that can, less a tail that Inductor does better in a kernel it runs anyway."""
+"""Which nodes join some products: all that can, less a tail that Inductor does better in a kernel it runs anyway."""
 
+import enum
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,40 +8,56 @@ from typing import NamedTuple
 from torch.fx import Node
 
 from ..._problem import TARGETS
-from . import nodes
+from . import dependence, nodes
+from .combinations import Combination
 from .domains import Shape, elements, shape_of
-from .products import Product
-from .steps import NeedsFinerDomain, Step, joining_step
+from .explicit import ExplicitCall
+from .steps import NeedsFinerDomain, Step, is_repeat, joining_step
+
+Start = Combination | ExplicitCall
+"""What a region grows from."""
 
 Members = Mapping[Node, Step]
-"""In the graph's order, the product first."""
+"""In the graph's order, a product first."""
 
 # That one tile holds on any GPU, so that its reduction can feed arithmetic in the same kernel.
-_WIDEST_ROW = min(target.widest_tile for target in TARGETS.values())
-_MOST_MEMBERS = 200
+WIDEST_ROW = min(target.widest_tile for target in TARGETS.values())
+_MOST_MEMBERS = 200  # for each product
+_MOST_AXES = 8
+
+
+class Reason(enum.Enum):
+    WIDE = "a reduction across tiles feeds arithmetic, which would take a second kernel"
+    CHEAPER = "Inductor has a kernel there in any case, which does it with no more traffic"
+    OTHER = "no epilogue of this product can compute it"
 
 
 class Region(NamedTuple):
-    product: Product
+    start: Start
     members: Members
     core: Members
-    """The members for which Inductor would need the product's kernel and at most one more."""
+    """The members for which Inductor would need the products' kernels and at most one more."""
     spared_bytes: int
     """The traffic that the other members take off kernels that Inductor runs in any case."""
+    left: Mapping[Node, Reason] = {}
+    """The operators of Inductor's that read the outputs."""
 
 
 @dataclass
 class _Growth:
     members: dict[Node, Step]
     finer: list[Shape] = field(default_factory=list)
-    """Shapes that a node which was left out would have needed as the domain."""
+    """Shapes whose rows a node that was left out would have needed in its domain."""
     wide: dict[Node, set[Node]] = field(default_factory=dict)
-    """For each member, the reductions across tiles that it depends on."""
+    """For each node, the reductions across tiles that it depends on."""
     fed_back: set[Node] = field(default_factory=set)
     """Reductions across tiles whose results return to larger values, as in a norm. They cost a second kernel."""
+    banned: Collection[Node] = ()
+    blocked: set[Node] = field(default_factory=set)
+    """Nodes that depend on one that was left out."""
 
     def join(self, node: Node) -> bool:
-        if nodes.is_barred(node, nodes.Role.MEMBER):
+        if nodes.is_marked(node, nodes.Mark.NO_MEMBER):
             return False
         try:
             step = joining_step(node, self.members)
@@ -49,29 +66,41 @@ class _Growth:
             return False
         if step is None:
             return False
+        self.add(node, step)
+        return True
+
+    def leave(self, node: Node, blocked: bool) -> None:
+        """A reduction's result may return to the members by way of nodes that are left out."""
+        if blocked:
+            self.blocked.add(node)
+        if nodes.is_view(node) or dependence.is_elementwise(node):
+            self.wide[node] = {each for operand in node.all_input_nodes for each in self.wide.get(operand, ())}
+            if any(operand in self.members and not self.wide[operand] for operand in node.all_input_nodes):
+                self.fed_back |= self.wide[node]
+
+    def add(self, node: Node, step: Step) -> None:
         self.members[node] = step
         self.wide[node] = set()
         for operand, domain in step.operands:
             behind = self.wide.get(operand, set())
             self.wide[node] |= behind
-            if any(size == 1 and full != 1 for size, full in zip(domain, step.domain, strict=True)):
+            if any(size == 1 and full != 1 for size, full in zip(domain.sizes, step.domain.sizes, strict=True)):
                 self.fed_back |= behind
         if step.reduced:
-            source = step.operands[0][1]
-            if step.reduced != (len(source) - 1,) or not isinstance(source[-1], int) or source[-1] > _WIDEST_ROW:
+            source = step.operands[0][1].sizes
+            if step.reduced != (len(source) - 1,) or not isinstance(source[-1], int) or source[-1] > WIDEST_ROW:
                 self.wide[node].add(node)
                 if nodes.name_of(nodes.bundle_of(node) or node) in ("var", "var_mean"):
                     self.fed_back.add(node)
-        return True
 
 
-def _sweep(product: Product, first: Step, banned: set[Node]) -> _Growth:
+def _sweep(products: dict[Node, Step], banned: Collection[Node]) -> _Growth | None:
     """A node that depends on one that was left out may not join, or the region would need its own result."""
-    growth = _Growth({product.node: first})
+    growth = _Growth({}, banned=banned)
     left_out: set[Node] = set()
-    waiting = set(product.node.users)
-    node = product.node
-    while waiting and len(growth.members) < _MOST_MEMBERS:
+    waiting = set(products)
+    node = min(products).prev
+    while waiting and len(growth.members) < _MOST_MEMBERS * len(products):
         node = node.next
         follows = node in waiting
         blocked = any(operand in left_out for operand in node.all_input_nodes)
@@ -79,33 +108,43 @@ def _sweep(product: Product, first: Step, banned: set[Node]) -> _Growth:
         # The region may have to wait for an input, and all that depends on it waits too.
         if nodes.mutates(node) or ((follows or blocked) and nodes.keeps_its_order(node)):
             break
-        if follows and not blocked and node not in banned and (nodes.is_bundle(node) or growth.join(node)):
+        if node in products:
+            if blocked or any(operand in growth.members for operand in node.all_input_nodes):
+                break
+            growth.add(node, products[node])
+            waiting.update(node.users)
+        elif follows and not blocked and node not in banned and (nodes.is_bundle(node) or growth.join(node)):
             waiting.update(node.users)
         elif follows or blocked:
             left_out.add(node)
-    return growth
+            growth.leave(node, blocked)
+    return growth if products.keys() <= growth.members.keys() else None
 
 
-def _grow(product: Product, domain: Shape) -> _Growth | None:
-    first = product.step(domain)
-    banned: set[Node] = set()
-    while first:
-        growth = _sweep(product, first, banned)
-        if not growth.fed_back:
-            return growth
-        banned |= growth.fed_back
-    return None
+def _grow(start: Start, rows: Shape, banned: set[Node]) -> _Growth | None:
+    products = start.steps(rows)
+    growth = _sweep(products, banned) if products else None
+    return _grow(start, rows, banned | growth.fed_back) if growth and growth.fed_back else growth
 
 
-def _largest_growth(product: Product) -> _Growth | None:
-    flat = shape_of(product.node)
-    best = _grow(product, flat)
-    kept_axes = len(flat) - 1  # a's rows may be split, or else the batch that a and b share
-    for domain in dict.fromkeys(best.finer if best else ()):
-        if len(flat) < len(domain) <= 8 and domain[-kept_axes:] == flat[-kept_axes:]:
-            other = _grow(product, domain) if elements(domain) == elements(flat) else None
-            if best and other and len(other.members) > len(best.members):
-                best = other
+def _finer_rows(flat: Shape, shape: Shape) -> Shape | None:
+    """a's rows may be split as the shape splits them, or else the batch that a and b share."""
+    split = next((shape[:end] for end in range(2, len(shape) + 1) if elements(shape[:end]) == flat[0]), None)
+    return (*split, *flat[1:]) if split and len(split) + len(flat) <= _MOST_AXES else None
+
+
+def _computed(members: Members) -> list[Node]:
+    return [node for node in members if not nodes.is_view(node)]
+
+
+def _largest_growth(start: Start, banned: set[Node]) -> _Growth | None:
+    best = _grow(start, start.rows, banned)
+    if best is None or not start.splits_rows:
+        return best
+    for rows in dict.fromkeys(_finer_rows(start.rows, shape) for shape in best.finer):
+        other = _grow(start, rows, banned) if rows else None
+        if other and len(_computed(other.members)) > len(_computed(best.members)):
+            best = other
     return best
 
 
@@ -136,34 +175,61 @@ def _origin(node: Node) -> Node:
     return node
 
 
+def is_read_again(output: Node, members: Members) -> bool:
+    """By a kernel of Inductor's, which could have had the value in its registers."""
+    return any(nodes.is_fusible(reader) for reader in _outside_readers(output, members))
+
+
 def _traffic(members: Members) -> int:
     """The bytes that cross the region's edge, less those that Inductor's kernels no longer have to read."""
-    total = 0
-    for output in outputs_of(members):
-        read_again = any(nodes.is_fusible(reader) for reader in _outside_readers(output, members))
-        total += nodes.bytes_of(output) * (1 + read_again)
+    total = sum(nodes.bytes_of(output) * (1 + is_read_again(output, members)) for output in outputs_of(members))
+    first = next(iter(members))
     inputs = {x for step in members.values() for x, _ in step.operands if nodes.is_tensor(x) and x not in members}
     for operand in inputs:
         origin = _origin(operand)
         size = min(nodes.bytes_of(origin), nodes.bytes_of(operand))
-        total += -size if nodes.is_in_memory(origin) else size
+        # As a residual is by the norm in front of the product.
+        is_read_earlier = any(reader < first for reader in nodes.readers_of(origin))
+        total += -size if nodes.is_in_memory(origin) or is_read_earlier else size
     return total
 
 
-def bare_region(product: Product) -> Region | None:
-    first = product.step(shape_of(product.node))
-    return Region(product, {product.node: first}, {product.node: first}, 0) if first else None
+def bare_region(start: Start) -> Region | None:
+    products = start.steps(start.rows)
+    return Region(start, products, products, 0) if products else None
 
 
-def find_region(product: Product, wanted: Collection[Node]) -> Region | None:
-    """Those of `wanted` that can join do, even if Inductor could compute them for less."""
-    growth = _largest_growth(product)
-    if growth is None:
+def _reason(reader: Node, growth: _Growth) -> Reason | None:
+    """None for a reader that follows other work too, as the next addition to a residual does."""
+    if not nodes.is_fusible(reader) or reader in growth.blocked or nodes.is_marked(reader, nodes.Mark.TOTAL):
         return None
+    if reader in dependence.cone(node for node in growth.banned if not is_repeat(node)):
+        return Reason.WIDE
+    return Reason.CHEAPER if reader in growth.members else Reason.OTHER
+
+
+def _trimmed(start: Start, growth: _Growth, wanted: Collection[Node]) -> Region:
     members = growth.members
-    computed = [node for node in members if not nodes.is_view(node)]
+    computed = _computed(members)
     needed = [node for node in computed if node in wanted or members[node].reduced or nodes.must_be_stored(node)]
-    core = _with_ancestors([product.node, *needed], members)
+    core = _with_ancestors([*start.nodes, *start.additions, *needed], members)
     tail = [node for node in computed if node not in core]
     best = min((_with_ancestors([*core, *tail[:count]], members) for count in range(len(tail) + 1)), key=_traffic)
-    return Region(product, best, core, _traffic(core) - _traffic(best))
+    readers = (reader for output in outputs_of(best) for reader in _outside_readers(output, best))
+    left = {reader: why for reader in readers if (why := _reason(reader, growth))}
+    return Region(start, best, core, _traffic(core) - _traffic(best), left)
+
+
+def find_regions(start: Start, wanted: Collection[Node]) -> Iterator[Region]:
+    """The largest, and then the one that stores no value several times, if that is another.
+
+    Those of `wanted` that can join do, even if Inductor could compute them for less.
+    """
+    growth = _largest_growth(start, set())
+    if growth is None or not growth.members.keys() >= set(start.additions):
+        return
+    largest = _trimmed(start, growth, wanted)
+    yield largest
+    repeats = set(filter(is_repeat, largest.members))
+    if repeats and (growth := _largest_growth(start, repeats)):
+        yield _trimmed(start, growth, wanted)

@@ -1,119 +1,91 @@
 """Puts the generic operator into the graph."""
 
-import functools
 import operator
-from typing import Any
+from typing import cast
 
-import sympy
 import torch
-from torch._dispatch.python import enable_python_dispatcher
 from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import Node
-from torch.fx.node import map_arg
-from torch.utils._sympy.functions import FloorDiv
 
 from ..._native import Error
 from ..._problem import Problem
 from ..op import gemm
 from ..scalars import words_of_size
-from .domains import Shape, shape_of, size_of
-from .nodes import Unsupported, is_bundle, is_fusible, is_tensor, is_view, keeps_its_order, name_of, value_of
+from .domains import Domain, memory_order, shape_of, sorting_order
+from .edit import Edit, erase_unread
+from .nodes import Unsupported, value_of
 from .translate import Fusion
-
-_ARITHMETIC = {sympy.Mul: operator.mul, sympy.Add: operator.add, sympy.Pow: operator.pow, FloorDiv: operator.floordiv}
 
 
 class Insertion:
-    """New nodes in front of a product. Nothing reads them until `commit`."""
+    """New nodes in front of the products. Nothing reads them until `commit`."""
 
-    def __init__(self, product: Node, fusion: Fusion) -> None:
-        self._product = product
-        self._graph = product.graph
-        self._added: list[Node] = []
+    def __init__(self, products: list[Node], fusion: Fusion) -> None:
+        self._products = products
+        self._replaced = [*products, fusion.earlier.call] if fusion.earlier else products
+        self._edit = Edit(min(products))
         self._replacements: dict[Node, Node] = {}
         try:
-            with self._graph.inserting_before(product), value_of(product).fake_mode, enable_python_dispatcher():
-                self.call = self._insert(fusion)
+            self.call = self._insert(fusion)
         except (Unsupported, Error) as error:
             self.discard()
             raise Unsupported(str(error)) from error
 
-    def _add(self, target: Any, *args: Any, **kwargs: torch.dtype | torch.device) -> Node:
-        value = target(*map_arg(args, value_of), **kwargs)
-        node = self._graph.call_function(target, args, dict(kwargs))
-        node.meta.update({key: self._product.meta[key] for key in ("stack_trace",) if key in self._product.meta})
-        node.meta["val"] = value
-        self._added.append(node)
-        return node
+    def _input(self, node: Node, domain: Domain) -> Node:
+        if not domain.is_permuted:
+            return self._edit.reshaped(node, domain.sizes)
+        return self._edit.permuted(self._edit.reshaped(node, domain.permuted_sizes), sorting_order(domain.order))
 
-    def _size(self, size: Any) -> Any:
-        """A node for a symbolic size, made from the graph's inputs."""
-        if isinstance(size, (int, sympy.Integer)):
-            return int(size)
-        for node in self._graph.find_nodes(op="placeholder"):
-            if isinstance(value_of(node), torch.SymInt) and size_of(value_of(node)) == size:
-                return node
-            if size in shape_of(node):
-                return self._add(torch.ops.aten.sym_size.int, node, shape_of(node).index(size))
-        if size.func not in _ARITHMETIC:
-            raise Unsupported(f"the size {size} cannot be computed")
-        return functools.reduce(functools.partial(self._add, _ARITHMETIC[size.func]), map(self._size, size.args))
-
-    def _reshaped(self, node: Node, shape: Shape) -> Node:
-        if shape_of(node) == shape:
-            return node
-        return self._add(torch.ops.aten.reshape.default, node, [self._size(size) for size in shape])
-
-    def _call(self, fusion: Fusion) -> Node:
-        tensors = [self._reshaped(*shaped) for shaped in (fusion.a, fusion.b, *fusion.tensors)]
-        declaration = fusion.declaration
-        inputs = dict(zip(Problem.declare(declaration).inputs, [*tensors, *fusion.scalars], strict=True))
+    def _inputs(self, fusion: Fusion) -> dict[str, Node]:
+        """The tensors, by name. The operator takes no float that is a symbol, so such a scalar becomes one too."""
+        inputs = {name: self._input(*placed) for name, placed in fusion.tensors.items()}
         for name, views in fusion.views.items():
             for view, arguments in views:
-                inputs[name] = self._add(view, inputs[name], *arguments)
+                inputs[name] = self._edit.add(view, inputs[name], *arguments)
+        device = value_of(self._products[0]).device
+        for name, scalar in fusion.scalars.items():
+            if isinstance(value_of(scalar), (float, torch.SymFloat)):
+                inputs[name] = self._edit.add(
+                    torch.ops.aten.full.default, [], scalar, dtype=torch.float64, device=device
+                )
+        return inputs
 
-        # The operator takes no float that is a symbol.
-        reals = tuple(
-            name for name in declaration.scalars if isinstance(value_of(inputs[name]), (float, torch.SymFloat))
-        )
-        sizes = tuple(name for name in declaration.scalars if name not in reals)
-        for name in reals:
-            inputs[name] = self._add(
-                torch.ops.aten.full.default, [], inputs[name], dtype=torch.float64, device=value_of(tensors[0]).device
-            )
-        dynamic = any(isinstance(size, torch.SymInt) for x in tensors[:2] for size in value_of(x).shape)
+    def _call(self, fusion: Fusion) -> Node:
+        inputs, declaration = self._inputs(fusion), fusion.declaration
+        reals = tuple(name for name in fusion.scalars if name in inputs)
+        sizes = tuple(name for name in fusion.scalars if name not in inputs)
+        words: list[object] = [word for name in sizes for word in words_of_size(fusion.scalars[name])]
+        operands = [self._input(*placed) for placed in fusion.operands]
+        dynamic = any(isinstance(size, torch.SymInt) for x in operands for size in value_of(x).shape)
         options = declaration.options._replace(dynamic=True) if dynamic else declaration.options
         problem = Problem.declare(
             declaration._replace(tensors=declaration.tensors + reals, scalars=sizes, options=options)
         )
-        words = [len(sizes), *(word for name in sizes for word in words_of_size(inputs[name]))]
-        return self._add(gemm, [inputs[name] for name in problem.inputs if name not in sizes], words, problem.text)
+        inputs.update(zip(problem.inputs, operands, strict=False))
+        if fusion.earlier:
+            tensors, (_, *earlier_words), _ = cast(tuple[list[Node], list[object], str], fusion.earlier.call.args)
+            inputs.update(zip(fusion.earlier.problem.inputs, tensors, strict=False))
+            problem, words = fusion.earlier.problem.append(problem), [*earlier_words, *words]
+        count = len(problem.declaration.scalars)
+        arguments = [inputs[name] for name in problem.inputs[: len(problem.inputs) - count]]
+        return self._edit.add(gemm, arguments, [count, *words], problem.text)
 
     def _insert(self, fusion: Fusion) -> Node:
         call = self._call(fusion)
         for index, (node, domain) in enumerate(fusion.outputs):
-            result = self._add(operator.getitem, call, index)
-            if shape_of(result) != domain or value_of(result).dtype != value_of(node).dtype:
+            result = self._edit.add(operator.getitem, call, index)
+            order = memory_order(node)
+            if order is None or shape_of(result) != domain.sizes or value_of(result).dtype != value_of(node).dtype:
                 raise Unsupported(f"the epilogue gives {value_of(result)} for {node}")
-            self._replacements[node] = self._reshaped(result, shape_of(node))
+            packed = self._edit.reshaped(result, tuple(shape_of(node)[dim] for dim in order))
+            self._replacements[node] = self._edit.permuted(packed, sorting_order(order))
         return call
 
     def discard(self) -> None:
-        for node in reversed(self._added):
-            self._graph.erase_node(node)
+        self._edit.undo()
 
     def commit(self) -> None:
         for old, new in self._replacements.items():
             old.replace_all_uses_with(new)
-        unread = list(self._replacements)
-        while unread:
-            node = unread.pop()
-            if not node._erased and not node.users and (node is self._product or _is_pure(node)):
-                unread += node.all_input_nodes
-                self._graph.erase_node(node)
-        stable_topological_sort(self._graph)
-
-
-def _is_pure(node: Node) -> bool:
-    known = is_view(node) or is_fusible(node) or is_bundle(node) or (name_of(node) == "full" and is_tensor(node))
-    return known and not keeps_its_order(node)
+        erase_unread([*self._replaced, *self._replacements])
+        stable_topological_sort(self.call.graph)

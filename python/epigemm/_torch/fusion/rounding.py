@@ -48,7 +48,7 @@ def precision_of(graph: Graph) -> Precision:
 def rounded_because_stored(members: Iterable[Node], outputs: Collection[Node]) -> set[Node]:
     """A maximum, or an output with more bits, must fit the stored values it comes from: later kernels read both."""
     maxima = [node for node in members if name_of(bundle_of(node) or node) in ("amax", "amin", "max", "min")]
-    wider = [node for node in outputs if not has_16_bits(node)]
+    wider = [node for node in outputs if not has_16_bits(node) and not nodes.is_marked(node, nodes.Mark.PARTIALS)]
     sources = dependence.cone(operand for node in (*maxima, *wider) for operand in node.all_input_nodes)
     return dependence.cone(node for node in outputs if node in sources and has_16_bits(node))
 

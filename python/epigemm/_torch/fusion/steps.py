@@ -1,20 +1,20 @@
-"""One node of the graph as one step of an epilogue: elementwise, a reshape, a slice, a join or a reduction."""
+"""One node of the graph as one step of an epilogue: elementwise, a view, a join or a reduction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
 from ..._arrays.types import type_name
 from ..._expression.reductions import reduction, variance
 from ..._expression.terms import term
-from .domains import Shape, collapsed, domain_axes, elements, operand_domain, shape_of
-from .nodes import arguments_of, bundle_of, is_view, name_of, value_of, viewed, without_expansion
+from .domains import Domain, elements, memory_order, shape_of
+from .nodes import arguments_of, bundle_of, is_tensor, is_view, name_of, value_of, viewed, without_expansion
 from .pointwise import WIDE_FLOATS, Builder, Pointwise, dialect_of, is_readable, pointwise, typed
 
 _RESHAPES = {"reshape", "view", "_unsafe_view", "squeeze", "unsqueeze", "alias", "expand"}
+_MOST_COPIES = 8
 
 # The language's reduction for each of an operator's results.
 _REDUCTIONS = {
@@ -28,8 +28,8 @@ _REDUCTIONS = {
 
 
 class Step(NamedTuple):
-    domain: Shape
-    operands: list[tuple[Any, Shape]]
+    domain: Domain
+    operands: list[tuple[Any, Domain]]
     """Each with the domain in which it is read."""
     build: Builder
     reduced: tuple[int, ...] = ()
@@ -43,12 +43,17 @@ def is_reshape(node: Node) -> bool:
     return name_of(node) in _RESHAPES and elements(shape_of(node)) == elements(shape_of(node.args[0]))
 
 
-def pointwise_step(node: Node, operation: Pointwise, domain: Shape) -> Step | None:
+def is_repeat(node: Node) -> bool:
+    return name_of(node) == "expand" and not is_reshape(node)
+
+
+def pointwise_step(node: Node, operation: Pointwise, domain: Domain, members: Collection[Node] = ()) -> Step | None:
     operands = []
-    for operand in map(without_expansion, operation.operands):
+    for given in operation.operands:
+        operand = given if isinstance(given, Node) and given in members else without_expansion(given)
         if not is_readable(operand, value_of(node).device):
             return None
-        read_in = operand_domain(shape_of(operand), shape_of(node), domain)
+        read_in = domain.of_operand(shape_of(operand), shape_of(node))
         if read_in is None:
             raise NeedsFinerDomain
         operands.append((operand, read_in))
@@ -56,57 +61,77 @@ def pointwise_step(node: Node, operation: Pointwise, domain: Shape) -> Step | No
 
 
 def _joining_pointwise(node: Node, operation: Pointwise, members: Mapping[Node, Step]) -> Step | None:
+    shape = shape_of(node)
     domains = [members[operand].domain for operand in node.all_input_nodes if operand in members]
-    whole = next((domain for domain in domains if elements(domain) == elements(shape_of(node))), None)
-    step = None if whole is None else pointwise_step(node, operation, whole)
-    if step and all(members[operand].domain == domain for operand, domain in step.operands if operand in members):
+    whole = next((domain for domain in domains if elements(domain.sizes) == elements(shape)), None)
+    step = None if whole is None else pointwise_step(node, operation, whole.fitted(shape), members)
+    if step and all(members[x].domain.differs_by_a_reshape(domain) for x, domain in step.operands if x in members):
         return step
     return None
 
 
-def _axis(dim: int, source: Node, domain: Shape) -> int | None:
-    """The one axis of the domain that is `dim` of the source, provided that its size is a constant."""
-    axes = domain_axes([dim], shape_of(source), domain)
-    return axes[0] if axes and len(axes) == 1 and isinstance(domain[axes[0]], int) else None
+def _permutation(node: Node, source: Node, domain: Domain) -> Step:
+    permuted = domain.permuted(arguments_of(node)["dims"], shape_of(source))
+    if permuted is None:
+        raise NeedsFinerDomain
+    unchanged = domain if permuted is domain else domain.fitted(shape_of(source))
+    return Step(permuted, [(source, unchanged)], lambda x: x)
 
 
-def _resized(domain: Shape, axis: int, size: int) -> Shape:
-    return (*domain[:axis], size, *domain[axis + 1 :])
-
-
-def _slice(node: Node, source: Node, domain: Shape) -> Step | None:
+def _slice(node: Node, source: Node, domain: Domain) -> Step | None:
     bundle = bundle_of(node)
     arguments = arguments_of(bundle or node)
     dim = arguments["dim"]
-    axis = _axis(dim, source, domain)
-    if axis is None:
+    isolated = domain.isolating(dim, shape_of(source))
+    if isolated is None:
         return None
+    domain, axis = isolated
     if bundle:
         index: Any = node.args[1]
         sizes = [piece.shape[dim] for piece in value_of(bundle)]
         bounds = sum(sizes[:index]), sum(sizes[: index + 1]), 1
+    elif "index" in arguments:
+        chosen = arguments["index"]
+        bounds = chosen, (chosen + 1 or None) if isinstance(chosen, int) else chosen, 1
     else:
         bounds = arguments["start"], arguments["end"], arguments["step"]
     if not all(bound is None or isinstance(bound, int) for bound in bounds):
         return None
-    start, stop, stride = slice(*bounds).indices(domain[axis])
+    start, stop, stride = slice(*bounds).indices(domain.sizes[axis])
     if start >= stop:
         return None
     form = f"{{}}[{':, ' * axis}{start}:{stop}:{stride}]"
-    return Step(_resized(domain, axis, len(range(start, stop, stride))), [(source, domain)], lambda x: term(form, x))
+    return Step(domain.resized(axis, len(range(start, stop, stride))), [(source, domain)], lambda x: term(form, x))
+
+
+def _joined(pieces: Sequence[Node], dim: int, members: Mapping[Node, Step]) -> Step | None:
+    isolated = [found for piece in pieces if (found := members[piece].domain.isolating(dim, shape_of(piece)))]
+    if len(isolated) < len(pieces):
+        return None
+    first, axis = isolated[0]
+    length = sum(domain.sizes[own_axis] for domain, own_axis in isolated)
+    joined = first.resized(axis, length)
+    if not all(own_axis == axis and domain.resized(axis, length).is_like(joined) for domain, own_axis in isolated):
+        return None
+    form = f"concat([{', '.join('{}' for _ in pieces)}], {axis})"
+    operands = [(piece, domain) for piece, (domain, _) in zip(pieces, isolated, strict=True)]
+    return Step(joined, operands, lambda *terms: term(form, *terms))
 
 
 def _concatenation(node: Node, members: Mapping[Node, Step]) -> Step | None:
     pieces, dim = arguments_of(node).values()
-    if not all(piece in members and value_of(piece).dtype == value_of(node).dtype for piece in pieces):
+    known = all(piece in members and value_of(piece).dtype == value_of(node).dtype for piece in pieces)
+    return _joined(pieces, dim, members) if known else None
+
+
+def _repeat(node: Node, source: Node, members: Mapping[Node, Step]) -> Step | None:
+    """A few copies side by side, as of the heads of grouped-query attention, are as many stores of one value."""
+    before, after = shape_of(source), shape_of(node)
+    if len(before) != len(after) or any(name_of(user) != "clone" for user in node.users):
         return None
-    domains = [members[piece].domain for piece in pieces]
-    axis, *others = (_axis(dim, piece, domain) for piece, domain in zip(pieces, domains, strict=True))
-    if axis is None or set(others) - {axis} or len({_resized(domain, axis, 1) for domain in domains}) > 1:
-        return None
-    form = f"concat([{', '.join('{}' for _ in pieces)}], {axis})"
-    joined = _resized(domains[0], axis, sum(domain[axis] for domain in domains))
-    return Step(joined, list(zip(pieces, domains, strict=True)), lambda *terms: term(form, *terms))
+    dim, *others = (dim for dim, size in enumerate(after) if size != before[dim])
+    is_few = not others and isinstance(after[dim], int) and 1 < after[dim] <= _MOST_COPIES
+    return _joined([source] * after[dim], dim, members) if is_few else None
 
 
 def _variance(node: Node, source: Node, axes: list[int], count: Any) -> Builder | None:
@@ -135,7 +160,7 @@ def _reduced_dims(node: Node, rank: int) -> Sequence[int]:
     return [dims] if isinstance(dims, int) else dims
 
 
-def _reduction(node: Node, source: Node, domain: Shape) -> Step | None:
+def _reduction(node: Node, source: Node, domain: Domain) -> Step | None:
     bundle = bundle_of(node)
     arguments = arguments_of(bundle or node)
     if "other" in arguments or not is_readable(source, value_of(node).device):
@@ -143,23 +168,20 @@ def _reduction(node: Node, source: Node, domain: Shape) -> Step | None:
     # With `dtype`, each element is converted before it is added.
     if arguments.get("dtype") not in (None, torch.float32, torch.int32, value_of(source).dtype):
         return None
-    axes = domain_axes(_reduced_dims(bundle or node, len(shape_of(source))), shape_of(source), domain)
+    domain = domain.fitted(shape_of(source))
+    axes = domain.axes_of(_reduced_dims(bundle or node, len(shape_of(source))), shape_of(source))
     if axes is None:
         raise NeedsFinerDomain
     index: Any = node.args[1] if bundle else 0
     kind = _REDUCTIONS[name_of(bundle or node)][index]
-    count = elements(domain[axis] for axis in axes)
+    if kind in ("argmax", "argmin") and axes != sorted(axes):
+        return None  # the epilogue would count the positions in another order
+    count = elements(domain.sizes[axis] for axis in axes)
     builder = _variance(node, source, axes, count) if kind == "var" else _reducer(kind, node, source, axes)
-    return Step(collapsed(domain, axes), [(source, domain)], builder, tuple(axes)) if builder else None
+    return Step(domain.collapsed(axes), [(source, domain)], builder, tuple(axes)) if builder else None
 
 
-def joining_step(node: Node, members: Mapping[Node, Step]) -> Step | None:
-    """The step for a node that reads some of `members`, if the language has one."""
-    name = name_of(bundle_of(node) or node)
-    value = value_of(node)
-    # The operator's outputs are packed, so only a packed value can be replaced by one.
-    if not name or not isinstance(value, torch.Tensor) or not (is_view(node) or is_contiguous_or_false(value)):
-        return None
+def _step(node: Node, name: str, members: Mapping[Node, Step]) -> Step | None:
     if operation := pointwise(node):
         return _joining_pointwise(node, operation, members)
     if name == "cat":
@@ -168,8 +190,25 @@ def joining_step(node: Node, members: Mapping[Node, Step]) -> Step | None:
     if not isinstance(source, Node) or source not in members:
         return None
     domain = members[source].domain
-    if is_reshape(node) and value.dtype == value_of(source).dtype:
+    if is_reshape(node) and value_of(node).dtype == value_of(source).dtype:
         return Step(domain, [(source, domain)], lambda x: x)
-    if name in ("slice", "split", "split_with_sizes"):
+    if is_repeat(node):
+        return _repeat(node, source, members)
+    if name == "permute":
+        return _permutation(node, source, domain)
+    if name in ("slice", "select", "split", "split_with_sizes"):
         return _slice(node, source, domain)
     return _reduction(node, source, domain) if name in _REDUCTIONS else None
+
+
+def stored_domain(node: Node, domain: Domain) -> Domain | None:
+    """With the axes in the order of the node's memory. The operator's outputs are packed, so it must be too."""
+    order = memory_order(node)
+    return None if order is None else domain.permuted(order, shape_of(node))
+
+
+def joining_step(node: Node, members: Mapping[Node, Step]) -> Step | None:
+    """The step for a node that reads some of `members`, if the language has one."""
+    name = name_of(bundle_of(node) or node)
+    step = _step(node, name, members) if name and is_tensor(node) else None
+    return step if step and (is_view(node) or stored_domain(node, step.domain)) else None

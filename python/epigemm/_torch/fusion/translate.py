@@ -10,34 +10,40 @@ from ..._call.options import parse_options
 from ..._expression.terms import Term, as_term, cast, program_text, term
 from ..._problem import Declaration, Operand
 from . import nodes
-from .domains import Shape, elements, shape_of
+from .combinations import Placed, plainly
+from .domains import Domain, elements, shape_of
+from .explicit import ExplicitCall
 from .pointwise import pointwise
-from .products import Product, View
-from .region import Members, outputs_of
+from .products import View
+from .region import Members, Start, outputs_of
 from .rounding import Precision, has_16_bits, needs_no_rounding, rounded_because_stored
 from .simplify import simplify
-from .steps import NeedsFinerDomain, Step, is_reshape, pointwise_step
+from .steps import NeedsFinerDomain, Step, is_reshape, pointwise_step, stored_domain
 
 _DEEPEST_INPUT = 32
 
-Shaped = tuple[Node, Shape]
-
 
 class Fusion(NamedTuple):
-    """Each tensor comes with the shape that it has for the operator."""
+    """Each tensor comes with the domain that it has for the operator."""
 
-    a: Shaped
-    b: Shaped
-    tensors: list[Shaped]
-    scalars: list[Node]
-    outputs: list[Shaped]
+    operands: list[Placed]
+    """a's parts and then b's."""
+    tensors: dict[str, Placed]
+    scalars: dict[str, Node]
+    outputs: list[Placed]
     declaration: Declaration
     views: Mapping[str, tuple[View, ...]] = {}
     """What is applied to a tensor first, by its name in the problem."""
+    earlier: ExplicitCall | None = None
+    """The call that the problem is appended to. Its inputs are kept, and there are no other operands."""
 
 
 def _is_conversion(node: Node) -> bool:
     return nodes.name_of(node) in ("convert_element_type", "full", "scalar_tensor")
+
+
+def _is_widening(node: Node) -> bool:
+    return sum(map(nodes.bytes_of, node.all_input_nodes)) <= nodes.bytes_of(node)
 
 
 def _is_cheap(node: Node) -> bool:
@@ -59,17 +65,28 @@ def _leaves(node: Node, depth: int = 8) -> set[Node]:
     return {leaf for x in node.all_input_nodes if nodes.is_tensor(x) for leaf in _leaves(x, depth - 1)}
 
 
+def _regrouped(value: Term, domain: Domain, wanted: Domain) -> Term:
+    """With its columns divided into other axes."""
+    if domain.sizes == wanted.sizes or value.number is not None:
+        return value
+    if len(domain.columns) > 1:
+        value = term(f"flatten({{}}, {domain.row_axes})", value)
+    return term(f"unflatten({{}}, -1, {wanted.columns})", value) if len(wanted.columns) > 1 else value
+
+
 class _Translator:
-    def __init__(self, members: Members, precision: Precision) -> None:
+    def __init__(self, members: Members, precision: Precision, prefix: str) -> None:
+        self.prefix = prefix
         self.members = members
         self.decisive = precision.decisive
         self.rounded = precision.rounded | rounded_because_stored(members, outputs_of(members))
-        self.terms: dict[Shaped, Term] = {}
-        self.tensors: list[Shaped] = []
-        self.scalars: list[Node] = []
+        self.terms: dict[Placed, Term] = {}
+        self.tensors: dict[str, Placed] = {}
+        self.scalars: dict[str, Node] = {}
         self.private: dict[Node, bool] = {}
-        self.whole = elements(next(iter(members.values())).domain)
+        self.whole = 1
         for node, step in members.items():
+            self.whole = elements(step.domain.sizes)
             self.terms[node, step.domain] = self._apply(node, step, 0)
 
     def _apply(self, node: Node, step: Step, depth: int) -> Term:
@@ -78,9 +95,12 @@ class _Translator:
             return cast(result, type_name(nodes.value_of(node).dtype))
         return result
 
-    def _read(self, operand: Any, domain: Shape, depth: int) -> Term | None:
+    def _read(self, operand: Any, domain: Domain, depth: int) -> Term | None:
         if not isinstance(operand, Node):
             return None if operand is None else as_term(operand)
+        if operand in self.members:
+            own = self.members[operand].domain
+            return _regrouped(self.terms[operand, own], own, domain)
         if (operand, domain) not in self.terms:
             step = self._input_step(operand, domain) if depth < _DEEPEST_INPUT else None
             self.terms[operand, domain] = (
@@ -88,36 +108,56 @@ class _Translator:
             )
         return self.terms[operand, domain]
 
-    def _input(self, node: Node, domain: Shape) -> Term:
+    def _input(self, node: Node, domain: Domain) -> Term:
         if not nodes.is_tensor(node):
-            self.scalars.append(node)
-            return term(f"s{len(self.scalars) - 1}")
-        while domain[:1] == (1,) and len(domain) > len(shape_of(node)):
-            domain = domain[1:]
-        self.tensors.append((node, domain))
-        return term(f"x{len(self.tensors) - 1}")
+            self.scalars[name := f"{self.prefix}s{len(self.scalars)}"] = node
+            return term(name)
+        while not domain.is_permuted and domain.sizes[:1] == (1,) and len(domain.sizes) > len(shape_of(node)):
+            domain = Domain.plain(domain.sizes[1:])
+        self.tensors[name := f"{self.prefix}x{len(self.tensors)}"] = node, domain
+        return term(name)
 
-    def _input_step(self, node: Node, domain: Shape) -> Step | None:
+    def _input_step(self, node: Node, domain: Domain) -> Step | None:
         """A value that does not depend on the product is computed in the epilogue too, if that saves storing it."""
-        if not nodes.is_tensor(node) or nodes.is_barred(node, nodes.Role.INPUT):
+        if not nodes.is_tensor(node) or nodes.is_marked(node, nodes.Mark.NO_INPUT):
             return None
         if is_reshape(node) and nodes.value_of(node).dtype == nodes.value_of(node.args[0]).dtype:
             return Step(domain, [(node.args[0], domain)], lambda x: x)
+        if nodes.is_marked(node, nodes.Mark.TOTAL):
+            partials = nodes.viewed(node)
+            terms = domain.resized(len(domain.sizes) - 1, shape_of(partials)[-1])
+            return Step(domain, [(partials, terms)], lambda x: term("sum({}, dim=-1, keepdim=True)", x))
         operation = pointwise(node)
         if operation is None or (node.all_input_nodes and nodes.must_be_stored(node)):
             return None
         if node in self.decisive and not _has_one_result(node) and not self._is_private(node, 0):
             return None
-        if not _is_conversion(node):
-            # A broadcast value is computed again for every element.
-            if elements(domain) != self.whole and sum(size != 1 for size in domain) < 2 and not _is_cheap(node):
-                return None
-            if not self._is_private(node, 0) and len(_leaves(node)) > 1:
-                return None
+        if not nodes.is_marked(node, nodes.Mark.ROW_FACTOR) and not self._is_worth_computing(node, domain):
+            return None
         try:
             return pointwise_step(node, operation, domain)
         except NeedsFinerDomain:
             return None
+
+    def _is_worth_computing(self, node: Node, domain: Domain) -> bool:
+        """A broadcast value is computed again for every element, and a matrix is read again for every repeat."""
+        is_whole, is_vector = elements(domain.sizes) == self.whole, len(domain.spanned) < 2
+        if _is_conversion(node):
+            return is_whole or is_vector or _is_widening(node)
+        is_affordable = is_whole or _is_cheap(node) or (not is_vector and nodes.name_of(node) == "where")
+        return is_affordable and (self._is_private(node, 0) or len(_leaves(node)) <= 1)
+
+    def output(self, node: Node) -> tuple[Term, Domain]:
+        """The value with its axes in the order of the node's memory."""
+        own = self.members[node].domain
+        stored = stored_domain(node, own)
+        if stored is None:
+            raise nodes.Unsupported(f"{node} is not packed")
+        value = _regrouped(self.terms[node, own], own, stored)
+        if stored.is_permuted:
+            value = term(f"permute({{}}, {stored.order})", value)
+        sizes = stored.permuted_sizes if stored.is_permuted else stored.sizes
+        return cast(value, type_name(nodes.value_of(node).dtype)), Domain.plain(sizes)
 
     def _is_private(self, node: Node, depth: int) -> bool:
         """Whether nothing outside the region needs the value."""
@@ -130,25 +170,30 @@ class _Translator:
         return self.private[node]
 
 
-def translate(product: Product, members: Members, precision: Precision, options: Mapping[str, Any]) -> Fusion:
-    translator = _Translator(members, precision)
-    outputs = [(node, members[node].domain) for node in outputs_of(members)]
-    if not outputs:
+def translate(start: Start, members: Members, precision: Precision, options: Mapping[str, Any]) -> Fusion:
+    translator = _Translator(members, precision, start.prefix if isinstance(start, ExplicitCall) else "")
+    results = {node: translator.output(node) for node in outputs_of(members)}
+    if not results:
         raise nodes.Unsupported("nothing reads the product")
-    text = program_text([cast(translator.terms[x], type_name(nodes.value_of(x[0]).dtype)) for x in outputs])
+    text = program_text([value for value, _ in results.values()])
+    outputs = [(node, domain) for node, (_, domain) in results.items()]
+    tensors, scalars = translator.tensors, translator.scalars
+    if isinstance(start, ExplicitCall):
+        # A result that nothing reads must still be named.
+        names = start.result_names
+        later = Declaration("; ".join([*names, text]), (*names, *tensors), tuple(scalars))
+        return Fusion([], tensors, scalars, outputs, later, earlier=start)
+
+    first = start.products[0]
+    a, b = start.operands(members[first.node].domain.sizes[:-1])
     declaration = Declaration(
         text,
-        tuple(f"x{i}" for i in range(len(translator.tensors))),
-        tuple(f"s{i}" for i in range(len(translator.scalars))),
-        parse_options({**product.options, **options}.items(), None),
-        Operand(block=product.blocks.get("a")),
-        (Operand(block=product.blocks.get("b")),),
-        grouped="offsets" in product.metadata,
+        tuple(tensors),
+        tuple(scalars),
+        parse_options({**first.options, **options}.items(), None),
+        Operand(block=first.blocks.get("a")),
+        (Operand(block=first.blocks.get("b")),) * len(b),
+        grouped="offsets" in first.metadata,
     )
-    if product.metadata:
-        a, b, *metadata = ((node, shape_of(node)) for node in (product.a, product.b, *product.metadata.values()))
-        return Fusion(a, b, [*translator.tensors, *metadata], translator.scalars, outputs, declaration, product.views)
-    domain, b_shape = members[product.node].domain, shape_of(product.b)
-    a = product.a, (*domain[:-1], shape_of(product.a)[-1])
-    b = product.b, b_shape if len(b_shape) == 2 else (*domain[:-2], *b_shape[-2:])
-    return Fusion(a, b, translator.tensors, translator.scalars, outputs, declaration)
+    metadata = {name: plainly(node) for name, node in first.metadata.items()}
+    return Fusion([*a, *b], tensors | metadata, scalars, outputs, declaration, first.views)

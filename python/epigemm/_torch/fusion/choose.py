@@ -1,0 +1,190 @@
+"""Decides who computes each product: by itself, with others, or in a chain from which a norm vanishes."""
+
+import contextlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from torch.fx import Graph, Node
+
+from . import decisions, norms
+from .combinations import Combination, Kind, combinations_of
+from .decisions import Decision
+from .estimate import Times
+from .explicit import ExplicitCall
+from .nodes import Unsupported, is_view
+from .products import Product
+from .region import Region, Start, bare_region, find_regions
+from .rewrite import Insertion
+from .rounding import precision_of
+from .translate import Fusion, translate
+
+Judge = Callable[[Region, Fusion, Node], Times]
+"""Takes a region, its core and its call."""
+
+
+class Offer(NamedTuple):
+    """A call that is in the graph, but that nothing reads yet."""
+
+    region: Region
+    epilogue: str
+    insertion: Insertion
+    times: Times | None
+    """None where everything is taken."""
+
+    @property
+    def gain(self) -> float:
+        return self.times.inductor - self.times.ours if self.times else 0.0
+
+
+def _rivals_if_faster(apart: list[Times], chained: list[Times]) -> list[float]:
+    """Inductor's time for each call of a chain, the producer first. Only in the chain does that include the norm."""
+    rivals = [chained[0].inductor, *(times.inductor for times in apart[1:])]
+    gain = sum(rivals) - sum(times.ours for times in chained)
+    gain_apart = sum(max(times.inductor - times.ours, 0) for times in apart)
+    if gain <= gain_apart:
+        raise Unsupported(f"that is {gain_apart - gain:.1f} us faster")
+    return rivals
+
+
+class Chooser:
+    def __init__(self, graph: Graph, options: Mapping[str, object], judge: Judge | None) -> None:
+        """Without a judge, everything is taken."""
+        self._precision = precision_of(graph)
+        self._options = options
+        self._judge = judge
+        self.decisions: dict[Node, Decision] = {}
+        """By the first of their products."""
+        self._kept_norms: dict[Node, str] = {}
+        """For a product, why the norm in front of it stays."""
+
+    def _offer_region(self, region: Region) -> Offer:
+        fusion = translate(region.start, region.members, self._precision, self._options)
+        insertion = Insertion(region.start.nodes, fusion)
+        times = None
+        if self._judge:
+            core = translate(region.start, region.core, self._precision, self._options)
+            times = self._judge(region, core, insertion.call)
+        return Offer(region, fusion.declaration.epilogue, insertion, times)
+
+    def _offer(self, start: Start, required: Collection[Node] = ()) -> Offer:
+        """The best of the regions that compute all that is required."""
+        regions = list(find_regions(start, {*self._precision.self_compared, *required}))
+        regions = [region for region in regions if region.members.keys() >= set(required)]
+        if not regions:
+            raise Unsupported("one call cannot compute them")
+        best = regions[0]
+        if self._judge and len(regions) > 1:
+            best = max(regions, key=lambda region: self._discarded(self._offer_region(region)).gain)
+        return self._offer_region(best)
+
+    def _discarded(self, offer: Offer) -> Offer:
+        offer.insertion.discard()
+        return offer
+
+    def _wins(self, offer: Offer) -> bool:
+        return self._judge is None or offer.gain > 0
+
+    def _first_offer(self, product: Product, reasons: list[str]) -> Offer | None:
+        """Of the ways to take the product, the first that wins, or else the last."""
+        *several, alone = combinations_of(product, self._precision.rounded)
+        for combination in several:
+            with contextlib.suppress(Unsupported):
+                if self._wins(offer := self._offer(combination)):
+                    return offer
+                offer.insertion.discard()
+        try:
+            return self._offer(alone)
+        except Unsupported as reason:
+            reasons.append(str(reason))
+        try:
+            region = bare_region(alone)
+            return self._offer_region(region) if region else None
+        except Unsupported:
+            return None
+
+    def _conclude(self, offer: Offer, taken: bool, notes: Sequence[str]) -> None:
+        times = f"{offer.times.ours:.1f} us against {offer.times.inductor:.1f}" if offer.times else "forced"
+        decision = decisions.about(offer.region, taken, times)
+        notes = [*notes] if taken or decision.fused else ["nothing to fuse", *notes]
+        self.decisions[offer.region.start.nodes[0]] = decision._replace(
+            reason="; ".join([times, *notes]), epilogue=offer.epilogue, gain=offer.gain if offer.times else None
+        )
+        if taken:
+            offer.insertion.commit()
+        else:
+            offer.insertion.discard()
+
+    def decide(self, product: Product) -> None:
+        notes = (
+            [f"the norm before it stays: {self._kept_norms[product.node]}"] if product.node in self._kept_norms else []
+        )
+        offer = self._first_offer(product, notes)
+        if offer is None:
+            self.leave(product.node, "; ".join(notes))
+        else:
+            self._conclude(offer, self._wins(offer), notes)
+
+    def leave(self, node: Node, reason: str) -> None:
+        self.decisions[node] = Decision((decisions.describe_node(node),), False, reason)
+
+    def extend(self, call: ExplicitCall) -> None:
+        """Lets a call of `gemm` compute what follows it too, if that is faster."""
+        with contextlib.suppress(Unsupported):
+            offer = self._offer(call)
+            is_longer = not all(node in call.nodes or is_view(node) for node in offer.region.members)
+            if is_longer and self._wins(offer):
+                self._conclude(offer, True, ["goes on from a call of gemm"])
+            else:
+                offer.insertion.discard()
+
+    # ---- Chains ----
+
+    def _consumers(self, products: list[Product]) -> list[Combination]:
+        """The products, which share their operand, in as few calls as can be."""
+        found: list[Combination] = []
+        for product in products:
+            if all(product.node not in combination.nodes for combination in found):
+                ways = combinations_of(product, self._precision.rounded)
+                way = next(way for way in ways if way.kind is Kind.SHARED_A)
+                is_free = all(set(way.nodes).isdisjoint(combination.nodes) for combination in found)
+                found.append(way if is_free and any(find_regions(way, ())) else Combination((product,)))
+        return found
+
+    def _producer(self, norm: norms.Norm) -> Combination:
+        product = next(norms.producers_of(norm), None)
+        if product is None:
+            raise Unsupported("no product that is not taken already feeds it")
+        ways = (way for way in combinations_of(product, self._precision.rounded) if way.kind is Kind.SUM)
+        return next((way for way in ways if any(find_regions(way, ()))), Combination((product,)))
+
+    def _trial(self, combination: Combination, required: Collection[Node] = ()) -> Times | None:
+        return self._discarded(self._offer(combination, required)).times
+
+    def _take_chain(self, norm: norms.Norm) -> None:
+        products = norms.consumers_of(norm, self._precision.rounded)
+        consumers, producer = self._consumers(products), self._producer(norm)
+        apart = [times for each in (producer, *consumers) if self._judge and (times := self._trial(each))]
+        deferral = norms.Deferral(norm, products)
+        try:
+            chained = [self._trial(producer, deferral.produced), *map(self._trial, map(deferral.applied, consumers))]
+            rivals = _rivals_if_faster(apart, list(filter(None, chained))) if self._judge else None
+        except Unsupported:
+            deferral.undo()
+            raise
+        self._conclude(self._offer(producer, deferral.produced), True, ["leaves the sums for the norm after it"])
+        for number, combination in enumerate(consumers, 1):
+            offer = self._offer(deferral.applied(combination))
+            if rivals and offer.times:
+                offer = offer._replace(times=Times(offer.times.ours, rivals[number]))
+            self._conclude(offer, True, ["applies the norm before it"])
+        deferral.keep()
+
+    def decide_chain(self, product: Product) -> None:
+        """Takes the products on both sides of the norm before this one, if that is faster than keeping the norm."""
+        norm = None if product.node in self._kept_norms else norms.norm_before(product)
+        if norm is None:
+            return
+        try:
+            self._take_chain(norm)
+        except Unsupported as reason:
+            self._kept_norms |= dict.fromkeys(norm.operand.users, str(reason))

@@ -1,0 +1,105 @@
+"""Changes to a graph that can be taken back."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import sympy
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch.fx import Node
+from torch.fx.node import Argument, map_arg
+from torch.utils._sympy.functions import FloorDiv
+
+from .domains import Shape, shape_of, size_of
+from .nodes import Unsupported, is_bundle, is_fusible, is_tensor, is_view, keeps_its_order, name_of, value_of
+
+_ARITHMETIC = {sympy.Mul: operator.mul, sympy.Add: operator.add, sympy.Pow: operator.pow, FloorDiv: operator.floordiv}
+
+
+def _is_pure(node: Node) -> bool:
+    known = is_view(node) or is_fusible(node) or is_bundle(node) or (name_of(node) == "full" and is_tensor(node))
+    return known and not keeps_its_order(node)
+
+
+def erase_unread(nodes: Iterable[Node]) -> None:
+    """Those of the nodes that nothing reads, whatever they are, and all that is pure and served only them."""
+    unread = list(nodes)
+    doomed = set(unread)
+    while unread:
+        node = unread.pop()
+        if not node._erased and not node.users and (node in doomed or _is_pure(node)):
+            unread += node.all_input_nodes
+            node.graph.erase_node(node)
+
+
+class Edit:
+    """New nodes go in front of `place`."""
+
+    def __init__(self, place: Node) -> None:
+        self._place = place
+        self._added: list[Node] = []
+        self._former: list[tuple[Node, tuple[Argument, ...], dict[str, Argument]]] = []
+
+    def add(self, target: Callable[..., object], *args: Any, **kwargs: Any) -> Node:
+        with value_of(self._place).fake_mode, enable_python_dispatcher():
+            value = target(*map_arg(args, value_of), **map_arg(kwargs, value_of))
+        with self._place.graph.inserting_before(self._place):
+            node = self._place.graph.call_function(target, args, kwargs)
+        node.meta.update({key: self._place.meta[key] for key in ("stack_trace",) if key in self._place.meta})
+        node.meta["val"] = value
+        self._added.append(node)
+        return node
+
+    def copy(self, node: Node, replacements: dict[Node, Node]) -> Node:
+        args, kwargs = map_arg((node.args, node.kwargs), lambda operand: replacements.get(operand, operand))
+        assert callable(node.target)
+        return self.add(node.target, *args, **kwargs)
+
+    def _size(self, size: Any) -> Any:
+        """A node for a symbolic size, made from the graph's inputs."""
+        if isinstance(size, (int, sympy.Integer)):
+            return int(size)
+        for node in self._place.graph.find_nodes(op="placeholder"):
+            if isinstance(value_of(node), torch.SymInt) and size_of(value_of(node)) == size:
+                return node
+            if size in shape_of(node):
+                return self.add(torch.ops.aten.sym_size.int, node, shape_of(node).index(size))
+        if size.func not in _ARITHMETIC:
+            raise Unsupported(f"the size {size} cannot be computed")
+        return functools.reduce(functools.partial(self.add, _ARITHMETIC[size.func]), map(self._size, size.args))
+
+    def reshaped(self, node: Node, shape: Shape) -> Node:
+        if shape_of(node) == shape:
+            return node
+        return self.add(torch.ops.aten.reshape.default, node, [self._size(size) for size in shape])
+
+    def permuted(self, node: Node, dims: tuple[int, ...]) -> Node:
+        return node if dims == tuple(sorted(dims)) else self.add(torch.ops.aten.permute.default, node, list(dims))
+
+    def converted(self, node: Node, dtype: torch.dtype) -> Node:
+        conversion = torch.ops.prims.convert_element_type.default
+        return node if value_of(node).dtype == dtype else self.add(conversion, node, dtype)
+
+    def rewire(self, reader: Node, old: Node, new: Node) -> None:
+        """What is then left unread reads nothing either, so that it keeps no value alive."""
+        self._former.append((reader, reader.args, dict(reader.kwargs)))
+        reader.replace_input_with(old, new)
+        unread = [old]
+        while unread:
+            node = unread.pop()
+            if not node.users and node.all_input_nodes and _is_pure(node):
+                unread += node.all_input_nodes
+                self._former.append((node, node.args, dict(node.kwargs)))
+                node.args, node.kwargs = (), {}
+
+    def keep(self) -> None:
+        erase_unread(node for node, _, _ in self._former if not node.args)
+        erase_unread(self._added)
+
+    def undo(self) -> None:
+        for node, args, kwargs in reversed(self._former):
+            node.args, node.kwargs = args, kwargs
+        for node in reversed(self._added):
+            node.graph.erase_node(node)

@@ -1,0 +1,195 @@
+"""A factor for each row commutes with a product: (x * r * g) @ w = ((x * g) @ w) * r.
+
+Where r comes from sums over the rows of x, as in an RMS norm, that leaves nothing between two products. The one that
+makes x also stores x * g and the sums of its tiles. The ones that follow add those up, and apply r.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import torch
+from torch.fx import Node
+
+from ..._expression.terms import Term
+from . import dependence, nodes
+from .combinations import Combination
+from .domains import elements, shape_of
+from .edit import Edit
+from .nodes import Mark, Unsupported
+from .products import Product, product_of
+from .region import WIDEST_ROW
+from .steps import is_reshape
+
+aten = torch.ops.aten
+
+# x * g is not normalised, and f16 lacks the range for it.
+_WIDE_RANGED = (torch.bfloat16, torch.float32)
+# Keeps the sums finite where x is near the largest number.
+_HEADROOM = 256.0
+# A tile must hold whole blocks. With few rows the tiles are narrow, so that there are enough of them.
+_BLOCKS, _BLOCKS_OF_FEW_ROWS, _FEW_ROWS = (128, 64, 32), (64, 128, 32), 256
+_MOST_PARTIALS = 256
+
+
+class Norm(NamedTuple):
+    path: list[Node]
+    """From the node that applies the factor to the products' operand. Each is linear in the one before."""
+    source: Node
+    factor: Node
+    row_nodes: list[Node]
+    """From the sums to the factor, in the graph's order."""
+
+    @property
+    def operand(self) -> Node:
+        return self.path[-1]
+
+    @property
+    def sums(self) -> list[Node]:
+        return list(filter(_is_row_sum, self.row_nodes))
+
+
+def _is_row_sum(node: Node) -> bool:
+    if nodes.name_of(node) not in ("sum", "mean") or nodes.dtype_of(nodes.viewed(node)) != torch.float32:
+        return False
+    dims, shape = nodes.arguments_of(node).get("dim") or (), shape_of(nodes.viewed(node))
+    return [dim % len(shape) for dim in dims] == [len(shape) - 1] and nodes.dtype_of(node) == torch.float32
+
+
+def _row_nodes(factor: Node) -> list[Node]:
+    """The arithmetic that gives a value for each row from sums over the rows; empty if there is no such sum."""
+    found, waiting, rows = set(), [factor], elements(shape_of(factor))
+    while waiting:
+        node = waiting.pop()
+        is_arithmetic = is_reshape(node) or dependence.is_elementwise(node)
+        if node not in found and elements(shape_of(node)) == rows and (is_arithmetic or _is_row_sum(node)):
+            found.add(node)
+            waiting += filter(nodes.is_tensor, node.all_input_nodes) if is_arithmetic else ()
+    return sorted(found) if any(map(_is_row_sum, found)) else []
+
+
+def _linear_operand(node: Node) -> tuple[Node, object] | None:
+    """The full-size operand that the node only passes on or scales, and what it is scaled by."""
+    name = nodes.name_of(node)
+    if is_reshape(node) or name in ("convert_element_type", "clone"):
+        return (nodes.viewed(node), None) if shape_of(nodes.viewed(node))[-1:] == shape_of(node)[-1:] else None
+    if name not in ("mul", "div") or node.kwargs:
+        return None
+    orders = [node.args, node.args[::-1]] if name == "mul" else [node.args]
+    whole = [(x, scale) for x, scale in orders if isinstance(x, Node) and shape_of(x) == shape_of(node)]
+    # Of two such, as a gate and a norm, the one to follow is the one that Inductor computes.
+    return max(whole, key=lambda pair: nodes.is_fusible(pair[0]), default=None)
+
+
+def norm_before(product: Product) -> Norm | None:
+    node, width = product.a, shape_of(product.a)[-1]
+    if nodes.name_of(product.node) not in ("mm", "addmm") or not isinstance(width, int) or width <= WIDEST_ROW:
+        return None
+    path: list[Node] = []
+    while linear := _linear_operand(node):
+        path.insert(0, node)
+        node, scale = linear
+        if (
+            isinstance(scale, Node)
+            and shape_of(scale) == (*shape_of(node)[:-1], 1)
+            and (row_nodes := _row_nodes(scale))
+        ):
+            return Norm(path, node, scale, row_nodes)
+    return None
+
+
+def consumers_of(norm: Norm, rounded: Collection[Node]) -> list[Product]:
+    """The products that read the norm. Raises `Unsupported` unless nothing else does, and deferring it is as exact."""
+    if any(nodes.dtype_of(node) not in _WIDE_RANGED for node in norm.path):
+        raise Unsupported("the values before their norm could overflow or underflow the operand's type")
+    if any(node in rounded for node in norm.path):
+        raise Unsupported("the norm's values must be rounded as in eager")
+    products = [product_of(user) for user in sorted(norm.operand.users)]
+    consumers = [each for each in products if each and each.a is norm.operand and each.node.args.count(each.a) == 1]
+    if len(consumers) < len(products) or any(len(node.users) > 1 for node in norm.path[:-1]):
+        raise Unsupported("more than products read the norm")
+    return consumers
+
+
+def producers_of(norm: Norm) -> Iterator[Product]:
+    """The products from whose results the source is computed elementwise, the last first."""
+    found, waiting = set(), [norm.source]
+    while waiting:
+        node = waiting.pop()
+        if node not in found and elements(shape_of(node)) == elements(shape_of(norm.source)):
+            found.add(node)
+            waiting += node.all_input_nodes if is_reshape(node) or dependence.is_elementwise(node) else ()
+    return filter(None, map(product_of, sorted(found, reverse=True)))
+
+
+class Deferral:
+    """Takes the factor out of the operand. The products are then wrong, until the `applied` ones replace them."""
+
+    def __init__(self, norm: Norm, consumers: list[Product]) -> None:
+        self._divides = nodes.name_of(norm.path[0]) == "div"
+        self._edit = Edit(norm.operand)
+        self.produced: list[Node] = []
+        """What the epilogue before must compute."""
+        try:
+            self._factor = self._finished_by_reader(norm)
+            operand = self._without_factor(norm)
+        except Unsupported:
+            self.undo()
+            raise
+        self.produced.append(operand)
+        for product in consumers:
+            self._edit.rewire(product.node, norm.operand, operand)
+
+    def _total(self, node: Node) -> Node:
+        terms = nodes.viewed(node)
+        *rows, width = shape_of(terms)
+        blocks = _BLOCKS_OF_FEW_ROWS if nodes.bytes_of(node) <= _FEW_ROWS * torch.float32.itemsize else _BLOCKS
+        block = next((each for each in blocks if isinstance(width, int) and width % each == 0), None)
+        if block is None or width // block > _MOST_PARTIALS:
+            raise Unsupported(f"rows of {width} are not up to {_MOST_PARTIALS} blocks of {min(blocks)} or more")
+        edit = self._edit
+        partials = edit.add(aten.sum.dim_IntList, edit.reshaped(terms, (*rows, width // block, block)), [-1])
+        self.produced.append(nodes.mark(partials, Mark.PARTIALS))
+        total = nodes.mark(edit.add(aten.sum.dim_IntList, partials, [-1], True), Mark.TOTAL, Mark.NO_MEMBER)
+        if nodes.name_of(node) == "mean":
+            total = nodes.mark(edit.add(aten.mul.Tensor, total, 1 / width), Mark.ROW_FACTOR)
+        return edit.reshaped(total, shape_of(node))
+
+    def _finished_by_reader(self, norm: Norm) -> Node:
+        copies: dict[Node, Node] = {}
+        for node in norm.row_nodes:
+            is_sum = _is_row_sum(node)
+            copies[node] = self._total(node) if is_sum else nodes.mark(self._edit.copy(node, copies), Mark.ROW_FACTOR)
+        for node in norm.row_nodes:
+            if not node.users.keys() <= {*norm.row_nodes, norm.path[0]}:
+                raise Unsupported("more than the norm reads its statistics")
+        return self._edit.reshaped(copies[norm.factor], (shape_of(norm.operand)[0], 1))
+
+    def _without_factor(self, norm: Norm) -> Node:
+        """In f32, so that it is rounded once."""
+        edit = self._edit
+        value = edit.add(aten.mul.Tensor, edit.converted(norm.source, torch.float32), 1 / _HEADROOM)
+        for before, node in zip(norm.path, norm.path[1:], strict=False):
+            if nodes.name_of(node) in ("mul", "div"):
+                value = edit.copy(node, {before: edit.reshaped(value, shape_of(before))})
+        return edit.converted(edit.reshaped(value, shape_of(norm.operand)), nodes.value_of(norm.operand).dtype)
+
+    def _scaled(self, node: Node) -> Product:
+        product = product_of(node)
+        assert product
+
+        def build(accum: Term, factor: Term, *operands: Term) -> Term:
+            scaled = accum / (factor * (1 / _HEADROOM)) if self._divides else accum * (factor * _HEADROOM)
+            return product.build(scaled, *operands)
+
+        operands = [self._factor, *product.operands]
+        return product._replace(operands=operands, build=build, is_unscaled=False)
+
+    def applied(self, consumers: Combination) -> Combination:
+        """The products as the graph now has them, times the factor."""
+        return consumers._replace(products=tuple(map(self._scaled, consumers.nodes)))
+
+    def keep(self) -> None:
+        self._edit.keep()
+
+    def undo(self) -> None:
+        self._edit.undo()
