@@ -29,10 +29,10 @@ job load_job(const request *asked, bool with_data) {
               .input_count = 0,
               .options = asked->options};
   for (int i = 0; i < asked->value_count; i++) {
-    if (!is_operand_part(asked->values[i])) self.inputs[self.input_count++] = load_value(asked->values[i], with_data);
+    if (!is_operand_member(asked->values[i])) self.inputs[self.input_count++] = load_value(asked->values[i], with_data);
   }
   for (int i = 0; i < asked->value_count; i++) {
-    if (is_operand_part(asked->values[i])) attach_part(self.inputs, self.input_count, asked->values[i], with_data);
+    if (is_operand_member(asked->values[i])) attach_member(self.inputs, self.input_count, asked->values[i], with_data);
   }
   settle_metadata(self.inputs, self.input_count);
   if (!self.options.target) self.options.target = default_target();

@@ -9,7 +9,7 @@ enum { K_BLOCK_MULTIPLE = 32 };
 
 // ---- Reading ----
 
-bool is_operand_part(const char *assignment) {
+bool is_operand_member(const char *assignment) {
   return assignment[strcspn(assignment, ".=")] == '.' && strchr(assignment, '=');
 }
 
@@ -37,15 +37,16 @@ static array *load_table(const char *assignment, bool with_data) {
   return table;
 }
 
-void attach_part(array *inputs, int count, const char *assignment, bool with_data) {
+void attach_member(array *inputs, int count, const char *assignment, bool with_data) {
   const char *value = strchr(assignment, '=') + 1;
   const char *name = format_text("%.*s", (int)(value - 1 - assignment), assignment), *part = strchr(name, '.');
   const bool is_scale = strcmp(part, ".scale") == 0, is_zero = strcmp(part, ".zero") == 0;
-  if ((*name != 'a' && *name != 'b') || part != name + 1 || !(is_scale || is_zero || strcmp(part, ".block") == 0)) {
-    bad_input("there is no '%s': only a and b have parts, which are .scale, .zero and .block", name);
+  const char *owner = format_text("%.*s", (int)(part - name), name);
+  if (!names_operand(owner) || !(is_scale || is_zero || strcmp(part, ".block") == 0)) {
+    bad_input("there is no '%s': only a and b have members, which are .scale, .zero and .block", name);
   }
-  array *operand = find_array(inputs, count, *name == 'a' ? "a" : "b");
-  if (!operand) bad_input("'%s' is passed, but the operand '%c' is missing", name, *name);
+  array *operand = find_array(inputs, count, owner);
+  if (!operand) bad_input("'%s' is passed, but the operand '%s' is missing", name, owner);
   array **table = is_scale ? &operand->scale : is_zero ? &operand->zero : NULL;
   if (table ? *table != NULL : operand->has_block) bad_input("'%s' is passed twice", name);
   if (table) {

@@ -5,10 +5,10 @@
 #include "array.h"
 
 // Whether NAME=VALUE gives a part of an operand, as in b.scale=VALUE.
-bool is_operand_part(const char *assignment);
+bool is_operand_member(const char *assignment);
 
 // Gives the part to its operand, which is among the inputs.
-void attach_part(array *inputs, int count, const char *assignment, bool with_data);
+void attach_member(array *inputs, int count, const char *assignment, bool with_data);
 
 // Infers the blocks that were not given, and replaces random metadata with values that suit the operands.
 void settle_metadata(array *inputs, int count);

@@ -84,6 +84,8 @@ static void check_operand_type(const array *operand, const char *path) {
             operand->name, path, is_float(type) ? "" : ", or with :i8 or :u8 if they fit");
 }
 
+bool names_operand(const char *name) { return (*name == 'a' || *name == 'b') && (!name[1] || name[1] == '['); }
+
 static array load_file(const char *name, const char *path, eg_type type, bool with_data) {
   if (access(path, F_OK) != 0 && !ends_with(path, ".npy")) {
     bad_input("the value of '%s', '%s', is not a number, FILE.npy[:TYPE][:T] or TYPE:SHAPE[:T]; the types are %s", name,
@@ -95,7 +97,7 @@ static array load_file(const char *name, const char *path, eg_type type, bool wi
   (void)fclose(file);
   if (type) {
     convert_array(&result, type);
-  } else if (strcmp(name, "a") == 0 || strcmp(name, "b") == 0) {
+  } else if (names_operand(name)) {
     check_operand_type(&result, path);
   }
   if (result.type == EG_F64) (void)checked_rounding(&result, EG_F32);  // its type once it meets the product

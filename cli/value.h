@@ -10,4 +10,7 @@ const char *load_epilogue(const char *word);
 // Without `with_data`, only the layout is made.
 array load_value(const char *assignment, bool with_data);
 
+// "a", "b", "b[1]"...
+bool names_operand(const char *name);
+
 #endif

@@ -147,6 +147,7 @@ typedef struct eg_declaration {
   int grouped;                // whether "offsets" are passed
   const char *const *tensors, *const *scalars;  // the epilogue's inputs, in the order that you like
   int tensor_count, scalar_count;
+  int summed;  // a has as many parts as b, named "a", "a[1]"..., and accum is a @ b + a[1] @ b[1] + ...; all are plain
 } eg_declaration;
 
 // Each gives a problem with one reference, which keeps none of these pointers. `infer` declares what the examples show.
@@ -168,7 +169,7 @@ EG_API void eg_problem_destroy(const eg_problem *problem);
 EG_API const char *eg_problem_text(const eg_problem *problem);
 EG_API const eg_declaration *eg_problem_declaration(const eg_problem *problem);  // with no NULL in it; b_count >= 1
 
-// The inputs as one flat list: a, b's parts, the declared tensors, "offsets", then "a.scale", "a.zero", "b.scale",
+// The inputs as one flat list: a's parts, b's, the declared tensors, "offsets", then "a.scale", "a.zero", "b.scale",
 // "b.zero", "b[1].scale"..., and last the declared scalars. A name is NULL if the index is out of range.
 EG_API int eg_problem_input_count(const eg_problem *problem);
 EG_API const char *eg_problem_input_name(const eg_problem *problem, int index);

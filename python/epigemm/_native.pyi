@@ -75,12 +75,20 @@ _Kind = tuple[str | None, bool, bool, int, int]
 _Names = tuple[str, ...]
 
 def declare_problem(
-    epilogue: str, tensors: _Names, scalars: _Names, options: Options, a: _Kind, b: tuple[_Kind, ...], grouped: bool, /
+    epilogue: str,
+    tensors: _Names,
+    scalars: _Names,
+    options: Options,
+    a: _Kind,
+    b: tuple[_Kind, ...],
+    grouped: bool,
+    summed: bool,
+    /,
 ) -> object: ...
 def parse_problem(text: str, /) -> object: ...
 def problem_declaration(
     problem: object, /
-) -> tuple[str, _Names, _Names, tuple[object, ...], _Kind, tuple[_Kind, ...], bool]: ...
+) -> tuple[str, _Names, _Names, tuple[object, ...], _Kind, tuple[_Kind, ...], bool, bool]: ...
 
 # Its text, and the names of its inputs and outputs.
 def append_problem(first: object, second: object, /) -> object: ...

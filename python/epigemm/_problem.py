@@ -30,6 +30,13 @@ class Declaration(NamedTuple):
     a: Operand = Operand()
     b: tuple[Operand, ...] = (Operand(),)
     grouped: bool = False
+    summed: bool = False
+    """a has as many parts as b, and accum is the sum of their products."""
+
+    @property
+    def a_parts(self) -> tuple[Operand, ...]:
+        """They start the flat list of inputs, and b's follow."""
+        return (self.a,) * (len(self.b) if self.summed else 1)
 
     def text(self) -> str:
         return Problem.declare(self).text
@@ -163,9 +170,9 @@ class Problem:
     @staticmethod
     @functools.lru_cache(_REMEMBERED)
     def declare(declaration: Declaration) -> "Problem":
-        epilogue, tensors, scalars, options, a, b, grouped = declaration
+        epilogue, tensors, scalars, options, a, b, grouped, summed = declaration
         parts = tuple(map(_kind, b))
-        return Problem(_native.declare_problem(epilogue, tensors, scalars, options, _kind(a), parts, grouped))
+        return Problem(_native.declare_problem(epilogue, tensors, scalars, options, _kind(a), parts, grouped, summed))
 
     def append(self, second: "Problem") -> "Problem":
         """As eg_problem_append."""
@@ -173,9 +180,9 @@ class Problem:
 
     @functools.cached_property
     def declaration(self) -> Declaration:
-        epilogue, tensors, scalars, options, a, b, grouped = _native.problem_declaration(self.handle)
+        epilogue, tensors, scalars, options, a, b, grouped, summed = _native.problem_declaration(self.handle)
         parts = tuple(map(_operand, b))
-        return Declaration(epilogue, tensors, scalars, Options._make(options), _operand(a), parts, grouped)
+        return Declaration(epilogue, tensors, scalars, Options._make(options), _operand(a), parts, grouped, summed)
 
     def shapes(self, layouts: Sequence[Layout] | Examples) -> Shapes:
         outputs, terms, conditions = _native.problem_shapes(self.handle, _arguments(layouts))

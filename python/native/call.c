@@ -6,7 +6,18 @@ static PyTypeObject *scaled_type;
 
 void set_up_calls(PyObject *scaled) { scaled_type = (PyTypeObject *)Py_NewRef(scaled); }
 
+static bool is_list(PyObject *operand) {
+  return PyType_HasFeature(Py_TYPE(operand), Py_TPFLAGS_LIST_SUBCLASS | Py_TPFLAGS_TUPLE_SUBCLASS);
+}
+
+static Py_ssize_t length_of(PyObject *list) { return PyList_Check(list) ? PyList_Size(list) : PyTuple_Size(list); }
+
+static PyObject *part_at(PyObject *list, Py_ssize_t index) {
+  return PyList_Check(list) ? PyList_GetItem(list, index) : PyTuple_GetItem(list, index);
+}
+
 PyObject *stored_values(PyObject *operand) {
+  if (is_list(operand) && length_of(operand) > 0) operand = part_at(operand, 0);
   return Py_TYPE(operand) == scaled_type ? PyObject_GetAttrString(operand, "values") : Py_NewRef(operand);
 }
 
@@ -46,23 +57,25 @@ typedef struct operand_names {
 
 #define NAMES(name) \
   { name, name ".scale", name ".zero" }
-static const operand_names names_of_operands[1 + EG_MAX_B_PARTS] = {
-    NAMES("a"),    NAMES("b"),    NAMES("b[1]"), NAMES("b[2]"), NAMES("b[3]"),
-    NAMES("b[4]"), NAMES("b[5]"), NAMES("b[6]"), NAMES("b[7]"),
-};
+#define NAMES_OF_PARTS(name)                                                                                    \
+  {                                                                                                             \
+    NAMES(name), NAMES(name "[1]"), NAMES(name "[2]"), NAMES(name "[3]"), NAMES(name "[4]"), NAMES(name "[5]"), \
+        NAMES(name "[6]"), NAMES(name "[7]")                                                                    \
+  }
+static const operand_names names_of_a[EG_MAX_B_PARTS] = NAMES_OF_PARTS("a");
+static const operand_names names_of_b[EG_MAX_B_PARTS] = NAMES_OF_PARTS("b");
 
-// Adds a, or a part of b. Reading a decides the stream, if the caller gave none.
-static bool add_values(call *self, PyObject *array, PyObject *stream) {
+// Adds a part of a or of b. Reading the first decides the stream, if the caller gave none.
+static bool add_values(call *self, PyObject *array, const operand_names *names, PyObject *stream) {
   bool is_a = self->arguments.input_count == 0;
   if (is_a && stream && !check_unobserved(array)) return false;
-  if (!add_input(self, array, names_of_operands[self->arguments.input_count].values, stream != NULL)) return false;
+  if (!add_input(self, array, names->values, stream != NULL)) return false;
   bool on_current = is_a && stream == Py_None && self->tensors[0].device == EG_CUDA;
   return !on_current || current_stream(&self->tensors[0], &self->stores[0], &self->stream);
 }
 
-static bool add_operand(call *self, PyObject *operand, PyObject *stream) {
-  if (Py_TYPE(operand) != scaled_type) return add_values(self, operand, stream);
-  const operand_names *names = &names_of_operands[self->arguments.input_count];
+static bool add_operand(call *self, PyObject *operand, const operand_names *names, PyObject *stream) {
+  if (Py_TYPE(operand) != scaled_type) return add_values(self, operand, names, stream);
   bool running = stream != NULL;
   eg_tensor *tensor = &self->tensors[self->arguments.input_count];
   PyObject *values, *scale, *zero, *parts = PyObject_GetAttrString(operand, "_parts");
@@ -70,21 +83,31 @@ static bool add_operand(call *self, PyObject *operand, PyObject *stream) {
   bool ok =
       parts &&
       PyArg_ParseTuple(parts, "OOO(O&O&)", &values, &scale, &zero, to_block_size, block, to_block_size, block + 1) &&
-      add_values(self, values, stream) && add_metadata(self, scale, names->scale, running, &tensor->scale) &&
+      add_values(self, values, names, stream) && add_metadata(self, scale, names->scale, running, &tensor->scale) &&
       (zero == Py_None || add_metadata(self, zero, names->zero, running, &tensor->zero));
   if (ok) memcpy(tensor->block, block, sizeof block);
   Py_XDECREF(parts);
   return ok;
 }
 
-static bool add_b(call *self, PyObject *b, PyObject *stream) {
-  if (!PyList_Check(b) && !PyTuple_Check(b)) return add_operand(self, b, stream);
-  const Py_ssize_t count = PyList_Check(b) ? PyList_Size(b) : PyTuple_Size(b);
+static bool add_parts(call *self, PyObject *list, const operand_names *names, PyObject *stream) {
+  const Py_ssize_t count = length_of(list);
   if (!has_parts(count)) return false;
   for (Py_ssize_t i = 0; i < count; i++) {
-    PyObject *part = PyList_Check(b) ? PyList_GetItem(b, i) : PyTuple_GetItem(b, i);
-    if (!part || !add_operand(self, part, stream)) return false;
+    PyObject *part = part_at(list, i);
+    if (!part || !add_operand(self, part, &names[i], stream)) return false;
   }
+  return true;
+}
+
+static bool add_operands(call *self, PyObject *a, PyObject *b, PyObject *stream) {
+  const bool is_summed = is_list(a);
+  if (is_summed && (!is_list(b) || length_of(a) != length_of(b)))
+    return REFUSE("a is a list of %zd, so b must be a list of as many: their products are summed", length_of(a));
+  if (!(is_summed ? add_parts : add_operand)(self, a, names_of_a, stream)) return false;
+  self->a_count = self->arguments.input_count;
+  if (!(is_list(b) ? add_parts : add_operand)(self, b, names_of_b, stream)) return false;
+  self->b_count = self->arguments.input_count - self->a_count;
   return true;
 }
 
@@ -148,8 +171,7 @@ bool read_call(call *self, PyObject *const *operands, PyObject *stream) {
   self->metadata_count = 0;
   self->stream = running && stream != Py_None ? PyLong_AsVoidPtr(stream) : NULL;
   Py_ssize_t input_count = PyDict_Size(inputs);
-  if (PyErr_Occurred() || !add_operand(self, operands[0], stream) || !add_b(self, operands[1], stream)) return false;
-  self->b_count = self->arguments.input_count - 1;
+  if (PyErr_Occurred() || !add_operands(self, operands[0], operands[1], stream)) return false;
   if (!has_room(self, input_count)) return false;
   for (Py_ssize_t position = 0; PyDict_Next(inputs, &position, &name, &array);) {
     const char *text = c_string(name, "an input's name");

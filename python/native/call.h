@@ -5,7 +5,7 @@
 #include "arrays.h"
 
 // More than an epilogue may use, so that the library is the one to state its limits.
-enum { MAX_TENSORS = 200, MAX_METADATA = 2 * (1 + EG_MAX_B_PARTS) };
+enum { MAX_TENSORS = 200, MAX_METADATA = 4 * EG_MAX_B_PARTS };
 
 typedef struct call {
   eg_arguments arguments;
@@ -15,7 +15,7 @@ typedef struct call {
   eg_tensor metadata[MAX_METADATA];  // the scales and zero points that a and b point to
   backing metadata_stores[MAX_METADATA];
   int metadata_count;
-  int b_count;  // of its parts; only read_call sets this
+  int a_count, b_count;  // of their parts; only read_call sets these
   void *stream;
 } call;
 
@@ -25,7 +25,7 @@ bool has_parts(Py_ssize_t count);
 // Takes the class Scaled.
 void set_up_calls(PyObject *scaled);
 
-// A new reference to the operand, or to a scaled one's values.
+// A new reference to the operand, or to a scaled one's values; of a list, to its first part's.
 PyObject *stored_values(PyObject *operand);
 
 // `operands` points at a, b, a dict of inputs, and `out`. `stream` is None or a handle; when it is NULL only layouts

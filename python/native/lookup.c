@@ -39,7 +39,7 @@ static int has_64_bits(const backing *store) {
 // frameworks' default types.
 static bool read_kinds(const call *self, bool is_tape, kinds *result) {
   int64_t *next = result->words;
-  *next++ = self->b_count;
+  *next++ = self->b_count | self->a_count << 8;
   if (is_tape) {
     const int is_wide = has_64_bits(&self->stores[0]);
     if (is_wide < 0) return false;
@@ -102,7 +102,7 @@ static bool are_same_settings(PyObject *x, PyObject *y) {
 // The names' texts belong to their objects, which the key keeps, so equal addresses are equal names.
 static bool repeats(const recent_call *recent, const call *self, PyObject *settings, const kinds *given) {
   if (recent->kind_bytes != given->bytes || !are_same_settings(recent->settings, settings)) return false;
-  const eg_tensor *named = self->tensors + 1 + self->b_count;
+  const eg_tensor *named = self->tensors + self->a_count + self->b_count;
   if (recent->name_count != self->tensors + self->arguments.input_count - named) return false;
   for (Py_ssize_t i = 0; i < recent->name_count; i++) {
     if (PyUnicode_AsUTF8AndSize(PyTuple_GetItem(recent->key, KEY_FIRST_NAME + i), NULL) != named[i].name) return false;

@@ -69,8 +69,8 @@ static PyObject *declare_problem(PyObject *Py_UNUSED(module), PyObject *args) {
                                 .b = b,
                                 .tensors = tensor_names,
                                 .scalars = scalar_names};
-  if (!PyArg_ParseTuple(args, "UO!O!OO&O!p", &text, &PyTuple_Type, &tensors, &PyTuple_Type, &scalars, &fields,
-                        to_operand_kind, &a, &PyTuple_Type, &parts, &declaration.grouped)) {
+  if (!PyArg_ParseTuple(args, "UO!O!OO&O!pp", &text, &PyTuple_Type, &tensors, &PyTuple_Type, &scalars, &fields,
+                        to_operand_kind, &a, &PyTuple_Type, &parts, &declaration.grouped, &declaration.summed)) {
     return NULL;
   }
   if (!has_parts(PyTuple_Size(parts))) return NULL;
@@ -119,10 +119,10 @@ static PyObject *problem_declaration(PyObject *Py_UNUSED(module), PyObject *caps
   const eg_problem *problem;
   if (!to_problem(capsule, &problem)) return NULL;
   const eg_declaration *declared = eg_problem_declaration(problem);
-  return Py_BuildValue("sNNNNNN", declared->epilogue, name_tuple(declared->tensors, declared->tensor_count),
+  return Py_BuildValue("sNNNNNNN", declared->epilogue, name_tuple(declared->tensors, declared->tensor_count),
                        name_tuple(declared->scalars, declared->scalar_count), option_tuple(declared->options),
                        kind_at(declared->a, 0), make_tuple(kind_at, declared->b, declared->b_count),
-                       PyBool_FromLong(declared->grouped));
+                       PyBool_FromLong(declared->grouped), PyBool_FromLong(declared->summed));
 }
 
 static PyObject *input_name(const void *problem, int index) {

@@ -92,7 +92,7 @@ eg_check_report eg_check_outputs(const eg_graph *graph, const eg_options *option
                 .report.size = sizeof(eg_check_report)};
   const unsigned axes = graph->groups.grouping == EG_GROUPS_SPLIT_K ? ~1U : ~0U;  // such groups share one K
   const double multiplications = (double)eg_sym_example(syms, eg_shape_count(syms, &graph->accum_shape, axes)) *
-                                 (double)eg_sym_example(syms, graph->subproducts->k);
+                                 (double)eg_sym_example(syms, eg_whole_k(graph));
   self.band_step =
       (int64_t)fmin(ceil(multiplications / MOST_MULTIPLICATIONS), INT32_MAX) | 1;  // odd, to drift across tiles
   for (int i = 0; i < graph->node_count; i++) {

@@ -39,7 +39,7 @@ eg_evaluator *eg_evaluator_new(const eg_graph *graph, const eg_options *options,
   eg_scope *scope = graph->syms->scope;
   eg_evaluator *self = EG_NEW(scope, eg_evaluator, 1);
   *self = (eg_evaluator){.syms = graph->syms, .states = EG_NEW(scope, node_state, graph->node_count)};
-  for (int i = 0; i < graph->subproduct_count; i++)
+  for (int i = 0; i < eg_leaf_count(graph); i++)
     self->products[i] = eg_exact_product_new(graph, i, options, ran_on_gpu);
   for (int i = 0; i < graph->node_count; i++) {
     const eg_node *node = graph->nodes[i];

@@ -25,9 +25,14 @@ typedef struct span {
   int64_t first, length;
 } span;
 
+// One matrix of a, or of b, for each segment of K.
+typedef struct matrices {
+  eg_matrix segments[EG_MAX_B_PARTS];
+} matrices;
+
 struct eg_exact_product {
   const eg_graph *graph;
-  const eg_subproduct *operands;
+  const eg_subproduct *operands;  // one for each segment
   int64_t m, n, k, bands_in_batch;
   eg_group_bounds groups;
   band *bands;
@@ -35,7 +40,7 @@ struct eg_exact_product {
   float *columns;  // [N][K], of the b that was last used; f32 holds every unscaled operand exactly
   column_length *column_lengths;
   struct columns_source {
-    eg_matrix matrix;
+    matrices b;
     span k;
   } source;
   bool tf32, fp8_tensor_cores, fast_accum;
@@ -52,7 +57,7 @@ eg_exact_product *eg_exact_product_new(const eg_graph *graph, int subproduct, co
   self->operands = &graph->subproducts[subproduct];
   self->m = example(self, shape->size[shape->rank - 2]);
   self->n = example(self, self->operands->n);
-  self->k = example(self, self->operands->k);
+  self->k = example(self, eg_whole_k(graph));
   self->bands_in_batch = (self->m + EG_BAND_ROWS - 1) / EG_BAND_ROWS;
   self->groups = eg_read_offsets(graph);
   const int64_t batches = example(self, eg_shape_count(graph->syms, shape, (1U << (shape->rank - 2)) - 1));
@@ -71,9 +76,22 @@ static span span_of(const eg_exact_product *self, int64_t batch) {
   return (span){bounds[0], bounds[1] - bounds[0]};
 }
 
+static matrices find_matrices(const eg_exact_product *self, int side, int64_t batch, int64_t group) {
+  matrices found = {0};
+  for (int i = 0; i < eg_leaf_segments(self->graph); i++)
+    found.segments[i] = eg_find_matrix(self->graph, &self->operands[i], side, batch, group);
+  return found;
+}
+
+static double element_at(const eg_exact_product *self, int side, const matrices *from, int64_t line, int64_t k) {
+  int i = 0;
+  for (; k >= example(self, self->operands[i].k); i++) k -= example(self, self->operands[i].k);
+  return eg_matrix_at(self->graph, &self->operands[i], side, &from->segments[i], line, k);
+}
+
 static void read_columns(eg_exact_product *self, int64_t batch, int64_t group) {
   const eg_graph *graph = self->graph;
-  const struct columns_source source = {eg_find_matrix(graph, self->operands, 1, batch, group), span_of(self, batch)};
+  const struct columns_source source = {find_matrices(self, 1, batch, group), span_of(self, batch)};
   if (self->column_lengths && memcmp(&source, &self->source, sizeof source) == 0) return;
   const bool may_round = eg_has_scales(self->operands) && eg_type_bits(eg_type_of_a(graph)) == 16;
   self->source = source;
@@ -81,7 +99,7 @@ static void read_columns(eg_exact_product *self, int64_t batch, int64_t group) {
   for (int64_t j = 0; j < self->n; j++) {
     double squares = 0, rounding_squares = 0;
     for (int64_t k = 0; k < source.k.length; k++) {
-      const double value = eg_matrix_at(graph, self->operands, 1, &source.matrix, j, source.k.first + k);
+      const double value = element_at(self, 1, &source.b, j, source.k.first + k);
       const double rounding = may_round && isfinite(value) ? eg_round_to_type(eg_type_of_a(graph), value) - value : 0;
       self->columns[j * self->k + k] = (float)value;
       squares += value * value;
@@ -92,12 +110,12 @@ static void read_columns(eg_exact_product *self, int64_t batch, int64_t group) {
 }
 
 static void read_rows(eg_exact_product *self, int64_t batch, int64_t first_row, double *lengths) {
-  const eg_matrix matrix = eg_find_matrix(self->graph, self->operands, 0, batch, 0);
+  const matrices a = find_matrices(self, 0, batch, 0);
   const span along = span_of(self, batch);
   for (int i = 0; i < EG_BAND_ROWS && first_row + i < self->m; i++) {
     double squares = 0;
     for (int64_t k = 0; k < along.length; k++) {
-      const double value = eg_matrix_at(self->graph, self->operands, 0, &matrix, first_row + i, along.first + k);
+      const double value = element_at(self, 0, &a, first_row + i, along.first + k);
       self->rows[k * EG_BAND_ROWS + i] = value;
       squares += value * value;
     }

@@ -1,4 +1,4 @@
-// A subproduct in float64, computed a band of rows at a time as its elements are asked for.
+// A leaf of accum in float64, computed a band of rows at a time as its elements are asked for.
 #ifndef EG_CHECK_PRODUCT_H
 #define EG_CHECK_PRODUCT_H
 

@@ -3,6 +3,7 @@
 
 static const eg_product *copy_product(eg_scope *scope, const eg_product *product) {
   eg_product *copy = EG_COPY(scope, product, 1);
+  if (product->segments) copy->segments = EG_COPY(scope, product->segments, product->segment_count);
   if (product->a.scaling) copy->a.scaling = EG_COPY(scope, product->a.scaling, 1);
   if (product->b.scaling) copy->b.scaling = EG_COPY(scope, product->b.scaling, 1);
   return copy;

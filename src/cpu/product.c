@@ -6,6 +6,7 @@
 // The blocks of K have one fixed length, so the order of a sum does not depend on how the result is cut into tasks.
 //
 // Groups only decide which rows and which range of K a task gets: no task crosses the end of a group.
+// The segments of a summed product follow one another, and each starts a new block.
 #include <unistd.h>
 
 #include "cpu/groups.h"
@@ -24,12 +25,15 @@ enum {
   FEW_COLS = 4,
 };
 
+// A summed product has one of these for each segment, which differ in a, b and k.
 typedef struct product {
   const eg_cpu_kernel *kernel;
   eg_cpu_call call;
   eg_cpu_scratch scratch;
   eg_cpu_source a, b;
   int64_t batches, rows, cols, k;
+  bool is_first, is_last;  // of the segments
+  bool has_few_columns;
   eg_grouping grouping;
   eg_cpu_groups groups;
   int64_t task_rows, task_cols, tasks_down, tasks_across;
@@ -88,8 +92,8 @@ static void size_buffers(eg_syms *syms, eg_cpu_kernel *kernel) {
       eg_sym_times(syms, eg_sym_blocks(syms, at_most(syms, stage->cols, kernel->most_cols), kernel_cols), p->b.parts);
   eg_sym panel_words = plus(syms, eg_sym_times(syms, at_most(syms, p->k, EG_CPU_DEPTH), kernel_cols), PADDING);
   eg_sym strip_rows = at_most(syms, stage->rows, EG_CPU_STRIP_ROWS);
-  eg_sym sum_rows = eg_sym_select(syms, eg_sym_less(syms, eg_sym_constant(syms, EG_CPU_DEPTH), p->k),
-                                  at_most(syms, stage->rows, kernel->most_rows), strip_rows);
+  eg_sym several_blocks = p->segments ? EG_SYM_ONE : eg_sym_less(syms, eg_sym_constant(syms, EG_CPU_DEPTH), p->k);
+  eg_sym sum_rows = eg_sym_select(syms, several_blocks, at_most(syms, stage->rows, kernel->most_rows), strip_rows);
   eg_sym sum_words = eg_sym_mul(syms, eg_sym_times(syms, sum_rows, p->a.parts),
                                 plus(syms, eg_sym_times(syms, panels, kernel_cols), PADDING));
   kernel->a_words = eg_sym_times(syms, strip_rows, EG_CPU_A_STRIDE);
@@ -138,7 +142,7 @@ static void shape_tasks(product *p, int threads) {
   int64_t most_rows = eg_least(p->kernel->most_rows, tallest), most_cols = eg_least(p->kernel->most_cols, p->cols);
   // With so few rows the time goes into reading b, which is quickest along a few whole columns at a time.
   if (tallest <= p->call.isa->kernel_rows && !p->b.along_outer) most_cols = 1;
-  if (has_few_columns(p)) most_rows = 1;
+  if (p->has_few_columns) most_rows = 1;
   double best = INFINITY;
   for (int64_t rows = stage->tile_rows; rows < most_rows + stage->tile_rows; rows += stage->tile_rows) {
     int64_t down = cut_rows(p, rows), height = eg_least(rows, tallest);
@@ -156,7 +160,7 @@ static void shape_tasks(product *p, int threads) {
   p->tasks_down = cut_rows(p, p->task_rows);
 }
 
-static bool is_first_block(const task *t) { return t->k == t->k_start; }
+static bool is_first_block(const task *t) { return t->k == t->k_start && t->product->is_first; }
 
 // A transposed a is packed a strip at a time, so that its cache lines are used whole.
 static int band_rows(const eg_cpu_source *a) { return a->along_outer ? EG_CPU_STRIP_ROWS : a->call->isa->kernel_rows; }
@@ -243,7 +247,7 @@ static void mend_overflows(const task *t, const eg_cpu_rectangle *strip, eg_word
 }
 
 static void finish_strip(const task *t, const eg_cpu_rectangle *strip, eg_word *sums) {
-  if (t->k + t->k_count < t->k_end) return;
+  if (t->k + t->k_count < t->k_end || !t->product->is_last) return;
   if (t->product->a.operand->scaling || t->product->b.operand->scaling) mend_overflows(t, strip, sums);
   eg_cpu_accumulators accumulators = t->layout;
   accumulators.first = sums;
@@ -304,7 +308,7 @@ static bool multiply_block_unpacked(const task *t) {
 // Likewise for a few columns and one strip, with the operands' roles exchanged. That gives the sums transposed.
 static bool multiply_block_swapped(const task *t) {
   const product *p = t->product;
-  if (!has_few_columns(p)) return false;
+  if (!p->has_few_columns) return false;
   eg_cpu_slab rows = {.batch = t->area.batch,
                       .part = 0,
                       .first = t->area.row,
@@ -362,12 +366,24 @@ static task place_task(const product *p, int64_t index) {
   return t;
 }
 
+// K = 0 takes one empty block, which leaves zeros.
+static void multiply_segment(task *t, int64_t k_block) {
+  const product *p = t->product;
+  t->k = t->k_start;
+  do {
+    t->k_count = (int)eg_least(k_block, t->k_end - t->k);
+    t->depth = (int)eg_blocks(t->k_count, p->a.per_word);
+    t->panel_stride = t->depth * p->call.isa->kernel_cols + PADDING;
+    if (!multiply_block_swapped(t) && !multiply_block_unpacked(t)) multiply_block(t);
+    t->k += k_block;
+  } while (t->k < t->k_end);
+}
+
 static void run_task(const void *context, int64_t index, int seat) {
   const product *p = context;
   int64_t kernel_cols = p->call.isa->kernel_cols, k_block = (int64_t)EG_CPU_DEPTH * p->a.per_word;
   task t = place_task(p, index);
-  t.k = t.k_start;
-  t.single_block = t.k_end - t.k_start <= k_block;
+  t.single_block = p->is_last && t.k_end - t.k_start <= k_block;
   t.registers = p->scratch.first + seat * p->scratch.words;
   t.packed_a = t.registers + eg_cpu_register_words(p->kernel);
   t.packed_b = t.packed_a + p->call.values[p->kernel->a_words];
@@ -377,37 +393,50 @@ static void run_task(const void *context, int64_t index, int seat) {
   t.layout.row_stride = t.layout.b_part_stride * p->b.operand->parts + PADDING;
   t.layout.a_part_stride =
       t.layout.row_stride * (t.single_block ? eg_least(t.area.rows, EG_CPU_STRIP_ROWS) : t.area.rows);
-  // K = 0 takes one empty block, which leaves zeros.
-  do {
-    t.k_count = (int)eg_least(k_block, t.k_end - t.k);
-    t.depth = (int)eg_blocks(t.k_count, p->a.per_word);
-    t.panel_stride = t.depth * kernel_cols + PADDING;
-    if (!multiply_block_swapped(&t) && !multiply_block_unpacked(&t)) multiply_block(&t);
-    t.k += k_block;
-  } while (t.k < t.k_end);
+  multiply_segment(&t, k_block);
+  while (!t.product->is_last) {
+    t.product++;
+    t.k_end = t.product->k;
+    multiply_segment(&t, k_block);
+  }
+}
+
+static void open_segment(product *p, int index) {
+  const eg_product *whole = p->kernel->script.stage->product, *segment = eg_segment(whole, index);
+  eg_cpu_open_sources(&p->call, segment, p->kernel->packing, &p->a, &p->b);
+  p->k = p->call.values[segment->k];
+  p->is_first = index == 0;
+  p->is_last = index + 1 == eg_segment_count(whole);
 }
 
 void eg_cpu_run_product(const eg_cpu_kernel *kernel, const int64_t *values, eg_cpu_scratch scratch) {
   const eg_stage *stage = kernel->script.stage;
-  product p = {.kernel = kernel,
-               .call = {kernel->isa, values},
-               .scratch = scratch,
-               .batches = values[stage->batches],
-               .rows = values[stage->rows],
-               .cols = values[stage->cols],
-               .k = values[stage->product->k],
-               .grouping = stage->product->offsets.grouping};
-  if (p.batches == 0 || p.rows == 0 || p.cols == 0) return;
+  product segments[EG_MOST_SEGMENTS], *p = segments;
+  *p = (product){.kernel = kernel,
+                 .call = {kernel->isa, values},
+                 .scratch = scratch,
+                 .batches = values[stage->batches],
+                 .rows = values[stage->rows],
+                 .cols = values[stage->cols],
+                 .grouping = stage->product->offsets.grouping};
+  if (p->batches == 0 || p->rows == 0 || p->cols == 0) return;
   int threads = (int)values[kernel->threads];
-  eg_cpu_open_sources(&p.call, stage->product, kernel->packing, &p.a, &p.b);
-  if (p.grouping != EG_NO_GROUPS) {
-    p.groups = eg_cpu_read_groups(&p.call, &stage->product->offsets, p.grouping == EG_GROUPS_SPLIT_M ? p.rows : p.k,
-                                  eg_cpu_pointer(values[kernel->group_list]));
+  open_segment(p, 0);
+  p->has_few_columns = has_few_columns(p);
+  if (p->grouping != EG_NO_GROUPS) {
+    p->groups =
+        eg_cpu_read_groups(&p->call, &stage->product->offsets, p->grouping == EG_GROUPS_SPLIT_M ? p->rows : p->k,
+                           eg_cpu_pointer(values[kernel->group_list]));
   }
-  shape_tasks(&p, threads);
-  int64_t tasks = p.batches * p.tasks_down * p.tasks_across;
+  shape_tasks(p, threads);
+  for (int i = 1; i < eg_segment_count(stage->product); i++) {
+    segments[i] = *p;
+    open_segment(&segments[i], i);
+    segments[i].has_few_columns &= has_few_columns(&segments[i]);
+  }
+  int64_t tasks = p->batches * p->tasks_down * p->tasks_across;
   eg_cpu_pool_run(&(eg_cpu_job){.task = run_task,
-                                .context = &p,
+                                .context = p,
                                 .task_count = tasks,
                                 .tasks_per_claim = eg_blocks(tasks, (int64_t)threads * 64),
                                 .threads = threads});

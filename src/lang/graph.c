@@ -312,6 +312,12 @@ const eg_node *eg_node_concat(eg_graph *graph, const eg_node *const *parts, int 
 
 // ---- Reading ----
 
+eg_sym eg_whole_k(const eg_graph *graph) {
+  eg_sym k = EG_SYM_ZERO;
+  for (int i = 0; i < eg_leaf_segments(graph); i++) k = eg_sym_add(graph->syms, k, graph->subproducts[i].k);
+  return k;
+}
+
 bool eg_graph_has_scales(const eg_graph *graph) {
   bool found = false;
   for (int i = 0; i < graph->subproduct_count; i++) found |= eg_has_scales(&graph->subproducts[i]);

@@ -20,7 +20,7 @@ typedef struct eg_layout {
 } eg_layout;
 
 typedef enum eg_node_kind {
-  EG_N_ACCUM,      // the sums of one `subproduct`
+  EG_N_ACCUM,      // the sums of one `subproduct`, or if they are summed, of all
   EG_N_INPUT,      // `layout`, converted to the node's type; one argument may appear as several nodes
   EG_N_PER_GROUP,  // [M, columns], where groups split M: row i is read from `layout` for the group of accum's row i
   EG_N_SCALAR,     // rank 0: the bits of the formula `bits`; constants are formulas too
@@ -111,7 +111,8 @@ typedef struct eg_groups {
   eg_sym count;
 } eg_groups;
 
-// The product with one part of b. Both operands have accum's rank, with strides of zero where their batches broadcast:
+// The product with one part of b, of a or of its matching part. Both operands have accum's rank, with strides of zero
+// where their batches broadcast:
 // [..., M, K] and [..., K, N].
 typedef struct eg_subproduct {
   const char *names[2];  // of a and of b, like the scales
@@ -124,11 +125,12 @@ typedef struct eg_subproduct {
 typedef struct eg_graph {
   eg_syms *syms;
 
-  eg_subproduct *subproducts;  // side by side along N; they share their types
+  eg_subproduct *subproducts;  // they share their types
   int subproduct_count;
   eg_shape accum_shape;  // N is a constant
   bool is_vector[2];     // a or b has one axis: M or N is 1, and the text's accum is a view without that axis
   bool integer_accum;
+  bool summed;  // accum is the sum of the subproducts, with one leaf; else they lie side by side along N
   eg_groups groups;
 
   eg_node **nodes;  // no two are equal; the outputs may not need accum
@@ -179,6 +181,15 @@ static inline bool eg_has_scales(const eg_subproduct *product) {
 }
 
 bool eg_graph_has_scales(const eg_graph *graph);
+
+// Of accum.
+static inline int eg_leaf_count(const eg_graph *graph) { return graph->summed ? 1 : graph->subproduct_count; }
+
+// The subproducts that each leaf adds up, starting with its own.
+static inline int eg_leaf_segments(const eg_graph *graph) { return graph->summed ? graph->subproduct_count : 1; }
+
+// The number of terms in each sum.
+eg_sym eg_whole_k(const eg_graph *graph);
 
 static inline eg_type eg_type_of_a(const eg_graph *graph) { return graph->subproducts->a.type; }
 

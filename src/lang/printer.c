@@ -34,7 +34,7 @@ static bool is_leaf(const eg_node *node) {
 static const char *name_node(const printer *out, const eg_node *node, int *temporaries) {
   const eg_syms *syms = out->graph->syms;
   if (node->kind == EG_N_ACCUM)
-    return out->graph->subproduct_count > 1 ? eg_format(syms->scope, "accum.%d", node->subproduct) : "accum";
+    return eg_leaf_count(out->graph) > 1 ? eg_format(syms->scope, "accum.%d", node->subproduct) : "accum";
   if (node->kind == EG_N_SCALAR && !eg_sym_scalar_behind(syms, node->bits)) return constant_text(syms, node);
   if (!node->name) return eg_format(syms->scope, "%%%d", ++*temporaries);
   int earlier = 0;
@@ -113,9 +113,10 @@ static void print_statement(printer *out, const eg_node *node) {
   const char *type = eg_type_name(eg_node_type(node));
   if (node->kind == EG_N_INPUT || node->kind == EG_N_PER_GROUP) type = eg_type_name(node->layout.type);
   eg_text_add(&out->text, "%s", out->names[node->id]);
-  if (node->kind == EG_N_ACCUM) {
-    const char *const *names = out->graph->subproducts[node->subproduct].names;
-    eg_text_add(&out->text, " = %s @ %s%s", names[0], names[1], grouping_text[out->graph->groups.grouping]);
+  for (int i = 0; node->kind == EG_N_ACCUM && i < eg_leaf_segments(out->graph); i++) {
+    const char *const *names = out->graph->subproducts[node->subproduct + i].names;
+    eg_text_add(&out->text, " %c %s @ %s%s", i ? '+' : '=', names[0], names[1],
+                grouping_text[out->graph->groups.grouping]);
   }
   if (node->kind == EG_N_PER_GROUP) eg_text_add(&out->text, ", of each row's group");
   if (!is_leaf(node)) eg_text_add(&out->text, " = ");

@@ -169,9 +169,11 @@ const char *eg_stage_text(const eg_syms *syms, const eg_stage *stage) {
                 offsets->grouping == EG_GROUPS_SPLIT_M ? "the rows" : "k");
   }
   eg_text_add(&p.text, "\n");
-  if (stage->product) {
-    print_operand(&p, "a", "row", &stage->product->a);
-    print_operand(&p, "b", "col", &stage->product->b);
+  for (int i = 0; stage->product && i < eg_segment_count(stage->product); i++) {
+    const eg_product *segment = eg_segment(stage->product, i);
+    if (stage->product->segments) eg_text_add(&p.text, "  segment %d: k %lld\n", i, example(&p, segment->k));
+    print_operand(&p, "a", "row", &segment->a);
+    print_operand(&p, "b", "col", &segment->b);
   }
   for (int i = 0; i < stage->instruction_count; i++) {
     eg_text_add(&p.text, "  v%d = ", i);

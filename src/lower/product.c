@@ -228,15 +228,24 @@ static eg_operand make_operand(const eg_job *job, const eg_bundle *bundle, const
   return operand;
 }
 
+static eg_product make_segment(const eg_job *job, const eg_bundle *bundle, const eg_subproduct *operands) {
+  eg_product segment = {.k = operands->k, .integer = operands->integer};
+  segment.a = make_operand(job, bundle, operands, false);
+  segment.b = make_operand(job, bundle, operands, true);
+  segment.offsets = eg_job_offsets(job);
+  return segment;
+}
+
 eg_product *eg_bundle_product(const eg_job *job, const eg_bundle *bundle) {
-  eg_product *product = EG_NEW(job->scope, eg_product, 1);
-  const eg_subproduct *first = eg_bundle_subproduct(job, bundle);
-  product->a = make_operand(job, bundle, first, false);
-  product->b = make_operand(job, bundle, first, true);
-  product->k = first->k;
-  product->integer = first->integer;
-  product->offsets = eg_job_offsets(job);
-  return product;
+  const int count = eg_leaf_segments(job->graph);
+  eg_product *segments = EG_NEW(job->scope, eg_product, count);
+  for (int i = 0; i < count; i++) segments[i] = make_segment(job, bundle, eg_bundle_subproduct(job, bundle) + i);
+  if (count == 1) return segments;
+  eg_product *sum = EG_COPY(job->scope, segments, 1);
+  sum->k = eg_whole_k(job->graph);
+  sum->segments = segments;
+  sum->segment_count = count;
+  return sum;
 }
 
 // ---- Folding batches into rows ----
@@ -255,10 +264,15 @@ static bool accesses_merge(const eg_job *job, const eg_task *task, int outer) {
 static bool can_fold(const eg_job *job, const eg_bundle *bundle, int mode, int first_col) {
   eg_syms *syms = job->syms;
   const eg_modes *modes = &bundle->members[0].task->modes;
-  const eg_subproduct *product = eg_bundle_subproduct(job, bundle);
-  const eg_form a = operand_form(job, bundle, product, false, 0), b = operand_form(job, bundle, product, true, 0);
   const eg_sym rows = eg_modes_points(syms, modes, eg_mode_range(mode + 1, first_col));
-  if (b.step[mode] != EG_SYM_ZERO || eg_moves_scales_of_b(job, bundle, mode)) return false;
+  bool a_merges = true;
+  for (int i = 0; i < eg_leaf_segments(job->graph); i++) {
+    const eg_subproduct *product = eg_bundle_subproduct(job, bundle) + i;
+    const eg_form a = operand_form(job, bundle, product, false, 0);
+    if (operand_form(job, bundle, product, true, 0).step[mode] != EG_SYM_ZERO) return false;
+    a_merges &= rows == EG_SYM_ONE || eg_form_can_merge(syms, modes, &a, mode, mode + 1);
+  }
+  if (eg_moves_scales_of_b(job, bundle, mode)) return false;
   if (job->graph->groups.grouping == EG_GROUPS_SPLIT_K) return false;
   bool merge = true;
   for (const eg_member *member = bundle->members; member < bundle->members + bundle->count; member++) {
@@ -266,8 +280,7 @@ static bool can_fold(const eg_job *job, const eg_bundle *bundle, int mode, int f
     merge &= rows == EG_SYM_ONE || accesses_merge(job, member->task, mode);
   }
   if (rows == EG_SYM_ONE) return true;
-  const bool a_merges =
-      eg_form_can_merge(syms, modes, &a, mode, mode + 1) || eg_sym_could_assume(syms, eg_sym_is(syms, rows, 1));
+  a_merges |= eg_sym_could_assume(syms, eg_sym_is(syms, rows, 1));
   return a_merges && (merge || eg_sym_example(syms, rows) < SHORTEST_USEFUL_SIDE);
 }
 
@@ -324,7 +337,7 @@ static bool place_task(const eg_job *job, const eg_task *task, eg_bundles *bundl
 
 bool eg_bundle_product_tasks(const eg_job *job, eg_bundles *bundles) {
   enum { MOST_FURTHER_STAGES = 3 };  // than one for each subproduct
-  const int subproducts = job->graph->subproduct_count;
+  const int subproducts = eg_leaf_count(job->graph);
   *bundles = (eg_bundles){0};
   // Those that read the most come first, so that the others find their sums in a stage.
   for (int read = subproducts; read > 0; read--) {

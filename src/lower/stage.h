@@ -48,6 +48,8 @@ typedef struct eg_bases {
   eg_sym address[EG_MOST_PARTS];
 } eg_bases;
 
+static inline int eg_base_count(const eg_bases *bases) { return bases->count ? bases->count : 1; }
+
 static inline eg_sym eg_base_of(const eg_bases *bases, eg_sym address, int part) {
   return bases->count ? bases->address[part] : address;
 }
@@ -100,12 +102,28 @@ typedef struct eg_offsets {
   eg_type type;  // i32 or i64
 } eg_offsets;
 
+// A summed product has segments: plain products with the same types and parts, whose sums it adds up. Its `k` is then
+// their total, and its operands are the first one's.
+enum { EG_MOST_SEGMENTS = EG_MAX_B_PARTS };
 typedef struct eg_product {
   eg_operand a, b;
   eg_sym k;
   bool integer;  // the accumulators are i32
   eg_offsets offsets;
+  const struct eg_product *segments;  // NULL unless there are several
+  int segment_count;
 } eg_product;
+
+// Any other product is its own only segment.
+static inline int eg_segment_count(const eg_product *product) { return product->segments ? product->segment_count : 1; }
+
+static inline const eg_product *eg_segment(const eg_product *product, int segment) {
+  return product->segments ? &product->segments[segment] : product;
+}
+
+static inline const eg_operand *eg_operand_in(const eg_product *product, int segment, bool is_b) {
+  return is_b ? &eg_segment(product, segment)->b : &eg_segment(product, segment)->a;
+}
 
 typedef enum eg_instruction_kind {
   EG_I_ACCUM,     // of parts a_part and b_part

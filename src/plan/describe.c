@@ -188,13 +188,20 @@ static void add_edge(picture *self, int stage, eg_sym address, const char *name,
   eg_text_add(&self->text, "  %s -> %s;\n", written ? box : node, written ? node : box);
 }
 
+static void draw_operand(picture *self, int position, const eg_operand *operand) {
+  for (int part = 0; part < eg_base_count(&operand->bases); part++) {
+    add_edge(self, position, eg_base_of(&operand->bases, operand->address, part), "", false);
+    for (int is_zero = 0; operand->scaling && is_zero <= 1; is_zero++) {
+      const eg_table *table = is_zero ? &operand->scaling->zero : &operand->scaling->scale;
+      if (table->type) add_edge(self, position, eg_base_of(&table->bases, table->address, part), "", false);
+    }
+  }
+}
+
 static void draw_product(picture *self, int position, const eg_product *product) {
-  const eg_operand *operands[] = {&product->a, &product->b};
-  for (int side = 0; side < EG_COUNT(operands); side++) {
-    const eg_scaling *scaling = operands[side]->scaling;
-    add_edge(self, position, operands[side]->address, "", false);
-    if (scaling) add_edge(self, position, scaling->scale.address, "", false);
-    if (scaling && scaling->zero.type) add_edge(self, position, scaling->zero.address, "", false);
+  for (int i = 0; i < eg_segment_count(product); i++) {
+    draw_operand(self, position, &eg_segment(product, i)->a);
+    draw_operand(self, position, &eg_segment(product, i)->b);
   }
   if (product->offsets.grouping) add_edge(self, position, product->offsets.address, "", false);
 }

@@ -63,8 +63,17 @@ static eg_declaration sort_inputs(eg_scope *scope, const eg_arguments *arguments
     }
   }
   eg_declaration declaration = self->declaration;
+  declaration.summed = self->part_count[0] > 1;
+  if (declaration.summed && self->part_count[0] != self->part_count[1]) {
+    eg_raise(scope, EG_INVALID, "a has %d parts and b has %d, but a sum of products pairs each of a's with one of b's",
+             self->part_count[0], self->part_count[1]);
+  }
   declaration.size = sizeof declaration;
+  // One kind stands for all of a's parts, which is refused if any has a scale.
   declaration.a = self->kinds[0];
+  for (int i = 1; i < self->part_count[0]; i++) {
+    if (self->kinds[0][i].has_scale) declaration.a = &self->kinds[0][i];
+  }
   declaration.b = self->kinds[1];
   declaration.b_count = self->part_count[1];
   declaration.tensors = self->tensors;
@@ -103,6 +112,10 @@ void eg_match_arguments(eg_scope *scope, const eg_problem *problem, const eg_arg
   if (found->b_count != declared->b_count) {
     eg_raise(scope, EG_INVALID, "the number of b's parts is %d, but the problem declares %d", found->b_count,
              declared->b_count);
+  }
+  if (found->summed != declared->summed) {
+    eg_raise(scope, EG_INVALID, "the number of a's parts is %d, but the problem declares %d", eg_part_count(found, 0),
+             eg_part_count(declared, 0));
   }
   if (found->grouped != declared->grouped) {
     eg_raise(scope, EG_INVALID,

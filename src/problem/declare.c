@@ -103,6 +103,16 @@ static void copy_operands(eg_scope *scope, eg_declaration *declaration) {
   declaration->b = kinds + 1;
 }
 
+static void check_summed(eg_scope *scope, const eg_declaration *declaration) {
+  bool is_scaled = declaration->a->has_scale;
+  for (int i = 0; i < declaration->b_count; i++) is_scaled |= declaration->b[i].has_scale;
+  const char *feature = is_scaled                ? "scales"
+                        : declaration->b->packed ? "4-bit weights"
+                        : declaration->grouped   ? "offsets"
+                                                 : NULL;
+  if (feature) eg_raise(scope, EG_UNSUPPORTED, "a has several parts, but a sum of products takes no %s", feature);
+}
+
 // ---- The flat list ----
 
 static int add_input(eg_scope *scope, eg_problem *problem, const char *name) {
@@ -234,6 +244,8 @@ const eg_problem *eg_declare(eg_scope *scope, const eg_declaration *theirs) {
   declaration->epilogue = eg_format(scope, "%s", declaration->epilogue ? declaration->epilogue : "accum");
   declaration->grouped = declaration->grouped != 0;
   copy_operands(scope, declaration);
+  declaration->summed = declaration->summed && declaration->b_count > 1;
+  if (declaration->summed) check_summed(scope, declaration);
   list_inputs(scope, problem);
   check_names(scope, problem);
   problem->signature = signature_for(scope, problem->program, declaration);

@@ -27,7 +27,9 @@ struct eg_problem {
 };
 
 // Side 0 is a, and side 1 is b.
-static inline int eg_part_count(const eg_declaration *declaration, int side) { return side ? declaration->b_count : 1; }
+static inline int eg_part_count(const eg_declaration *declaration, int side) {
+  return side || declaration->summed ? declaration->b_count : 1;
+}
 
 static inline const eg_operand_kind *eg_kind_of(const eg_declaration *declaration, int side, int part) {
   return side ? &declaration->b[part] : declaration->a;

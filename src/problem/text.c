@@ -75,6 +75,7 @@ const char *eg_print_declaration(eg_scope *scope, const eg_declaration *declarat
   add_field(&text, "a", eg_print_operand_kind(scope, declaration->a));
   for (int i = 0; i < declaration->b_count; i++)
     add_field(&text, "b", eg_print_operand_kind(scope, &declaration->b[i]));
+  if (declaration->summed) add_field(&text, "summed", "1");
   if (declaration->grouped) add_field(&text, "grouped", "1");
   for (int i = 0; i < declaration->tensor_count; i++) add_field(&text, "tensor", declaration->tensors[i]);
   for (int i = 0; i < declaration->scalar_count; i++) add_field(&text, "scalar", declaration->scalars[i]);
@@ -142,6 +143,8 @@ static void read_field(reader *self, const char *key, const char *value) {
     *self->a = read_operand_kind(value);
   } else if (strcmp(key, "b") == 0) {
     *EG_PUSH(self->scope, self->b, declaration->b_count) = read_operand_kind(value);
+  } else if (strcmp(key, "summed") == 0) {
+    declaration->summed = true;
   } else if (strcmp(key, "grouped") == 0) {
     declaration->grouped = true;
   } else if (strcmp(key, "tensor") == 0) {

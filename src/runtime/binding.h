@@ -6,7 +6,7 @@
 
 enum {
   EG_OPERAND_COUNT = 2,
-  EG_MAX_METADATA = 3 + 3 * EG_MAX_B_PARTS,
+  EG_MAX_METADATA = 2 + 3 * EG_MAX_B_PARTS,  // the offsets, and a scaled a against scaled parts of b
   EG_MAX_ARGUMENTS = EG_OPERAND_COUNT + 64 + EG_MAX_METADATA + 64,
 };
 

@@ -37,4 +37,8 @@ static inline int64_t random_between(int64_t low, int64_t high) {
   return low + (int64_t)((state >> 33) % (uint64_t)(high - low + 1));
 }
 
+// The eg_metadata of one a and one b.
+#define PLAIN_OPERANDS \
+  { .part_count = {1, 1}, .parts[1][0].values = 1 }
+
 #endif

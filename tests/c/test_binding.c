@@ -5,7 +5,7 @@
 #include "tensors.h"
 
 static const eg_parameter parameters[] = {{"a"}, {"b"}, {"s"}, {"D"}, {"E"}};
-static const eg_signature signature = {parameters, 3, 2, (const char *const[]){"spare"}, 1};
+static const eg_signature signature = {parameters, 3, 2, (const char *const[]){"spare"}, 1, PLAIN_OPERANDS};
 static _Alignas(8) float memory[64];
 static eg_binding binding;
 

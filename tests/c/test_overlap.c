@@ -8,7 +8,7 @@ static _Alignas(8) char memory[MEMORY_BYTES];
 // The operands are empty, so that only the input x and the output D can meet.
 static eg_status check(eg_tensor x, eg_tensor output, uint64_t may_replace, int64_t workspace_bytes) {
   static const eg_parameter parameters[] = {{"a"}, {"b"}, {"x"}, {"D"}};
-  static const eg_signature signature = {parameters, 3, 1};
+  static const eg_signature signature = {parameters, 3, 1, .metadata = PLAIN_OPERANDS};
   static eg_binding binding;
   x.name = "x";
   eg_tensor inputs[] = {TENSOR("a", memory, EG_F32, 0, 4), TENSOR("b", memory, EG_F32, 4, 0), x}, outputs[] = {output};

@@ -87,6 +87,20 @@ def test_scales_and_zero_points_from_files(device):
     np.testing.assert_array_equal(np.load("d.npy"), x @ ((w - zero[:, groups]) * scale[:, groups]).T)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a=f16:20x64 b=i8:32x64:T b.scale=f32:2x32 b[1]=i8:32x64:T b[1].scale=f32:2x32",
+        "a=f16:2x20x64 b=f16:64x48 a[1]=f16:2x20x9 b[1]=f16:9x48",
+    ],
+)
+def test_operands_have_parts(device, line):
+    words = ("g, u = chunk(accum, 2); silu(g) * u", *line.split(), "--target", device.target)
+    cli("run", *words, "--check", env={})
+    picture = cli("explain", *words, "--dot")
+    assert all(f"argument{number} -> stage0" in picture for number in range(len(line.split())))
+
+
 def test_a_number_serves_a_whole_operand():
     found = result("accum", "a=x.npy:i8", "b=w.npy:i8:T", "a.scale=0.5", "b.scale=3", "b.zero=-2")
     np.testing.assert_array_equal(found, X @ (W.T + 2) * 1.5)
@@ -199,7 +213,7 @@ def test_epilogue_from_a_file(folder):
         ("run accum+s a=x.npy b=w.npy:T s=bias.npy:T", "two axes"),
         ("run b.scale=1 a=x.npy b=w.npy:T", "the epilogue is missing"),
         ("run accum a=x.npy b=w.npy:T b.bias=1", "there is no 'b.bias'"),
-        ("run accum+s a=x.npy b=w.npy:T s=1 s.scale=1", "only a and b have parts"),
+        ("run accum+s a=x.npy b=w.npy:T s=1 s.scale=1", "only a and b have members"),
         ("run accum a=x.npy b.scale=1", "the operand 'b' is missing"),
         ("run accum a=f16:4x64 b=i8:64x8 b.scale=1 b.scale=2", "'b.scale' is passed twice"),
         ("run accum a=f16:4x64 b=i8:64x8 b.zero=1", "no scale"),

@@ -58,7 +58,8 @@ class Export:
         return placed.copy_(packed.reshape(array.shape))
 
     def run(self, a, b, **inputs):
-        operands = {"a": a, "b": b}
+        lists = {name: x if isinstance(x, list) else [x] for name, x in (("a", a), ("b", b))}
+        operands = {f"{name}{index or ''}": x for name, parts in lists.items() for index, x in enumerate(parts)}
         for name, operand in operands.items():
             if isinstance(operand, epigemm.Scaled):
                 operands[name], inputs[f"{name}_scale"] = operand.values, operand.scale
@@ -119,6 +120,26 @@ def test_host_scalars_and_wide_values(export):
     assert ids.tolist() == [2**63 + 3 + i for i in range(24)]
     with pytest.raises(RuntimeError, match="the host scalar 'n' does not fit i32"):
         exported.run(a, b, **inputs | {"n": 2**40})
+
+
+@hopper
+def test_scaled_4_bit_parts_of_b(export):
+    def arguments(m):
+        packed = [epigemm.int4(small_integers((32, 32), np.uint8, seed)).T for seed in (1, 2)]
+        b = [epigemm.scaled(x, np.full((2, 32), 2**i, np.float32), block=(32, 1)) for i, x in enumerate(packed)]
+        return small_integers((m, 64), BF16), b
+
+    exported = export("parts", *arguments(20), "g, u = chunk(accum, 2); relu(g) * u")
+    exported.check(*arguments(70))
+
+
+@hopper
+def test_a_sum_of_products(export):
+    a, b = [small_integers((20, k), BF16) for k in (64, 16)], [small_integers((k, 32), BF16, 1) for k in (64, 16)]
+    exported = export("summed", a, b, "accum")
+    exported.check(a, b)
+    a[1], b[1] = a[1][:, :5].copy(), b[1][:5].copy()  # for the general variant
+    assert_equal(exported.run(a, b), (np.hstack(a).astype(np.float64) @ np.vstack(b).astype(np.float64)).astype(BF16))
 
 
 def layer_arguments(m, k=128, make=normal):

@@ -6,6 +6,7 @@ import json
 import math
 import re
 
+import numpy as np
 import pytest
 
 import epigemm
@@ -84,6 +85,18 @@ def test_joint_launches_compile_cleanly(target, m, kernel):
     plan = epigemm.plan(a, b, ROTARY, options={"target": target, "allow": kernel}, **inputs)
     assert plan.launches == 1
     check_compiled(plan, 0 if target == "sm_90a" else FEW_BYTES)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize("m", [16, 4096])
+@pytest.mark.parametrize("depths", [None, (4096, 1024, 1024), (512,) * 8], ids=str)
+def test_kernels_for_lists_compile_cleanly(target, m, depths):
+    if depths:
+        a, b = [np.empty((m, k), np.float16) for k in depths], [np.empty((k, 4096), np.float16) for k in depths]
+    else:
+        a, b = np.empty((m, 4096), np.float16), [np.empty((4096, 4096), np.float16).T for _ in range(2)]
+    text = "accum" if depths else "g, u = chunk(accum, 2); silu(g) * u"
+    check_compiled(epigemm.plan(a, b, text, options={"target": target}))
 
 
 @pytest.mark.parametrize("axis", ["m", "k"])

@@ -7,7 +7,7 @@ import pytest
 
 import epigemm
 from arrays import Data, aligned, ends, place
-from reference import check, plan_on_main_family
+from reference import check, plan_on_main_family, verify
 
 GATE = "gate, up = chunk(accum, 2); relu(gate) * up"
 QKV = """
@@ -46,6 +46,7 @@ def test_parts_of_unequal_widths_have_epilogues_of_their_own(device):
     check(device, a, b, QKV, cos=Data().whole("f32", 70, 1, 16))
     device.assert_family()
     assert len(products(device)) == 3
+    assert not device.is_gpu or device.last_plan.launches == 1
 
 
 def test_one_epilogue_spans_eight_parts(device):
@@ -111,6 +112,21 @@ def test_a_plan_serves_other_rows_and_refuses_other_parts(device):
         check(device, a, b, GATE, plan=plan)
     check(device, a, [b[0], place(b[1])], GATE, plan=plan)
     check(device, *weights("f16", 5, [32, 64], 64), GATE, plan=plan)
+
+
+@pytest.mark.devices("sm_90a")
+def test_varying_rows_stop_making_plans(device, plans_made):
+    def call(m):
+        a, b = weights("bf16", m, [64, 32, 32], 64)
+        text, options = "return accum[:, :64], accum[:, 64:96] * accum[:, 96:]", device.options(dynamic=True)
+        results = device.get(epigemm.gemm(*device.put((a, b)), text, options=options))
+        verify(results, a, b, text, on_gpu=True)
+
+    call(20)
+    plans_made()
+    for m in 1, 7, 130, 300:
+        call(m)
+    assert plans_made() == 0
 
 
 @pytest.mark.parametrize(

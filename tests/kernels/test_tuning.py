@@ -377,3 +377,13 @@ def test_format_1_keeps_loading(store, kind):
     (winner,) = (fields[5] for fields in results_in(store) if fields[1] == "sm_80")
     text = cli("explain", *ON_GPU)
     assert f"kernel: {winner}\n" in text or f"the stored winner, {winner}, is not a candidate" in text
+
+
+@needs_standin
+@pytest.mark.parametrize("more", [("b[1]=bf16:8x32:T",), ("a[1]=bf16:24x8", "b[1]=bf16:16x8:T")])
+def test_lists_are_tuned_as_problems_of_their_own(more):
+    words = ("accum", *FEW[1:3], *FEW[4:])
+    cli("tune", *words, *more)
+    assert "b[1]=bf16" in cli("cache", "list")
+    assert plan_of("explain", *words, *more)["tuning"]
+    assert not plan_of("explain", *words)["tuning"]

@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 
 import epigemm
@@ -24,6 +25,23 @@ def test_random_programs(device, group):
         seeds = seeds[GPU_TARGETS.index(device.target) :: len(GPU_TARGETS)]
         seeds = seeds[-1:] if device.emulated else seeds
     check_programs(device, RandomProgram, seeds)
+
+
+@pytest.mark.parametrize("summed", [False, True])
+def test_random_programs_on_lists(device, summed):
+    """b is cut along N, or both operands along K, often in the middle, where a gate's halves meet."""
+    for seed in SEEDS[:: 100 if device.emulated else 20 if device.is_gpu else 2]:
+        program = RandomProgram(seed)
+        a, b = program.a, program.b
+        if not isinstance(b, np.ndarray) or b.ndim < 2 or a.ndim < 2:
+            continue
+        random, length = np.random.default_rng(seed), b.shape[-2 if summed else -1]
+        cuts = [length // 2] if random.random() < 0.5 else sorted(random.integers(0, length + 1, 2))
+        a, b = (np.split(a, cuts, -1), np.split(b, cuts, -2)) if summed else (a, np.split(b, cuts, -1))
+        try:
+            check(device, a, b, program.text, most_unknown=1, **program.inputs)
+        except Exception as error:
+            raise AssertionError(f"seed {seed}, cut at {cuts}:\n{program.text}") from error
 
 
 def check_programs(device, make_program, seeds):

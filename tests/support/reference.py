@@ -391,6 +391,8 @@ def first_part(operand):
 
 
 def product(a, b, offsets, options, on_gpu):
+    if isinstance(a, list):
+        a, b = np.concatenate(a, -1), np.concatenate(b, -2)
     if isinstance(b, list):
         return join(np.concatenate, [product(a, part, offsets, options, on_gpu) for part in b], -1)
     a, b = Operand.of(a), Operand.of(b)

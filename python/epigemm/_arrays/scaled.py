@@ -96,9 +96,12 @@ def scaled(values: Any, scale: Any, zero: Any = None, block: Block = (1, 128)) -
 
 
 def stored(operand: Any) -> Any:
+    """Of a list, that of its first part."""
+    if isinstance(operand, (list, tuple)) and operand:
+        operand = operand[0]
     return operand.values if isinstance(operand, Scaled) else operand
 
 
-def parts_of(b: object) -> Sequence[object]:
-    """`b` may be a list of matrices that lie side by side along N."""
-    return b if isinstance(b, (list, tuple)) else (b,)
+def parts_of(operand: object) -> Sequence[object]:
+    """Either operand may be a list of matrices."""
+    return operand if isinstance(operand, (list, tuple)) else (operand,)

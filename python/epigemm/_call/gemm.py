@@ -101,7 +101,8 @@ def gemm(
 
     Args:
         a, b: [..., M, K] and [..., K, N], with any strides; either may be made by `scaled`. Outputs are the kind of
-            array that `a` is, on its device.
+            array that `a` is, on its device. With a list for b, accum is the products side by side along N; with
+            lists of one length for both, it is the sum of the pairs' products.
         epilogue: a formula as text, or a function of `accum` and the inputs, which is traced.
         out: an array, or a tuple in return order where None means allocate.
         out_dtype: the type of outputs that neither a cast nor `out` decides.

@@ -9,7 +9,7 @@ _CAST = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def operands(values: Sequence[Tensor], scaled: Sequence[bool]) -> list[Tensor]:
-    """a and the parts of b. Quantised ones stay, and so does one whose partner is scaled and could not follow it."""
+    """The parts of a and b. Quantised ones stay, and so does one whose partner is scaled and could not follow it."""
     device = values[0].device.type
     if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
         return list(values)

@@ -15,7 +15,7 @@ from .._native import Error
 from .._problem import Problem
 from . import op, refusal
 from .op import Tensors
-from .operands import Gradient, as_matrices, gradient_of_a, gradient_of_b, unpacked
+from .operands import Gradient, as_matrices, gradient_of_a, gradients_of_b, unpacked
 from .recipe import Recipe, known_recipe
 from .scalars import Words
 
@@ -41,7 +41,8 @@ class _Context(Protocol):
     saved_tensors: tuple[Tensor, ...]
     call: _Call
     recipe: Recipe
-    transposed: bool
+    transposed: list[bool | None]
+    """For each part of b that needs a gradient."""
     sources: Sequence[Tensor]
 
     def save_for_backward(self, *tensors: Tensor) -> None: ...
@@ -59,16 +60,23 @@ def _below_autograd(call: _Call, tensors: Sequence[Tensor], text: str) -> Sequen
         return op.redispatch(op.gemm, call.keys, tensors, call.scalars, text)
 
 
-def _backward_product(ctx: _Context, a: Tensor, b: Tensor, gradient: Gradient) -> list[Tensor | None]:
+def _backward_product(ctx: _Context, tensors: Sequence[Tensor], gradient: Gradient) -> list[Tensor | None]:
     recipe = ctx.recipe
+    a, b = tensors[: recipe.a_count], tensors[recipe.a_count : recipe.operand_count]
     if recipe.packed:
-        b = unpacked(b, recipe.packed, a.shape[-1], gradient.values.dtype, recipe.options)
+        b = [unpacked(x, recipe.packed, a[0].shape[-1], gradient.values.dtype, recipe.options) for x in b]
     if recipe.has_vectors:
         a, b, gradient = as_matrices(a, b, gradient)
-    results = [
-        gradient_of_a(gradient, a, b, recipe.options) if recipe.needs_a else None,
-        gradient_of_b(gradient, a, b, ctx.transposed, recipe.options) if recipe.needs_b else None,
-    ]
+    results: list[Tensor | None] = []
+    of_b: list[Tensor | None] = []
+    for index, part in enumerate(a):
+        met = slice(index, index + 1) if len(a) > 1 else slice(None)  # the parts of b that it is multiplied by
+        results.append(gradient_of_a(gradient, part, b[met], recipe.options) if recipe.needs_a[index] else None)
+        if any(recipe.needs_b[met]):
+            of_b += gradients_of_b(gradient, part, b[met], ctx.transposed[met], recipe.options)
+        else:
+            of_b += [None] * len(b[met])
+    results += of_b
     if recipe.has_vectors:
         return [
             x if x is None else x.reshape(shape) for x, (shape, _, _) in zip(results, recipe.outlines, strict=False)
@@ -100,9 +108,9 @@ def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
         known = [*known, *op.run(tensors + known, ctx.call.scalars, problem)]
     of_accum, *of_inputs, scale = [None if place is None else known[place] for place in places]
     if of_accum is None:
-        results = [None, None, *of_inputs]
+        results = [*[None] * recipe.operand_count, *of_inputs]
     else:
-        results = [*_backward_product(ctx, tensors[0], tensors[1], Gradient(of_accum, scale)), *of_inputs]
+        results = [*_backward_product(ctx, tensors, Gradient(of_accum, scale)), *of_inputs]
     # A host scalar's gradient is computed on the GPU with the others.
     for index in recipe.scalar_inputs:
         if (result := results[index]) is not None:
@@ -119,7 +127,10 @@ class _Gemm(torch.autograd.Function):
         outputs = _below_autograd(call, tensors, recipe.forward)
         everything = (*tensors, *outputs)
         ctx.save_for_backward(*[everything[index] for index in recipe.kept])
-        ctx.transposed = recipe.needs_b and _is_transposed(tensors[1].stride())
+        ctx.transposed = [
+            _is_transposed(x.stride()) if is_needed else None
+            for x, is_needed in zip(tensors[recipe.a_count :], recipe.needs_b, strict=False)
+        ]
         if call.transformed:
             ctx.sources = tensors
         ctx.set_materialize_grads(False)
@@ -161,7 +172,6 @@ def _why_no_gradients(text: str) -> str | None:
     lacking = {
         "scaled operands": any(operand.block for operand in (declaration.a, *declaration.b)),
         "offsets": declaration.grouped,
-        "several parts of b": len(declaration.b) > 1,
     }
     feature = next((name for name, is_used in lacking.items() if is_used), None)
     return feature and (

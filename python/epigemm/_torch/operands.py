@@ -1,4 +1,4 @@
-"""The gradients of a and b from accum's: two more products."""
+"""The gradients of a and b from accum's: more products."""
 
 import functools
 from collections.abc import Sequence
@@ -9,14 +9,15 @@ from torch import Tensor
 
 from .._arrays.types import type_name
 from .._call.options import Options
-from .._problem import Declaration
+from .._problem import Declaration, Operand
 from . import op
 from .scalars import NO_SCALARS
 
 
 @functools.lru_cache(maxsize=256)
-def _problem(value: str, dtype: torch.dtype, options: Options, *tensors: str) -> str:
-    return Declaration(f"cast({value}, {type_name(dtype)})", tensors, options=options).text()
+def _problem(value: str, dtype: torch.dtype, options: Options, *tensors: str, pairs: int = 1) -> str:
+    text = f"cast({value}, {type_name(dtype)})"
+    return Declaration(text, tensors, options=options, b=(Operand(),) * pairs, summed=True).text()
 
 
 def _copy(x: Tensor, dtype: torch.dtype, options: Options, value: str = "x") -> Tensor:
@@ -36,14 +37,21 @@ class Gradient(NamedTuple):
     scale: Tensor | None
 
 
-def as_matrices(a: Tensor, b: Tensor, gradient: Gradient) -> tuple[Tensor, Tensor, Gradient]:
-    """A vector a becomes a row and a vector b a column, and accum's gradient gets the axes back that they took."""
+def as_matrices(
+    a: Sequence[Tensor], b: Sequence[Tensor], gradient: Gradient
+) -> tuple[Sequence[Tensor], Sequence[Tensor], Gradient]:
+    """Vectors of a become rows and those of b columns, and accum's gradient gets the axes back that they took."""
     values = gradient.values
-    if b.ndim == 1:
-        b, values = b.unsqueeze(-1), values.unsqueeze(-1)
-    if a.ndim == 1:
-        a, values = a.unsqueeze(0), values.unsqueeze(-2)
+    if b[0].ndim == 1:
+        b, values = [x.unsqueeze(-1) for x in b], values.unsqueeze(-1)
+    if a[0].ndim == 1:
+        a, values = [x.unsqueeze(0) for x in a], values.unsqueeze(-2)
     return a, b, Gradient(values, gradient.scale)
+
+
+def _columns(values: Tensor, b: Sequence[Tensor]) -> list[Tensor]:
+    """Those of each part of b."""
+    return [values] if len(b) == 1 else list(values.split_with_sizes([x.shape[-1] for x in b], -1))
 
 
 def _summed_to(shape: Sequence[int], batches: Sequence[int]) -> str:
@@ -54,16 +62,16 @@ def _summed_to(shape: Sequence[int], batches: Sequence[int]) -> str:
 
 
 def _product(
-    left: Tensor, right: Tensor, gradient: Gradient, shape: Sequence[int], dtype: torch.dtype, options: Options
+    operands: list[Tensor], gradient: Gradient, shape: Sequence[int], dtype: torch.dtype, options: Options
 ) -> Tensor:
-    """left @ right times the gradient's scale, as the gradient of an operand of that shape and type."""
-    has_batches = gradient.values.ndim > 2
+    """The summed product of the first half with the second, times the gradient's scale, in that shape and type."""
+    has_batches, pairs = gradient.values.ndim > 2, len(operands) // 2
     value = _summed_to(shape, gradient.values.shape[:-2]) if has_batches else "accum"
     if gradient.scale is None:
-        (result,) = op.run([left, right], NO_SCALARS, _problem(value, dtype, options))
+        (result,) = op.run(operands, NO_SCALARS, _problem(value, dtype, options, pairs=pairs))
     else:
-        problem = _problem(f"{value} * scale", dtype, options, "scale")
-        (result,) = op.run([left, right, gradient.scale], NO_SCALARS, problem)
+        problem = _problem(f"{value} * scale", dtype, options, "scale", pairs=pairs)
+        (result,) = op.run([*operands, gradient.scale], NO_SCALARS, problem)
     return result.view(shape) if has_batches or len(shape) > 2 else result
 
 
@@ -80,17 +88,29 @@ def unpacked(packed: Tensor, b_type: str, k: int, dtype: torch.dtype, options: O
     return weights
 
 
-def gradient_of_a(gradient: Gradient, a: Tensor, b: Tensor, options: Options) -> Tensor:
-    """Only the shape and the type of `a` count."""
-    b = _widened(b, gradient.values.dtype, options)
-    return _product(gradient.values, b.mT, gradient, a.shape, a.dtype, options)
+def gradient_of_a(gradient: Gradient, a: Tensor, b: Sequence[Tensor], options: Options) -> Tensor:
+    """The parts of b lie side by side. Only the shape and the type of `a` count."""
+    weights = [_widened(part, gradient.values.dtype, options).mT for part in b]
+    return _product(_columns(gradient.values, b) + weights, gradient, a.shape, a.dtype, options)
 
 
-def gradient_of_b(gradient: Gradient, a: Tensor, b: Tensor, transposed: bool, options: Options) -> Tensor:
-    """Only the shape and the type of `b` count. If it was `transposed`, so is the result, which spares a copy."""
-    *batches, k, n = shape = b.shape
+def gradients_of_b(
+    gradient: Gradient, a: Tensor, b: Sequence[Tensor], transposed: Sequence[bool | None], options: Options
+) -> list[Tensor | None]:
+    """Only the shapes and the type of b's parts count.
+
+    If one was `transposed`, so is its gradient, which spares a copy. None stands for a part that needs no gradient.
+    """
+    batches = b[0].shape[:-2]
     if a.ndim > 2 and all(size == 1 for size in batches):
         a, gradient = _rows(a, options), Gradient(_rows(gradient.values, options), gradient.scale)
-    if transposed:
-        return _product(gradient.values.mT, a, gradient, (*batches, n, k), b.dtype, options).mT
-    return _product(a.mT, gradient.values, gradient, shape, b.dtype, options)
+    results: list[Tensor | None] = []
+    for part, values, is_transposed in zip(b, _columns(gradient.values, b), transposed, strict=True):
+        if is_transposed is None:
+            results.append(None)
+        elif is_transposed:
+            shape = *batches, part.shape[-1], part.shape[-2]
+            results.append(_product([values.mT, a], gradient, shape, part.dtype, options).mT)
+        else:
+            results.append(_product([a.mT, values], gradient, part.shape, part.dtype, options))
+    return results

@@ -43,6 +43,7 @@ def _problem(
     scalars: tuple[str, ...],
     kinds: tuple[_Kind, ...],
     grouped: bool,
+    summed: bool,
     out_dtype: object,
     items: Items,
     dynamic: bool,
@@ -50,9 +51,11 @@ def _problem(
     options = parse_options(items, out_dtype)
     if epilogue is None:
         epilogue = f"def epilogue({', '.join(['accum', *tensors, *scalars])}): return accum"
-    a, *b = map(Operand._make, kinds)
+    operands = tuple(map(Operand._make, kinds))
+    a_count = len(operands) // 2 if summed else 1
+    a = max(operands[:a_count], key=lambda part: part.block is not None)  # for the library to refuse a scaled one
     options = options._replace(dynamic=True) if dynamic else options
-    return Declaration(epilogue, tensors, scalars, options, a, tuple(b), grouped).text()
+    return Declaration(epilogue, tensors, scalars, options, a, operands[a_count:], grouped, summed).text()
 
 
 def _constant_while_compiling(function: _Function) -> _Function:
@@ -68,7 +71,7 @@ _constant_words = _constant_while_compiling(words_of_constant)
 def problem_of_tensors(text: str, out_dtype: object, items: Items, *inputs: str) -> str:
     """What `pack` gives where a, b and the inputs are all tensors. The offsets come last."""
     names = tuple(name for name in inputs if name != "offsets")
-    return _problem(text, names, (), (_PLAIN, _PLAIN), "offsets" in inputs, out_dtype, items, False)
+    return _problem(text, names, (), (_PLAIN, _PLAIN), "offsets" in inputs, False, out_dtype, items, False)
 
 
 def _constant(x: object) -> object:
@@ -95,14 +98,18 @@ def tensor(x: object, name: str) -> Tensor:
     return x
 
 
+def _as_given(operand: object, parts: list[object]) -> object:
+    return parts if isinstance(operand, (list, tuple)) else parts[0]
+
+
 def with_autocast(a: object, b: object) -> tuple[object, object]:
     """An epilogue function sees the product's type, so its operands are cast before it is traced."""
-    given = [a, *parts_of(b)]
+    given, a_count = [*parts_of(a), *parts_of(b)], len(parts_of(a))
     stored = [x.values if isinstance(x, Scaled) else x for x in given]
-    values = [tensor(x.packed if isinstance(x, Int4) else x, "b" if index else "a") for index, x in enumerate(stored)]
+    values = [tensor(x.packed if isinstance(x, Int4) else x, "ab"[index >= a_count]) for index, x in enumerate(stored)]
     changed = autocast.operands(values, [isinstance(x, Scaled) for x in given])
-    a, *parts = [new if isinstance(old, Tensor) else old for old, new in zip(given, changed, strict=True)]
-    return a, parts[0] if len(parts) == 1 else parts
+    parts = [new if isinstance(old, Tensor) else old for old, new in zip(given, changed, strict=True)]
+    return _as_given(a, parts[:a_count]), _as_given(b, parts[a_count:])
 
 
 def _add_operand(operand: object, name: str, values: Tensors, metadata: Tensors) -> _Kind:
@@ -116,7 +123,7 @@ def _add_operand(operand: object, name: str, values: Tensors, metadata: Tensors)
         metadata.append(tensor(scale, f"{name}.scale"))
         if has_zero:
             metadata.append(tensor(zero, f"{name}.zero"))
-    if isinstance(operand, Int4) and name != "a":
+    if isinstance(operand, Int4) and name[0] != "a":
         operand, signed, k, transposed = operand._parts
         if not transposed or (k,) != values[0].shape[-1:]:
             raise Error("4-bit weights must be [..., K, N], the .T of what int4 gives, with the K of a")
@@ -146,11 +153,15 @@ def pack(
     compiling = is_watched and torch.compiler.is_dynamo_compiling()
     tensors: Tensors = []
     metadata: Tensors = []
-    kinds = [_add_operand(a, "a", tensors, metadata)]
     if not parts_of(b):
         raise Error("b has 0 parts; it needs one")
-    for index, part in enumerate(parts_of(b)):
-        kinds.append(_add_operand(part, f"b[{index}]" if index else "b", tensors, metadata))
+    summed = isinstance(a, (list, tuple))
+    if summed and (not isinstance(b, (list, tuple)) or len(b) != len(parts_of(a))):
+        raise Error(f"a is a list of {len(parts_of(a))}, so b must be a list of as many: their products are summed")
+    kinds = []
+    for name, operand in ("a", a), ("b", b):
+        for index, part in enumerate(parts_of(operand)):
+            kinds.append(_add_operand(part, f"{name}[{index}]" if index else name, tensors, metadata))
     dynamic = is_watched and _has_symbols(tensors, compiling)
 
     tensor_names, scalar_names = [], []
@@ -179,6 +190,6 @@ def pack(
 
     if compiling:
         items = tuple([(name, _constant(x)) for name, x in items])
-    declared = text, tuple(tensor_names), tuple(scalar_names), tuple(kinds), grouped, out_dtype, items, dynamic
+    declared = text, tuple(tensor_names), tuple(scalar_names), tuple(kinds), grouped, summed, out_dtype, items, dynamic
     problem = _constant_problem(*declared) if compiling else _known_problem(*declared)
     return Arguments(tensors + metadata, [len(scalar_names), *words], problem)

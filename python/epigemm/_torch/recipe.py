@@ -33,12 +33,17 @@ class Recipe:
     """`needs` says which of the tensors need gradients."""
 
     def __init__(self, text: str, tensors: Sequence[Tensor], scalars: Words, needs: Sequence[bool]) -> None:
-        self.needs_a, self.needs_b, *needs_inputs = self.needs = needs
+        declaration = Problem.parse(text).declaration
+        self.a_count = len(declaration.a_parts)
+        self.operand_count = self.a_count + len(declaration.b)
+        self.needs = needs
+        self.needs_a, self.needs_b = needs[: self.a_count], needs[self.a_count : self.operand_count]
         self.outlines: list[Outline] = [(x.shape, x.dtype, x.device) for x in tensors]
-        self.packed = Problem.parse(text).declaration.b[0].packed
-        self.has_vectors = tensors[0].ndim == 1 or tensors[1].ndim == 1
+        self.packed = declaration.b[0].packed
+        self.has_vectors = tensors[0].ndim == 1 or tensors[self.a_count].ndim == 1
         self.scalar_inputs = [index for index, x in enumerate(tensors) if needs[index] and x.ndim == 0]
-        self._request = text, outline([*tensors, *stand_ins(scalars)]), (self.needs_a or self.needs_b, *needs_inputs)
+        wanted = any(needs[: self.operand_count]), *needs[self.operand_count :]
+        self._request = text, outline([*tensors, *stand_ins(scalars)]), wanted
         self._backwards: dict[int, Backward] = {}
 
         # Only the backward learns which outputs have gradients, and so whether the library refuses one.
@@ -47,7 +52,10 @@ class Recipe:
         self.output_count = len(derivative.gradients)
         self.constant_outputs = [index for index, name in enumerate(derivative.gradients) if not name]
         # What the backward needs only the shape of is not kept: it may be freed, or changed in place.
-        reads = (self.needs_b, self.needs_a, *derivative.reads)
+        if declaration.summed:
+            reads = (*self.needs_b, *self.needs_a, *derivative.reads)
+        else:
+            reads = (any(self.needs_b), *[self.needs_a[0]] * len(declaration.b), *derivative.reads)
         self.unread = [index for index, is_read in enumerate(reads) if not is_read]
         self.kept = [index for index, is_kept in enumerate((*reads, *derivative.saved)) if is_kept]
         """Among the tensors, and then the forward's outputs."""

@@ -4,6 +4,7 @@ It is imported along with PyTorch, so that a saved program loads. It loads no mo
 """
 
 import functools
+import itertools
 import math
 from typing import Protocol
 
@@ -33,7 +34,7 @@ def fake(tensors: Tensors, scalars: Words, text: str) -> Tensors:
 
 def _with_autocast(tensors: Tensors, scalars: Words, text: str) -> Tensors:
     declaration = Problem.parse(text).declaration
-    scaled = [operand.block is not None for operand in (declaration.a, *declaration.b)]
+    scaled = [operand.block is not None for operand in (*declaration.a_parts, *declaration.b)]
     operands = autocast.operands(tensors[: len(scaled)], scaled)
     outputs: Tensors = op.gemm([*operands, *tensors[len(scaled) :]], scalars, text)
     return outputs
@@ -76,12 +77,14 @@ def _flops(tensors: Tensors, scalars: Words, text: str, *_: object, **__: object
     if not _has_product(text, outline([*tensors, *stand_ins(scalars)])):
         return 0
     declaration, a = Problem.parse(text).declaration, tensors[0]
-    parts = tensors[1 : 1 + len(declaration.b)]
-    columns = sum(
+    a_parts = tensors[: len(declaration.a_parts)]
+    parts = tensors[len(a_parts) :][: len(declaration.b)]
+    widths = [
         1 if b.ndim == 1 else b.shape[-2 if kind.packed else -1] for b, kind in zip(parts, declaration.b, strict=True)
-    )
+    ]
     batches = () if declaration.grouped else torch.broadcast_shapes(a.shape[:-2], *(b.shape[:-2] for b in parts))  # type: ignore[no-untyped-call]
-    return 2 * math.prod(batches) * math.prod(a.shape[-2:]) * columns
+    terms = sum(math.prod(x.shape[-2:]) * n for x, n in zip(itertools.cycle(a_parts), widths))
+    return 2 * math.prod(batches) * terms
 
 
 def _teach_the_flop_counter() -> None:

@@ -21,7 +21,7 @@ from .._arrays.scaled import parts_of, stored
 from .._arrays.types import type_name
 from .._expression.aten import torch_type, undisturbed
 from .._expression.tracer import replay
-from .._expression.tracer.outlines import Outline, Signature, question_of, side_by_side
+from .._expression.tracer.outlines import Outline, Signature, question_of, whole_b
 from .._expression.tracer.replay import Request
 from .._expression.tracer.trace import request_of, run_traced
 from .._expression.tracer.value import Trace, Value, is_method
@@ -48,12 +48,12 @@ def _signature(problem: Problem, outlines: Sequence[Outline], gpu: bool) -> Sign
     a = outlines[0]
     parts = [
         Outline(kind.packed, (*x.shape[:-2], a.shape[-1], x.shape[-2])) if kind.packed else x
-        for kind, x in zip(declaration.b, outlines[1:], strict=False)
+        for kind, x in zip(declaration.b, outlines[len(declaration.a_parts) :], strict=False)
     ]
     is_scaled = any(operand.block for operand in (declaration.a, *declaration.b))
     named = (*declaration.tensors, *declaration.scalars, "offsets")
     inputs = tuple((name, x) for name, x in zip(problem.inputs, outlines, strict=True) if name in named)
-    return Signature("torch", gpu, a, side_by_side(parts), is_scaled, inputs, torch.get_default_dtype())
+    return Signature("torch", gpu, a, whole_b(parts, declaration.summed), is_scaled, inputs, torch.get_default_dtype())
 
 
 def _ask_with_symbols(text: str, signature: Signature) -> list[Outline]:
@@ -169,7 +169,7 @@ class CompiledTrace(Trace):
         super().__init__(a, b, offsets, inputs, [])
 
     def record(self, call: str) -> Value:
-        given = [stored(self.a), *[stored(part) for part in parts_of(self.b)], *self.inputs.values()]
+        given = [*[stored(part) for part in (*parts_of(self.a), *parts_of(self.b))], *self.inputs.values()]
         if self.grad_enabled is not None and any([isinstance(x, Tensor) and x.requires_grad for x in given]):  # noqa: C419
             comptime(_refuse_a_custom_function)
         return super().record(call)

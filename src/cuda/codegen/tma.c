@@ -1,5 +1,6 @@
 #include "cuda/codegen/tma.h"
 
+#include "cuda/codegen/segments.h"
 #include "runtime/types.h"
 
 enum {
@@ -7,6 +8,7 @@ enum {
   TMA_ALIGNMENT = 16,
   BOX_DIMENSIONS = 2,
   SWIZZLED_LINES = 8,  // after which the pattern repeats
+  MOST_SEGMENTS_WITH_EDGES = 4,
 };
 
 static eg_sym below(eg_syms *syms, eg_sym x, int64_t limit) {
@@ -108,33 +110,50 @@ bool eg_tma_can_read_copy(const eg_operand *operand) {
 }
 
 eg_tma_operand eg_tma_repacked(eg_tma_operand source) {
-  source.repacked = true;
+  source.repacked |= 1U << source.segment;
   source.run = EG_TMA_LONGEST_BOX;
   source.alignment = EG_TMA_BEST_ALIGNMENT;
   return source;
 }
 
+eg_tma_operand eg_tma_in_segment(eg_syms *syms, const eg_product *product, eg_tma_operand source, int segment) {
+  if (segment != source.segment) {
+    source.segment = segment;
+    source.operand = *eg_operand_in(product, segment, source.is_b);
+    if (!fit_boxes(syms, &source, eg_segment(product, segment)->k)) source = eg_tma_repacked(source);
+  }
+  source.name = eg_segment_name(syms->scope, source.name, segment);
+  return source;
+}
+
 eg_tma_operand eg_tma_operand_of(eg_syms *syms, const eg_stage *stage, bool is_b, eg_tma_freedom freedom) {
   const eg_product *product = stage->product;
+  const int longest = eg_longest_segment(syms, product);
+  const eg_sym k = eg_segment(product, longest)->k;
   eg_tma_operand source = {.name = is_b ? "b" : "a",
-                           .operand = is_b ? product->b : product->a,
+                           .operand = *eg_operand_in(product, longest, is_b),
                            .extent = is_b ? stage->cols : stage->rows,
+                           .is_b = is_b,
+                           .segment = longest,
+                           .spares_maps = eg_segment_count(product) > MOST_SEGMENTS_WITH_EDGES,
                            .grouped = !is_b && product->offsets.grouping == EG_GROUPS_SPLIT_M};
   // A box must start at a multiple of 16 bytes, and a group starts at any row.
   const bool may_transpose = freedom.transposes && !source.grouped;
   source.k_major =
       source.operand.k_stride == EG_SYM_ONE || !may_transpose || !eg_map_is_contiguous(&source.operand.outer);
-  if (fit_boxes(syms, &source, product->k)) return source;
-  if (freedom.pairs && may_transpose && fit_pairs(syms, &source, product->k)) return source;
-  return eg_tma_repacked(source);
+  const bool may_pair = freedom.pairs && may_transpose && !product->segments;
+  if (!fit_boxes(syms, &source, k) && !(may_pair && fit_pairs(syms, &source, k))) source = eg_tma_repacked(source);
+  for (int i = 0; i < eg_segment_count(product); i++)
+    source.repacked = eg_tma_in_segment(syms, product, source, i).repacked;
+  return source;
 }
 
 // A second map, whose box ends with the operand's last row.
 static void add_edge(eg_builder *builder, const eg_tma_operand *source, eg_tensor_map map, int box_rows) {
   eg_syms *syms = builder->syms;
   const eg_sym left_over = eg_sym_mod(syms, source->extent, eg_sym_constant(syms, box_rows));
-  const bool has_edge =
-      source->k_major && !source->grouped && source->operand.outer.rank < 2 && left_over != EG_SYM_ZERO;
+  const bool has_edge = source->k_major && !source->grouped && !source->spares_maps && source->operand.outer.rank < 2 &&
+                        left_over != EG_SYM_ZERO;
   const char *extent =
       eg_add_member(builder, EG_MEMBER_COORD, eg_format(builder->scope, "%s_rows", source->name), source->extent);
   const char *edge = "map(p, part)";

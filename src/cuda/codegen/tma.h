@@ -20,17 +20,20 @@ eg_sym eg_lines_suit_tma(eg_syms *syms, const eg_lines *layout);
 eg_tensor_map eg_add_tma(eg_builder *builder, const char *name, const char *tensor, const eg_lines *layout, int line,
                          int lines, const char *parameters);
 
-// How one operand of a product reaches shared memory.
+// How one operand of a product reaches shared memory. Of a summed product it describes the longest segment.
 typedef struct eg_tma_operand {
   const char *name;
   eg_operand operand;
   eg_sym extent;
   bool k_major;
-  bool repacked;
-  bool grouped;   // its tiles start at any row
-  int alignment;  // of its lines, up to EG_TMA_BEST_ALIGNMENT
-  bool paired;    // two interleaved parts, loaded as one of twice the extent
-  int run;        // how many of its rows a box may span
+  bool is_b;
+  int segment;
+  unsigned repacked;  // bit i is segment i
+  bool spares_maps;   // the kernel's parameters have no room for edge maps
+  bool grouped;       // its tiles start at any row
+  int alignment;      // of its lines, up to EG_TMA_BEST_ALIGNMENT
+  bool paired;        // two interleaved parts, loaded as one of twice the extent
+  int run;            // how many of its rows a box may span
 } eg_tma_operand;
 
 // What a main loop can take besides lines along K.
@@ -47,6 +50,9 @@ eg_tma_operand eg_tma_operand_of(eg_syms *syms, const eg_stage *stage, bool is_b
 
 // The same operand, read from a copy in any case.
 eg_tma_operand eg_tma_repacked(eg_tma_operand source);
+
+// The same operand in one segment, with the same direction of lines.
+eg_tma_operand eg_tma_in_segment(eg_syms *syms, const eg_product *product, eg_tma_operand source, int segment);
 
 // An operand's share of one slot of a ring.
 typedef struct eg_tma_share {

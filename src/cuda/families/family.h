@@ -77,8 +77,8 @@ void eg_add_misfit(eg_gemm_problem *problem, const char *name, const char *reaso
 // The bytes of all of an operand's parts and batches, when each part has this extent.
 double eg_operand_bytes(const eg_gemm_problem *problem, const eg_operand *operand, double extent);
 
-// "bf16" or "i8i4", then the layout: for a and for b, n if it is row-major, else t. Then "_scaled", "_grouped"
-// and "_tf32".
+// "bf16" or "i8i4", then the layout: for a and for b, n if it is row-major, else t. Then "_scaled", "_grouped",
+// "_summed" and "_tf32".
 const char *eg_product_name(const eg_gemm_problem *problem);
 
 // How many persistent clusters of this many blocks run at once; at least one.

@@ -5,8 +5,15 @@
 
 enum { LINE_ALIGNMENT = 128 };
 
-double eg_repack_microseconds(const eg_gemm_problem *problem, double bytes) {
-  return 1.5 + 2 * bytes / (0.85 * problem->memory_bytes_per_microsecond);
+double eg_repack_microseconds(const eg_gemm_problem *problem, unsigned segments, double bytes) {
+  const eg_product *product = problem->stage->product;
+  const double whole_k = (double)eg_sym_example(problem->syms, product->k);
+  double microseconds = 0;
+  for (int i = 0; segments >> i; i++) {
+    const double share = whole_k > 0 ? (double)eg_sym_example(problem->syms, eg_segment(product, i)->k) / whole_k : 1;
+    if (segments >> i & 1) microseconds += 1.5 + 2 * share * bytes / (0.85 * problem->memory_bytes_per_microsecond);
+  }
+  return microseconds;
 }
 
 eg_operand eg_repack(eg_generator *generator, const char *name, const eg_operand *operand, eg_sym extent, eg_sym k,
@@ -22,7 +29,7 @@ eg_operand eg_repack(eg_generator *generator, const char *name, const eg_operand
 
   // The copy's batches are the operand's parts and the modes of its batch that are not broadcasts. Parts with
   // bases of their own each get a launch.
-  const int launches = operand->bases.count ? operand->bases.count : 1;
+  const int launches = eg_base_count(&operand->bases);
   eg_operand packed = *operand;
   packed.bases = (eg_bases){0};
   eg_access from = {.name = name,

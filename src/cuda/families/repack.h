@@ -8,6 +8,7 @@
 eg_operand eg_repack(eg_generator *generator, const char *name, const eg_operand *operand, eg_sym extent, eg_sym k,
                      bool k_major);
 
-double eg_repack_microseconds(const eg_gemm_problem *problem, double bytes);
+// `bytes` is the size of the whole operand, of which segment i is copied if bit i is set.
+double eg_repack_microseconds(const eg_gemm_problem *problem, unsigned segments, double bytes);
 
 #endif

@@ -96,44 +96,61 @@ static const char *part_name(eg_scope *scope, int side, int part) {
   return part ? eg_format(scope, "%s[%d]", operand_names[side], part) : operand_names[side];
 }
 
-// Guards that a later part of b differs from the first only in N.
-static void require_like_first(eg_syms *syms, const eg_argument_type *arguments, int argument, const char *name) {
-  const eg_argument_type first = arguments[1], own = arguments[argument];
+// Guards that a later part of an operand differs from the first only in N, or if they are summed, only in K.
+static void require_like_first(const eg_graph *graph, const eg_argument_type *arguments, int side, int argument,
+                               const char *name) {
+  eg_syms *syms = graph->syms;
+  const char *operand = operand_names[side];
+  const eg_argument_type first = arguments[side], own = arguments[argument];
   if (own.type != first.type) {
-    eg_raise(syms->scope, EG_INVALID, "'%s' is %s and 'b' is %s, but b's parts share one type", name,
-             eg_type_name(own.type), eg_type_name(first.type));
+    eg_raise(syms->scope, EG_INVALID, "'%s' is %s and '%s' is %s, but %s's parts share one type", name,
+             eg_type_name(own.type), operand, eg_type_name(first.type), operand);
   }
-  bool fits = first.rank >= 2 && own.rank == first.rank;
-  for (int axis = 0; fits && axis < own.rank - 1; axis++) {
+  const int free_axis = first.rank - (graph->summed && side == 1 && first.rank > 1 ? 2 : 1);
+  bool fits = (first.rank >= 2 || graph->summed) && own.rank == first.rank;
+  for (int axis = 0; fits && axis < own.rank; axis++) {
     const eg_sym same =
-        eg_sym_equal(syms, eg_sym_leaf(syms, EG_F_SHAPE, argument, axis), eg_sym_leaf(syms, EG_F_SHAPE, 1, axis));
-    fits = eg_sym_require(syms, same, "%s and b have one size along axis %d", name, axis - own.rank);
+        eg_sym_equal(syms, eg_sym_leaf(syms, EG_F_SHAPE, argument, axis), eg_sym_leaf(syms, EG_F_SHAPE, side, axis));
+    fits = axis == free_axis ||
+           eg_sym_require(syms, same, "%s and %s have one size along axis %d", name, operand, axis - own.rank);
   }
   if (fits) return;
-  eg_raise(syms->scope, EG_INVALID, "'%s' is %s and 'b' is %s, but b's parts are [..., K, N] and differ only in N",
-           name, eg_argument_shape_text(syms, arguments, argument), eg_argument_shape_text(syms, arguments, 1));
+  eg_raise(syms->scope, EG_INVALID, "'%s' is %s and '%s' is %s, but %s's parts are %s and differ only in %s", name,
+           eg_argument_shape_text(syms, arguments, argument), operand, eg_argument_shape_text(syms, arguments, side),
+           operand, side ? "[..., K, N]" : "[..., M, K]", graph->summed ? "K" : "N");
+}
+
+static void require_one_k(const eg_graph *graph, const eg_argument_type *arguments, const eg_subproduct *product,
+                          const eg_shape *b) {
+  eg_syms *syms = graph->syms;
+  const char *const *names = product->names;
+  if (eg_sym_require(syms, eg_sym_equal(syms, product->k, b->size[b->rank - 2]),
+                     "%s has as many columns as %s has rows", names[0], names[1]))
+    return;
+  const bool transposed =
+      !graph->is_vector[1] && eg_sym_example(syms, product->k) == eg_sym_example(syms, b->size[b->rank - 1]);
+  eg_raise(syms->scope, EG_INVALID, "%s is %s and %s is %s, but K differs: a must be [..., M, K] and b [..., K, N]%s",
+           names[0], eg_argument_shape_text(syms, arguments, product->a.argument), names[1],
+           eg_argument_shape_text(syms, arguments, product->b.argument), transposed ? "; pass b transposed" : "");
 }
 
 // Fills in all but the scales, and gives the operands' shapes.
 static void read_subproduct(eg_graph *graph, const eg_argument_type *arguments, const eg_metadata *metadata, int part,
                             eg_shape *a, eg_shape *b) {
   eg_syms *syms = graph->syms;
-  const int rank = graph->accum_shape.rank, of_b = metadata->parts[1][part].values;
+  const int rank = graph->accum_shape.rank, a_part = graph->summed ? part : 0;
+  const int of_a = metadata->parts[0][a_part].values, of_b = metadata->parts[1][part].values;
   eg_subproduct *product = &graph->subproducts[part];
-  *product = (eg_subproduct){.names = {"a", part_name(syms->scope, 1, part)}};
-  if (part > 0) require_like_first(syms, arguments, of_b, product->names[1]);
-  *a = eg_read_layout(syms, 0, arguments[0], rank, &product->a);
+  *product = (eg_subproduct){.names = {part_name(syms->scope, 0, a_part), part_name(syms->scope, 1, part)}};
+  if (a_part > 0) require_like_first(graph, arguments, 0, of_a, product->names[0]);
+  if (part > 0) require_like_first(graph, arguments, 1, of_b, product->names[1]);
+  *a = eg_read_layout(syms, of_a, arguments[of_a], rank, &product->a);
   *b = eg_read_layout(syms, of_b, arguments[of_b], rank, &product->b);
   if (graph->is_vector[1]) row_to_column(b, &product->b);
   if (graph->groups.grouping == EG_GROUPS_SPLIT_M) product->b.group_stride = eg_sym_leaf(syms, EG_F_STRIDE, of_b, 0);
   product->k = a->size[rank - 1];
-  const eg_sym n = b->size[rank - 1], same_k = eg_sym_equal(syms, product->k, b->size[rank - 2]);
-  if (part == 0 && !eg_sym_require(syms, same_k, "a has as many columns as b has rows")) {
-    bool transposed = !graph->is_vector[1] && eg_sym_example(syms, product->k) == eg_sym_example(syms, n);
-    shapes_disagree(syms, arguments,
-                    transposed ? "K differs: a must be [..., M, K] and b [..., K, N]; pass b transposed"
-                               : "K differs: a must be [..., M, K] and b [..., K, N]");
-  }
+  require_one_k(graph, arguments, product, b);
+  const eg_sym n = b->size[rank - 1];
   // N is a constant of the plan, since views and reductions of columns decide the kernel's structure.
   const char *width = graph->subproduct_count > 1 ? eg_format(syms->scope, "the N of %s", product->names[1]) : "N";
   product->n = syms->for_shapes ? n : eg_sym_fix(syms, n, width);
@@ -153,6 +170,7 @@ void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const e
   // Along M the first axis of b is the groups, which accum lacks. Along K accum gains them as its first.
   if (grouping != EG_NO_GROUPS) rank = grouping == EG_GROUPS_SPLIT_M ? 2 : 3;
   graph->accum_shape.rank = rank;
+  graph->summed = metadata->part_count[0] > 1;
   graph->subproduct_count = metadata->part_count[1];
   graph->subproducts = EG_NEW(syms->scope, eg_subproduct, (size_t)graph->subproduct_count);
   eg_shape a, b, like_a, like_b;
@@ -160,7 +178,7 @@ void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const e
   eg_sym n = graph->subproducts->n;
   for (int i = 1; i < graph->subproduct_count; i++) {
     read_subproduct(graph, arguments, metadata, i, &like_a, &like_b);
-    n = eg_sym_add(syms, n, graph->subproducts[i].n);
+    if (!graph->summed) n = eg_sym_add(syms, n, graph->subproducts[i].n);
   }
   graph->accum_shape.size[rank - 2] = a.size[rank - 2];
   graph->accum_shape.size[rank - 1] = n;
@@ -181,18 +199,18 @@ void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const e
 
 // ---- The product's values in the text. As in matmul, they lack the axis of M or N if a or b is a vector. ----
 
-static const eg_node *join_subproducts(eg_graph *graph) {
+static const eg_node *join_leaves(eg_graph *graph) {
+  const int count = eg_leaf_count(graph);
   const eg_node *sums[EG_MAX_B_PARTS];
-  for (int i = 0; i < graph->subproduct_count; i++) {
+  for (int i = 0; i < count; i++) {
     sums[i] = eg_node_add(graph, (eg_node){.kind = EG_N_ACCUM,
                                            .integer = graph->subproducts[i].integer,
                                            .shape = eg_subproduct_shape(graph, i),
                                            .subproduct = i});
   }
   // Only some of the parts may have scales.
-  for (int i = 0; !graph->integer_accum && i < graph->subproduct_count; i++)
-    sums[i] = eg_node_cast(graph, sums[i], EG_F32);
-  return eg_node_concat(graph, sums, graph->subproduct_count, graph->accum_shape.rank - 1);
+  for (int i = 0; !graph->integer_accum && i < count; i++) sums[i] = eg_node_cast(graph, sums[i], EG_F32);
+  return eg_node_concat(graph, sums, count, graph->accum_shape.rank - 1);
 }
 
 eg_value eg_type_accum(eg_graph *graph) {
@@ -202,7 +220,7 @@ eg_value eg_type_accum(eg_graph *graph) {
     const int side = axis - (whole->rank - 2);
     if (side < 0 || !graph->is_vector[side]) shape.size[shape.rank++] = whole->size[axis];
   }
-  return (eg_value){eg_node_reshape(graph, join_subproducts(graph), shape), .spanned = (1U << shape.rank) - 1};
+  return (eg_value){eg_node_reshape(graph, join_leaves(graph), shape), .spanned = (1U << shape.rank) - 1};
 }
 
 eg_value eg_type_line_index(eg_typer *typer, int side) {

@@ -51,10 +51,12 @@ def _outline(array: object) -> Outline:
     return Outline(dtype, shape)
 
 
-def side_by_side(parts: list[Outline]) -> Outline:
-    """Of b's parts together. The call itself checks that they fit."""
+def whole_b(parts: list[Outline], is_summed: bool) -> Outline:
+    """A b whose product with a's first part is like accum. The call itself checks that they fit."""
     if not parts:
         raise _native.Error("b has 0 parts; it needs one")
+    if is_summed:
+        return parts[0]
     dtype, shape = parts[0]
     return Outline(dtype, shape and (*shape[:-1], sum(part.shape[-1] for part in parts if part.shape)))
 
@@ -66,8 +68,8 @@ def signature_of(a: object, b: object, inputs: Mapping[str, object]) -> Signatur
         library = "jax64" if framework.has_64_bits() else "jax32"
     is_scaled = any(isinstance(x, Scaled) for x in (a, *parts_of(b)))
     outlines = tuple([(name, _outline(x)) for name, x in inputs.items()])
-    whole_b = side_by_side([_outline(stored(part)) for part in parts_of(b)])
-    return Signature(library, gpu is not None, Outline(dtype, shape), whole_b, is_scaled, outlines, default_float())
+    joined = whole_b([_outline(stored(part)) for part in parts_of(b)], len(parts_of(a)) > 1)
+    return Signature(library, gpu is not None, Outline(dtype, shape), joined, is_scaled, outlines, default_float())
 
 
 def question_of(text: str, signature: Signature) -> tuple[Problem, list[Layout]]:

@@ -104,7 +104,7 @@ def run_traced(function: Callable[..., object], current: Trace, given: Inputs) -
 
 
 def _layout(a: object, b: object, offsets: object, inputs: Inputs) -> Hashable:
-    operands = a, *parts_of(b)
+    operands = *parts_of(a), *parts_of(b)
     arrays = (*map(stored, operands), *inputs.values(), *(() if offsets is None else (offsets,)))
     return default_float(), *map(type, operands), *map(inspect_array, arrays)
 

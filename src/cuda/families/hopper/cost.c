@@ -177,7 +177,6 @@ double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settin
   const double summing =
       s->k_partitions > 1 ? eg_fitted->summing_microseconds + epilogue_bytes / eg_fitted->summing_bytes_per_microsecond
                           : 0;
-  return eg_fitted->launch_microseconds + running + summing +
-         (s->x.repacked ? eg_repack_microseconds(problem, x_bytes) : 0) +
-         (s->y.repacked ? eg_repack_microseconds(problem, y_bytes) : 0);
+  return eg_fitted->launch_microseconds + running + summing + eg_repack_microseconds(problem, s->x.repacked, x_bytes) +
+         eg_repack_microseconds(problem, s->y.repacked, y_bytes);
 }

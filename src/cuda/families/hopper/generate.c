@@ -1,4 +1,5 @@
 // Writes the prelude of kernels/hopper/kernel.cuh, and its launch.
+#include "cuda/codegen/segments.h"
 #include "cuda/families/hopper/hopper.h"
 #include "cuda/families/parallel_split.h"
 #include "cuda/families/pass/pass.h"
@@ -45,12 +46,21 @@ static const char *wgmma_function(eg_scope *scope, const eg_hopper_settings *s) 
   return eg_text_string(&text);
 }
 
+typedef struct segment_sources {
+  eg_tma_operand x, y;
+} segment_sources;
+
 // Blocks that lie side by side share x, and those above each other y.
-static void add_operands(eg_builder *builder, const eg_hopper_settings *s, eg_sym k) {
+static void add_operands(eg_builder *builder, const eg_hopper_settings *s, const eg_product *product,
+                         const segment_sources *sources) {
   const eg_tma_share x = {.rows = eg_hopper_x_lines(s), .bytes = eg_hopper_x_bytes(s), .sharers = s->cluster_across};
   const eg_tma_share y = {.rows = eg_hopper_y_lines(s), .bytes = eg_hopper_y_bytes(s), .sharers = s->cluster_down};
-  eg_add_tma_operand(builder, "x_operand", &s->x, k, x);
-  eg_add_tma_operand(builder, "y_operand", &s->y, k, y);
+  for (int i = 0; i < eg_segment_count(product); i++) {
+    const eg_sym k = eg_segment(product, i)->k;
+    eg_add_tma_operand(builder, eg_segment_name(builder->scope, "x_operand", i), &sources[i].x, k, x);
+    eg_add_tma_operand(builder, eg_segment_name(builder->scope, "y_operand", i), &sources[i].y, k, y);
+  }
+  eg_add_segments(builder, product, eg_hopper_step_k(s));
 }
 
 static void define_arithmetic(eg_builder *builder, const eg_hopper_settings *s) {
@@ -118,18 +128,27 @@ static int strip_tiles(const eg_hopper_settings *s) {
   return width;
 }
 
-static void repack_if_needed(eg_generator *generator, eg_tma_operand *source, eg_sym k) {
-  if (source->repacked)
-    source->operand = eg_repack(generator, source->name, &source->operand, source->extent, k, source->k_major);
+// Launches the copy, if the segment needs one.
+static eg_tma_operand prepare_source(eg_generator *generator, const eg_product *product, const eg_tma_operand *whole,
+                                     int segment) {
+  eg_tma_operand source = eg_tma_in_segment(generator->syms, product, *whole, segment);
+  if (source.repacked >> segment & 1) {
+    source.operand = eg_repack(generator, source.name, &source.operand, source.extent, eg_segment(product, segment)->k,
+                               source.k_major);
+  }
+  return source;
 }
 
 eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
                             const eg_epilogue *epilogue) {
   eg_syms *syms = generator->syms;
   const eg_product *product = problem->stage->product;
-  eg_hopper_settings s = *(const eg_hopper_settings *)schedule->settings;
-  repack_if_needed(generator, &s.x, product->k);
-  repack_if_needed(generator, &s.y, product->k);
+  const eg_hopper_settings s = *(const eg_hopper_settings *)schedule->settings;
+  segment_sources *sources = EG_NEW(generator->scope, segment_sources, eg_segment_count(product));
+  for (int i = 0; i < eg_segment_count(product); i++) {
+    sources[i].x = prepare_source(generator, product, &s.x, i);
+    sources[i].y = prepare_source(generator, product, &s.y, i);
+  }
 
   eg_builder *builder = eg_builder_new(generator, "hopper", schedule->name, false);
   const int ring_bytes = s.slots * eg_hopper_slot_bytes(&s), cluster_rows = eg_hopper_tile_rows(&s) * s.cluster_down;
@@ -139,12 +158,12 @@ eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *prob
   define_eviction(builder, problem, &s);
   eg_define(builder, "BARRIER_OFFSET", ring_bytes + s.fit.shared_bytes);
   eg_add_member(builder, EG_MEMBER_COORD, "steps",
-                eg_sym_blocks(syms, product->k, (int64_t)eg_hopper_step_k(&s) * s.k_partitions));
+                eg_sym_blocks(syms, eg_count_steps(syms, product, eg_hopper_step_k(&s)), s.k_partitions));
   const eg_sym tiles = eg_add_tile_order(builder, epilogue, cluster_rows, s.tile.cols * s.cluster_across,
                                          EG_HOPPER_BAND_LINES / (cluster_rows * epilogue->row_parts), strip_tiles(&s));
   eg_add_epilogue(builder, epilogue, &s.tile, &s.fit, ring_bytes);
   eg_add_scaling(builder, epilogue, &s.scales, eg_hopper_step_k(&s));
-  add_operands(builder, &s, product->k);
+  add_operands(builder, &s, product, sources);
 
   builder->step.shared_bytes = ring_bytes + s.fit.shared_bytes + EG_HOPPER_BARRIER_BYTES;
   builder->step.blocks = eg_sym_times(syms, count_clusters(syms, schedule, tiles), builder->step.cluster);

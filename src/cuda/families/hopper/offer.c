@@ -158,8 +158,8 @@ eg_candidate eg_hopper_describe(const void *settings) {
   candidate.tile[2] = eg_hopper_step_k(s);
   candidate.cluster[x_side] = s->cluster_down;
   candidate.cluster[y_side] = s->cluster_across;
-  candidate.copies[x_side] = s->x.repacked;
-  candidate.copies[y_side] = s->y.repacked;
+  candidate.copies[x_side] = s->x.repacked != 0;
+  candidate.copies[y_side] = s->y.repacked != 0;
   return candidate;
 }
 
@@ -399,7 +399,10 @@ static bool may_swap(const eg_gemm_problem *problem) {
 static bool family_applies(const eg_gemm_problem *problem) {
   const eg_product *product = problem->stage->product;
   if (!problem->target->wgmma || problem->wide || (product->a.type == EG_F32 && !problem->options->tf32)) return false;
-  if (!eg_tma_can_read_copy(&product->a) || !eg_tma_can_read_copy(&product->b)) return false;
+  for (int i = 0; i < eg_segment_count(product); i++) {
+    if (!eg_tma_can_read_copy(&eg_segment(product, i)->a) || !eg_tma_can_read_copy(&eg_segment(product, i)->b))
+      return false;
+  }
   // The sums of a's rows would double the work.
   if (eg_scales_sums(product) && eg_has_zero_points(product)) return false;
   return !must_swap(product) || eg_grouping_of(problem) != EG_GROUPS_SPLIT_K;

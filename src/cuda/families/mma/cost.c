@@ -85,6 +85,6 @@ double eg_mma_microseconds(const eg_gemm_problem *problem, const void *settings)
   const double compute = clocks / clocks_per_microsecond;
   const double clearing_and_meeting = s->split > 1 ? 3.5 : 0;
   return (s->resident > 1 ? 1.0 : 2.0) + clearing_and_meeting + fmax(compute, memory) + 0.1 * fmin(compute, memory) +
-         (s->x.repacked ? eg_repack_microseconds(problem, x_bytes) : 0) +
-         (s->y.repacked ? eg_repack_microseconds(problem, y_bytes) : 0);
+         eg_repack_microseconds(problem, s->x.repacked, x_bytes) +
+         eg_repack_microseconds(problem, s->y.repacked, y_bytes);
 }

@@ -4,15 +4,16 @@
 
 #include "cuda/families/family.h"
 
-// How one operand reaches shared memory.
+// How one operand reaches shared memory. Of a summed product `operand` is the longest segment's.
 typedef struct eg_mma_source {
   const char *name;
   eg_operand operand;
   eg_sym extent;
   bool k_major;      // in shared memory
   int vector_bytes;  // of one cp.async; 0 if threads load single elements instead
-  bool repacked;
-  bool paired;  // two interleaved parts, loaded as one of twice the extent
+  bool is_b;
+  unsigned repacked;  // bit i is segment i
+  bool paired;        // two interleaved parts, loaded as one of twice the extent
 } eg_mma_source;
 
 typedef struct eg_mma_settings {
@@ -77,8 +78,14 @@ static inline int64_t eg_mma_tiles(const eg_gemm_problem *problem, const eg_mma_
   return problem->batches * ((problem->rows + rows - 1) / rows) * ((problem->cols + cols - 1) / cols);
 }
 
-// The condition for copying an operand in vectors of this size.
-eg_sym eg_mma_has_vectors(eg_syms *syms, const eg_mma_source *source, eg_sym k, int bytes);
+// Pairs are formed only where there is one segment.
+static inline const eg_operand *eg_mma_operand_in(const eg_product *product, const eg_mma_source *source, int segment) {
+  return source->paired ? &source->operand : eg_operand_in(product, segment, source->is_b);
+}
+
+// The condition for copying a segment of an operand in vectors of this size.
+eg_sym eg_mma_has_vectors(eg_syms *syms, const eg_product *product, const eg_mma_source *source, int segment,
+                          int bytes);
 
 void eg_mma_offer(eg_gemm_problem *problem);
 eg_candidate eg_mma_describe(const void *settings);

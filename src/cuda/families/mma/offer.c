@@ -1,4 +1,5 @@
 // Lists the schedules that the mma.sync family has for a product.
+#include "cuda/codegen/segments.h"
 #include "cuda/families/mma/mma.h"
 #include "runtime/types.h"
 
@@ -11,6 +12,7 @@ const eg_family eg_mma_family = {.offer = eg_mma_offer,
 enum {
   BOOKKEEPING_REGISTERS = 32,
   EARLY_INPUT_REGISTERS = 12,
+  SEGMENT_REGISTERS = 12,  // the strides of the segment in hand, and the tile's place for the next
   REGISTER_FILE = 64 * 1024,
   RESERVED_SHARED_BYTES = 1024,  // that CUDA takes for each block
   WIDEST_VECTOR = 16,            // bytes of one cp.async
@@ -36,16 +38,27 @@ enum {
   LEAST_SPLIT_STEPS = 4,
 };
 
-eg_sym eg_mma_has_vectors(eg_syms *syms, const eg_mma_source *source, eg_sym k, int bytes) {
-  const eg_lines layout = eg_operand_lines(syms, &source->operand, source->extent, k, source->k_major);
+eg_sym eg_mma_has_vectors(eg_syms *syms, const eg_product *product, const eg_mma_source *source, int segment,
+                          int bytes) {
+  const eg_lines layout = eg_operand_lines(syms, eg_mma_operand_in(product, source, segment), source->extent,
+                                           eg_segment(product, segment)->k, source->k_major);
   return eg_sym_and(syms, eg_lines_aligned(syms, &layout, bytes),
                     eg_lines_have_runs(syms, &layout, 0, bytes / layout.element_bytes));
 }
 
+static unsigned segments_without_vectors(const eg_gemm_problem *problem, const eg_mma_source *source, int bytes) {
+  const eg_product *product = problem->stage->product;
+  unsigned lacking = 0;
+  for (int i = 0; i < eg_segment_count(product); i++) {
+    if (!eg_sym_could_assume(problem->syms, eg_mma_has_vectors(problem->syms, product, source, i, bytes)))
+      lacking |= 1U << i;
+  }
+  return lacking;
+}
+
 static int widest_vector(const eg_gemm_problem *problem, const eg_mma_source *source) {
   for (int bytes = WIDEST_VECTOR; bytes >= NARROWEST_VECTOR; bytes /= 2) {
-    const eg_sym holds = eg_mma_has_vectors(problem->syms, source, problem->stage->product->k, bytes);
-    if (eg_sym_could_assume(problem->syms, holds)) return bytes;
+    if (!segments_without_vectors(problem, source, bytes)) return bytes;
   }
   return 0;
 }
@@ -56,25 +69,28 @@ typedef enum origin { IN_PLACE, REPACKED } origin;
 static eg_mma_source source_of(const eg_gemm_problem *problem, operand_name which, origin from) {
   const eg_stage *stage = problem->stage;
   const bool is_b = which == B, repacked = from == REPACKED;
-  const eg_mma_source plain = {.name = is_b ? "b" : "a",
-                               .operand = is_b ? stage->product->b : stage->product->a,
-                               .extent = is_b ? stage->cols : stage->rows,
-                               .k_major = true,
-                               .repacked = repacked};
+  const eg_mma_source plain = {
+      .name = is_b ? "b" : "a",
+      .operand = *eg_operand_in(stage->product, eg_longest_segment(problem->syms, stage->product), is_b),
+      .extent = is_b ? stage->cols : stage->rows,
+      .k_major = true,
+      .is_b = is_b};
   eg_mma_source source = plain;
   const bool tiles_start_anywhere = !is_b && eg_grouping_of(problem) == EG_GROUPS_SPLIT_M;
   if (source.operand.k_stride != EG_SYM_ONE && eg_type_bits(source.operand.type) >= 16 && !tiles_start_anywhere) {
-    source.paired = is_b && !repacked && eg_pair_parts(problem->syms, &source.operand, &source.extent);
+    source.paired =
+        is_b && !repacked && !stage->product->segments && eg_pair_parts(problem->syms, &source.operand, &source.extent);
     source.k_major = !eg_map_is_contiguous(&source.operand.outer);
   }
+  if (repacked) source.repacked = segments_without_vectors(problem, &source, WIDEST_VECTOR);
   source.vector_bytes = repacked ? WIDEST_VECTOR : widest_vector(problem, &source);
   return source.vector_bytes ? source : plain;
 }
 
 static int operand_registers(const eg_mma_settings *s, const eg_mma_source *source) {
   const int distances = eg_mma_chunks(s, source) / source->operand.parts;
-  const int bases = source->operand.bases.count ? source->operand.bases.count : 1;
-  return 2 * bases + distances * (source->operand.outer.rank > 1 || !source->vector_bytes ? 2 : 1) +
+  return 2 * eg_base_count(&source->operand.bases) +
+         distances * (source->operand.outer.rank > 1 || !source->vector_bytes ? 2 : 1) +
          eg_mma_element_loads(s, source) * 5 / 4;
 }
 
@@ -86,6 +102,7 @@ static void assign_registers(const eg_gemm_problem *problem, eg_mma_settings *s)
   s->registers = BOOKKEEPING_REGISTERS + accumulators * (s->compensated ? 2 : 1) + fragments + terms +
                  s->scales.registers + (s->promoted ? accumulators / 2 : 0) + operand_registers(s, &s->x) +
                  operand_registers(s, &s->y);
+  if (problem->stage->product->segments) s->registers += SEGMENT_REGISTERS;
   s->fragment_sets =
       s->registers + fragments <= EG_MMA_MOST_REGISTERS && !eg_scales_sums(problem->stage->product) ? 2 : 1;
   s->registers += (s->fragment_sets - 1) * fragments;
@@ -139,7 +156,7 @@ eg_candidate eg_mma_describe(const void *settings) {
       .warps = eg_mma_threads(s) / 32,
       .k_split = s->split,
       .k_partitions = 1,
-      .copies = {s->x.repacked, s->y.repacked},
+      .copies = {s->x.repacked != 0, s->y.repacked != 0},
       .loads_elementwise = loads_elementwise(s)};
 }
 

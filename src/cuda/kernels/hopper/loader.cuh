@@ -1,6 +1,7 @@
 // The one thread that fills the ring.
 #pragma once
 #include "hopper/schedule.cuh"
+#include "schedule/segments.cuh"
 #include "tma/operand.cuh"
 
 struct tile_spans {
@@ -8,10 +9,24 @@ struct tile_spans {
   span x, y;
 };
 
+// The steps of a tile that lie in one segment, counted from its start. Without any, `steps` is 0 or less.
+template <int S>
+INLINE work work_in(const params &p, work tile) {
+  if constexpr (SEGMENTS > 1) {
+    const int first = max(tile.first_step, segment<S>::first_step(p));
+    tile.steps = min(tile.first_step + tile.steps, segment<S>::end_step(p)) - first;
+    tile.first_step = first - segment<S>::first_step(p);
+  }
+  return tile;
+}
+
+template <int S>
 INLINE tile_spans spans_of(const params &p, const work &tile) {
+  using X = typename segment<S>::x;
+  using Y = typename segment<S>::y;
   return {tile.batch / K_PARTITIONS, tile.first_step,
-          span_from<x_operand>(tile.row, GROUPED_M && !SWAPPED ? tile.end : x_operand::rows(p)),
-          span_from<y_operand>(tile.col * (PAIRED_COLS ? 2 : 1), GROUPED_M && SWAPPED ? tile.end : y_operand::rows(p))};
+          span_from<X>(tile.row, GROUPED_M && !SWAPPED ? tile.end : X::rows(p)),
+          span_from<Y>(tile.col * (PAIRED_COLS ? 2 : 1), GROUPED_M && SWAPPED ? tile.end : Y::rows(p))};
 }
 
 INLINE u32 slot_bytes(const tile_spans &tile) {
@@ -25,24 +40,47 @@ struct sharers_in_cluster {
   INLINE u16 mask() { return (u16)(3 << split_rank() * MULTICAST_BLOCKS); }
 };
 
-template <bool ONLY_TO_L2>
+template <int S, bool ONLY_TO_L2>
 INLINE void load_slot(const params &p, const tile_spans &tile, int step, u32 slot) {
   step += tile.first_step;
   const u32 to = slot * SLOT_BYTES, barrier = full_barrier(slot);
-  load_operand<x_operand, CLUSTER_ACROSS, sharers_in_cluster, X_EVICTION, ONLY_TO_L2>(p, tile.batch, tile.x, step, to,
-                                                                                      barrier);
-  load_operand<y_operand, CLUSTER_DOWN, sharers_in_cluster, Y_EVICTION, ONLY_TO_L2>(
+  load_operand<typename segment<S>::x, CLUSTER_ACROSS, sharers_in_cluster, X_EVICTION, ONLY_TO_L2>(
+      p, tile.batch, tile.x, step, to, barrier);
+  load_operand<typename segment<S>::y, CLUSTER_DOWN, sharers_in_cluster, Y_EVICTION, ONLY_TO_L2>(
       p, tile.batch, tile.y, step, to + x_operand::SLOT_BYTES, barrier);
 }
 
-// Gets the first slot, and with it the tensor maps, on their way. This may run while the stream's last kernel still
-// writes the operands: L2 is coherent, and nothing here reads it. Offsets would have to be read.
+template <int S = 0>
+INLINE void prefetch_segments(const params &p, const work &whole) {
+  const work own = work_in<S>(p, whole);
+  if (SEGMENTS == 1 || own.steps > 0) load_slot<S, true>(p, spans_of<S>(p, own), 0, 0);
+  if constexpr (S + 1 < SEGMENTS) prefetch_segments<S + 1>(p, whole);
+}
+
+// Gets each segment's first slot, and with it the tensor maps, on their way. This may run while the stream's last
+// kernel still writes the operands: L2 is coherent, and nothing here reads it. Offsets would have to be read.
 INLINE void warm_up_loads(const params &p) {
   if (GROUPED_M || GROUPED_K || step_count(p) == 0) return;
   group_cursor none = {};
   work first;
   find_work(p, none, first_tile(p), first);
-  load_slot<true>(p, spans_of(p, first), 0, 0);
+  prefetch_segments(p, first);
+}
+
+template <int S = 0>
+INLINE void load_segments(const params &p, const work &whole, ring_position &ring) {
+  const work own = work_in<S>(p, whole);
+  const tile_spans tile = spans_of<S>(p, own);
+#pragma unroll 1
+  for (int step = 0; step < own.steps; step++) {
+    mbarrier_wait(empty_barrier(ring.slot), ring.phase);
+    // An arrival can overtake ordinary reads. Where a wgmma takes what was read, the wait for it has covered them.
+    if constexpr (LATE_SCALES) async_proxy_fence();
+    mbarrier_arrive_expecting(full_barrier(ring.slot), slot_bytes(tile));
+    load_slot<S, false>(p, tile, step, ring.slot);
+    advance(ring);
+  }
+  if constexpr (S + 1 < SEGMENTS) load_segments<S + 1>(p, whole, ring);
 }
 
 INLINE void load_tiles(const params &p) {
@@ -50,16 +88,7 @@ INLINE void load_tiles(const params &p) {
   group_cursor groups = first_group(p);
   work found;
   for (int number = first_tile(p); number < p.tiles && find_work(p, groups, number, found); number += tile_stride(p)) {
-    const tile_spans tile = spans_of(p, found);
-#pragma unroll 1
-    for (int step = 0; step < found.steps; step++) {
-      mbarrier_wait(empty_barrier(ring.slot), ring.phase);
-      // An arrival can overtake ordinary reads. Where a wgmma takes what was read, the wait for it has covered them.
-      if constexpr (LATE_SCALES) async_proxy_fence();
-      mbarrier_arrive_expecting(full_barrier(ring.slot), slot_bytes(tile));
-      load_slot<false>(p, tile, step, ring.slot);
-      advance(ring);
-    }
+    load_segments(p, found, ring);
   }
   // The block must not exit while another may still arrive at its barriers.
 #pragma unroll 1

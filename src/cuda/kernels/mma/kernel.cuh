@@ -15,12 +15,12 @@
 constexpr bool SPREADS_COPIES = ACC_ATOMS * EIGHTS >= 16 && SLOTS > 2;
 
 // One commit of copies for each slot, empty if K has ended.
-INLINE void fill_ring(const params &p, loader &l) {
+INLINE void fill_ring(const params &p, const work &tile, loader &l) {
 #pragma unroll 1
   for (u32 slot = 0; slot < (SLOTS - 1) * SLOT_BYTES; slot += SLOT_BYTES) {
     if (l.k_left > 0) {
       request_share<1>(p, l, slot, 0);
-      deliver_slot(p, l, slot);
+      deliver_slot(p, tile, l, slot);
     }
     copy_async_commit();
   }
@@ -51,7 +51,7 @@ INLINE void multiply_tile(const params &p, const work &tile, const place &at, lo
       if (SPREADS_COPIES) request_share<SLICES>(p, l, free_slot, slice);
       multiply(s, f[(slice + 1) % FRAGMENT_SETS], factors, slice);
     }
-    if (loads) deliver_slot(p, l, free_slot);
+    if (loads) deliver_slot(p, tile, l, free_slot);
     copy_async_commit();
     free_slot = slot;
     slot = next_slot(slot);
@@ -70,9 +70,9 @@ INLINE void run_block(const params &p) {
   const place at = {tile.batch, tile.row, tile.col + warp / WARPGROUP_WARPS * WARP_COLS, warp, lane,
                     tile.begin, tile.end};
   loader l;
-  start_loader(p, tile, l);
+  start_loader(p, tile, tile.first_k, l);
   if constexpr (!GROUPED_M && !GROUPED_K) await_earlier_kernels();
-  fill_ring(p, l);
+  fill_ring(p, tile, l);
   scales factors;
   if (SCALED && tile.first_k < tile.end_k) start_scales(p, at, tile.batch, tile.first_k, factors);
   if constexpr (GROUPED_K) trim_first_slot(tile);
