@@ -21,6 +21,7 @@ typedef struct node_state {
   result *results;
   eg_range *terms;  // room for what a reduction combines
   int64_t term_capacity;
+  int64_t *entries;  // of a put: for each slice, one more than the entry of the index that replaces it, or 0
 } node_state;
 
 struct eg_evaluator {
@@ -245,6 +246,25 @@ static eg_range view(eg_evaluator *self, const eg_node *node, coordinates index)
   return range_of(self, *operand, source.at);
 }
 
+static const int64_t *entries_of(eg_evaluator *self, const eg_node *put) {
+  node_state *state = &self->states[put->id];
+  if (state->entries) return state->entries;
+  const eg_node *index = put->args[EG_PUT_INDEX];
+  const int64_t slices = state->sizes[put->axis];
+  state->entries = EG_NEW(self->syms->scope, int64_t, slices);
+  for (int64_t entry = 0; entry < sizes_of(self, index)[0]; entry++) {
+    const int64_t slice = (int64_t)eg_range_at(self, index, entry).low;
+    if (slice >= 0 && slice < slices) state->entries[slice] = entry + 1;
+  }
+  return state->entries;
+}
+
+static eg_range put(eg_evaluator *self, const eg_node *node, coordinates index) {
+  const int64_t entry = entries_of(self, node)[index.at[node->axis]] - 1;
+  if (entry >= 0) index.at[node->axis] = entry;
+  return range_of(self, node->args[entry >= 0 ? EG_PUT_VALUE : EG_PUT_INTO], index.at);
+}
+
 static eg_range compute(eg_evaluator *self, const eg_node *node, int64_t position) {
   switch (node->kind) {
     case EG_N_ACCUM: return eg_exact_product_at(self->products[node->subproduct], position);
@@ -258,6 +278,7 @@ static eg_range compute(eg_evaluator *self, const eg_node *node, int64_t positio
     case EG_N_REDUCE:
     case EG_N_BLOCK_MAX: return reduce(self, node, locate(self, node, position));
     case EG_N_RESHAPE: return eg_range_at(self, node->args[0], position);
+    case EG_N_PUT: return put(self, node, locate(self, node, position));
     default: return view(self, node, locate(self, node, position));
   }
 }

@@ -154,10 +154,48 @@ void eg_cpu_load(const eg_cpu_call *call, const eg_access *access, const eg_cpu_
   }
 }
 
+static int64_t read_entry(const eg_cpu_call *call, const eg_indexing *indexing, int64_t entry) {
+  const int64_t offset = entry * call->values[indexing->entry_stride] * (eg_type_bits(indexing->type) / 8);
+  const void *from = eg_cpu_pointer(call->values[indexing->address] + offset);
+  return indexing->type == EG_I64 ? *(const int64_t *)from : *(const int32_t *)from;
+}
+
+// Gives the offset that the entry adds, and returns whether its elements exist.
+static bool follow_index(const eg_cpu_call *call, const eg_indexing *indexing, int64_t entry, int64_t *offset) {
+  const int64_t index = read_entry(call, indexing, entry);
+  if (index < 0 || index >= call->values[indexing->limit]) return false;
+  for (int64_t later = entry + 1; indexing->last_wins && later < call->values[indexing->count]; later++) {
+    if (read_entry(call, indexing, later) == index) return false;
+  }
+  *offset = index * call->values[indexing->stride];
+  return true;
+}
+
+// Neighbours mostly share their entry, so it is followed only when it changes.
+static void write_indexed(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk,
+                          const raw_elements *raw) {
+  eg_word entries[EG_CPU_CHUNK];
+  eg_cpu_index(call, &access->indexing->entry, chunk, entries);
+  grid points;
+  lay_grid(call, access, chunk, &points);
+  const int64_t bytes = eg_type_bits(access->type) / 8, batch = eg_cpu_offset(call, &access->batch, chunk->batch);
+  int64_t moved = 0;
+  bool exists = false;
+  for (int i = 0, point = 0; i < points.rows; i++) {
+    for (int j = 0; j < points.cols; j++, point++) {
+      if (point == 0 || entries[point] != entries[point - 1])
+        exists = follow_index(call, access->indexing, entries[point], &moved);
+      if (!exists) continue;
+      const int64_t offset = batch + points.row_offsets[i] + points.col_offsets[j] + moved;
+      memcpy(eg_cpu_pointer(call->values[access->base] + offset * bytes), raw->bytes + point * bytes, (size_t)bytes);
+    }
+  }
+}
+
 void eg_cpu_store(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_type type,
                   const eg_word *values) {
   const int count = (int)(chunk->rows * chunk->cols);
-  if (!eg_wide_type(type) && has_long_runs(call, &access->col, chunk->cols)) {
+  if (!eg_wide_type(type) && !access->indexing && has_long_runs(call, &access->col, chunk->cols)) {
     move_runs(call, access, chunk, type == EG_I32, values, NULL);
     return;
   }
@@ -167,7 +205,11 @@ void eg_cpu_store(const eg_cpu_call *call, const eg_access *access, const eg_cpu
   } else {
     call->isa->narrow(access->type, type == EG_I32, values, &raw, count);
   }
-  move_points(call, access, chunk, &raw, true);
+  if (access->indexing) {
+    write_indexed(call, access, chunk, &raw);
+  } else {
+    move_points(call, access, chunk, &raw, true);
+  }
 }
 
 // Takes a constant for `bytes`.
@@ -199,7 +241,7 @@ void eg_cpu_gather_floats(const eg_cpu_call *call, eg_type type, int64_t address
 }
 
 void eg_cpu_prefetch_chunk(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk) {
-  if (access->col.rank != 1 || !has_long_runs(call, &access->col, chunk->cols) ||
+  if (access->indexing || access->col.rank != 1 || !has_long_runs(call, &access->col, chunk->cols) ||
       !eg_cpu_inner_stride(call, &access->row))
     return;
   int64_t bytes = eg_type_bits(access->type) / 8,

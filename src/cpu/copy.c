@@ -9,6 +9,11 @@ static const eg_product *copy_product(eg_scope *scope, const eg_product *product
   return copy;
 }
 
+static void detach_access(eg_scope *scope, eg_access *access) {
+  access->name = NULL;
+  if (access->indexing) access->indexing = EG_COPY(scope, access->indexing, 1);
+}
+
 static const eg_stage *copy_stage(eg_scope *scope, const eg_stage *stage) {
   eg_stage *copy = EG_COPY(scope, stage, 1);
   copy->reason = NULL;
@@ -19,11 +24,11 @@ static const eg_stage *copy_stage(eg_scope *scope, const eg_stage *stage) {
     each->name = NULL;
     if (!each->access) continue;
     eg_access *access = EG_COPY(scope, each->access, 1);
-    access->name = NULL;
+    detach_access(scope, access);
     each->access = access;
   }
   copy->stores = EG_COPY(scope, stage->stores, stage->store_count);
-  for (int i = 0; i < copy->store_count; i++) copy->stores[i].access.name = NULL;
+  for (int i = 0; i < copy->store_count; i++) detach_access(scope, &copy->stores[i].access);
   return copy;
 }
 

@@ -40,7 +40,13 @@ typedef enum eg_node_kind {
   EG_N_PERMUTE,  // axis i is the operand's order[i]
   EG_N_RESHAPE,  // the same elements in row-major order; most only add or drop axes of size 1
   EG_N_CONCAT,   // two or more operands of one type along `axis`; their other sizes are the node's very formulas
+
+  // Only as an output: an input, but that its slice at index[i] along `axis` is the value's slice i. The index is an
+  // i32 of one axis. An entry that is out of range does nothing, and of equal ones the last counts.
+  EG_N_PUT,
 } eg_node_kind;
+
+enum { EG_PUT_INTO, EG_PUT_INDEX, EG_PUT_VALUE };  // its operands
 
 // NaN wins every comparison. Over nothing a sum is 0, a maximum the lowest value, and a position 0.
 typedef enum eg_reduction {

@@ -36,6 +36,7 @@ typedef enum eg_expr_kind {
   EG_E_FLATTEN,
   EG_E_UNFLATTEN,
   EG_E_BROADCAST_TO,
+  EG_E_PUT,
   EG_E_QUANTIZE,  // result number `part`
 
   // Calls that only derived programs make (adjoints.c).

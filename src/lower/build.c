@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "lower/bundle.h"
+#include "lower/put.h"
 
 typedef struct builder {
   eg_job *job;
@@ -89,7 +90,7 @@ static eg_instruction translate(builder *b, const eg_member *m, const eg_term *t
     *access = term->buffer ? access_of(b, m, term->buffer, forms, 0) : maps_of(b->job->syms, m, forms, 0, NULL);
     if (!term->buffer) access->name = "index";
     access->addends = term->addends;
-    if (term->buffer) note_touch(b, m, (eg_touch){term->buffer, .adds = term->addends.expected > 0}, forms);
+    if (term->buffer) note_touch(b, m, (eg_touch){term->buffer, .strays = term->addends.expected > 0}, forms);
     in.access = access;
   }
   return in;
@@ -139,6 +140,24 @@ static int partial_buffers(const eg_task *task, eg_buffer **buffers) {
   return eg_reduction_has_extreme(task->root) ? 2 : 1;
 }
 
+static const eg_indexing *indexing_of(builder *b, const eg_member *m) {
+  const eg_task *task = m->task;
+  const eg_node *put = task->root, *index = put->args[EG_PUT_INDEX];
+  const eg_term *entry = &task->terms[task->index];
+  eg_indexing *indexing = EG_NEW(b->job->scope, eg_indexing, 1);
+  *indexing =
+      (eg_indexing){.type = entry->buffer->type,
+                    .address = eg_buffer_address(b->job, entry->buffer, EG_SYM_ZERO),
+                    .count = index->shape.size[0],
+                    .entry_stride = entry->buffer->stride[0],
+                    .entry = maps_of(b->job->syms, m, &task->forms[EG_FORM_ROOT + put->axis], task->spare, NULL),
+                    .limit = put->shape.size[put->axis],
+                    .stride = task->buffer->stride[put->axis],
+                    .last_wins = index->kind == EG_N_INPUT};
+  note_touch(b, m, (eg_touch){entry->buffer, .strays = true}, &task->forms[entry->form]);
+  return indexing;
+}
+
 static void add_member(builder *b, const eg_member *m) {
   const eg_task *task = m->task;
   if (!task->term_count) eg_raise(b->job->scope, EG_INTERNAL, "%s was not lowered", task->buffer->name);
@@ -154,9 +173,10 @@ static void add_member(builder *b, const eg_member *m) {
               &(eg_access){partials[i]->name, partials[i]->type});
   }
   if (partial_count) return;
-  const eg_access access = access_of(b, m, task->buffer, &task->forms[EG_FORM_ADDRESS], task->spare);
+  eg_access access = access_of(b, m, task->buffer, &task->forms[EG_FORM_ADDRESS], task->spare);
+  if (eg_task_puts(task)) access.indexing = indexing_of(b, m);
   add_store(b, values[task->value], task->spare ? block_of(b, m) : (eg_block){EG_POINT}, &access);
-  note_touch(b, m, (eg_touch){task->buffer, .store = true}, task->forms);
+  note_touch(b, m, (eg_touch){task->buffer, .store = true, .strays = eg_task_puts(task)}, task->forms);
 }
 
 // A result's partials are numbered by the task's copy, then by the reduced modes that blocks do not span, then by
@@ -206,6 +226,11 @@ static builder start_stage(eg_job *job, const eg_bundle *bundle) {
   builder b = {.job = job, .bundle = bundle, .built = {stage, .multiplies = bundle->multiplies}};
   const eg_member *first = &bundle->members[0];
   stage->batches = eg_modes_points(job->syms, &first->task->modes, batch_modes(first));
+  if (first->task->prefills) {
+    // A pass has one batch, and this one none where it would copy the input onto itself.
+    const eg_buffer *output = first->task->buffer;
+    stage->batches = eg_sym_not(job->syms, eg_puts_in_place(job->syms, output->node, output->argument));
+  }
   stage->rows = eg_modes_points(job->syms, &first->task->modes, row_modes(first));
   stage->cols = eg_member_cols(job->syms, first);
   for (int i = 0; i < bundle->count; i++) add_member(&b, &bundle->members[i]);

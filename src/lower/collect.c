@@ -1,6 +1,7 @@
 // Makes the tasks that the outputs need, directly or through temporaries.
 #include <string.h>
 
+#include "lower/put.h"
 #include "lower/sizes.h"
 #include "lower/task.h"
 
@@ -10,11 +11,12 @@ typedef struct destination {
 } destination;
 
 static void add_task(eg_job *job, eg_buffer *buffer, const eg_node *root, const destination *to) {
-  const eg_shape *shape = &root->shape;
+  const eg_shape *shape = root->kind == EG_N_PUT ? &root->args[EG_PUT_VALUE]->shape : &root->shape;
   if (eg_shape_elements(job->syms, shape) == EG_SYM_ZERO) return;
   eg_task *task = EG_NEW(job->scope, eg_task, 1);
   const bool copies = (root->kind == EG_N_RESHAPE || root->kind == EG_N_CONCAT) && job->decisions[root->id].stored;
   *task = (eg_task){.buffer = buffer, .root = root, .computes_root = root == buffer->node && !copies, .copies = 1};
+  task->prefills = buffer->node->kind == EG_N_PUT && root != buffer->node;
   task->form_count = EG_FORM_ROOT + shape->rank;
   task->forms = EG_NEW(job->scope, eg_form, task->form_count);
   eg_form *index = task->forms + EG_FORM_ROOT;
@@ -30,6 +32,17 @@ static void add_task(eg_job *job, eg_buffer *buffer, const eg_node *root, const 
   *EG_PUSH(job->scope, job->tasks, job->task_count) = task;
 }
 
+// The index takes the place of the coordinate along its axis.
+static void schedule_put(eg_job *job, eg_buffer *output, destination to) {
+  const eg_node *put = output->node, *into = put->args[EG_PUT_INTO];
+  if (!eg_sym_assume(job->syms, eg_puts_in_place(job->syms, put, output->argument), "%s is written in the place of %s",
+                     output->name, into->name)) {
+    add_task(job, output, into, &to);
+  }
+  to.stride[EG_FORM_ADDRESS][put->axis] = EG_SYM_ZERO;
+  add_task(job, output, put, &to);
+}
+
 // A reshape that cannot be read through, and a concatenation, become part of the store instead.
 static void schedule(eg_job *job, eg_buffer *buffer) {
   eg_syms *syms = job->syms;
@@ -42,6 +55,10 @@ static void schedule(eg_job *job, eg_buffer *buffer) {
     eg_packed_strides(syms, &root->shape, to.stride[EG_FORM_ADDRESS]);
   }
   eg_packed_strides(syms, &root->shape, to.stride[EG_FORM_POSITION]);
+  if (root->kind == EG_N_PUT) {
+    schedule_put(job, buffer, to);
+    return;
+  }
   const eg_buffer *stored = job->decisions[root->id].stored;
   if (root->kind != EG_N_CONCAT || (stored && stored != buffer)) {
     add_task(job, buffer, root, &to);

@@ -164,5 +164,5 @@ bool eg_access_equal(const eg_syms *syms, const eg_access *x, const eg_access *y
   return x->type == y->type && eg_same(syms, x->base, y->base) && eg_map_equal(syms, &x->batch, &y->batch) &&
          eg_map_equal(syms, &x->row, &y->row) && eg_map_equal(syms, &x->col, &y->col) &&
          x->addends.count == y->addends.count && eg_same(syms, x->addends.stride, y->addends.stride) &&
-         x->addends.factor == y->addends.factor;
+         x->addends.factor == y->addends.factor && x->indexing == y->indexing;
 }

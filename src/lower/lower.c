@@ -1,6 +1,7 @@
 #include "lower/lower.h"
 
 #include "lower/fold.h"
+#include "lower/put.h"
 #include "lower/strategy.h"
 
 typedef struct built_list {
@@ -8,9 +9,11 @@ typedef struct built_list {
   int count;
 } built_list;
 
-static const char *reason_for(const eg_bundle *bundle) {
+static const char *reason_for(const eg_bundle *bundle, const eg_bundle *before) {
   const eg_buffer *source = eg_latest_source(bundle->members[0].task);
   if (source) return source->reason;
+  if (bundle->members[0].task->prefills) return "it copies what put leaves as it is";
+  if (before->members[0].task->prefills) return "it follows the copy of what put leaves as it is";
   if (eg_task_looks_up(bundle->members[0].task)) return "it copies each row's values of per_group";
   return bundle->multiplies ? "it covers a part of the product that no earlier stage does"
                             : "it does not need the product, and has a domain of its own";
@@ -25,7 +28,7 @@ static built_list build_stages(eg_job *job, const bool *copied) {
   const built_list list = {EG_NEW(job->scope, eg_built, bundles.count), bundles.count};
   for (int i = 0; i < bundles.count; i++) {
     list.items[i] = bundles.items[i].multiplies ? *products++ : *eg_build_stages(job, &bundles.items[i], 1);
-    if (i > 0) list.items[i].stage->reason = reason_for(&bundles.items[i]);
+    if (i > 0) list.items[i].stage->reason = reason_for(&bundles.items[i], &bundles.items[i - 1]);
   }
   return list;
 }
@@ -38,16 +41,15 @@ static bool is_stored_there(const eg_syms *syms, const eg_built *built, const eg
                             const eg_access *position) {
   for (int i = 0; i < built->touch_count; i++) {
     const eg_touch *touch = &built->touches[i];
-    if (touch->store && touch->buffer == output && (!position || eg_access_equal(syms, &touch->position, position))) {
-      return true;
-    }
+    if (!touch->store || touch->buffer != output) continue;
+    if (!position || (!touch->strays && eg_access_equal(syms, &touch->position, position))) return true;
   }
   return false;
 }
 
-static bool adds_elements_of(const eg_built *built, int input) {
+static bool strays_in(const eg_built *built, int input) {
   for (int i = 0; i < built->touch_count; i++) {
-    if (built->touches[i].adds && built->touches[i].buffer->argument == input) return true;
+    if (built->touches[i].strays && built->touches[i].buffer->argument == input) return true;
   }
   return false;
 }
@@ -64,7 +66,7 @@ static sharing judge(const eg_syms *syms, built_list stages, int input, const eg
     for (int later = s + 1; built->multiplies && later < stages.count && stages.items[later].multiplies; later++) {
       written |= is_stored_there(syms, &stages.items[later], output, NULL);
     }
-    const bool needs_copy = writes ? adds_elements_of(built, input) : written;
+    const bool needs_copy = writes ? strays_in(built, input) : written;
     for (int i = 0; i < built->touch_count; i++) {
       const eg_touch *touch = &built->touches[i];
       if (touch->buffer->argument != input) continue;
@@ -151,7 +153,8 @@ static void list_in_place(const eg_job *job, built_list stages, int argument_cou
 }
 
 eg_lowered eg_lower(const eg_graph *graph, const eg_options *options, eg_backend *backend, eg_workspace *workspace) {
-  eg_job *job = eg_job_new(eg_fold_summed_batches(graph, options), options, backend, workspace);
+  graph = eg_mask_long_indices(eg_fold_summed_batches(graph, options), options);
+  eg_job *job = eg_job_new(graph, options, backend, workspace);
   const int argument_count = graph->outputs[graph->output_count - 1].argument + 1;
   bool *copied = EG_NEW(job->scope, bool, argument_count);
   choose_copies(job, copied);

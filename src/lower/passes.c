@@ -5,8 +5,8 @@
 #include "lower/bundle.h"
 #include "lower/sizes.h"
 
-// Copies of inputs come first, then what the product needs, then the product.
-enum { COPY_LEVEL = 1, FIRST_LEVEL = 2, PRODUCT_LEVEL = 1 << 20 };
+// Copies of inputs come first, then those that fill the output of a put, then what the product needs, then the product.
+enum { COPY_LEVEL = 1, PREFILL_LEVEL = 2, FIRST_LEVEL = 3, PRODUCT_LEVEL = 1 << 20 };
 
 static const eg_buffer *source_of(const eg_term *term) {
   return term->buffer && term->buffer->partials ? &term->buffer->partials->value : term->buffer;
@@ -42,11 +42,21 @@ static void assign_levels(const eg_job *job) {
       task->level = source && source->level >= FIRST_LEVEL ? source->level + 1 : FIRST_LEVEL;
       if (task->multiplies || copies_input) task->level = copies_input ? COPY_LEVEL : PRODUCT_LEVEL;
       if (eg_task_looks_up(task)) task->level = lookup_level;
+      if (task->prefills) task->level = PREFILL_LEVEL;
       if (task->level <= task->buffer->level) continue;
       task->buffer->level = task->level;
       changed = true;
     }
   }
+}
+
+// Of the store, in the example. An index is taken to count upwards.
+static double likely_step(const eg_syms *syms, const eg_task *task, int mode) {
+  const double step = (double)eg_sym_example(syms, task->forms[EG_FORM_ADDRESS].step[mode]);
+  if (!eg_task_puts(task)) return step;
+  const int axis = task->root->axis;
+  return step + (double)eg_sym_example(syms, task->forms[EG_FORM_ROOT + axis].step[mode]) *
+                    (double)eg_sym_example(syms, task->buffer->stride[axis]);
 }
 
 // Columns are the reduced modes, or else those along which the store is closest to contiguous.
@@ -56,7 +66,7 @@ static eg_member arrange(eg_syms *syms, eg_task *task) {
   if (eg_task_looks_up(task)) return (eg_member){task, .first_col = task->root->shape.size[0] != EG_SYM_ONE};
   double keys[EG_MAX_MODES] = {0};
   for (int d = 0; d < modes->count; d++) {
-    const double stride = fabs((double)eg_sym_example(syms, task->forms[EG_FORM_ADDRESS].step[d]));
+    const double stride = fabs(likely_step(syms, task, d));
     keys[d] = task->reduced ? task->reduced >> d & 1 : -stride;
   }
   eg_task_sort(task, keys);
@@ -82,6 +92,7 @@ static bool try_join(const eg_job *job, eg_bundle *bundle, eg_member member, int
   const eg_task *task = member.task;
   if (bundle->multiplies || bundle->level != task->level || bundle->count == MOST_MEMBERS) return false;
   if (eg_task_looks_up(task) || eg_task_looks_up(bundle->members[0].task)) return false;
+  if (task->prefills) return false;  // its stage may be skipped
   if (task->reduced && bundle->length != length) return false;
   const int last = task->reduced ? member.first_col : task->modes.count;
   for (member.first_col = task->reduced ? last : 0; member.first_col <= last; member.first_col++) {

@@ -49,6 +49,11 @@ static void print_access(printer *p, const eg_access *access) {
   const long long first = first_element(p, access);
   if (first != 0) eg_text_add(&p->text, " from %lld", first);
   print_maps(p, access);
+  if (access->indexing) {
+    eg_text_add(&p->text, ", moved %lld times the index at entry %lld", example(p, access->indexing->stride),
+                example(p, access->indexing->entry.base));
+    print_maps(p, &access->indexing->entry);
+  }
   const eg_addends *addends = &access->addends;
   if (!addends->expected) return;
   eg_text_add(&p->text, ", the sum of %lld addends %lld apart", example(p, addends->count),

@@ -193,6 +193,15 @@ static outcome resolve_concat(const resolver *self, eg_visit *v) {
   return visit_along(self, v, node->args[part], node->axis, coordinate);
 }
 
+// A store reads its index from memory.
+static outcome resolve_put(const resolver *self, eg_visit *v) {
+  const eg_node *index = v->node->args[EG_PUT_INDEX];
+  if (!eg_job_buffer(self->job, index)) eg_job_store(self->job, index, "it reads an index whose repeats are masked");
+  v->operands[EG_PUT_INDEX] = visit(self, index, &v->index[v->node->axis]);
+  v->operands[EG_PUT_VALUE] = visit(self, v->node->args[EG_PUT_VALUE], v->index);
+  return RESOLVED;
+}
+
 static bool pads(const resolver *self, int64_t size, int64_t block) {
   return self->job->pad_blocks && size > block && size % block != 0 && block % EG_BLOCK_MULTIPLE == 0;
 }
@@ -395,6 +404,7 @@ static outcome resolve_visit(const resolver *self, eg_visit *v) {
     case EG_N_PERMUTE: return resolve_permute(self, v);
     case EG_N_RESHAPE: return resolve_reshape(self, v);
     case EG_N_CONCAT: return resolve_concat(self, v);
+    case EG_N_PUT: return resolve_put(self, v);
     default: return resolve_elementwise(self, v);
   }
 }

@@ -37,8 +37,19 @@ typedef struct eg_access {
   eg_type type;
   eg_sym base;  // an address; for EG_I_INDEX, a number
   eg_map batch, row, col;
-  eg_addends addends;  // with a product, only where `col` has rank 0
+  eg_addends addends;                  // with a product, only where `col` has rank 0
+  const struct eg_indexing *indexing;  // may be NULL; lowering gives one only to stores
 } eg_access;
+
+// An index in memory, which moves each element of an access by index[entry] * stride. Where index[entry] is not from 0
+// to limit - 1, the element does not exist and its memory is not touched. Both limit and count are below 2^31.
+typedef struct eg_indexing {
+  eg_type type;  // i32 or i64
+  eg_sym address, count, entry_stride;
+  eg_access entry;  // a number, as for EG_I_INDEX
+  eg_sym limit, stride;
+  bool last_wins;  // nor does the element exist if a later entry is equal
+} eg_indexing;
 
 enum { EG_MOST_PARTS = 8 };
 

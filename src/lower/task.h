@@ -36,7 +36,9 @@ typedef struct eg_task {
   eg_term *terms;
   int term_count;
   int value, extreme;  // the terms that are stored; the second only for partial results that have one
+  int index;           // of a put: the term that loads its entry
   bool multiplies;
+  bool prefills;  // it copies a put's input to the output, before the slices are written
 
   int copy, copies;  // of partial results: which share of the reduction this task has, after unrolling
   int level;         // it runs after the tasks of lower levels
@@ -44,6 +46,9 @@ typedef struct eg_task {
 
 // A reduction of no more elements becomes arithmetic on them.
 enum { EG_MOST_UNROLLED = 4 };
+
+// The root of such a task is the put, but its modes and coordinates are those of the value.
+static inline bool eg_task_puts(const eg_task *task) { return task->root->kind == EG_N_PUT; }
 
 // With a product, blocks that do not span all columns are multiples of this.
 enum { EG_BLOCK_MULTIPLE = 8 };

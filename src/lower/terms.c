@@ -170,6 +170,7 @@ static int make_term(const maker *m, eg_visit *v) {
     case EG_N_QUOTIENT: return elementwise(m, EG_I_QUOTIENT);
     case EG_N_REDUCE: return v->addends.expected ? load_addends(m) : reduce(m, v, node->reduction);
     case EG_N_BLOCK_MAX: return reduce(m, v, EG_R_MAX);
+    case EG_N_PUT: return v->operands[EG_PUT_VALUE]->term;
     default: return v->operands[0]->term;
   }
 }
@@ -194,4 +195,5 @@ void eg_make_terms(eg_job *job, eg_task *task) {
   assert(root);
   task->value = root->term;
   task->extreme = root->extreme;
+  if (eg_task_puts(task)) task->index = root->operands[EG_PUT_INDEX]->term;
 }

@@ -227,6 +227,8 @@ static void draw_stage(picture *self, int position) {
   }
   for (int i = 0; i < stage->store_count; i++) {
     add_edge(self, position, stage->stores[i].access.base, stage->stores[i].access.name, true);
+    const eg_indexing *indexing = stage->stores[i].access.indexing;
+    if (indexing) add_edge(self, position, indexing->address, "", false);
   }
 }
 

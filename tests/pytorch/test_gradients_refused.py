@@ -222,3 +222,32 @@ def test_inference_into_out_on_a_quantised_parameter(is_view, compiles):
         assert torch.equal(out, product(x, q.T, sb.detach()))
     with pytest.raises(epigemm.Error, match="out cannot be used"):
         out.sum().backward()
+
+
+def test_put_has_no_gradient_but_writes_a_cache_without_one(wrap):
+    a, b, at, cache = (
+        torch.randn(3, K, requires_grad=True),
+        torch.randn(K, N),
+        torch.tensor([4, 0, 2]),
+        torch.zeros(M, N),
+    )
+    text = "put(cache, at, accum, 0)"
+    with pytest.raises(Exception, match="would pass through put"):
+        wrap(lambda a: epigemm.gemm(a, b, text, cache=cache, at=at))(a).sum().backward()
+    with torch.no_grad():
+        expected = cache.index_copy(0, at, a @ b)
+        wrap(lambda a: epigemm.gemm(a, b, text, cache=cache, at=at, out=cache))(a)
+    torch.testing.assert_close(cache, expected)
+
+
+def test_other_outputs_beside_a_put_have_gradients(wrap):
+    a, b, at, cache = (
+        torch.randn(3, K, requires_grad=True),
+        torch.randn(K, N),
+        torch.tensor([4, 0, 2]),
+        torch.zeros(M, N),
+    )
+    text = "return accum * accum, put(cache, at, stop_gradient(accum), 0)"
+    square, written = wrap(lambda a: epigemm.gemm(a, b, text, cache=cache, at=at))(a)
+    torch.testing.assert_close(written, cache.index_copy(0, at, a.detach() @ b))
+    torch.testing.assert_close(*(torch.autograd.grad(x.sum(), a) for x in (square, (a @ b) ** 2)), rtol=1e-4, atol=1e-3)

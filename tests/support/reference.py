@@ -260,6 +260,15 @@ def join(function, xs, dim):
     )
 
 
+def put(x, index, value, dim, type):
+    value = cast(value, type)
+    low, high = (np.moveaxis(np.array(bound), dim, 0) for bound in (x.low, x.high))
+    for entry, at in enumerate(index.low):
+        if 0 <= at < len(low):
+            low[int(at)], high[int(at)] = np.take(value.low, entry, dim), np.take(value.high, entry, dim)
+    return replace(value, low=np.moveaxis(low, 0, dim), high=np.moveaxis(high, 0, dim))
+
+
 def operations(shape, accuracy, vectors=(False, False)):
     """`shape` is that of the product of matrices; `vectors` says whether a and b have one axis."""
     rows = 0 if vectors[0] else np.arange(shape[-2]) if vectors[1] else np.arange(shape[-2])[:, None]
@@ -452,6 +461,8 @@ def evaluate(a, b, epilogue=None, *, offsets=None, options=None, on_gpu=False, a
         names |= {"_call_" + name: function for name, function in operations(whole.shape, accuracy, vectors).items()}
         names["_call_per_group"] = lambda x: per_group(x, offsets, accum.shape)
         names |= {name: lift(value) for name, value in inputs.items()}
+        types = {id(names[name]): TYPE_NAMES.get(getattr(value, "dtype", None)) for name, value in inputs.items()}
+        names["_call_put"] = lambda x, index, value, dim: put(x, index, value, dim, types[id(x)])
         exec("\n".join(map(ast.unparse, body)), names)
         return flatten(eval(ast.unparse(result), names))
 

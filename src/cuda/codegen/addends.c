@@ -15,11 +15,6 @@ static bool assume_aligned_runs(eg_syms *syms, const eg_access *access, const eg
                        "the lines of %s start and end at multiples of %d bytes", access->name, RUN_BYTES);
 }
 
-static void add_number(eg_builder *builder, const char *name, const char *type, const char *function, eg_sym value) {
-  const char *member = eg_add_member(builder, EG_MEMBER_U32, eg_format(builder->scope, "%s_%s", name, function), value);
-  eg_text_add(&builder->code, "  INLINE %s %s(const params &p) { return (%s)%s; }\n", type, function, type, member);
-}
-
 void eg_add_addends(eg_builder *builder, const char *name, const eg_access *access) {
   const eg_addends *addends = &access->addends;
   eg_text_add(&builder->code, "  static constexpr int ADDENDS = %d;\n", addends->expected);
@@ -27,7 +22,7 @@ void eg_add_addends(eg_builder *builder, const char *name, const eg_access *acce
   const eg_map map = eg_strided(addends->count, addends->stride);
   eg_text_add(&builder->code, "  static constexpr bool ALIGNED_ADDENDS = %d, HAS_FACTOR = %d;\n",
               assume_aligned_runs(builder->syms, access, &map), eg_has_factor(builder->syms, addends));
-  add_number(builder, name, "int", "count", addends->count);
-  add_number(builder, name, "u32", "factor", addends->factor);
+  eg_add_number(builder, name, "int", "count", addends->count);
+  eg_add_number(builder, name, "u32", "factor", addends->factor);
   eg_add_map_function(builder, name, "addend", &map);
 }

@@ -105,6 +105,11 @@ void eg_add_map_function(eg_builder *builder, const char *name, const char *func
               sum.length ? eg_text_string(&sum) : "0");
 }
 
+void eg_add_number(eg_builder *builder, const char *name, const char *type, const char *function, eg_sym value) {
+  const char *member = eg_add_member(builder, EG_MEMBER_U32, eg_format(builder->scope, "%s_%s", name, function), value);
+  eg_text_add(&builder->code, "  INLINE %s %s(const params &p) { return (%s)%s; }\n", type, function, type, member);
+}
+
 void eg_add_access(eg_builder *builder, const char *name, const eg_access *access, bool is_index) {
   const char *arguments = "const params &p, coord b, coord r, coord c";
   const char *offset = "batch(p, b) + row(p, r) + col(p, c)";

@@ -63,6 +63,9 @@ const char *eg_mode_index(eg_builder *builder, const char *name, const eg_map *m
 // Adds `INLINE i64 function(const params &p, coord i)`, a map's offset in elements, to the open struct `name`.
 void eg_add_map_function(eg_builder *builder, const char *name, const char *function, const eg_map *map);
 
+// Adds `INLINE type function(const params &p)`, a number of 32 bits, to the open struct `name`.
+void eg_add_number(eg_builder *builder, const char *name, const char *type, const char *function, eg_sym value);
+
 // Adds to the open struct `name`: TYPE, the functions batch, row and col, and
 //   INLINE char *at(const params &p, coord batch, coord row, coord col), or for an index, INLINE u32 number(the same).
 void eg_add_access(eg_builder *builder, const char *name, const eg_access *access, bool is_index);

@@ -101,7 +101,8 @@ static void find_dependences(job *self) {
   for (int i = 0; i < self->program->output_count; i++) {
     if (!self->active[self->syntax->outputs[i]->id] || !eg_type_is_float(self->graph->outputs[i].type)) continue;
     self->gradients[i] = eg_format(self->scope, "%sgrad_%s", self->speller.prefix, self->program->outputs[i]);
-    if (self->quantized[self->syntax->outputs[i]->id] || eg_type_is_fp8(self->graph->outputs[i].type)) {
+    const eg_expr *output = self->syntax->outputs[i];
+    if (self->quantized[output->id] || output->kind == EG_E_PUT || eg_type_is_fp8(self->graph->outputs[i].type)) {
       self->refused |= UINT64_C(1) << i;
     }
   }
@@ -109,6 +110,12 @@ static void find_dependences(job *self) {
 
 static _Noreturn void refuse_output(const job *self, int index) {
   const char *name = self->program->outputs[index];
+  if (self->syntax->outputs[index]->kind == EG_E_PUT) {
+    eg_raise(self->scope, EG_UNSUPPORTED,
+             "the gradient of output %s would pass through put, which has none; to go on without it, write "
+             "put(x, index, stop_gradient(value), dim), with an x that needs none",
+             name);
+  }
   if (self->quantized[self->syntax->outputs[index]->id]) {
     eg_raise(self->scope, EG_UNSUPPORTED,
              "the gradient of output %s would pass through quantize, which has none; to go on without it, write "

@@ -12,7 +12,8 @@ typedef struct parameter {
   parameter_kind kind;
 } parameter;
 
-enum { MOST_PARAMETERS = 3 };
+// A call has at least LEAST_ARGUMENTS, some of which may be left out.
+enum { LEAST_ARGUMENTS = 3, MOST_PARAMETERS = 4 };
 
 typedef struct function {
   const char *name;
@@ -53,6 +54,7 @@ static const function functions[] = {
     {"flatten",    EG_E_FLATTEN,   1, 3, .parameters = {{"x"}, {"start_dim", INTEGER}, {"end_dim", INTEGER}}},
     {"unflatten",  EG_E_UNFLATTEN, 3, 3, .parameters = {{"x"}, {"dim", INTEGER}, {"sizes", INTEGERS}}},
     {"broadcast_to", EG_E_BROADCAST_TO, 2, 2, .parameters = {{"x"}, {"shape", INTEGERS}}},
+    {"put",        EG_E_PUT,       4, 4, .parameters = {{"x"}, {"index"}, {"value"}, {"dim", INTEGER}}},
     {"quantize",   EG_E_QUANTIZE,  2, 3, .parameters = {{"x"}, {"type", TYPE}, {"block", INTEGER}}},
     {"_expand",    EG_E_EXPAND,    2, 2, .parameters = {{"x"}, {"like"}}},
     {"_sum_to",    EG_E_SUM_TO,    2, 2, .parameters = {{"x"}, {"like"}}},
@@ -66,7 +68,7 @@ static const function functions[] = {
 static const struct { const char *theirs, *ours; } synonyms[] = {
     {"clip", "clamp"}, {"cat", "concat"}, {"concatenate", "concat"}, {"transpose", "permute"}, {"view", "reshape"},
     {"swish", "silu"}, {"detach", "stop_gradient"},
-    {"expand", "broadcast_to"}, {"fma", "multiply_add"}, {"split", "chunk"},
+    {"expand", "broadcast_to"}, {"fma", "multiply_add"}, {"split", "chunk"}, {"index_copy", "put"},
     {"pow", "x ** y"}, {"square", "x ** 2"}, {"float", "cast(x, f32), or the constant inf"}, {"int", "cast(x, i32)"},
     {"quantise", "quantize"}, {"axis", "dim"}, {"keepdims", "keepdim"}, {"negative_slope", "slope"},
     {"approximate", "gelu_tanh(x)"}, {"float16", "f16"}, {"half", "f16"}, {"bfloat16", "bf16"}, {"float32", "f32"},
@@ -232,7 +234,7 @@ static eg_expr *several_results(eg_parser *parser, eg_expr_kind kind, int positi
   if (count > EG_MAX_NODES) eg_past_limit_at(parser->source, position, EG_MAX_NODES, "parts");
   eg_expr **parts = EG_NEW(parser->scope, eg_expr *, (size_t)count);
   for (int i = 0; i < count; i++) {
-    parts[i] = eg_expr_new(parser, kind, position, args, MOST_PARAMETERS);
+    parts[i] = eg_expr_new(parser, kind, position, args, LEAST_ARGUMENTS);
     parts[i]->part = i;
   }
   return eg_expr_new(parser, EG_E_TUPLE, position, parts, (int)count);
@@ -244,7 +246,8 @@ eg_expr *eg_parse_call(eg_parser *parser) {
   function callee = find_function(parser, parser->token++);
   eg_expr *args[MOST_PARAMETERS] = {0};
   parse_arguments(parser, &callee, args);
-  for (int i = 0; i < MOST_PARAMETERS; i++) {
+  const int count = callee.positional > LEAST_ARGUMENTS ? callee.positional : LEAST_ARGUMENTS;
+  for (int i = 0; i < count; i++) {
     if (args[i]) continue;
     if (i < callee.required) {
       eg_invalid_at(parser->source, position, "%s needs its argument '%s'", callee.name, callee.parameters[i].name);
@@ -256,6 +259,6 @@ eg_expr *eg_parse_call(eg_parser *parser) {
     case EG_E_CHUNK: return several_results(parser, callee.kind, position, args, args[1]->whole);
     case EG_E_QUANTIZE: return several_results(parser, callee.kind, position, args, 2);
     case EG_E_PARTS: return several_results(parser, callee.kind, position, args, args[1]->count);
-    default: return eg_expr_new(parser, callee.kind, position, args, MOST_PARAMETERS);
+    default: return eg_expr_new(parser, callee.kind, position, args, count);
   }
 }

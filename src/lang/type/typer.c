@@ -76,6 +76,7 @@ static eg_value type_expression(eg_typer *typer, const eg_expr *expr) {
     case EG_E_FLATTEN: return eg_type_flatten(typer, expr);
     case EG_E_UNFLATTEN: return eg_type_unflatten(typer, expr);
     case EG_E_BROADCAST_TO: return eg_type_broadcast_to(typer, expr);
+    case EG_E_PUT: return eg_type_put(typer, expr);
     case EG_E_EXPAND: return eg_type_expand(typer, expr);
     case EG_E_SUM_TO: return eg_type_sum_to(typer, expr);
     case EG_E_UNVIEW: return eg_type_unview(typer, expr);
@@ -135,7 +136,7 @@ static void type_output(eg_typer *typer, eg_output *output, const eg_expr *expr,
   // A store converts a value of 32 bits itself, but cannot test for zero.
   const bool needs_cast =
       output->type == EG_BOOL || value.number.type || value.node->wide || eg_wide_type(output->type);
-  output->value = needs_cast ? eg_type_cast(typer, value, output->type).node : value.node;
+  output->value = needs_cast && expr->kind != EG_E_PUT ? eg_type_cast(typer, value, output->type).node : value.node;
 }
 
 // Returns whether an output has turned out to be wide, so that typing must start again.

@@ -171,6 +171,10 @@ eg_value eg_type_flatten(eg_typer *typer, const eg_expr *call);
 eg_value eg_type_unflatten(eg_typer *typer, const eg_expr *call);
 eg_value eg_type_broadcast_to(eg_typer *typer, const eg_expr *call);
 
+// ---- put.c ----
+
+eg_value eg_type_put(eg_typer *typer, const eg_expr *call);
+
 // ---- adjoints.c ----
 
 eg_value eg_type_expand(eg_typer *typer, const eg_expr *call);

@@ -27,6 +27,17 @@ static eg_region lay_out(const eg_parameter *parameter, const eg_view *view, siz
   return region;
 }
 
+// A plan whose example puts slices in place serves only such calls.
+static void put_in_place(const eg_build *example, eg_tensor *tensors) {
+  const eg_graph *graph = example->graph;
+  for (const eg_output *output = graph->outputs; output < graph->outputs + graph->output_count; output++) {
+    if (output->value->kind != EG_N_PUT) continue;
+    const int input = output->value->args[EG_PUT_INTO]->layout.argument;
+    const eg_view *views = example->syms->example.arguments;
+    if (views[input].address == views[output->argument].address) tensors[input].data = tensors[output->argument].data;
+  }
+}
+
 static eg_arguments describe_copy(const eg_scratch *self, char *memory) {
   const eg_signature *signature = &self->plan->dispatcher.signature;
   const int count = signature->input_count + signature->output_count;
@@ -45,6 +56,7 @@ static eg_arguments describe_copy(const eg_scratch *self, char *memory) {
       tensors[i].device_index = self->watch->gpu->index;
     }
   }
+  put_in_place(self->plan->example, tensors);
   return eg_arguments_of(signature, tensors);
 }
 

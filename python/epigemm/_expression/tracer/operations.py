@@ -172,6 +172,10 @@ def broadcast_to(x: object, shape: Sequence[int]) -> Value:
     return _call("broadcast_to", (x,), constant(shape, "broadcast_to's shape"))
 
 
+def put(x: object, index: object, value: object, dim: int) -> Value:
+    return _call("put", (x, index, value), constant(dim, "dim"))
+
+
 def quantize(x: object, dtype: object, block: int | None = None) -> tuple[Value, ...]:
     settings = [] if block is None else [f"block={constant(block, 'block')}"]
     return _call("quantize", (x,), type_name(dtype), *settings)._parts(2)

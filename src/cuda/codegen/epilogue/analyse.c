@@ -1,15 +1,21 @@
 // Gives each of a stage's values its role and its sweeps.
 #include "cuda/codegen/epilogue/epilogue.h"
+#include "cuda/codegen/indexing.h"
 #include "cuda/codegen/tma.h"
 #include "lower/form.h"
 
 enum { MOST_SWEEPS = 63, NARROWEST_ASYNC_COPY = 4, DIRECT_ACCESS_COST = 8 };
 
-static eg_access oriented(const eg_access *access, bool swapped) {
+static eg_access oriented(eg_scope *scope, const eg_access *access, bool swapped) {
   eg_access result = *access;
   if (swapped) {
     result.row = access->col;
     result.col = access->row;
+  }
+  if (access->indexing) {
+    eg_indexing *indexing = EG_COPY(scope, access->indexing, 1);
+    indexing->entry = oriented(scope, &indexing->entry, swapped);
+    result.indexing = indexing;
   }
   return result;
 }
@@ -18,10 +24,12 @@ eg_lines eg_port_lines(const eg_epilogue *epilogue, const eg_port *port) {
   const eg_access *access = &port->access;
   const eg_lines_axis row = eg_axis(&access->row, epilogue->rows, "r"),
                       col = eg_axis(&access->col, epilogue->cols, "c");
-  return (eg_lines){.address = access->base,
-                    .element_bytes = eg_type_bits(access->type) / 8,
-                    .axis_count = 3,
-                    .axes = {port->transposed ? row : col, port->transposed ? col : row, {access->batch, "b"}}};
+  return (eg_lines){
+      .address = access->base,
+      .element_bytes = eg_type_bits(access->type) / 8,
+      .axis_count = access->indexing ? 4 : 3,
+      .axes = {
+          port->transposed ? row : col, port->transposed ? col : row, {access->batch, "b"}, eg_indexed_axis(access)}};
 }
 
 static int widest_tma_piece(eg_syms *syms, const eg_lines *layout, bool transposed) {
@@ -41,13 +49,14 @@ static void place_full_tensor(eg_syms *syms, const eg_epilogue *epilogue, eg_por
   // A group may start at any row of a, so no vector or box can rely on its alignment along M.
   const bool grouped = epilogue->stage->product->offsets.grouping == EG_GROUPS_SPLIT_M;
   if (layout.element_bytes > 4 || (grouped && port->transposed != epilogue->swapped)) return;
+  if (eg_index_varies(&port->access, port->transposed)) return;
   const int narrowest = port->is_store ? layout.element_bytes : NARROWEST_ASYNC_COPY;
   int bytes = 16;
   while (bytes >= narrowest && !eg_sym_could_assume(syms, eg_lines_have_vectors(syms, &layout, bytes))) bytes /= 2;
   if (bytes < narrowest) return;
   port->role = EG_ROLE_BUFFERED;
   port->vector_bytes = bytes;
-  if (!port->is_store || bytes < 16 || (grouped && layout.axes[1].map.rank > 1)) return;
+  if (!port->is_store || port->access.indexing || bytes < 16 || (grouped && layout.axes[1].map.rank > 1)) return;
   port->tma_piece = widest_tma_piece(syms, &layout, port->transposed);
 }
 
@@ -75,7 +84,7 @@ static int find_twin(const eg_syms *syms, const eg_epilogue *epilogue, eg_access
 static void add_source(eg_syms *syms, eg_epilogue *epilogue, int position) {
   const eg_instruction *instruction = &epilogue->stage->instructions[position];
   eg_port port = {.position = position};
-  if (instruction->access) port.access = oriented(instruction->access, epilogue->swapped);
+  if (instruction->access) port.access = oriented(syms->scope, instruction->access, epilogue->swapped);
   port.twin = find_twin(syms, epilogue, port.access);
   switch (instruction->kind) {
     case EG_I_ACCUM: port.role = EG_ROLE_ACCUMULATOR; break;
@@ -93,7 +102,8 @@ static void add_source(eg_syms *syms, eg_epilogue *epilogue, int position) {
 
 static void add_store(eg_syms *syms, eg_epilogue *epilogue, int position) {
   const eg_store *store = &epilogue->stage->stores[position];
-  eg_port port = {.position = position, .is_store = true, .access = oriented(&store->access, epilogue->swapped)};
+  eg_port port = {
+      .position = position, .is_store = true, .access = oriented(syms->scope, &store->access, epilogue->swapped)};
   if (store->block.span == EG_POINT) {
     place_full_tensor(syms, epilogue, &port);
   } else {

@@ -1,6 +1,7 @@
 // Writes the epilogue's part of a kernel's prelude.
 #include "cuda/codegen/addends.h"
 #include "cuda/codegen/epilogue/epilogue.h"
+#include "cuda/codegen/indexing.h"
 #include "cuda/codegen/tma.h"
 
 static const char *const role_names[EG_ROLE_COUNT] = {"ACCUMULATOR", "SCALAR",        "INDEX",        "PER_ROW",
@@ -22,6 +23,7 @@ typedef struct writer {
 // Where addends are held, a port takes its twin's.
 static void describe_load(writer *state, const char *name, const eg_port *port) {
   eg_add_access(state->builder, name, &port->access, false);
+  eg_add_indexing(state->builder, name, &port->access);
   eg_add_addends(state->builder, name, &port->access);
   if (!port->access.addends.expected) return;
   const int number = (int)(port - state->epilogue->ports);
@@ -41,7 +43,8 @@ static void add_buffering(writer *state, const char *name, const eg_port *port) 
                 "the lines of %s start and end at multiples of %d bytes", port->access.name, port->vector_bytes);
   eg_text_add(&builder->code, "  static constexpr int TRANSPOSED = %d, VECTOR = %d, OFFSET = %d, BY_TMA = %d;\n",
               port->transposed, port->vector_bytes, state->buffered_bytes[port->is_store], by_tma);
-  eg_text_add(&builder->code, "  static constexpr int EVEN_LINES = %d;\n", layout.axes[1].map.rank == 1);
+  eg_text_add(&builder->code, "  static constexpr int EVEN_LINES = %d;\n",
+              layout.axes[1].map.rank == 1 && !port->access.indexing);
   state->buffered_bytes[port->is_store] += eg_buffered_bytes(port, piece);
   if (!by_tma) return;
   eg_add_tma(builder, name, port->access.name, &layout, port->transposed ? 16 : piece, port->transposed ? piece : 16,
@@ -86,6 +89,7 @@ static void describe_store(writer *state, const char *name, const eg_port *port)
               per_point ? epilogue->store_sweep : epilogue->sweeps - 1);
   eg_text_add(&state->sinks, " f<%s>(__VA_ARGS__);", name);
   eg_add_access(state->builder, name, &port->access, false);
+  eg_add_indexing(state->builder, name, &port->access);
 }
 
 static void describe(writer *state, const eg_port *port, int number) {

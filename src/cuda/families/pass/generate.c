@@ -1,7 +1,7 @@
 #include "cuda/families/pass/pass.h"
 
 #include "cuda/codegen/addends.h"
-#include "cuda/codegen/lines.h"
+#include "cuda/codegen/indexing.h"
 #include "cuda/families/pass/shape.h"
 
 // Below this, coordinates can overshoot by a whole block of threads and still fit 32 bits.
@@ -38,6 +38,7 @@ static void add_tensor(const pass *state, const char *name, const eg_access *acc
   const char *method = across ? across : down;
   eg_text_add(&builder->code, "struct %s {\n", name);
   eg_add_access(builder, name, access, false);
+  eg_add_indexing(builder, name, access);
   if (!is_store) eg_add_addends(builder, name, access);
   eg_text_add(&builder->code, "  static constexpr int PORT = %d, METHOD = %s;\n", port,
               method ? method : "BY_ELEMENTS");

@@ -1,6 +1,6 @@
 #include "cuda/families/pass/shape.h"
 
-#include "cuda/codegen/lines.h"
+#include "cuda/codegen/indexing.h"
 
 enum {
   USUAL_THREADS = EG_PASS_USUAL_THREADS,
@@ -35,12 +35,14 @@ static bool lies_in_workspace(const eg_syms *syms, eg_sym address) {
 }
 
 eg_sym eg_runs_are_aligned(eg_syms *syms, const eg_access *access, bool down, int length) {
+  if (eg_index_varies(access, down)) return EG_SYM_ZERO;
   const eg_lines layout = {.address = access->base,
                            .element_bytes = eg_type_bits(access->type) / 8,
-                           .axis_count = 3,
+                           .axis_count = 4,
                            .axes = {eg_axis(down ? &access->row : &access->col, EG_SYM_ONE, NULL),
                                     eg_axis(down ? &access->col : &access->row, EG_SYM_ONE, NULL),
-                                    {access->batch}}};
+                                    {access->batch},
+                                    eg_indexed_axis(access)}};
   const eg_sym aligned = eg_lines_aligned(syms, &layout, least((int64_t)length * layout.element_bytes, 16));
   const eg_sym holds = eg_sym_and(syms, aligned, eg_lines_have_runs(syms, &layout, 0, length));
   // A scratch tensor's pitch may be M, and a guard on it would tie the plan to some values of M.

@@ -81,7 +81,10 @@ INLINE void copy_piece(const params &p, const place &at, int piece, int atom, u3
     int row, col;
     locate_byte<T>(byte, row, col);
     const coord r = first_row + row, c = first_col + col;
-    copy_vector<T, INWARD>(buffer + buffered_offset<T>(row, col), T::at(p, at.batch, r, c), inside(p, at, r, c));
+    const u32 buffered = buffer + buffered_offset<T>(row, col);
+    char *address = T::at(p, at.batch, r, c);
+    const bool exists = inside(p, at, r, c) && follow_index<T>(p, at.batch, r, c, address);
+    copy_vector<T, INWARD>(buffered, address, exists);
   }
 }
 

@@ -150,11 +150,10 @@ INLINE void store_points(const params &p, const place &at, const unit &u) {
   for (int e = 0; e < POINTS; e++) {
     const coord row = point_row(at, u, e), col = point_col(at, u, e);
     if constexpr (T::ROLE == DIRECT) {
-      if (inside(p, at, row, col)) store_element<T::TYPE>(T::at(p, at.batch, row, col), u.out[e][T::PORT]);
+      if (inside(p, at, row, col)) store_value<T>(p, at.batch, row, col, u.out[e][T::PORT]);
     } else {
       const bool first = e % 2 == 0 && (u.piece * PIECE_COLS + e / 4 * 8) % BLOCK_COLS == 0 && at.lane % 4 == 0;
-      if (first && inside(p, at, row, col))
-        store_element<T::TYPE>(T::at(p, at.batch, row, col / BLOCK_COLS), u.out[e][T::PORT]);
+      if (first && inside(p, at, row, col)) store_value<T>(p, at.batch, row, col / BLOCK_COLS, u.out[e][T::PORT]);
     }
   }
 }

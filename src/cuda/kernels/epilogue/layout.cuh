@@ -9,6 +9,7 @@
 #include "prelude.cuh"
 // The prelude comes first.
 #include "addends.cuh"
+#include "indexing.cuh"
 #include "ptx/warp.cuh"
 
 constexpr int WARPGROUP_THREADS = WARPGROUP_WARPS * 32, WARPGROUP_ROWS = WARPGROUP_WARPS * ATOMS * 16;

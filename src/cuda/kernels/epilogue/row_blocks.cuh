@@ -23,7 +23,7 @@ INLINE void read_in_first_row(const params &p, const place &at, int block, int c
 template <class T>
 INLINE void store_row_block(const params &p, const place &at, int block, int col, const value_bits *out) {
   if constexpr (T::ROLE == PER_ROW_BLOCK)
-    store_element<T::TYPE>(T::at(p, at.batch, at.row / BLOCK_ROWS + block, at.col + col), out[T::PORT]);
+    store_value<T>(p, at.batch, at.row / BLOCK_ROWS + block, at.col + col, out[T::PORT]);
 }
 
 INLINE void store_row_blocks(const params &p, const place &at) {

@@ -157,7 +157,7 @@ INLINE void store_blocks(const params &p, const job &work, const Patches &first,
       value_bits out[OUTS];
       evaluate(p, at, first, row, 0, rows.in[row], out);
       if (work.lane == 0 && row < at.rows)
-        (store_element<Store::TYPE>(Store::at(p, at.batch, at.row + row, work.number), out[Store::PORT]), ...);
+        (store_value<Store>(p, at.batch, at.row + row, work.number, out[Store::PORT]), ...);
     }
   }
 }

@@ -3,6 +3,7 @@
 // transposes without shared memory. Reading only issues loads; nothing waits for them until an element is asked for.
 #pragma once
 #include "addends.cuh"
+#include "indexing.cuh"
 
 enum {
   BY_ELEMENTS,
@@ -134,6 +135,9 @@ INLINE void write_patch(const params &p, const place &at, const value_bits *valu
   for (int n = 0; n < P::RUNS; n++) {
     const run r = run_of<T>(at, n);
     char *to = T::at(p, at.batch, at.row + r.row, at.col + r.col);
+    if constexpr (T::INDEXED) {
+      if (r.length <= 0 || !follow_index<T>(p, at.batch, at.row + r.row, at.col + r.col, to)) continue;
+    }
     const value_bits *first = values + r.row * PATCH_COLS + r.col;
     if constexpr (T::METHOD == ALIGNED) {
       if (r.length >= P::LENGTH) {

@@ -1,0 +1,16 @@
+// The host's side of kernels/indexing.cuh.
+#ifndef EG_CUDA_CODEGEN_INDEXING_H
+#define EG_CUDA_CODEGEN_INDEXING_H
+
+#include "cuda/codegen/lines.h"
+
+// The axis that an access's index moves along, for a layout's alignment. Without an index it has no modes.
+eg_lines_axis eg_indexed_axis(const eg_access *access);
+
+// Whether neighbours down the rows, or else along the columns, may have different entries of an index.
+bool eg_index_varies(const eg_access *access, bool down);
+
+// Adds INDEXED to the open struct `name` of an access, and what following its index needs.
+void eg_add_indexing(eg_builder *builder, const char *name, const eg_access *access);
+
+#endif
