@@ -336,7 +336,7 @@ static bool place_task(const eg_job *job, const eg_task *task, eg_bundles *bundl
 }
 
 bool eg_bundle_product_tasks(const eg_job *job, eg_bundles *bundles) {
-  enum { MOST_FURTHER_STAGES = 3 };  // than one for each subproduct
+  enum { MOST_FURTHER_STAGES = 7 };  // than one for each subproduct
   const int subproducts = eg_leaf_count(job->graph);
   *bundles = (eg_bundles){0};
   // Those that read the most come first, so that the others find their sums in a stage.
