@@ -67,9 +67,27 @@ static bool note_block(eg_epilogue *epilogue, eg_block block) {
   return across_cols;
 }
 
-static void add_port(eg_scope *scope, eg_epilogue *epilogue, eg_port port) {
+// Joins a DIRECT port to an earlier one, if together they can be buffered.
+static bool complete_couple(eg_syms *syms, eg_epilogue *epilogue, const eg_port *port) {
+  for (int i = 0; i < epilogue->port_count; i++) {
+    eg_port couple;
+    if (epilogue->ports[i].role != EG_ROLE_DIRECT || !eg_couple_ports(syms, &epilogue->ports[i], port, &couple))
+      continue;
+    place_full_tensor(syms, epilogue, &couple);
+    if (couple.role != EG_ROLE_BUFFERED) continue;
+    epilogue->role_count[EG_ROLE_DIRECT]--;
+    couple.number = epilogue->role_count[EG_ROLE_BUFFERED]++;
+    epilogue->ports[i] = couple;
+    return true;
+  }
+  return false;
+}
+
+static void add_port(eg_syms *syms, eg_epilogue *epilogue, eg_port port) {
+  port.odd_position = port.position;
+  if (port.role == EG_ROLE_DIRECT && complete_couple(syms, epilogue, &port)) return;
   port.number = epilogue->role_count[port.role]++;
-  *EG_PUSH(scope, epilogue->ports, epilogue->port_count) = port;
+  *EG_PUSH(syms->scope, epilogue->ports, epilogue->port_count) = port;
 }
 
 // A mean has two sums of the same elements.
@@ -97,7 +115,7 @@ static void add_source(eg_syms *syms, eg_epilogue *epilogue, int position) {
       port.role = port.access.col.rank == 0 ? EG_ROLE_PER_ROW : EG_ROLE_PER_COLUMN;
       if (port.access.col.rank > 0 && port.access.row.rank > 0) place_full_tensor(syms, epilogue, &port);
   }
-  add_port(syms->scope, epilogue, port);
+  add_port(syms, epilogue, port);
 }
 
 static void add_store(eg_syms *syms, eg_epilogue *epilogue, int position) {
@@ -109,7 +127,7 @@ static void add_store(eg_syms *syms, eg_epilogue *epilogue, int position) {
   } else {
     port.role = note_block(epilogue, store->block) ? EG_ROLE_PER_COL_BLOCK : EG_ROLE_PER_ROW_BLOCK;
   }
-  add_port(syms->scope, epilogue, port);
+  add_port(syms, epilogue, port);
 }
 
 // Hands each value's sweeps down to what it is computed from.
@@ -122,6 +140,10 @@ static void spread_needs(const eg_stage *stage, uint64_t *needed) {
 }
 
 static bool is_full_size(const eg_port *port) { return port->role == EG_ROLE_BUFFERED || port->role == EG_ROLE_DIRECT; }
+
+static uint64_t sweeps_of(const eg_port *port, const uint64_t *needed) {
+  return needed[port->position] | needed[port->odd_position];
+}
 
 static int sweeps_spanned(uint64_t sweeps) { return sweeps ? 64 - __builtin_clzll(sweeps) : 0; }
 
@@ -149,7 +171,7 @@ static void assign_sweeps(eg_scope *scope, eg_epilogue *epilogue) {
   for (int i = 0; i < epilogue->port_count; i++) {
     const eg_port *port = &epilogue->ports[i];
     if (port->is_store || !is_full_size(port)) continue;
-    epilogue->store_sweep = larger(epilogue->store_sweep, sweeps_spanned(needed[port->position]) - 1);
+    epilogue->store_sweep = larger(epilogue->store_sweep, sweeps_spanned(sweeps_of(port, needed)) - 1);
   }
   for (int s = 0; s < stage->store_count; s++) {
     if (stage->stores[s].block.span == EG_POINT) needed[stage->stores[s].value] |= 1ULL << epilogue->store_sweep;
@@ -159,7 +181,7 @@ static void assign_sweeps(eg_scope *scope, eg_epilogue *epilogue) {
   for (int i = 0; i < epilogue->port_count; i++) {
     eg_port *port = &epilogue->ports[i];
     if (port->is_store) continue;
-    port->sweeps = needed[port->position];
+    port->sweeps = sweeps_of(port, needed);
     if (port->role == EG_ROLE_BUFFERED) loading |= port->sweeps;
   }
   epilogue->first_load_sweep = loading ? __builtin_ctzll(loading) : 0;
@@ -173,6 +195,7 @@ static void estimate_work(eg_epilogue *epilogue, const eg_options *options) {
     if (port->role == EG_ROLE_ACROSS_ROWS) epilogue->instructions += 3;
     if (!is_full_size(port)) continue;
     epilogue->bytes += eg_type_bits(port->access.type) / 8.0;
+    epilogue->instructions += port->half_type != EG_NO_TYPE;
     epilogue->instructions += port->role == EG_ROLE_DIRECT ? DIRECT_ACCESS_COST : 1 + (port->vector_bytes < 8 ? 6 : 0);
   }
 }

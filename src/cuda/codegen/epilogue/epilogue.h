@@ -35,6 +35,10 @@ typedef struct eg_port {
   bool transposed;
   int vector_bytes;
   int tma_piece;  // the widest piece that TMA could store, or 0
+  // Two loads, or two stores, that take a tensor's 16-bit elements in turn are one port, which moves couples as u32.
+  eg_type half_type;  // EG_NO_TYPE for any other port
+  int odd_position;   // of the second half, or else `position`
+  eg_sym coupled;     // the condition for that, to assume
 } eg_port;
 
 typedef struct eg_epilogue {
@@ -55,6 +59,9 @@ typedef struct eg_epilogue {
 
 // Makes no guard, and reads only the types of EG_PER_TILE stores.
 const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options, const eg_stage *stage, bool swapped);
+
+// couples.c: makes one port of two that are interleaved, with no role yet. Returns false if they are not.
+bool eg_couple_ports(eg_syms *syms, const eg_port *x, const eg_port *y, eg_port *couple);
 
 // The layout of a buffered tensor, with the coordinates b, r and c.
 eg_lines eg_port_lines(const eg_epilogue *epilogue, const eg_port *port);

@@ -92,6 +92,15 @@ static void describe_store(writer *state, const char *name, const eg_port *port)
   eg_add_indexing(state->builder, name, &port->access);
 }
 
+static void describe_halves(writer *state, const eg_port *port) {
+  eg_builder *builder = state->builder;
+  const int odd_port = port->is_store ? port->odd_position : state->epilogue->function.in_port[port->odd_position];
+  eg_text_add(&builder->code, "  static constexpr int HALF_TYPE = %s, ODD_PORT = %d;\n",
+              port->half_type ? eg_device_type(builder->scope, port->half_type) : "0", odd_port);
+  if (!port->half_type) return;
+  eg_sym_assume(builder->syms, port->coupled, "the elements of %s lie in aligned couples", port->access.name);
+}
+
 static void describe(writer *state, const eg_port *port, int number) {
   eg_builder *builder = state->builder;
   const eg_role role = port->role == EG_ROLE_BUFFERED && !state->fit->buffered ? EG_ROLE_DIRECT : port->role;
@@ -105,6 +114,7 @@ static void describe(writer *state, const eg_port *port, int number) {
   } else {
     describe_source(state, name, port);
   }
+  if (role == EG_ROLE_BUFFERED || role == EG_ROLE_DIRECT) describe_halves(state, port);
   if (role == EG_ROLE_BUFFERED) add_buffering(state, name, port);
   eg_text_add(&builder->code, "};\n\n");
 }

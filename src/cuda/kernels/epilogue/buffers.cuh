@@ -102,6 +102,21 @@ INLINE void request_unit(const params &p, const place &at, int number) {
   copy_async_commit();
 }
 
+// With a HALF_TYPE, an element is a couple of those, which belong to PORT and ODD_PORT.
+template <class T>
+INLINE void take_element(unit &u, int e, value_bits element) {
+  if constexpr (T::HALF_TYPE != 0)
+    unpack_pair<T::HALF_TYPE>((u32)element, u.in[e][T::PORT], u.in[e][T::ODD_PORT]);
+  else
+    u.in[e][T::PORT] = element;
+}
+
+template <class T>
+INLINE value_bits element_to_store(const unit &u, int e) {
+  if constexpr (T::HALF_TYPE != 0) return pack_pair<T::HALF_TYPE>(u.out[e][T::PORT], u.out[e][T::ODD_PORT]);
+  return u.out[e][T::PORT];
+}
+
 template <class T>
 INLINE void read_piece(const place &at, unit &u, u32 buffer) {
   if constexpr (BYTES<T::TYPE> == 2) {
@@ -119,14 +134,14 @@ INLINE void read_piece(const place &at, unit &u, u32 buffer) {
       const u32 first = buffer + buffered_offset<T>(row_in_atom(at, e), col_in_piece(at, e));
       if constexpr (T::TRANSPOSED) {
         const u32 second = buffer + buffered_offset<T>(row_in_atom(at, e), col_in_piece(at, e + 1));
-        u.in[e][T::PORT] = load_element<T::TYPE>(&shared<char>(first));
-        u.in[e + 1][T::PORT] = load_element<T::TYPE>(&shared<char>(second));
+        take_element<T>(u, e, load_element<T::TYPE>(&shared<char>(first)));
+        take_element<T>(u, e + 1, load_element<T::TYPE>(&shared<char>(second)));
       } else if constexpr (BYTES<T::TYPE> == 1) {
         unpack_pair<T::TYPE>(shared<u16>(first), u.in[e][T::PORT], u.in[e + 1][T::PORT]);
       } else {
         const words<8> pair = shared<words<8>>(first);
-        u.in[e][T::PORT] = pair.word[0];
-        u.in[e + 1][T::PORT] = pair.word[1];
+        take_element<T>(u, e, pair.word[0]);
+        take_element<T>(u, e + 1, pair.word[1]);
       }
     }
   }
@@ -149,7 +164,7 @@ INLINE void write_piece(const place &at, const unit &u, u32 buffer) {
 #pragma unroll
     for (int e = 0; e < POINTS; e += 2) {
       const u32 first = buffer + buffered_offset<T>(row_in_atom(at, e), col_in_piece(at, e));
-      const u32 low = u.out[e][T::PORT], high = u.out[e + 1][T::PORT];
+      const u32 low = element_to_store<T>(u, e), high = element_to_store<T>(u, e + 1);
       if constexpr (T::TRANSPOSED) {
         const u32 second = buffer + buffered_offset<T>(row_in_atom(at, e), col_in_piece(at, e + 1));
         store_element<T::TYPE>(&shared<char>(first), low);

@@ -137,6 +137,9 @@ INLINE void read_source(sweep_tag<SWEEP>, const params &p, const place &at, cons
     read_vector<T::PORT>(at, u, RESULT_VECTOR<T> + row_block(at));
   } else if constexpr (T::ROLE == BUFFERED) {
     read_piece<T>(at, u, input_buffer(at, (SWEEP - FIRST_LOAD_SWEEP) * UNITS + number_of(u)));
+  } else if constexpr (T::ROLE == DIRECT) {
+#pragma unroll
+    for (int e = 0; e < POINTS; e++) take_element<T>(u, e, source_value<T>(p, at, state, u, e));
   } else {
 #pragma unroll
     for (int e = 0; e < POINTS; e++) u.in[e][T::PORT] = source_value<T>(p, at, state, u, e);
@@ -150,7 +153,7 @@ INLINE void store_points(const params &p, const place &at, const unit &u) {
   for (int e = 0; e < POINTS; e++) {
     const coord row = point_row(at, u, e), col = point_col(at, u, e);
     if constexpr (T::ROLE == DIRECT) {
-      if (inside(p, at, row, col)) store_value<T>(p, at.batch, row, col, u.out[e][T::PORT]);
+      if (inside(p, at, row, col)) store_value<T>(p, at.batch, row, col, element_to_store<T>(u, e));
     } else {
       const bool first = e % 2 == 0 && (u.piece * PIECE_COLS + e / 4 * 8) % BLOCK_COLS == 0 && at.lane % 4 == 0;
       if (first && inside(p, at, row, col)) store_value<T>(p, at.batch, row, col / BLOCK_COLS, u.out[e][T::PORT]);
