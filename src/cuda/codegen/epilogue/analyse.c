@@ -188,13 +188,44 @@ static void assign_sweeps(eg_scope *scope, eg_epilogue *epilogue) {
   epilogue->load_sweeps = sweeps_spanned(loading) - epilogue->first_load_sweep;
 }
 
-static void estimate_work(eg_epilogue *epilogue, const eg_options *options) {
+// The length after which a map repeats itself, or 0.
+static int64_t cycle_of(const eg_syms *syms, const eg_map *map) {
+  if (map->rank < 2 || map->stride[0] != EG_SYM_ZERO) return 0;
+  int64_t length = 1;
+  for (int mode = 1; mode < map->rank; mode++) {
+    if (!eg_sym_is_constant(syms, map->size[mode])) return 0;
+    length *= eg_sym_example(syms, map->size[mode]);
+  }
+  return length;
+}
+
+static int64_t common_cycle(const eg_syms *syms, const eg_epilogue *epilogue) {
+  int64_t longest = 0;
+  for (int i = 0; i < epilogue->port_count; i++) {
+    const eg_port *port = &epilogue->ports[i];
+    if (port->is_store || port->role != EG_ROLE_BUFFERED) continue;
+    const int64_t own = cycle_of(syms, &port->access.col);
+    if (own == 0 || (longest % own != 0 && own % longest != 0)) return 0;
+    if (own > longest) longest = own;
+  }
+  return longest;
+}
+
+static double distinct_share(const eg_syms *syms, const eg_epilogue *epilogue, const eg_port *port) {
+  const eg_map *map = epilogue->swapped ? &port->access.row : &port->access.col;
+  const int64_t repeats = cycle_of(syms, map) ? eg_sym_example(syms, map->size[0]) : 1;
+  return repeats > 1 ? 1 / (double)repeats : 1;
+}
+
+static void estimate_work(const eg_syms *syms, eg_epilogue *epilogue, const eg_options *options) {
   epilogue->instructions = epilogue->function.cost * (options->precise ? 3 : 1);
   for (int i = 0; i < epilogue->port_count; i++) {
     const eg_port *port = &epilogue->ports[i];
     if (port->role == EG_ROLE_ACROSS_ROWS) epilogue->instructions += 3;
     if (!is_full_size(port)) continue;
-    epilogue->bytes += eg_type_bits(port->access.type) / 8.0;
+    const double bytes = eg_type_bits(port->access.type) / 8.0, distinct = distinct_share(syms, epilogue, port);
+    epilogue->bytes += bytes * distinct;
+    epilogue->repeated_bytes += bytes * (1 - distinct);
     epilogue->instructions += port->half_type != EG_NO_TYPE;
     epilogue->instructions += port->role == EG_ROLE_DIRECT ? DIRECT_ACCESS_COST : 1 + (port->vector_bytes < 8 ? 6 : 0);
   }
@@ -220,6 +251,7 @@ const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options,
   }
   for (int s = 0; s < stage->store_count; s++) add_store(syms, epilogue, s);
   assign_sweeps(syms->scope, epilogue);
-  estimate_work(epilogue, options);
+  epilogue->input_cycle = common_cycle(syms, epilogue);
+  estimate_work(syms, epilogue, options);
   return epilogue;
 }

@@ -53,8 +53,10 @@ typedef struct eg_epilogue {
   int sweeps, first_load_sweep, load_sweeps, store_sweep;
   int row_block, col_block;  // an eg_block length
   int64_t example_rows, example_cols;
-  double instructions;  // for one point, over all sweeps
-  double bytes;         // of full-size tensors, for one point
+  int64_t input_cycle;    // the columns after which all buffered inputs repeat, as a table does for each head; or 0
+  double instructions;    // for one point, over all sweeps
+  double bytes;           // that full-size tensors take of memory, for one point
+  double repeated_bytes;  // that tables add to those, which come from L2
 } eg_epilogue;
 
 // Makes no guard, and reads only the types of EG_PER_TILE stores.
@@ -83,6 +85,7 @@ typedef struct eg_epilogue_fit {
   int piece_cols;
   int rounds;  // of the loop over the pieces
   bool buffered, early_vectors, holds_addends;
+  int kept_pieces;  // of each atom, if the input buffers hold all that a tile reads; else 0
   int in_depth, out_depth, in_bytes, out_bytes;
   int shared_bytes;
   double clocks;  // for one warp's tile, when the warp has a scheduler to itself

@@ -143,6 +143,17 @@ static void choose_rounds(const eg_epilogue *epilogue, const eg_warp_tile *tile,
   }
 }
 
+// Inputs that repeat within a tile, or that several sweeps read, are loaded once if the buffers have room for them all.
+// On Hopper all their loads then run during the main loop.
+static void keep_inputs(const eg_epilogue *epilogue, const eg_warp_tile *tile, eg_epilogue_fit *fit) {
+  const int pieces = tile->cols / fit->piece_cols;
+  int distinct = epilogue->input_cycle ? 1 : pieces;
+  while (distinct < pieces && (int64_t)distinct * fit->piece_cols % epilogue->input_cycle != 0) distinct++;
+  if (distinct >= pieces * epilogue->load_sweeps || tile->atoms * distinct > fit->in_depth) return;
+  fit->kept_pieces = distinct;
+  fit->in_depth = tile->atoms * distinct;
+}
+
 eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile *tile, int buffering_level) {
   eg_epilogue_fit fit = {block_mismatch(epilogue, tile)};
   if (fit.refused) return fit;
@@ -155,6 +166,7 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
       buffering_levels[buffering_level].in_depth < units ? buffering_levels[buffering_level].in_depth : units;
   fit.out_depth =
       buffering_levels[buffering_level].out_depth < units ? buffering_levels[buffering_level].out_depth : units;
+  keep_inputs(epilogue, tile, &fit);
   fit.buffered = fit.piece_cols >= 16;
   size_buffers(epilogue, tile, &fit);
   // With very many tensors, even the smallest buffers would crowd out the operands.
@@ -171,7 +183,8 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
   fit.clocks = eg_fitted->epilogue_instruction * per_point * points + eg_fitted->epilogue_pass * epilogue->sweeps;
   if (fit.out_bytes > 0)
     fit.clocks += units * (eg_fitted->epilogue_store + eg_fitted->epilogue_store_latency / fit.out_depth);
-  if (fit.in_bytes > 0) fit.clocks += units * epilogue->load_sweeps * eg_fitted->epilogue_load_latency / fit.in_depth;
+  const int requests = fit.kept_pieces ? fit.in_depth : units * epilogue->load_sweeps;
+  if (fit.in_bytes > 0) fit.clocks += requests * eg_fitted->epilogue_load_latency / fit.in_depth;
   if (spilled > 0) fit.clocks += 2000 + 200.0 * spilled;
   place_vectors(epilogue, tile, &fit);
   return fit;

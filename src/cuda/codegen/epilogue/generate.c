@@ -149,6 +149,7 @@ static void define_sweeps(eg_builder *builder, const eg_epilogue *epilogue, cons
   eg_define(builder, "PIECE_ROUNDS", fit->rounds);
   eg_define(builder, "EARLY_VECTORS", fit->early_vectors);
   eg_define(builder, "HOLDS_ADDENDS", fit->holds_addends);
+  eg_define(builder, "KEPT_PIECES", fit->buffered ? fit->kept_pieces : 0);
   eg_define(builder, "IN_DEPTH", fit->in_depth);
   eg_define(builder, "IN_BYTES", fit->in_bytes);
   eg_define(builder, "OUT_DEPTH", fit->out_depth);

@@ -119,6 +119,12 @@ static double block_clocks(const eg_hopper_settings *s, double waves, double mai
   return waves * (main_loop + epilogue + eg_fitted->tile + (s->split > 1 ? summing : 0));
 }
 
+// What a point loads again of tables, as the bytes of output that take as long.
+static double reloaded_bytes(const eg_epilogue *epilogue, const eg_hopper_settings *s) {
+  const double share = s->fit.kept_pieces ? (double)s->fit.kept_pieces * s->fit.piece_cols / s->tile.cols : 1;
+  return epilogue->repeated_bytes * share * eg_fitted->store_bytes_per_clock / eg_fitted->l2_bytes_per_clock;
+}
+
 // Groups of uneven sizes leave half a tile empty on average, which costs less where one block of a pair sits it
 // out. It is not known whether they are even.
 static double tiles_along(const eg_tma_operand *source, double extent, int tile, double empty) {
@@ -160,8 +166,9 @@ double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settin
   const double step = step_clocks(
       s, busy, (grid){wave_down, wave_across, rows / (down * cluster_rows), cols / (across * cluster_cols)});
   const double epilogue_bytes = batches * rows * cols * problem->epilogues[s->swapped]->bytes;
+  const double table_bytes = batches * rows * cols * reloaded_bytes(problem->epilogues[s->swapped], s);
   const double first_stage = eg_fitted->first_stage * eg_hopper_slot_bytes(s) / eg_fitted->block_bytes_per_clock;
-  const double clocks = first_stage + block_clocks(s, waves, steps * step, epilogue_bytes / waves) +
+  const double clocks = first_stage + block_clocks(s, waves, steps * step, (epilogue_bytes + table_bytes) / waves) +
                         (cluster > 1 ? eg_fitted->cluster : 0);
   // The clock follows the power drawn, so idle multiprocessors give some of their time back.
   const double compute =

@@ -90,8 +90,14 @@ INLINE void copy_piece(const params &p, const place &at, int piece, int atom, u3
 
 template <class T>
 INLINE void request_piece(const params &p, const place &at, int number) {
-  if constexpr (T::ROLE == BUFFERED)
-    copy_piece<T, true>(p, at, piece_of(number), atom_of(number), input_buffer(at, number));
+  const int piece = KEPT_PIECES > 0 ? number / ATOMS : piece_of(number),
+            atom = KEPT_PIECES > 0 ? number % ATOMS : atom_of(number);
+  if constexpr (T::ROLE == BUFFERED) copy_piece<T, true>(p, at, piece, atom, input_buffer(at, number));
+}
+
+// The number under which a unit's inputs were asked for. Kept pieces lie in their order, so they come round again.
+INLINE int request_of(const unit &u, int sweep) {
+  return KEPT_PIECES > 0 ? u.piece * ATOMS + u.atom : (sweep - FIRST_LOAD_SWEEP) * UNITS + number_of(u);
 }
 
 // Asks for the inputs of the unit with this number, counted over all the sweeps that read any.

@@ -38,11 +38,12 @@ inline constexpr int KEPT_FOR_SUMS = CONFIG_KEPT_FOR_SUMS;  // a thread's runs o
 // A warp's buffers. One holds a piece of every buffered input, or of every buffered output.
 inline constexpr int EPILOGUE_OFFSET = CONFIG_EPILOGUE_OFFSET;  // where the epilogue's shared memory starts
 inline constexpr int IN_DEPTH = CONFIG_IN_DEPTH;                // the number of input buffers
-inline constexpr int IN_BYTES = CONFIG_IN_BYTES;                // of each
-inline constexpr int OUT_DEPTH = CONFIG_OUT_DEPTH;              // the number of output buffers
-inline constexpr int OUT_BYTES = CONFIG_OUT_BYTES;              // of each
-inline constexpr bool TMA_OUTPUTS = CONFIG_TMA_OUTPUTS;         // TMA stores at least one output
-inline constexpr bool HAS_STMATRIX = CONFIG_HAS_STMATRIX;       // the target has that instruction
+inline constexpr int KEPT_PIECES = CONFIG_KEPT_PIECES;     // they hold so many of each atom, which then repeat; or 0
+inline constexpr int IN_BYTES = CONFIG_IN_BYTES;           // of each
+inline constexpr int OUT_DEPTH = CONFIG_OUT_DEPTH;         // the number of output buffers
+inline constexpr int OUT_BYTES = CONFIG_OUT_BYTES;         // of each
+inline constexpr bool TMA_OUTPUTS = CONFIG_TMA_OUTPUTS;    // TMA stores at least one output
+inline constexpr bool HAS_STMATRIX = CONFIG_HAS_STMATRIX;  // the target has that instruction
 
 // Shared memory from EPILOGUE_OFFSET: each warp's buffers, then each warpgroup's vectors of WARP_COLS values.
 inline constexpr int WARP_BUFFER_BYTES = IN_DEPTH * IN_BYTES + OUT_DEPTH * OUT_BYTES;
@@ -59,6 +60,7 @@ static_assert(!PAIRED_COLS || COL_PARTS == 2, "only two parts can be interleaved
 static_assert(STORE_SWEEP < SWEEPS && SWEEPS < 64, "NEEDED_IN has one bit for each sweep");
 static_assert(FIRST_LOAD_SWEEP + LOAD_SWEEPS <= STORE_SWEEP + 1,
               "an output may overwrite an input, which must have been read");
+static_assert(KEPT_PIECES == 0 || IN_DEPTH == ATOMS * KEPT_PIECES, "each kept piece has a buffer");
 static_assert(IN_DEPTH > 0 && OUT_DEPTH > 0, "buffers are taken in turn");
 static_assert((LOAD_SWEEPS == 0 || IN_BYTES > 0) && (!TMA_OUTPUTS || OUT_BYTES > 0), "copies need buffers");
 static_assert(IN_BYTES + OUT_BYTES == 0 || PIECE_COLS % 16 == 0, "buffers hold squares of 16");

@@ -136,7 +136,7 @@ INLINE void read_source(sweep_tag<SWEEP>, const params &p, const place &at, cons
   } else if constexpr (T::ROLE == ACROSS_ROWS) {
     read_vector<T::PORT>(at, u, RESULT_VECTOR<T> + row_block(at));
   } else if constexpr (T::ROLE == BUFFERED) {
-    read_piece<T>(at, u, input_buffer(at, (SWEEP - FIRST_LOAD_SWEEP) * UNITS + number_of(u)));
+    read_piece<T>(at, u, input_buffer(at, request_of(u, SWEEP)));
   } else if constexpr (T::ROLE == DIRECT) {
 #pragma unroll
     for (int e = 0; e < POINTS; e++) take_element<T>(u, e, source_value<T>(p, at, state, u, e));
@@ -175,7 +175,7 @@ INLINE void write_sink(sweep_tag<SWEEP>, const params &p, const place &at, epilo
 
 template <int SWEEP>
 INLINE void run_unit(const params &p, const place &at, epilogue_state &state, const accumulators &acc, unit &u) {
-  if constexpr (LOADS_IN<SWEEP>) {
+  if constexpr (LOADS_IN<SWEEP> && KEPT_PIECES == 0) {
     copy_async_wait<IN_DEPTH - 1>();
     warp_sync();  // other lanes' copies have landed too
   }
@@ -183,9 +183,9 @@ INLINE void run_unit(const params &p, const place &at, epilogue_state &state, co
 #pragma unroll
   for (int e = 0; e < POINTS; e++) epilogue(u.in[e], u.out[e]);
   if constexpr (SWEEP == STORE_SWEEP && OUT_BYTES > 0) store_buffered(p, at, state, u);
-  if constexpr (LOADS_IN<SWEEP>) {
+  if constexpr (LOADS_IN<SWEEP> && KEPT_PIECES == 0) {
     warp_sync();  // the buffer is free
-    request_unit(p, at, (SWEEP - FIRST_LOAD_SWEEP) * UNITS + number_of(u) + IN_DEPTH);
+    request_unit(p, at, request_of(u, SWEEP) + IN_DEPTH);
   }
   FOR_SINKS(write_sink, sweep_tag<SWEEP>(), p, at, state, u);
 }
@@ -212,6 +212,10 @@ INLINE void run_sweeps(const params &p, const place &at, epilogue_state &state, 
   constexpr bool ONLY_BLOCKS = SWEEP > STORE_SWEEP && SWEEP == SWEEPS - 1;
   constexpr int HELD = ONLY_BLOCKS ? (WARP_COLS - BLOCK_COLS) / PIECE_COLS + 1 : PIECES / PIECE_ROUNDS;
   constexpr bool KEEP = SWEEP < STORE_SWEEP || SWEEP + 2 < SWEEPS;
+  if constexpr (KEPT_PIECES > 0 && SWEEP == FIRST_LOAD_SWEEP) {
+    copy_async_wait<0>();
+    warp_sync();  // other lanes' copies have landed too
+  }
 #pragma unroll 1
   for (int round = 0; round < PIECE_ROUNDS; round++) {
 #pragma unroll
@@ -261,6 +265,7 @@ INLINE void finish_tile(const params &p, const place &at, epilogue_state &state,
   } else {
     run_sweeps<0>(p, at, state, acc);
   }
+  if constexpr (KEPT_PIECES > 0) warp_sync();  // the buffers are free
 }
 
 // Shared memory must outlive the copies that use it.
