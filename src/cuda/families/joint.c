@@ -1,6 +1,7 @@
 #include "cuda/families/joint.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "cuda/codegen/joint.h"
 #include "cuda/families/division.h"
@@ -8,6 +9,9 @@
 // A stage with too few blocks delays the whole launch, and one with too many wastes only those. So a light stage is
 // taken to be this much heavier than its estimate.
 static const double weight_margin = 1.05;
+
+// Estimates of unlike kernels have unlike errors, so their stages will not quite finish together.
+static const double unlike_slowness = 1.03;
 
 static bool is_persistent(const eg_schedule *schedule) { return schedule->grid != EG_GRID_OF_JOBS; }
 
@@ -104,8 +108,10 @@ static double queued_microseconds(const eg_sibling *siblings, int count) {
 }
 
 double eg_joint_microseconds(eg_joint_model *model, const eg_sibling *siblings) {
-  return is_persistent(siblings[0].schedule) ? persistent_microseconds(model, siblings)
-                                             : queued_microseconds(siblings, model->count);
+  if (!is_persistent(siblings[0].schedule)) return queued_microseconds(siblings, model->count);
+  bool alike = true;
+  for (int i = 1; i < model->count; i++) alike &= strcmp(siblings[i].schedule->name, siblings[0].schedule->name) == 0;
+  return persistent_microseconds(model, siblings) * (alike ? 1 : unlike_slowness);
 }
 
 // ---- Generating ----
