@@ -39,11 +39,20 @@ static const char *add_maps(eg_builder *builder, const char *name, eg_tensor_map
   return eg_choice_among(scope, "part", maps, bases->count);
 }
 
+// The constant size of one of a map's two modes, or 0.
+static int64_t size_of_mode(const eg_syms *syms, const eg_map *map, int mode) {
+  return map->rank == 2 && eg_sym_is_constant(syms, map->size[mode]) ? eg_sym_example(syms, map->size[mode]) : 0;
+}
+
 eg_tensor_map eg_add_tma(eg_builder *builder, const char *name, const char *tensor, const eg_lines *layout, int line,
                          int lines, const char *parameters) {
   eg_syms *syms = builder->syms;
+  // A box of several whole runs of lines takes them from the next mode, which is the third dimension.
+  const int64_t run = size_of_mode(syms, &layout->axes[1].map, 1);
+  const int runs = run > 0 && lines % run == 0 ? (int)(lines / run) : 1,
+            box[TMA_MOST_DIMENSIONS] = {line, lines / runs, runs, 1, 1};
   const eg_sym whole_boxes =
-      eg_sym_and(syms, eg_lines_have_runs(syms, layout, 0, line), eg_lines_have_runs(syms, layout, 1, lines));
+      eg_sym_and(syms, eg_lines_have_runs(syms, layout, 0, line), eg_lines_have_runs(syms, layout, 1, box[1]));
   if (!eg_sym_assume(syms, eg_sym_and(syms, eg_lines_suit_tma(syms, layout), whole_boxes),
                      "%s has an address and positive strides that are multiples of 16 bytes", tensor)) {
     eg_raise(builder->scope, EG_INTERNAL, "TMA cannot move %s", tensor);
@@ -62,7 +71,7 @@ eg_tensor_map eg_add_tma(eg_builder *builder, const char *name, const char *tens
     map.size[i] = along->size;
     map.stride_bytes[i] = eg_sym_select(syms, below(syms, along->size, 2), eg_sym_constant(syms, TMA_ALIGNMENT),
                                         eg_sym_times(syms, along->stride, layout->element_bytes));
-    map.box[i] = eg_sym_constant(syms, i == 0 ? line : i == 1 ? lines : 1);
+    map.box[i] = eg_sym_constant(syms, box[i]);
     const char *prefix = eg_format(builder->scope, "%s_box_%s", name, axis->coordinate);
     eg_text_add(&builder->code, "    corner[%d] = %s;\n", i,
                 eg_mode_index(builder, prefix, &axis->map, along->mode, axis->coordinate));
@@ -174,8 +183,24 @@ typedef struct box {
 
 static int box_count(box shape, int rows, int step_k) { return rows / shape.rows * (step_k / shape.k); }
 
+// Where rows come in runs, as halves of heads do: the rows of the largest box of whole runs that never reaches past the
+// operand's end, and that the sharers can take equal numbers of. Else 0.
+static int rows_of_whole_runs(const eg_syms *syms, const eg_operand *operand, eg_tma_share share, box shape,
+                              int step_k) {
+  const int64_t runs = size_of_mode(syms, &operand->outer, 0), run = size_of_mode(syms, &operand->outer, 1);
+  const int part_rows = share.rows / operand->parts;
+  if (runs == 0 || run == 0 || part_rows % run != 0 || operand->outer.stride[0] == EG_SYM_ZERO) return 0;
+  for (shape.rows = part_rows; shape.rows > 0; shape.rows -= (int)run) {
+    const bool is_whole = part_rows % shape.rows == 0 && runs * run % shape.rows == 0;
+    if (is_whole && shape.rows <= EG_TMA_LONGEST_BOX && box_count(shape, share.rows, step_k) % share.sharers == 0)
+      break;
+  }
+  return shape.rows;
+}
+
 // The largest box, if the sharers can take equal numbers of those; else half of it.
-static box choose_box(const eg_tma_operand *source, eg_tma_share share, int step_k, int element_bytes) {
+static box choose_box(const eg_syms *syms, const eg_tma_operand *source, eg_tma_share share, int step_k,
+                      int element_bytes) {
   const int part_rows = share.rows / source->operand.parts;
   box shape = {.rows = EG_TMA_TRANSPOSED_ROWS, .k = EG_TMA_SWIZZLE_BYTES / element_bytes, .k_cuts = 1};
   if (source->k_major) {
@@ -183,6 +208,8 @@ static box choose_box(const eg_tma_operand *source, eg_tma_share share, int step
     if (step_k < shape.k) shape.k = step_k;
     shape.rows = part_rows > EG_TMA_LONGEST_BOX ? part_rows / 2 : part_rows;
     if (source->operand.outer.rank > 1) shape.rows = aligned_rows < source->run ? aligned_rows : source->run;
+    const int in_runs = rows_of_whole_runs(syms, &source->operand, share, shape, step_k);
+    if (in_runs) shape.rows = in_runs;
   }
   if (box_count(shape, share.rows, step_k) % share.sharers == 0) return shape;
   if (source->k_major) return (box){.rows = shape.rows / 2, .k = shape.k, .k_cuts = 1};
@@ -194,7 +221,7 @@ void eg_add_tma_operand(eg_builder *builder, const char *name, const eg_tma_oper
   eg_lines layout = eg_operand_lines(builder->syms, &source->operand, source->extent, k, source->k_major);
   layout.rounds_to_tf32 = source->operand.type == EG_F32;
   const int parts = source->operand.parts, step_k = share.bytes / share.rows / layout.element_bytes;
-  const box shape = choose_box(source, share, step_k, layout.element_bytes);
+  const box shape = choose_box(builder->syms, source, share, step_k, layout.element_bytes);
   eg_text_add(&builder->code, "struct %s {\n", name);
   eg_text_add(&builder->code, "  static constexpr int SLOT_BYTES = %d, STEP_K = %d, PARTS = %d, PART_ROWS = %d;\n",
               share.bytes, step_k, parts, share.rows / parts);
