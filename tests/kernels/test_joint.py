@@ -121,6 +121,24 @@ def test_plans_for_varying_rows_join(device, options):
         reference.check(device, a[:m], b, THREE, plan=plan)
 
 
+@hopper
+def test_the_plan_cache_serves_varying_rows(device):
+    a, b = whole((300, 72), BF16), whole((328, 72), BF16).T
+    for m in (40, 3, 300, 17):
+        results = epigemm.gemm(*device.put((a[:m], b)), THREE, options=device.options())
+        reference.verify(device.get(results), a[:m], b, THREE, on_gpu=True)
+
+
+@hopper
+def test_tuning_races_whole_launches(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("EPIGEMM_CACHE_DIR", str(tmp_path))
+    a, b = whole((40, 72), BF16), whole((328, 72), BF16).T
+    plan = device.plan(a, b, THREE, options={"tune": True, "max_candidates": 3})
+    assert plan.launches == 1
+    assert "\ntuning\n" in plan.explain()
+    reference.check(device, a, b, THREE, plan=plan)
+
+
 def test_batch_invariant_rows_have_the_same_bits_in_any_plan(device):
     a, b, inputs = rotary_arguments(300, 264)
     a = np.random.default_rng(0).standard_normal(a.shape).astype(BF16)

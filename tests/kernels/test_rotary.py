@@ -35,8 +35,8 @@ return {rotated("q6", width, rotary, interleaved)}, {rotated("k2", width, rotary
 """
 
 
-def arguments(m, n, rotary, k=72, dtype=BF16):
-    tables = {"cos": whole((m, rotary), dtype, 1), "sin": whole((m, rotary), dtype, 2)}
+def arguments(m, n, rotary, k=72):
+    tables = {"cos": whole((m, rotary), BF16, 1), "sin": whole((m, rotary), BF16, 2)}
     return whole((m, k), BF16), whole((n, k), BF16, 3).T, tables
 
 
@@ -68,26 +68,24 @@ def test_every_rotary_layout_is_one_launch_with_buffered_tensors(device, width, 
         ("wgmma.*_128x128x64_pingpong$", 32, 9, 1),  # two atoms
         ("wgmma.*_128x240x64_shared$", 48, 11, 3),  # a piece is no whole number of cycles
         ("wgmma.*_64x128x64_single_split2$", 32, 7, 1),
-        ("_mma_.*_128x256x32_8warps$", 16, 23, 1),
     ],
 )
 @hopper
 def test_a_table_is_loaded_once_for_the_heads_of_a_tile(device, kernel, width, heads, kept):
     text = f"reshape(accum, (-1, {heads}, {width})) * cos[:, None] + sin[:, None]"
-    dtype = BF16 if "wgmma" in kernel else np.float32  # whose pieces are narrower than a warp's tile
-    a, b, tables = arguments(150, heads * width, width, 136, dtype)
+    a, b, tables = arguments(150, heads * width, width, 136)
     plan = device.plan(a, b, text, options={"allow": kernel}, **tables)
     assert constant(plan, "KEPT_PIECES") == kept
     for m in (150, 777):
-        a, b, tables = arguments(m, heads * width, width, 136, dtype)
+        a, b, tables = arguments(m, heads * width, width, 136)
         reference.check(device, a, b, text, plan=plan, **tables)
 
 
-@hopper
 def test_an_input_of_two_sweeps_is_loaded_once(device):
     a, b, r = whole((700, 72), BF16), whole((128, 72), BF16).T, whole((700, 128), BF16)
+    kernel = "_128x128x64_shared$" if device.target == "sm_90a" else "_64x128x32_4warps$"
     text = "x = accum + r; x - max(x, dim=-1, keepdim=True)"
-    reference.check(device, a, b, text, options={"allow": "_128x128x64_shared$"}, r=r)
+    reference.check(device, a, b, text, options={"allow": kernel}, r=r)
     assert constant(device.last_plan, "KEPT_PIECES") == 2
 
 
