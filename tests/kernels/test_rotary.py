@@ -133,3 +133,11 @@ def test_couples_may_overwrite_their_input(device):
     text = COUPLES.replace("r[:, 1::2]", "R").replace("r[:, 0::2]", "r[:, 1::2]").replace("R", "r[:, 0::2]")
     reference.check(device, a, b, text, out=r, r=r)
     assert "HALF_TYPE = BF16" in device.last_plan.source
+
+
+def test_couples_are_put_at_an_index(device):
+    a, b, r = whole((20, 80), BF16), whole((136, 80), BF16).T, whole((20, 136), BF16)
+    cache, index = whole((50, 136), BF16, 1), np.arange(60, 0, -3, dtype=np.int32) - 4
+    text = COUPLES.replace("reshape(", "put(cache, index, reshape(") + ", 0)"
+    reference.check(device, a, b, text, out=cache, r=r, cache=cache, index=index)
+    assert device.last_plan.source.count("HALF_TYPE = BF16,") == 2
