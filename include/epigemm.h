@@ -354,6 +354,10 @@ EG_API eg_status eg_plan_cache_find(const eg_problem *problem, const eg_argument
                                     const eg_cached_plan **found);
 EG_API void eg_plan_cache_release(const eg_cached_plan *found);  // accepts NULL
 
+// Compiles the kernels that eg_plan_cache_find would now compile for such arguments, whose data may be NULL. It times,
+// loads and decides nothing, and uses no stream, so other threads can do this ahead of a call.
+EG_API eg_status eg_problem_compile(const eg_problem *problem, const eg_arguments *arguments);
+
 // Drops the plans that were used longest ago until the rest fit. The limit starts at 32 MiB.
 EG_API void eg_plan_cache_set_limit(size_t bytes);
 

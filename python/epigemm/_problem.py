@@ -1,4 +1,4 @@
-"""Problems: what is to be computed, without sizes. The library answers questions about them, and compiles nothing."""
+"""Problems: what is to be computed, without sizes. The library answers questions about them without compiling."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -193,6 +193,10 @@ class Problem:
             self.handle, _arguments(layouts), target
         )
         return Estimate(target, microseconds, launches, workspace_bytes, list(map(Candidate.of, candidates)))
+
+    def compile(self, layouts: Sequence[Layout]) -> None:
+        """As eg_problem_compile. Other threads run meanwhile."""
+        _native.problem_compile(self.handle, _arguments(layouts))
 
     def derivative(self, layouts: Sequence[Layout], wanted: Sequence[str], ignored: int = 0) -> Derivative:
         return Derivative._make(_native.problem_derivative(self.handle, _arguments(layouts), tuple(wanted), ignored))

@@ -140,6 +140,23 @@ static PyObject *target_for_capability(PyObject *Py_UNUSED(module), PyObject *ar
   return PyArg_ParseTuple(args, "i", &capability) ? Py_BuildValue("z", eg_target_for_capability(capability)) : NULL;
 }
 
+// ---- Compiling ahead ----
+
+static PyObject *problem_compile(PyObject *Py_UNUSED(module), PyObject *args) {
+  question self;
+  PyObject *given;
+  if (!PyArg_ParseTuple(args, "O&O", to_problem, &self.problem, &given) || !read_question(&self, given)) return NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  const eg_status status = eg_problem_compile(self.problem, self.arguments);
+  PyEval_RestoreThread(thread);
+  return succeeded(status) ? Py_BuildValue("") : NULL;
+}
+
+static PyObject *cpu_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+  eg_device_info info = {.size = sizeof info};
+  return succeeded(eg_device_get_info(EG_CPU, 0, &info)) ? PyLong_FromLong(info.processors) : NULL;
+}
+
 // ---- Derivatives ----
 
 static PyObject *problem_derivative(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -167,6 +184,8 @@ bool add_question_functions(PyObject *module) {
       {"problem_shapes", problem_shapes, METH_VARARGS},
       {"problem_derivative", problem_derivative, METH_VARARGS},
       {"problem_estimate", problem_estimate, METH_VARARGS},
+      {"problem_compile", problem_compile, METH_VARARGS},
+      {"cpu_threads", cpu_threads, METH_NOARGS},
       {"targets", targets, METH_NOARGS},
       {"target_for_capability", target_for_capability, METH_VARARGS},
       {NULL},

@@ -31,7 +31,8 @@ eg_kernel_list eg_list_kernels(eg_scope *scope, eg_build *const *builds, int cou
 typedef struct work_queue {
   const eg_request *request;
   eg_kernel_list list;
-  bool ahead;  // see eg_compile_ahead
+  bool ahead;          // see eg_compile_ahead
+  bool in_background;  // see eg_compile_in_background
   pthread_t caller;
   const eg_module **modules;
   atomic_int next, done, status;
@@ -70,18 +71,33 @@ static void release_heaps(void *const *fences, int count) {
   for (int i = 0; i < count; i++) free(fences[i]);
 }
 
+// Those of all queues in the background. A forked child inherits the count, which only makes it start fewer.
+static atomic_int background_helpers;
+
+static int reserve_helpers(int wanted) {
+  int taken = background_helpers, granted = 0;
+  do {
+    const int spare = eg_cpu_threads() - 1 - taken;
+    granted = wanted < spare ? wanted : spare;
+  } while (!atomic_compare_exchange_weak(&background_helpers, &taken, taken + granted));
+  return granted;
+}
+
 static void work_through(eg_scope *scope, work_queue *queue) {
   queue->caller = pthread_self();
   queue->modules = EG_NEW(scope, const eg_module *, queue->list.count);
-  const int wanted = (queue->list.count < eg_cpu_threads() ? queue->list.count : eg_cpu_threads()) - 1;
+  int wanted = (queue->list.count < eg_cpu_threads() ? queue->list.count : eg_cpu_threads()) - 1;
   pthread_t *helpers = EG_NEW(scope, pthread_t, queue->list.count);
   void **fences = EG_NEW(scope, void *, queue->list.count);
+  if (queue->in_background) wanted = reserve_helpers(wanted);
   int started = 0;
   while (started < wanted && pthread_create(&helpers[started], NULL, compile_queued, queue) == 0) started++;
   fences[started] = compile_queued(queue);
   for (int i = 0; i < started; i++) pthread_join(helpers[i], &fences[i]);
+  if (queue->in_background) background_helpers -= wanted;
   release_heaps(fences, started + 1);
   report_progress(queue, queue->list.count);
+  if (queue->status != EG_OK) eg_raise(scope, (eg_status)queue->status, "%s", queue->message);
 }
 
 void eg_compile_ahead(eg_scope *scope, const eg_request *request, eg_build *const *builds, int count) {
@@ -89,12 +105,15 @@ void eg_compile_ahead(eg_scope *scope, const eg_request *request, eg_build *cons
   if (queue.list.count > 0) work_through(scope, &queue);
 }
 
+void eg_compile_in_background(eg_scope *scope, const eg_request *request, eg_build *const *builds, int count) {
+  work_queue queue = {request, eg_list_kernels(scope, builds, count), .in_background = true};
+  if (queue.list.count > 0) work_through(scope, &queue);
+}
+
 void eg_compile_builds(eg_scope *scope, const eg_request *request, eg_build *const *builds, int count) {
   work_queue queue = {request, eg_list_kernels(scope, builds, count)};
   if (queue.list.count == 0) return;
   work_through(scope, &queue);
-  if (queue.status != EG_OK) eg_raise(scope, (eg_status)queue.status, "%s", queue.message);
-
   for (int i = 0; i < count; i++) {
     const eg_cuda_program *program = builds[i]->cuda;
     builds[i]->modules = EG_NEW(scope, const eg_module *, program->kernel_count);

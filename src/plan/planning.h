@@ -62,6 +62,9 @@ void eg_compile_builds(eg_scope *scope, const eg_request *request, eg_build *con
 // compile.c: only compiles, reporting progress and passing over failures, so that eg_compile_builds will not wait.
 void eg_compile_ahead(eg_scope *scope, const eg_request *request, eg_build *const *builds, int count);
 
+// compile.c: only compiles. Many threads may do so at once, so all such calls share one allowance of helper threads.
+void eg_compile_in_background(eg_scope *scope, const eg_request *request, eg_build *const *builds, int count);
+
 // compile.c: loads the kernels on each GPU.
 void eg_load_kernels(eg_plan *plan);
 

@@ -214,6 +214,43 @@ static void test_dynamic_compiles_at_the_first_call(void) {
   eg_problem_destroy(self->problem);
 }
 
+// Gives the number of new kernels, which the call must then find compiled.
+static int compile_ahead(layer *self, int64_t size) {
+  call given;
+  const int before = source_count;
+  SUCCEEDS(eg_problem_compile(self->problem, call_of(self, size, &given)));
+  const int after = source_count;
+  serve(self, size, false);
+  assert(source_count == after);
+  return after - before;
+}
+
+static void test_compiling_ahead_follows_the_history_and_leaves_it_alone(void) {
+  layer *self = declare(&(layer){LINEAR, 1024, 1024});
+  call given;
+  SUCCEEDS(eg_problem_compile(self->problem, call_of(self, 1, &given)));
+  assert(compile_ahead(self, 4000) == 1);  // a second size would have had a portfolio
+  assert(compile_ahead(self, 4000) == 0);
+  assert(compile_ahead(self, 300) > 1);
+  assert(compile_ahead(self, 77) == 0);
+  assert(eg_problem_compile(NULL, &given.arguments) == EG_INVALID);
+  assert(eg_problem_compile(self->problem, NULL) == EG_INVALID);
+  eg_problem_destroy(self->problem);
+}
+
+static void test_compiling_ahead_covers_all_sizes(layer *self) {
+  assert(compile_ahead(declare(self), 300) > 1);
+  eg_problem_destroy(self->problem);
+}
+
+static void test_compiling_ahead_times_nothing(void) {
+  layer *self = declare(&(layer){LINEAR, 1024, 1024, {.tune = 1}});
+  call given;
+  SUCCEEDS(eg_problem_compile(self->problem, call_of(self, 4000, &given)));
+  assert(source_count == 1);
+  eg_problem_destroy(self->problem);
+}
+
 static void test_allow_holds_for_every_size(void) {
   layer *self = declare(&(layer){LINEAR, 1024, 1024, {.allow = "_swapped$"}});
   serve(self, 16, false);
@@ -288,6 +325,10 @@ int main(void) {
   test_other_sizes_vary_too(&(layer){LINEAR, 4096, 4096, {.batch_invariant = 1}}, 4096);
   test_layers_of_other_depths_are_static();
   test_dynamic_compiles_at_the_first_call();
+  test_compiling_ahead_follows_the_history_and_leaves_it_alone();
+  test_compiling_ahead_covers_all_sizes(&(layer){LINEAR, 1024, 1024, {.dynamic = 1}});
+  test_compiling_ahead_covers_all_sizes(&(layer){LINEAR, 1024, 1024, {.max_m = 512}});
+  test_compiling_ahead_times_nothing();
   test_allow_holds_for_every_size();
   test_kernels_outlast_their_plans(&(layer){LINEAR, 2048, 2048, .epilogue = "softmax(x, -1)"}, 4096);
   test_kernels_outlast_their_plans(&(layer){SEQUENCES, 512, 512, .epilogue = "sum(x, dim=1)"}, 64);

@@ -77,6 +77,16 @@ eg_status eg_plan_cache_find(const eg_problem *problem, const eg_arguments *argu
   return *found ? EG_OK : serve_miss(&key, arguments, lookup, found);
 }
 
+eg_status eg_problem_compile(const eg_problem *problem, const eg_arguments *arguments) {
+  if (!problem) return eg_fail(EG_INVALID, "the problem is NULL");
+  eg_key key;
+  eg_binding binding;
+  if (!eg_key_of_call(problem, arguments, 0, &key) || eg_bind(&problem->signature, arguments, &binding) != EG_OK) {
+    return refuse(problem, arguments);
+  }
+  return eg_rehearse(problem, arguments, eg_traits_of(&key, &binding));
+}
+
 eg_status eg_plan_cache_get_info(eg_plan_cache_info *info) {
   eg_plan_cache_info answer = {
       .size = sizeof answer, .history_bytes = eg_history_bytes(), .plans_made = eg_plans_made()};

@@ -16,8 +16,11 @@ typedef struct serving {
   const eg_arguments *arguments;
   eg_traits traits;
   const eg_lookup *lookup;
+  bool rehearses;  // a new decision is only drafted
   eg_request request;
-  int refusals;  // by shared plans that were meant for the call's sizes
+  int refusals;       // by shared plans that were meant for the call's sizes
+  eg_build **builds;  // of a new decision's drafts
+  int build_count;
 
   // What must be given back, however the job ends.
   eg_scope scratch;
@@ -113,43 +116,50 @@ static void share_own(eg_scope *scope, serving *self, eg_decision decision, eg_s
 }
 
 // The call itself may have a static shape, the second of two, so it gets its own kernel too. All compile at once.
-static void share_portfolio(eg_scope *scope, serving *self, const eg_decision *own, eg_shared_plans shared,
-                            unsigned varying) {
-  shared.portfolio = eg_choose_portfolio((eg_planner){scope, &self->scratch, &self->request}, own->sizes, varying);
-  const int count = shared.portfolio.member_count;
-  eg_decision decision = *own;
-  decision.shared = &shared;
-  eg_build *builds[1 + EG_MOST_MEMBERS] = {self->own_draft.builds[0]};
-  for (int i = 0; i < count; i++) builds[1 + i] = draft_member(scope, self, &decision, i)->builds[0];
-  eg_compile_builds(scope, &self->request, builds, 1 + count);
-
+static void share_portfolio(eg_scope *scope, serving *self, const eg_decision *own, const eg_decision *common) {
+  eg_compile_builds(scope, &self->request, self->builds, self->build_count);
   add_decision(scope, self, own);
-  const eg_decision *kept = add_decision(scope, self, &decision);
-  for (int i = 0; i < count; i++) {
+  const eg_decision *kept = add_decision(scope, self, common);
+  for (int i = 0; i < common->shared->portfolio.member_count; i++) {
     hold_finished(scope, self, &self->member_drafts[i]);
     enter_member(scope, self, kept, i);
   }
   hold_finished(scope, self, &self->own_draft);
 }
 
+static void add_builds(eg_scope *scope, serving *self, const eg_plan *draft) {
+  for (int i = 0; i < draft->dispatcher.variant_count; i++) {
+    *EG_PUSH(scope, self->builds, self->build_count) = draft->builds[i];
+  }
+}
+
 static void decide(eg_scope *scope, serving *self, bool may_share) {
   const eg_request *request = &self->request;
   eg_must(scope, eg_draft_plan(request, NULL, &self->own_draft));
+  add_builds(scope, self, &self->own_draft);
   const eg_build *build = self->own_draft.example;
   const eg_decision own = {
       .traits = self->traits, .sizes = eg_example_sizes(build), .winner = self->own_draft.tuning.result};
   const bool has_ladder = eg_varies_with_rows(&self->own_draft, build);
-  const unsigned varying = eg_varying_axes(eg_first_decision(self->series), &request->options, build);
-  if (!may_share || !(varying || has_ladder)) {
-    keep_own(scope, self, &own);
-    return;
-  }
+  const unsigned varying = eg_varying_axes(eg_first_decision(self->series), self->problem->declaration.options, build);
+  const bool shares = may_share && (varying || has_ladder), has_portfolio = shares && !has_ladder && request->target;
+
   eg_shared_plans shared = {.examples = eg_examples_of(request)};
-  if (!has_ladder) shared.tuned = eg_list_tuned(scope, request);
-  if (has_ladder || !request->target) {
+  eg_decision common = own;
+  common.shared = &shared;
+  if (shares && !has_ladder) shared.tuned = eg_list_tuned(scope, request);
+  if (has_portfolio) {
+    shared.portfolio = eg_choose_portfolio((eg_planner){scope, &self->scratch, request}, own.sizes, varying);
+    for (int i = 0; i < shared.portfolio.member_count; i++)
+      add_builds(scope, self, draft_member(scope, self, &common, i));
+  }
+  if (self->rehearses) return;
+  if (has_portfolio) {
+    share_portfolio(scope, self, &own, &common);
+  } else if (shares) {
     share_own(scope, self, own, shared);
   } else {
-    share_portfolio(scope, self, &own, shared, varying);
+    keep_own(scope, self, &own);
   }
 }
 
@@ -158,6 +168,7 @@ static void decide(eg_scope *scope, serving *self, bool may_share) {
 static void serve(eg_scope *scope, void *context) {
   serving *self = context;
   self->request = eg_read_request(scope, self->problem, self->arguments);
+  if (self->rehearses) self->request.options.tune = false;
   self->request.options.stream = self->lookup->stream;
   self->request.options.progress = self->lookup->progress;
   self->request.options.progress_context = self->lookup->progress_context;
@@ -181,6 +192,16 @@ static void serve(eg_scope *scope, void *context) {
   decide(scope, self, self->refusals < MOST_REFUSALS);
 }
 
+static void free_drafts(eg_scope *scope, serving *self) {
+  size_t bytes = scope->bytes + self->own_draft.scope.bytes;
+  for (int i = 0; i < EG_MOST_MEMBERS; i++) bytes += self->member_drafts[i].scope.bytes;
+  eg_scope_free(&self->scratch);
+  eg_scope_free(&self->own_draft.scope);
+  for (int i = 0; i < EG_MOST_MEMBERS; i++) eg_scope_free(&self->member_drafts[i].scope);
+  eg_scope_free(scope);
+  eg_trim_heaps_after(bytes);
+}
+
 eg_status eg_serve(eg_series *series, const eg_problem *problem, const eg_arguments *arguments, eg_traits traits,
                    const eg_lookup *lookup, eg_plan **plan) {
   eg_scope scope = {0};
@@ -188,12 +209,24 @@ eg_status eg_serve(eg_series *series, const eg_problem *problem, const eg_argume
   const eg_status status = eg_scope_try(&scope, serve, &self);
   if (status != EG_OK) hold(&self, NULL);
   *plan = self.plan;
-  size_t bytes = scope.bytes + self.own_draft.scope.bytes;
-  for (int i = 0; i < EG_MOST_MEMBERS; i++) bytes += self.member_drafts[i].scope.bytes;
-  eg_scope_free(&self.scratch);
-  eg_scope_free(&self.own_draft.scope);
-  for (int i = 0; i < EG_MOST_MEMBERS; i++) eg_scope_free(&self.member_drafts[i].scope);
-  eg_scope_free(&scope);
-  eg_trim_heaps_after(bytes);
+  free_drafts(&scope, &self);
+  return status;
+}
+
+static void compile_drafts(eg_scope *scope, void *context) {
+  const serving *self = context;
+  eg_compile_in_background(scope, &self->request, self->builds, self->build_count);
+}
+
+// An earlier decision's kernels are compiled and loaded already, so following one touches no GPU.
+eg_status eg_rehearse(const eg_problem *problem, const eg_arguments *arguments, eg_traits traits) {
+  eg_scope scope = {0};
+  serving self = {NULL, problem, arguments, traits, &(eg_lookup){sizeof(eg_lookup)}, .rehearses = true};
+  EG_TRY(eg_series_enter(traits.series, &self.series));
+  eg_status status = eg_scope_try(&scope, serve, &self);
+  eg_series_leave(self.series);  // so that the series' other layers compile side by side
+  if (status == EG_OK) status = eg_scope_try(&scope, compile_drafts, &self);
+  hold(&self, NULL);
+  free_drafts(&scope, &self);
   return status;
 }

@@ -8,4 +8,7 @@
 eg_status eg_serve(eg_series *series, const eg_problem *problem, const eg_arguments *arguments, eg_traits traits,
                    const eg_lookup *lookup, eg_plan **plan);
 
+// Compiles what eg_serve would, but decides, times and loads nothing. It enters the series itself.
+eg_status eg_rehearse(const eg_problem *problem, const eg_arguments *arguments, eg_traits traits);
+
 #endif

@@ -14,6 +14,7 @@ from torch.fx import Graph, Node
 from ... import _native
 from ..op import gemm
 from . import estimate, joint
+from .ahead import compile_ahead
 from .choose import Chooser
 from .combinations import Combination, share_operands
 from .decisions import log, record
@@ -117,6 +118,7 @@ class FusionPass(_Pass):
                 chooser.leave(node, self._obstacle(value_of(node).device) or "no kernel takes its types or arguments")
         for node in sorted(chooser.decisions, key=places.__getitem__):
             record(chooser.decisions[node]._replace(backward=joint.has_a_backward(graph)))
+        compile_ahead(graph)
 
     def _judge(self, region: Region, core: Fusion, call: Node) -> estimate.Times:
         target = str(self.options.get("target") or estimate.target_of(value_of(call)[0].device))
