@@ -15,7 +15,15 @@ from .._native import Error
 from .._problem import Problem
 from . import op, refusal
 from .op import Tensors
-from .operands import Gradient, as_matrices, gradient_of_a, gradients_of_b, unpacked
+from .operands import (
+    Gradient,
+    as_matrices,
+    gradient_of_a,
+    gradient_of_b,
+    gradient_through_parts,
+    gradients_of_parts,
+    unpacked,
+)
 from .recipe import Recipe, known_recipe
 from .scalars import Words
 
@@ -41,7 +49,7 @@ class _Context(Protocol):
     saved_tensors: tuple[Tensor, ...]
     call: _Call
     recipe: Recipe
-    transposed: list[bool | None]
+    transposed: dict[int, bool]
     """For each part of b that needs a gradient."""
     sources: Sequence[Tensor]
 
@@ -60,6 +68,14 @@ def _below_autograd(call: _Call, tensors: Sequence[Tensor], text: str) -> Sequen
         return op.redispatch(op.gemm, call.keys, tensors, call.scalars, text)
 
 
+def _backward_pair(ctx: _Context, a: Tensor, b: Tensor, part: int, gradient: Gradient) -> list[Tensor | None]:
+    recipe, transposed = ctx.recipe, ctx.transposed
+    return [
+        gradient_of_a(gradient, a, b, recipe.options) if recipe.needs[part] else None,
+        gradient_of_b(gradient, a, b, transposed[part], recipe.options) if part in transposed else None,
+    ]
+
+
 def _backward_product(ctx: _Context, tensors: Sequence[Tensor], gradient: Gradient) -> list[Tensor | None]:
     recipe = ctx.recipe
     a, b = tensors[: recipe.a_count], tensors[recipe.a_count : recipe.operand_count]
@@ -67,16 +83,14 @@ def _backward_product(ctx: _Context, tensors: Sequence[Tensor], gradient: Gradie
         b = [unpacked(x, recipe.packed, a[0].shape[-1], gradient.values.dtype, recipe.options) for x in b]
     if recipe.has_vectors:
         a, b, gradient = as_matrices(a, b, gradient)
-    results: list[Tensor | None] = []
-    of_b: list[Tensor | None] = []
-    for index, part in enumerate(a):
-        met = slice(index, index + 1) if len(a) > 1 else slice(None)  # the parts of b that it is multiplied by
-        results.append(gradient_of_a(gradient, part, b[met], recipe.options) if recipe.needs_a[index] else None)
-        if any(recipe.needs_b[met]):
-            of_b += gradients_of_b(gradient, part, b[met], ctx.transposed[met], recipe.options)
-        else:
-            of_b += [None] * len(b[met])
-    results += of_b
+    if recipe.operand_count == 2:
+        results = _backward_pair(ctx, a[0], b[0], 0, gradient)
+    elif recipe.a_count > 1:
+        pairs = [_backward_pair(ctx, x, b[part], part, gradient) for part, x in enumerate(a)]
+        results = [pair[side] for side in (0, 1) for pair in pairs]
+    else:
+        of_a = gradient_through_parts(gradient, a[0], b, recipe.options) if recipe.needs[0] else None
+        results = [of_a, *gradients_of_parts(gradient, a[0], b, ctx.transposed, recipe.options)]
     if recipe.has_vectors:
         return [
             x if x is None else x.reshape(shape) for x, (shape, _, _) in zip(results, recipe.outlines, strict=False)
@@ -127,10 +141,9 @@ class _Gemm(torch.autograd.Function):
         outputs = _below_autograd(call, tensors, recipe.forward)
         everything = (*tensors, *outputs)
         ctx.save_for_backward(*[everything[index] for index in recipe.kept])
-        ctx.transposed = [
-            _is_transposed(x.stride()) if is_needed else None
-            for x, is_needed in zip(tensors[recipe.a_count :], recipe.needs_b, strict=False)
-        ]
+        ctx.transposed = transposed = {}
+        for part in recipe.trained_parts:
+            transposed[part] = _is_transposed(tensors[recipe.a_count + part].stride())
         if call.transformed:
             ctx.sources = tensors
         ctx.set_materialize_grads(False)

@@ -1,7 +1,7 @@
 """The gradients of a and b from accum's: more products."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,14 +15,14 @@ from .scalars import NO_SCALARS
 
 
 @functools.lru_cache(maxsize=256)
-def _problem(value: str, dtype: torch.dtype, options: Options, *tensors: str, pairs: int = 1) -> str:
+def _problem(value: str, dtype: torch.dtype, options: Options, pairs: int, *tensors: str) -> str:
     text = f"cast({value}, {type_name(dtype)})"
     return Declaration(text, tensors, options=options, b=(Operand(),) * pairs, summed=True).text()
 
 
 def _copy(x: Tensor, dtype: torch.dtype, options: Options, value: str = "x") -> Tensor:
     unused = torch.empty((1, 1), dtype=x.dtype, device=x.device)
-    return op.run([unused, unused, x], NO_SCALARS, _problem(value, dtype, options, "x"))[0]
+    return op.run([unused, unused, x], NO_SCALARS, _problem(value, dtype, options, 1, "x"))[0]
 
 
 def _rows(x: Tensor, options: Options) -> Tensor:
@@ -51,7 +51,7 @@ def as_matrices(
 
 def _columns(values: Tensor, b: Sequence[Tensor]) -> list[Tensor]:
     """Those of each part of b."""
-    return [values] if len(b) == 1 else list(values.split_with_sizes([x.shape[-1] for x in b], -1))
+    return list(values.split_with_sizes([x.shape[-1] for x in b], -1))
 
 
 def _summed_to(shape: Sequence[int], batches: Sequence[int]) -> str:
@@ -68,9 +68,9 @@ def _product(
     has_batches, pairs = gradient.values.ndim > 2, len(operands) // 2
     value = _summed_to(shape, gradient.values.shape[:-2]) if has_batches else "accum"
     if gradient.scale is None:
-        (result,) = op.run(operands, NO_SCALARS, _problem(value, dtype, options, pairs=pairs))
+        (result,) = op.run(operands, NO_SCALARS, _problem(value, dtype, options, pairs))
     else:
-        problem = _problem(f"{value} * scale", dtype, options, "scale", pairs=pairs)
+        problem = _problem(f"{value} * scale", dtype, options, pairs, "scale")
         (result,) = op.run([*operands, gradient.scale], NO_SCALARS, problem)
     return result.view(shape) if has_batches or len(shape) > 2 else result
 
@@ -88,29 +88,42 @@ def unpacked(packed: Tensor, b_type: str, k: int, dtype: torch.dtype, options: O
     return weights
 
 
-def gradient_of_a(gradient: Gradient, a: Tensor, b: Sequence[Tensor], options: Options) -> Tensor:
-    """The parts of b lie side by side. Only the shape and the type of `a` count."""
+def gradient_of_a(gradient: Gradient, a: Tensor, b: Tensor, options: Options) -> Tensor:
+    """Only the shape and the type of `a` count."""
+    b = _widened(b, gradient.values.dtype, options)
+    return _product([gradient.values, b.mT], gradient, a.shape, a.dtype, options)
+
+
+def gradient_through_parts(gradient: Gradient, a: Tensor, b: Sequence[Tensor], options: Options) -> Tensor:
+    """The same where b's parts lie side by side."""
     weights = [_widened(part, gradient.values.dtype, options).mT for part in b]
     return _product(_columns(gradient.values, b) + weights, gradient, a.shape, a.dtype, options)
 
 
-def gradients_of_b(
-    gradient: Gradient, a: Tensor, b: Sequence[Tensor], transposed: Sequence[bool | None], options: Options
-) -> list[Tensor | None]:
-    """Only the shapes and the type of b's parts count.
+def _without_batches(gradient: Gradient, a: Tensor, b: Tensor, options: Options) -> tuple[Gradient, Tensor]:
+    """If they all share b."""
+    if all(size == 1 for size in b.shape[:-2]):
+        return Gradient(_rows(gradient.values, options), gradient.scale), _rows(a, options)
+    return gradient, a
 
-    If one was `transposed`, so is its gradient, which spares a copy. None stands for a part that needs no gradient.
-    """
-    batches = b[0].shape[:-2]
-    if a.ndim > 2 and all(size == 1 for size in batches):
-        a, gradient = _rows(a, options), Gradient(_rows(gradient.values, options), gradient.scale)
-    results: list[Tensor | None] = []
-    for part, values, is_transposed in zip(b, _columns(gradient.values, b), transposed, strict=True):
-        if is_transposed is None:
-            results.append(None)
-        elif is_transposed:
-            shape = *batches, part.shape[-1], part.shape[-2]
-            results.append(_product([values.mT, a], gradient, shape, part.dtype, options).mT)
-        else:
-            results.append(_product([a.mT, values], gradient, part.shape, part.dtype, options))
-    return results
+
+def gradient_of_b(gradient: Gradient, a: Tensor, b: Tensor, transposed: bool, options: Options) -> Tensor:
+    """Only the shape and the type of `b` count. If it was `transposed`, so is the result, which spares a copy."""
+    *batches, k, n = shape = b.shape
+    if a.ndim > 2:
+        gradient, a = _without_batches(gradient, a, b, options)
+    if transposed:
+        return _product([gradient.values.mT, a], gradient, (*batches, n, k), b.dtype, options).mT
+    return _product([a.mT, gradient.values], gradient, shape, b.dtype, options)
+
+
+def gradients_of_parts(
+    gradient: Gradient, a: Tensor, b: Sequence[Tensor], transposed: Mapping[int, bool], options: Options
+) -> list[Tensor | None]:
+    """The same for those of b's parts that `transposed` lists."""
+    if transposed and a.ndim > 2:  # once the columns are apart, this would copy them
+        gradient, a = _without_batches(gradient, a, b[0], options)
+    return [
+        gradient_of_b(Gradient(values, gradient.scale), a, b[i], transposed[i], options) if i in transposed else None
+        for i, values in enumerate(_columns(gradient.values, b))
+    ]

@@ -37,7 +37,9 @@ class Recipe:
         self.a_count = len(declaration.a_parts)
         self.operand_count = self.a_count + len(declaration.b)
         self.needs = needs
-        self.needs_a, self.needs_b = needs[: self.a_count], needs[self.a_count : self.operand_count]
+        needs_a, needs_b = needs[: self.a_count], needs[self.a_count : self.operand_count]
+        self.trained_parts = [part for part, is_needed in enumerate(needs_b) if is_needed]
+        """Of b."""
         self.outlines: list[Outline] = [(x.shape, x.dtype, x.device) for x in tensors]
         self.packed = declaration.b[0].packed
         self.has_vectors = tensors[0].ndim == 1 or tensors[self.a_count].ndim == 1
@@ -53,9 +55,9 @@ class Recipe:
         self.constant_outputs = [index for index, name in enumerate(derivative.gradients) if not name]
         # What the backward needs only the shape of is not kept: it may be freed, or changed in place.
         if declaration.summed:
-            reads = (*self.needs_b, *self.needs_a, *derivative.reads)
+            reads = (*needs_b, *needs_a, *derivative.reads)
         else:
-            reads = (any(self.needs_b), *[self.needs_a[0]] * len(declaration.b), *derivative.reads)
+            reads = (any(needs_b), *[needs_a[0]] * len(declaration.b), *derivative.reads)
         self.unread = [index for index, is_read in enumerate(reads) if not is_read]
         self.kept = [index for index, is_kept in enumerate((*reads, *derivative.saved)) if is_kept]
         """Among the tensors, and then the forward's outputs."""
