@@ -4,7 +4,7 @@
 #include "cuda/codegen/tma.h"
 #include "lower/form.h"
 
-enum { MOST_SWEEPS = 63, NARROWEST_ASYNC_COPY = 4, DIRECT_ACCESS_COST = 8 };
+enum { MOST_SWEEPS = 63, NARROWEST_ASYNC_COPY = 4 };
 
 static eg_access oriented(eg_scope *scope, const eg_access *access, bool swapped) {
   eg_access result = *access;
@@ -130,6 +130,21 @@ static void add_store(eg_syms *syms, eg_epilogue *epilogue, int position) {
   add_port(syms, epilogue, port);
 }
 
+static bool fill_buffers_alike(const eg_stage *stage, const eg_port *x, const eg_port *y) {
+  return x->access.type == y->access.type && x->half_type == y->half_type && x->transposed == y->transposed &&
+         stage->stores[x->position].value == stage->stores[y->position].value &&
+         stage->stores[x->odd_position].value == stage->stores[y->odd_position].value;
+}
+
+static void find_echoes(eg_epilogue *epilogue) {
+  for (eg_port *port = epilogue->ports; port < epilogue->ports + epilogue->port_count; port++) {
+    for (const eg_port *earlier = epilogue->ports; earlier < port && port->is_store && eg_has_buffer(port); earlier++) {
+      if (earlier->is_store && eg_has_buffer(earlier) && fill_buffers_alike(epilogue->stage, earlier, port))
+        port->echoed = earlier;
+    }
+  }
+}
+
 // Hands each value's sweeps down to what it is computed from.
 static void spread_needs(const eg_stage *stage, uint64_t *needed) {
   for (int i = stage->instruction_count - 1; i >= 0; i--) {
@@ -226,8 +241,8 @@ static void estimate_work(const eg_syms *syms, eg_epilogue *epilogue, const eg_o
     const double bytes = eg_type_bits(port->access.type) / 8.0, distinct = distinct_share(syms, epilogue, port);
     epilogue->bytes += bytes * distinct;
     epilogue->repeated_bytes += bytes * (1 - distinct);
-    epilogue->instructions += port->half_type != EG_NO_TYPE;
-    epilogue->instructions += port->role == EG_ROLE_DIRECT ? DIRECT_ACCESS_COST : 1 + (port->vector_bytes < 8 ? 6 : 0);
+    if (!port->echoed) epilogue->instructions += (port->half_type != EG_NO_TYPE) + (port->role == EG_ROLE_BUFFERED);
+    epilogue->instructions += port->role == EG_ROLE_DIRECT ? EG_DIRECT_ACCESS_COST : port->vector_bytes < 8 ? 6 : 0;
   }
 }
 
@@ -250,6 +265,7 @@ const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options,
     if (epilogue->function.in_port[i] >= 0) add_source(syms, epilogue, i);
   }
   for (int s = 0; s < stage->store_count; s++) add_store(syms, epilogue, s);
+  find_echoes(epilogue);
   assign_sweeps(syms->scope, epilogue);
   epilogue->input_cycle = common_cycle(syms, epilogue);
   estimate_work(syms, epilogue, options);

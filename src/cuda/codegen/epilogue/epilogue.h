@@ -22,6 +22,8 @@ typedef enum eg_role {
   EG_ROLE_COUNT
 } eg_role;
 
+enum { EG_DIRECT_ACCESS_COST = 8 };  // instructions for one point
+
 // A source of the epilogue function, or a store.
 typedef struct eg_port {
   eg_role role;
@@ -35,11 +37,15 @@ typedef struct eg_port {
   bool transposed;
   int vector_bytes;
   int tma_piece;  // the widest piece that TMA could store, or 0
+  // A store of the same values as an earlier one is its echo: it is sent from that one's buffer.
+  const struct eg_port *echoed;  // or NULL
   // Two loads, or two stores, that take a tensor's 16-bit elements in turn are one port, which moves couples as u32.
   eg_type half_type;  // EG_NO_TYPE for any other port
   int odd_position;   // of the second half, or else `position`
   eg_sym coupled;     // the condition for that, to assume
 } eg_port;
+
+static inline bool eg_has_buffer(const eg_port *port) { return port->role == EG_ROLE_BUFFERED && !port->echoed; }
 
 typedef struct eg_epilogue {
   const eg_stage *stage;

@@ -88,7 +88,7 @@ static int registers_needed(const eg_epilogue *epilogue, const eg_warp_tile *til
   bool narrow = false;
   for (int i = 0; i < epilogue->port_count; i++) {
     const eg_port *port = &epilogue->ports[i];
-    if (port->role != EG_ROLE_BUFFERED) continue;
+    if (!eg_has_buffer(port)) continue;
     words += eg_type_bits(port->access.type) > 16 ? 4 : 2;
     narrow |= port->vector_bytes < 16;
   }
@@ -103,7 +103,7 @@ static void size_buffers(const eg_epilogue *epilogue, const eg_warp_tile *tile, 
   fit->in_bytes = fit->out_bytes = 0;
   for (int i = 0; i < epilogue->port_count && fit->buffered; i++) {
     const eg_port *port = &epilogue->ports[i];
-    if (port->role != EG_ROLE_BUFFERED) continue;
+    if (!eg_has_buffer(port)) continue;
     *(port->is_store ? &fit->out_bytes : &fit->in_bytes) += eg_buffered_bytes(port, fit->piece_cols);
   }
   const int vectors =
@@ -177,8 +177,9 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
 
   const int spilled = registers_needed(epilogue, tile, fit.piece_cols) - tile->spare_registers;
   const int parts = epilogue->row_parts * epilogue->col_parts;
-  const double per_point =
-      epilogue->instructions + (tile->paired_cols ? 3.0 * parts : 0) + parts * (fit.rounds - 1) / 2.0;
+  const int unbuffered = fit.buffered ? 0 : epilogue->role_count[EG_ROLE_BUFFERED];
+  const double per_point = epilogue->instructions + EG_DIRECT_ACCESS_COST * unbuffered +
+                           (tile->paired_cols ? 3.0 * parts : 0) + parts * (fit.rounds - 1) / 2.0;
 
   fit.clocks = eg_fitted->epilogue_instruction * per_point * points + eg_fitted->epilogue_pass * epilogue->sweeps;
   if (fit.out_bytes > 0)

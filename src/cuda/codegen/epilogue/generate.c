@@ -15,6 +15,7 @@ typedef struct writer {
   const eg_epilogue_fit *fit;
   eg_text sources, sinks;
   int buffered_bytes[2];  // taken so far by inputs and by outputs
+  int *buffer_offsets;    // by port
   int kept_for_sums;      // taken so far
   int *first_kept;        // by port
   bool tma_outputs;
@@ -41,11 +42,15 @@ static void add_buffering(writer *state, const char *name, const eg_port *port) 
   const bool by_tma = builder->generator->target->tma && !builder->wide && port->tma_piece >= piece;
   eg_sym_assume(builder->syms, eg_lines_have_vectors(builder->syms, &layout, port->vector_bytes),
                 "the lines of %s start and end at multiples of %d bytes", port->access.name, port->vector_bytes);
+  int *offset = &state->buffer_offsets[(port->echoed ? port->echoed : port) - state->epilogue->ports];
+  if (!port->echoed) {
+    *offset = state->buffered_bytes[port->is_store];
+    state->buffered_bytes[port->is_store] += eg_buffered_bytes(port, piece);
+  }
   eg_text_add(&builder->code, "  static constexpr int TRANSPOSED = %d, VECTOR = %d, OFFSET = %d, BY_TMA = %d;\n",
-              port->transposed, port->vector_bytes, state->buffered_bytes[port->is_store], by_tma);
-  eg_text_add(&builder->code, "  static constexpr int EVEN_LINES = %d;\n",
-              layout.axes[1].map.rank == 1 && !port->access.indexing);
-  state->buffered_bytes[port->is_store] += eg_buffered_bytes(port, piece);
+              port->transposed, port->vector_bytes, *offset, by_tma);
+  eg_text_add(&builder->code, "  static constexpr int EVEN_LINES = %d, IS_ECHO = %d;\n",
+              layout.axes[1].map.rank == 1 && !port->access.indexing, port->echoed != NULL);
   if (!by_tma) return;
   eg_add_tma(builder, name, port->access.name, &layout, port->transposed ? 16 : piece, port->transposed ? piece : 16,
              "int b, int r, int c");
@@ -170,6 +175,7 @@ void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_
                   .epilogue = epilogue,
                   .tile = tile,
                   .fit = fit,
+                  .buffer_offsets = EG_NEW(builder->scope, int, epilogue->port_count),
                   .first_kept = EG_NEW(builder->scope, int, epilogue->port_count),
                   .sources = {builder->scope},
                   .sinks = {builder->scope}};

@@ -157,6 +157,8 @@ template <class T>
 INLINE void write_piece(const place &at, const unit &u, u32 buffer) {
   if constexpr (T::ROLE != BUFFERED) {
     return;
+  } else if constexpr (T::IS_ECHO) {
+    return;  // an earlier store has written the same values there
   } else if constexpr (BYTES<T::TYPE> == 2 && HAS_STMATRIX) {
 #pragma unroll
     for (int square = 0; square < PIECE_COLS / 16; square++) {
