@@ -1,6 +1,8 @@
 """Runs functions through torch.compile, and reads from the generated code what computed them."""
 
 import copy
+import functools
+import operator
 import re
 
 import pytest
@@ -14,6 +16,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
 
 import epigemm._torch.backend  # noqa: E402
 from epigemm._problem import Problem  # noqa: E402
+from epigemm._torch.fusion import nodes  # noqa: E402
+from epigemm._torch.fusion.estimate import question_of  # noqa: E402
+from epigemm._torch.shapes import hint  # noqa: E402
 
 FORCE = {"epigemm.force": True}
 PLACES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.slow])]
@@ -94,6 +99,34 @@ def check_training(model, loss, *arguments, tolerance, options=FORCE):
     return code
 
 
+class FusedGraph:
+    epilogues: list
+    products: int
+    operand_types: list
+    launches: int
+    """Of our calls, on a Hopper GPU."""
+    other_products: list
+    other_sizes: list
+    """The elements of each value that Inductor would compute."""
+    wide_norms: int
+
+    def __init__(self, graph):
+        self.calls = graph.find_nodes(op="call_function", target=torch.ops.epigemm.gemm.default)
+        declarations = [Problem.parse(call.args[-1]).declaration for call in self.calls]
+        self.epilogues = [declaration.epilogue for declaration in declarations]
+        self.products = sum(len(declaration.b) for declaration in declarations)
+        self.operand_types = [call.args[0][0].meta["val"].dtype for call in self.calls]
+        self.other_products = [node for node in graph.nodes if re.match(r"aten\.\w*mm", str(node.target))]
+        computed = [node for node in graph.nodes if nodes.is_fusible(node) and nodes.is_tensor(node)]
+        self.other_sizes = [hint(node.meta["val"].numel()) for node in computed]
+        roots = (node for node in computed if nodes.name_of(node) == "rsqrt")
+        self.wide_norms = sum(not nodes.is_marked(node, nodes.Mark.ROW_FACTOR) for node in roots)
+
+    @property
+    def launches(self):
+        return sum(problem.estimate(layouts, "sm_90a").launches for problem, layouts in map(question_of, self.calls))
+
+
 class WithoutCodegen:
     """A compiler with Inductor's decompositions and partitioner and our passes, which then runs the graphs in eager.
 
@@ -102,9 +135,13 @@ class WithoutCodegen:
 
     def __init__(self):
         self.fused = True
-        self.epilogues = []
-        self.products = 0
-        self.other_products = []
+        self.graphs = []
+
+    def __getattr__(self, name):
+        """What `FusedGraph` has, over all the graphs."""
+        if name not in FusedGraph.__annotations__:
+            raise AttributeError(name)
+        return functools.reduce(operator.add, (getattr(graph, name) for graph in self.graphs))
 
     def __call__(self, module, inputs):
         settings = epigemm._torch.backend._settings({"force": True}, {})
@@ -116,11 +153,7 @@ class WithoutCodegen:
         unfused = torch.fx.GraphModule(module, copy.deepcopy(module.graph))
         torch._inductor.config.post_grad_custom_pre_pass(module.graph)
         module.recompile()
-        calls = module.graph.find_nodes(op="call_function", target=torch.ops.epigemm.gemm.default)
-        declarations = [Problem.parse(call.args[-1]).declaration for call in calls]
-        self.epilogues += [declaration.epilogue for declaration in declarations]
-        self.products += sum(len(declaration.b) for declaration in declarations)
-        self.other_products += [node for node in module.graph.nodes if re.match(r"aten\.\w*mm", str(node.target))]
+        self.graphs.append(FusedGraph(module.graph))
 
         def call(arguments):
             with torch.no_grad():

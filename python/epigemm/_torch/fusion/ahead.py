@@ -17,7 +17,7 @@ from ... import _native
 from ..._native import Error
 from ..._problem import Layout, Problem
 from ..op import gemm
-from .estimate import _question
+from .estimate import question_of
 from .nodes import value_of
 
 _Job = tuple[Problem, tuple[Layout, ...]]
@@ -30,7 +30,7 @@ _workers: list[threading.Thread] = []
 
 def _job(call: Node) -> _Job:
     """Layers whose weights are slices of one tensor give the same job."""
-    problem, layouts = _question(call)
+    problem, layouts = question_of(call)
     return problem, tuple(layout._replace(address=layout.address % _WIDEST_ALIGNMENT) for layout in layouts)
 
 

@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 from torch.fx import Graph, Node
 
-from . import decisions, norms
+from . import decisions, narrowing, norms
 from .combinations import Combination, Kind, combinations_of
 from .decisions import Decision
+from .edit import Edit
 from .estimate import Times
 from .explicit import ExplicitCall
-from .nodes import Unsupported, is_view
+from .nodes import Mark, Unsupported, is_view, mark
 from .products import Product
 from .region import Region, Start, bare_region, find_regions
 from .rewrite import Insertion
 from .rounding import precision_of
+from .stores import absorb_stores
 from .translate import Fusion, translate
 
 Judge = Callable[[Region, Fusion, Node], Times]
@@ -50,10 +52,14 @@ class Chooser:
     def __init__(self, graph: Graph, options: Mapping[str, object], judge: Judge | None) -> None:
         """Without a judge, everything is taken."""
         self._precision = precision_of(graph)
+        for node in self._precision.decisive:
+            mark(node, Mark.COMPUTED_ONCE)
         self._options = options
         self._judge = judge
         self.decisions: dict[Node, Decision] = {}
         """By the first of their products."""
+        self._places: dict[Node, Node] = {}
+        """For each call that was put in, its key among the decisions."""
         self._kept_norms: dict[Node, str] = {}
         """For a product, why the norm in front of it stays."""
 
@@ -110,6 +116,7 @@ class Chooser:
             reason="; ".join([times, *notes]), epilogue=offer.epilogue, gain=offer.gain if offer.times else None
         )
         if taken:
+            self._places[offer.insertion.call] = offer.region.start.nodes[0]
             offer.insertion.commit()
         else:
             offer.insertion.discard()
@@ -124,6 +131,21 @@ class Chooser:
         else:
             self._conclude(offer, self._wins(offer), notes)
 
+    def decide_narrowed(self, product: Product) -> None:
+        """Takes a product of widened operands without the widening, if that is faster."""
+        operands = narrowing.widened_operands(product)
+        if operands is None:
+            return
+        edit = Edit(product.node)
+        with contextlib.suppress(Unsupported):
+            offer = self._offer(Combination((narrowing.narrowed(edit, product, *operands),)))
+            if self._wins(offer):
+                self._conclude(offer, True, ["multiplies the operands as they were before they were widened"])
+                edit.keep()
+                return
+            offer.insertion.discard()
+        edit.undo()
+
     def leave(self, node: Node, reason: str) -> None:
         self.decisions[node] = Decision((decisions.describe_node(node),), False, reason)
 
@@ -136,6 +158,12 @@ class Chooser:
                 self._conclude(offer, True, ["goes on from a call of gemm"])
             else:
                 offer.insertion.discard()
+
+    def store_in_place(self, call: ExplicitCall) -> None:
+        count, place = absorb_stores(call), self._places.get(call.call)
+        if count and place:
+            decision = self.decisions[place]
+            self.decisions[place] = decision._replace(fused=(*decision.fused, f"{count} index_put"))
 
     # ---- Chains ----
 
@@ -161,7 +189,8 @@ class Chooser:
         return self._discarded(self._offer(combination, required)).times
 
     def _take_chain(self, norm: norms.Norm) -> None:
-        products = norms.consumers_of(norm, self._precision.rounded)
+        norms.check_exactness(norm, self._precision.rounded)
+        products = norms.consumers_of(norm)
         consumers, producer = self._consumers(products), self._producer(norm)
         apart = [times for each in (producer, *consumers) if self._judge and (times := self._trial(each))]
         deferral = norms.Deferral(norm, products)

@@ -13,13 +13,15 @@ from . import nodes
 from .domains import Domain, Shape, shape_of
 from .edit import erase_unread
 from .products import Product, product_of
-from .simplify import NOTHING
 from .steps import Step, is_reshape
 
 _ACCUM = term("accum")
 _MOST_PRODUCTS = 8  # as EG_MAX_B_PARTS
 _OF_MATRICES = {"mm", "addmm", "_scaled_mm", "_scaled_mm_v2", "_int_mm"}
-_GENERATORS = {"full", "iota", "scalar_tensor", "slice_scatter", "select_scatter"}
+_MIXING_WORDS = ("attention", "bmm", "convolution")
+
+NOTHING = Term("0.0", (), 0.0)
+"""A product whose sums another's accumulators hold. Unlike a zero, it may be left out of a sum."""
 
 Placed = tuple[Node, Domain]
 
@@ -124,11 +126,12 @@ def _between(first: Node, last: Node) -> Iterator[Node]:
         yield first
 
 
-def _is_light(node: Node) -> bool:
-    """Whether a product may move in front of the node. Past attention and the like, its result would live too long."""
+def _mixes_tokens(node: Node) -> bool:
+    """Whether it is attention or the like. The result of a product that moved in front of that would live too long."""
+    if isinstance(node.target, torch._ops.OpOverload) and node.target.namespace not in ("aten", "prims", "epigemm"):
+        return True
     name = nodes.name_of(node)
-    is_size = isinstance(nodes.value_of(node), (torch.SymInt, torch.SymFloat, torch.SymBool))
-    return is_size or nodes.is_fusible(node) or nodes.is_view(node) or name in _OF_MATRICES or name in _GENERATORS
+    return isinstance(node.target, torch._ops.HigherOrderOperator) or any(word in name for word in _MIXING_WORDS)
 
 
 def _are_alike(first: Product, other: Product) -> bool:
@@ -146,7 +149,7 @@ def _siblings(first: Product, kind: Kind) -> Combination:
         other = product_of(node)
         if other is None or not _are_alike(first, other) or sides(other)[0] is not sides(first)[0]:
             continue
-        if len(found) == _MOST_PRODUCTS or not all(map(_is_light, _between(found[-1].node, node))):
+        if len(found) == _MOST_PRODUCTS or any(map(_mixes_tokens, _between(found[-1].node, node))):
             break
         if all(sides(other)[1] is not sides(each)[1] for each in found):
             found.append(other)
@@ -192,6 +195,6 @@ def _sum(first: Product, rounded: Collection[Node]) -> Combination:
 def combinations_of(product: Product, rounded: Collection[Node]) -> Iterator[Combination]:
     """The ways to take the product, to be tried in turn. The last is by itself."""
     if _are_alike(product, product):
-        several = _siblings(product, Kind.SHARED_A), _siblings(product, Kind.SHARED_B)
+        several = _sum(product, rounded), _siblings(product, Kind.SHARED_A), _siblings(product, Kind.SHARED_B)
         yield from (combination for combination in several if len(combination.products) > 1)
     yield Combination((product,))

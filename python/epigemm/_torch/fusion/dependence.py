@@ -43,18 +43,18 @@ def _is_decision(node: Node) -> bool:
     return not is_floating(node) and any(map(is_floating, (bundle_of(node) or node).all_input_nodes))
 
 
-def _upstream(starts: Iterable[Node], operands_of: Callable[[Node], Iterable[Node]]) -> set[Node]:
+def _reachable(starts: Iterable[Node], neighbours_of: Callable[[Node], Iterable[Node]]) -> set[Node]:
     found = set(starts)
     waiting = list(found)
     while waiting:
-        fresh = set(operands_of(waiting.pop())) - found
+        fresh = set(neighbours_of(waiting.pop())) - found
         found |= fresh
         waiting += fresh
     return found
 
 
 def ancestors(starts: Iterable[Node]) -> set[Node]:
-    return _upstream(starts, lambda node: node.all_input_nodes)
+    return _reachable(starts, lambda node: node.all_input_nodes)
 
 
 def _fused_operands(node: Node) -> list[Node]:
@@ -65,7 +65,16 @@ def _fused_operands(node: Node) -> list[Node]:
 
 def cone(starts: Iterable[Node]) -> set[Node]:
     """The nodes that one kernel could compute on its way to `starts`, and the products and tensors it begins with."""
-    return _upstream(starts, _fused_operands)
+    return _reachable(starts, _fused_operands)
+
+
+def fused_readers(start: Node) -> set[Node]:
+    """The nodes that one kernel could compute from `start`."""
+    return _reachable([start], lambda node: (x for x in node.users if nodes.is_fusible(x) or nodes.is_view(x)))
+
+
+def descendants(starts: Iterable[Node]) -> set[Node]:
+    return _reachable(starts, lambda node: node.users)
 
 
 def decisive(graph: Graph) -> set[Node]:
@@ -85,7 +94,7 @@ def _summarised(node: Node) -> set[Node]:
 
 
 def _first_shared(side: Node, behind_other: set[Node]) -> set[Node]:
-    return behind_other & _upstream([side], lambda node: [] if node in behind_other else _passed_operands(node))
+    return behind_other & _reachable([side], lambda node: [] if node in behind_other else _passed_operands(node))
 
 
 def _origin(node: Node) -> Node:
@@ -112,11 +121,11 @@ def compared_with_themselves(graph: Graph) -> Iterator[tuple[Node, Node]]:
     """Each comparison such as `y == y.amax()` or `y >= y.topk(k).values`, with its y."""
     for node, left, right in _sides(graph, _COMPARISONS):
         for side, other in ((left, right), (right, left)):
-            shared = _first_shared(side, _upstream([other], _passed_operands) | _summarised(other))
+            shared = _first_shared(side, _reachable([other], _passed_operands) | _summarised(other))
             yield from ((node, _origin(value)) for value in shared)
 
 
 def offset_by_themselves(graph: Graph) -> Iterator[tuple[Node, Node]]:
     """Each difference or quotient such as a softmax's `y - y.amax()`, with its y."""
     for node, left, right in _sides(graph, {"sub", "div"}):
-        yield from ((node, _origin(value)) for value in _first_shared(left, _upstream([right], _passed_operands)))
+        yield from ((node, _origin(value)) for value in _first_shared(left, _reachable([right], _passed_operands)))

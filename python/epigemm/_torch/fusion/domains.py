@@ -41,16 +41,18 @@ def sorting_order(keys: Sequence[float]) -> tuple[int, ...]:
     return tuple(sorted(range(len(keys)), key=keys.__getitem__))
 
 
-def memory_order(node: Node) -> tuple[int, ...] | None:
-    """The node's axes from the longest stride to the shortest, if it is packed in that order."""
+def memory_order(node: Node) -> tuple[int, ...]:
+    """The node's axes from the longest stride to the shortest."""
     shape, strides = shape_of(node), node.meta["val"].stride()
     spanned = iter(sorted((axis for axis, size in enumerate(shape) if size != 1), key=lambda i: -hint(strides[i])))
-    order = tuple(axis if size == 1 else next(spanned) for axis, size in enumerate(shape))
-    packed = (elements(shape[inner] for inner in order[place + 1 :]) for place in range(len(order)))
-    is_packed = all(
-        shape[axis] == 1 or size_of(strides[axis]) == step for axis, step in zip(order, packed, strict=True)
-    )
-    return order if is_packed else None
+    return tuple(axis if size == 1 else next(spanned) for axis, size in enumerate(shape))
+
+
+def is_packed(node: Node) -> bool:
+    """In any order of its axes."""
+    shape, strides, order = shape_of(node), node.meta["val"].stride(), memory_order(node)
+    steps = (elements(shape[inner] for inner in order[place + 1 :]) for place in range(len(order)))
+    return all(shape[axis] == 1 or size_of(strides[axis]) == step for axis, step in zip(order, steps, strict=True))
 
 
 def _runs(shape: Shape, ends: list[Any]) -> list[list[int]]:

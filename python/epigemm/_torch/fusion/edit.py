@@ -13,9 +13,22 @@ from torch.fx.node import Argument, map_arg
 from torch.utils._sympy.functions import FloorDiv
 
 from .domains import Shape, shape_of, size_of
-from .nodes import Unsupported, is_bundle, is_fusible, is_tensor, is_view, keeps_its_order, name_of, value_of
+from .nodes import (
+    Unsupported,
+    dtype_of,
+    is_bundle,
+    is_fusible,
+    is_tensor,
+    is_view,
+    keeps_its_order,
+    name_of,
+    value_of,
+    viewed,
+)
+from .steps import is_reshape
 
 _ARITHMETIC = {sympy.Mul: operator.mul, sympy.Add: operator.add, sympy.Pow: operator.pow, FloorDiv: operator.floordiv}
+_INHERITED = ("stack_trace", "partitioner_tag")
 
 
 def _is_pure(node: Node) -> bool:
@@ -47,7 +60,7 @@ class Edit:
             value = target(*map_arg(args, value_of), **map_arg(kwargs, value_of))
         with self._place.graph.inserting_before(self._place):
             node = self._place.graph.call_function(target, args, kwargs)
-        node.meta.update({key: self._place.meta[key] for key in ("stack_trace",) if key in self._place.meta})
+        node.meta.update({key: self._place.meta[key] for key in _INHERITED if key in self._place.meta})
         node.meta["val"] = value
         self._added.append(node)
         return node
@@ -71,9 +84,17 @@ class Edit:
         return functools.reduce(functools.partial(self.add, _ARITHMETIC[size.func]), map(self._size, size.args))
 
     def reshaped(self, node: Node, shape: Shape) -> Node:
-        if shape_of(node) == shape:
-            return node
+        """An earlier form of the node is taken if it has the shape: a reshape from it may have been a copy."""
+        form = node
+        while shape_of(form) != shape and is_reshape(form) and dtype_of(viewed(form)) == dtype_of(node):
+            form = viewed(form)
+        if shape_of(form) == shape:
+            return form
         return self.add(torch.ops.aten.reshape.default, node, [self._size(size) for size in shape])
+
+    def empty_like(self, node: Node) -> Node:
+        sizes, value = [self._size(size) for size in shape_of(node)], value_of(node)
+        return self.add(torch.ops.aten.empty.memory_format, sizes, dtype=value.dtype, device=value.device)
 
     def permuted(self, node: Node, dims: tuple[int, ...]) -> Node:
         return node if dims == tuple(sorted(dims)) else self.add(torch.ops.aten.permute.default, node, list(dims))

@@ -15,13 +15,15 @@ from ..packing import Arguments
 from ..scalars import stand_ins
 from ..shapes import gpu_of, hint, layout_of
 from .explicit import ExplicitCall
-from .nodes import bytes_of, is_view, name_of, readers_of, value_of
-from .products import Product
-from .region import Region, Start, is_read_again
+from .nodes import bytes_of, is_view, name_of, past_views, readers_of, value_of
+from .outputs import is_read_again
+from .products import Product, product_of
+from .region import Region, Start
 from .translate import Fusion
 
 _LAUNCH_MICROSECONDS = 2.0
 _ELEMENTWISE_SHARE = 0.9  # of the bandwidth, which is what a simple kernel of Inductor's reaches
+_VECTOR_BYTES = 16
 _TIE = 0.97  # with nothing to fuse, a gain of less than 3% is a tie, which goes to cuBLAS
 
 
@@ -46,11 +48,17 @@ def memory_microseconds(count: float, target: str) -> float:
     return count / (_ELEMENTWISE_SHARE * TARGETS[target].bytes_per_microsecond)
 
 
+def _is_aligned(operand: Node) -> bool:
+    value = value_of(operand)
+    return all(hint(stride) == 1 or hint(stride) * value.itemsize % _VECTOR_BYTES == 0 for stride in value.stride())
+
+
 def _speed_against_cublas(product: Product, is_hopper: bool) -> float:
     """Of a bare product on an H100: the means in docs/performance.md. Other targets have fewer figures."""
     dtype = value_of(product.a).dtype
     if dtype == torch.float32 and not product.options.get("tf32"):
-        return 1.28 if is_hopper else 0.9
+        # cuBLAS reads f32 element by element, and so loses nothing where lines are not aligned.
+        return 1.28 if is_hopper and _is_aligned(product.a) and _is_aligned(product.b) else 0.9
     if not is_hopper:
         return 0.64
     if dtype.is_floating_point and dtype.itemsize == 1:
@@ -58,6 +66,11 @@ def _speed_against_cublas(product: Product, is_hopper: bool) -> float:
     if not dtype.is_floating_point:
         return 2.11
     return 1.02 if dtype == torch.float32 else 1.11 if "offsets" in product.metadata else 1.01
+
+
+def keeps_up(device: torch.device) -> bool:
+    """Whether our 16-bit kernels are as fast as cuBLAS's there, so that a rewrite which counts on them is safe."""
+    return target_of(device) == "sm_90a"
 
 
 def _layout(value: object) -> Layout:
@@ -69,7 +82,7 @@ def _layout(value: object) -> Layout:
     return Layout(dtype, tuple(map(hint, shape)), tuple(map(hint, value.stride())), gpu_of(value), address)
 
 
-def _question(call: Node) -> tuple[Problem, list[Layout]]:
+def question_of(call: Node) -> tuple[Problem, list[Layout]]:
     """The operator's problem, and its flat list."""
     tensors, scalars, text = cast(Arguments, torch.fx.node.map_arg(call.args, value_of))
     return Problem.parse(text), list(map(_layout, (*tensors, *stand_ins(scalars))))
@@ -104,7 +117,7 @@ def _needs_a_kernel(region: Region) -> bool:
 def _core_microseconds(region: Region, core: Fusion, target: str) -> float:
     """What Inductor's kernels are spared, after cuBLAS has written the products."""
     products = region.start.nodes
-    results = [node for node, _ in core.outputs if node not in products]
+    results = [node for node, _ in core.outputs if past_views(node) not in products]
     read = [node for node in products if any(reader in region.core for reader in readers_of(node))]
     read += dict.fromkeys(node for node, _ in core.tensors.values())
     last = [node for node in results if not any(reader in region.core for reader in readers_of(node))]
@@ -116,7 +129,7 @@ def _core_microseconds(region: Region, core: Fusion, target: str) -> float:
 
 
 def _call_microseconds(call: Node, target: str) -> float:
-    problem, layouts = _question(call)
+    problem, layouts = question_of(call)
     return _microseconds(problem, tuple(layouts), target)
 
 
@@ -124,8 +137,9 @@ def _start_microseconds(start: Start, call: Node, target: str) -> float:
     """Where `call` does not replace it."""
     if isinstance(start, ExplicitCall):
         return _call_microseconds(start.call, target)
-    speed = _speed_against_cublas(start.products[0], target == "sm_90a")
-    return speed * sum(_bare_microseconds(product, *_question(call), target) for product in start.products)
+    products = list(filter(None, map(product_of, start.nodes)))  # with the operands that the graph gives them
+    speed = _speed_against_cublas(products[0], target == "sm_90a")
+    return speed * sum(_bare_microseconds(product, *question_of(call), target) for product in products)
 
 
 def estimate(region: Region, core: Fusion, call: Node, target: str) -> Times:

@@ -1,5 +1,6 @@
 """A call of `gemm` that the graph holds already, as the start of a region."""
 
+import functools
 import operator
 from typing import NamedTuple, cast
 
@@ -7,7 +8,7 @@ from torch.fx import Node
 
 from ..._arrays.types import type_name
 from ..._expression import terms
-from ..._problem import Problem
+from ..._problem import Declaration, Problem
 from ..op import gemm
 from .domains import Domain, Shape, shape_of
 from .nodes import has_elements, value_of
@@ -37,17 +38,18 @@ class ExplicitCall(NamedTuple):
             prefix += "_"
         return prefix
 
-    @property
-    def result_names(self) -> tuple[str, ...]:
-        return tuple(f"{self.prefix}y{index}" for index in range(len(self.problem.outputs)))
+    def term_of(self, result: Node) -> terms.Term:
+        """As it is stored."""
+        return terms.cast(terms.term(f"{self.prefix}y{result.args[1]}"), type_name(value_of(result).dtype))
 
-    def _step(self, result: Node) -> Step:
-        name = self.result_names[cast(int, result.args[1])]
-        stored = terms.cast(terms.term(name), type_name(value_of(result).dtype))
-        return Step(Domain.plain(shape_of(result)), [], lambda: stored)
+    def going_on(self, text: str, tensors: tuple[str, ...], scalars: tuple[str, ...]) -> Declaration:
+        """The problem to append, for a text that reads the results' terms."""
+        results = tuple(f"{self.prefix}y{index}" for index in range(len(self.problem.outputs)))
+        # A result that nothing reads must still be named.
+        return Declaration("; ".join([*results, text]), results + tensors, scalars)
 
     def steps(self, _rows: Shape) -> dict[Node, Step]:
-        return {result: self._step(result) for result in self.nodes}
+        return {x: Step(Domain.plain(shape_of(x)), [], functools.partial(self.term_of, x)) for x in self.nodes}
 
 
 def explicit_call(node: Node) -> ExplicitCall | None:

@@ -13,16 +13,19 @@ from torch.fx import Graph, Node
 
 from ... import _native
 from ..op import gemm
-from . import estimate, joint
+from . import dependence, estimate, joint
 from .ahead import compile_ahead
 from .choose import Chooser
 from .combinations import Combination, share_operands
 from .decisions import log, record
-from .explicit import explicit_call
+from .explicit import ExplicitCall, explicit_call
+from .narrowing import widened_operands
 from .nodes import PRODUCTS, name_of, value_of
+from .norm_gradients import rewrite_norm_gradients
 from .products import Product, product_of
 from .race import race
 from .region import Region
+from .rounding import precision_of
 from .translate import Fusion
 
 NAME_IN_BACKENDS = "EPIGEMM"
@@ -87,9 +90,22 @@ class JointPass(_Pass):
         if any(self._products(graph)) or graph.find_nodes(op="call_function", target=gemm):
             stable_topological_sort(graph)
             joint.merge_compared_duplicates(graph)
-            if joint.has_a_backward(graph):
+            if joint.tangents_of(graph):
                 joint.keep_compared_values(graph)
                 joint.keep_offset_values(graph)
+                self._prepare_backward(graph)
+
+    def _prepare_backward(self, graph: Graph) -> None:
+        """The rewrites that change what the forward saves."""
+        share_operands(list(self._products(graph)))
+        products = [
+            each for each in self._products(graph) if self._is_forced() or estimate.keeps_up(value_of(each.node).device)
+        ]
+        backward = dependence.descendants(joint.tangents_of(graph))
+        for side in (side for product in products for side in widened_operands(product) or ()):
+            for node in set(side.path) - backward:
+                joint.recompute(node)
+        rewrite_norm_gradients(products, precision_of(graph).rounded, backward)
 
 
 class FusionPass(_Pass):
@@ -101,27 +117,31 @@ class FusionPass(_Pass):
             return
         places = {node: place for place, node in enumerate(graph.nodes)}
         chooser = Chooser(graph, self.options, None if self._is_forced() else self._judge)
-        calls = [
-            node
-            for node in graph.find_nodes(op="call_function", target=gemm)
-            if not self._obstacle(value_of(node)[0].device)
-        ]
-        for call in filter(None, map(explicit_call, calls)):
+        for call in self._calls(graph):
             chooser.extend(call)
         share_operands(list(self._products(graph)))
-        for product in self._products(graph):
-            chooser.decide_chain(product)
-        for product in self._products(graph):
-            chooser.decide(product)
+        # A rewrite comes first, or the regions of other products could take the nodes that it would remove.
+        for decide in (chooser.decide_narrowed, chooser.decide_chain, chooser.decide):
+            for product in self._products(graph):
+                decide(product)
+        for call in self._calls(graph):
+            chooser.store_in_place(call)
         for node in graph.nodes:
             if name_of(node) in PRODUCTS and node not in chooser.decisions:
                 chooser.leave(node, self._obstacle(value_of(node).device) or "no kernel takes its types or arguments")
         for node in sorted(chooser.decisions, key=places.__getitem__):
-            record(chooser.decisions[node]._replace(backward=joint.has_a_backward(graph)))
+            record(chooser.decisions[node]._replace(backward=bool(joint.tangents_of(graph))))
         compile_ahead(graph)
+
+    def _calls(self, graph: Graph) -> Iterator[ExplicitCall]:
+        for node in graph.find_nodes(op="call_function", target=gemm):
+            if not self._obstacle(value_of(node)[0].device) and (call := explicit_call(node)):
+                yield call
 
     def _judge(self, region: Region, core: Fusion, call: Node) -> estimate.Times:
         target = str(self.options.get("target") or estimate.target_of(value_of(call)[0].device))
-        if _is_timed() and isinstance(region.start, Combination):
-            return race(region, region.start.products[0], core, call, target)
+        product = region.start.products[0] if isinstance(region.start, Combination) else None
+        # A race needs the graph's own product of the same operands.
+        if _is_timed() and product and product.a in product.node.all_input_nodes:
+            return race(region, product, core, call, target)
         return estimate.estimate(region, core, call, target)

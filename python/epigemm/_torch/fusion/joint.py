@@ -42,7 +42,7 @@ def merge_compared_duplicates(graph: Graph) -> None:
             graph.erase_node(node)
 
 
-def _is_checkpointed(node: Node) -> bool:
+def is_checkpointed(node: Node) -> bool:
     return node.meta.get("recompute") in (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 
 
@@ -54,10 +54,10 @@ def _is_recomputed_whole(value: Node, reader: Node) -> bool:
         if node in earlier and not between.isdisjoint(node.all_input_nodes):
             between.add(node)
     summaries = (node for node in between if not dependence.is_elementwise(node) and not nodes.is_view(node))
-    return _is_checkpointed(value) and all(map(_is_checkpointed, summaries))
+    return is_checkpointed(value) and all(map(is_checkpointed, summaries))
 
 
-def _save(value: Node) -> None:
+def save(value: Node) -> None:
     if value.op == "call_function" and nodes.is_tensor(value):
         value.meta["recompute"] = CheckpointPolicy.MUST_SAVE
 
@@ -67,7 +67,7 @@ def keep_compared_values(graph: Graph) -> None:
     for comparison, value in dependence.compared_with_themselves(graph):
         # Inductor would compare a recomputed 16-bit value unrounded, even with a maximum of the same graph.
         if has_16_bits(value) or not _is_recomputed_whole(value, comparison):
-            _save(value)
+            save(value)
 
 
 def keep_offset_values(graph: Graph) -> None:
@@ -83,12 +83,18 @@ def keep_offset_values(graph: Graph) -> None:
         sources = dependence.cone([value])
         narrow = [node for node in sources if has_16_bits(node) and nodes.is_fusible(node)]
         if not any(map(has_16_bits, sources)) and not _is_recomputed_whole(value, difference):
-            _save(value)
+            save(value)
         for reader in nodes.readers_of(value) if narrow else ():
             nodes.mark(reader, nodes.Mark.NO_INPUT)
         for node in rounded.intersection(narrow):
             nodes.mark(node, nodes.Mark.NO_MEMBER)
 
 
-def has_a_backward(graph: Graph) -> bool:
-    return any("tangents" in str(node.target) for node in graph.find_nodes(op="placeholder"))
+def recompute(value: Node) -> None:
+    value.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+    value.meta.setdefault("ac_graph_id", 0)
+
+
+def tangents_of(graph: Graph) -> list[Node]:
+    """Only a graph with a backward has any."""
+    return [node for node in graph.find_nodes(op="placeholder") if "tangents" in str(node.target)]

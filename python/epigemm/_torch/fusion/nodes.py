@@ -28,6 +28,10 @@ class Mark(enum.Enum):
     """No epilogue may compute it from the product."""
     NO_INPUT = "epigemm_no_input"
     """No epilogue may compute it as an input, which does not depend on the product."""
+    COMPUTED_ONCE = "epigemm_computed_once"
+    """Its last bits matter, so two kernels may not both compute it."""
+    UNNORMALISED = "epigemm_unnormalised"
+    """Times a factor for each row, it is the operand of some products."""
     PARTIALS = "epigemm_partials"
     """It holds the sums of blocks of each row, and only a TOTAL reads it."""
     TOTAL = "epigemm_total"
@@ -99,6 +103,12 @@ def is_view(node: Node) -> bool:
 
 def viewed(node: Node) -> Any:
     return (bundle_of(node) or node).args[0]
+
+
+def past_views(node: Node) -> Node:
+    while is_view(node):
+        node = viewed(node)
+    return node
 
 
 def without_expansion(node: Any) -> Any:

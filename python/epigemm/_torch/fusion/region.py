@@ -1,7 +1,7 @@
 """Which nodes join some products: all that can, less a tail that Inductor does better in a kernel it runs anyway."""
 
 import enum
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,13 +12,11 @@ from . import dependence, nodes
 from .combinations import Combination
 from .domains import Shape, elements, shape_of
 from .explicit import ExplicitCall
+from .outputs import Members, is_read_again, is_slice, outputs_of, outside_readers, with_ancestors
 from .steps import NeedsFinerDomain, Step, is_repeat, joining_step
 
 Start = Combination | ExplicitCall
 """What a region grows from."""
-
-Members = Mapping[Node, Step]
-"""In the graph's order, a product first."""
 
 # That one tile holds on any GPU, so that its reduction can feed arithmetic in the same kernel.
 WIDEST_ROW = min(target.widest_tile for target in TARGETS.values())
@@ -124,7 +122,14 @@ def _sweep(products: dict[Node, Step], banned: Collection[Node]) -> _Growth | No
 def _grow(start: Start, rows: Shape, banned: set[Node]) -> _Growth | None:
     products = start.steps(rows)
     growth = _sweep(products, banned) if products else None
-    return _grow(start, rows, banned | growth.fed_back) if growth and growth.fed_back else growth
+    if growth is None:
+        return None
+    for node in growth.members.keys() & ({*start.nodes, *start.additions[:-1]} if start.additions else ()):
+        growth.members[node] = growth.members[node]._replace(is_part_of_sum=True)
+    if not growth.fed_back:
+        return growth
+    # Inductor then reads these values in a kernel of its own, which takes the other wide reductions along.
+    return _grow(start, rows, banned.union(*growth.wide.values()))
 
 
 def _finer_rows(flat: Shape, shape: Shape) -> Shape | None:
@@ -148,36 +153,10 @@ def _largest_growth(start: Start, banned: set[Node]) -> _Growth | None:
     return best
 
 
-def _outside_readers(node: Node, members: Members) -> Iterator[Node]:
-    for user in nodes.users_of(node):
-        if nodes.is_view(user):
-            yield from _outside_readers(user, members) if user in members else nodes.readers_of(user)
-        elif user not in members:
-            yield user
-
-
-def outputs_of(members: Members) -> list[Node]:
-    """Views are never outputs: one that is needed outside stays in the graph, as a view of an output."""
-    return [node for node in members if not nodes.is_view(node) and any(_outside_readers(node, members))]
-
-
-def _with_ancestors(chosen: Iterable[Node], members: Members) -> Members:
-    kept = set(chosen)
-    for node in reversed(list(members)):
-        if node in kept:
-            kept.update(operand for operand, _ in members[node].operands if operand in members)
-    return {node: step for node, step in members.items() if node in kept}
-
-
 def _origin(node: Node) -> Node:
     while nodes.is_view(node) or (nodes.name_of(node) == "convert_element_type" and not nodes.is_in_memory(node)):
         node = nodes.viewed(node)
     return node
-
-
-def is_read_again(output: Node, members: Members) -> bool:
-    """By a kernel of Inductor's, which could have had the value in its registers."""
-    return any(nodes.is_fusible(reader) for reader in _outside_readers(output, members))
 
 
 def _traffic(members: Members) -> int:
@@ -212,10 +191,11 @@ def _trimmed(start: Start, growth: _Growth, wanted: Collection[Node]) -> Region:
     members = growth.members
     computed = _computed(members)
     needed = [node for node in computed if node in wanted or members[node].reduced or nodes.must_be_stored(node)]
-    core = _with_ancestors([*start.nodes, *start.additions, *needed], members)
+    slices = [node for node in members if is_slice(node) and nodes.must_be_stored(node)]
+    core = with_ancestors([*start.nodes, *start.additions, *needed, *slices], members)
     tail = [node for node in computed if node not in core]
-    best = min((_with_ancestors([*core, *tail[:count]], members) for count in range(len(tail) + 1)), key=_traffic)
-    readers = (reader for output in outputs_of(best) for reader in _outside_readers(output, best))
+    best = min((with_ancestors([*core, *tail[:count]], members) for count in range(len(tail) + 1)), key=_traffic)
+    readers = (reader for output in outputs_of(best) for reader in outside_readers(output, best))
     left = {reader: why for reader in readers if (why := _reason(reader, growth))}
     return Region(start, best, core, _traffic(core) - _traffic(best), left)
 

@@ -75,7 +75,7 @@ class Insertion:
         for index, (node, domain) in enumerate(fusion.outputs):
             result = self._edit.add(operator.getitem, call, index)
             order = memory_order(node)
-            if order is None or shape_of(result) != domain.sizes or value_of(result).dtype != value_of(node).dtype:
+            if shape_of(result) != domain.sizes or value_of(result).dtype != value_of(node).dtype:
                 raise Unsupported(f"the epilogue gives {value_of(result)} for {node}")
             packed = self._edit.reshaped(result, tuple(shape_of(node)[dim] for dim in order))
             self._replacements[node] = self._edit.permuted(packed, sorting_order(order))

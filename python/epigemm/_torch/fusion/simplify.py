@@ -8,9 +8,6 @@ from numpy.polynomial import Polynomial
 
 from ..._expression.terms import ADD, DIVIDE, MULTIPLY, NEGATE, Term, call
 
-NOTHING = Term("0.0", (), 0.0)
-"""A product whose sums another's accumulators hold. Unlike a zero, it may be left out of a sum."""
-
 _DEPTH = 5
 _TANH_SCALE = math.sqrt(2 / math.pi)
 
@@ -79,6 +76,4 @@ def _fold_quotient(value: Term) -> Term:
 
 def simplify(value: Term) -> Term:
     """Looks at the outermost operation only; its operands have been simplified before."""
-    if value.form == ADD and any(operand is NOTHING for operand in value.operands):
-        return next((operand for operand in value.operands if operand is not NOTHING), NOTHING)
     return _fold_product(value) if value.form == MULTIPLY else _fold_quotient(value) if value.form == DIVIDE else value

@@ -9,7 +9,7 @@ from torch.fx import Node
 from ..._arrays.types import type_name
 from ..._expression.reductions import reduction, variance
 from ..._expression.terms import term
-from .domains import Domain, elements, memory_order, shape_of
+from .domains import Domain, elements, is_packed, memory_order, shape_of
 from .nodes import arguments_of, bundle_of, is_tensor, is_view, name_of, value_of, viewed, without_expansion
 from .pointwise import WIDE_FLOATS, Builder, Pointwise, dialect_of, is_readable, pointwise, typed
 
@@ -33,6 +33,8 @@ class Step(NamedTuple):
     """Each with the domain in which it is read."""
     build: Builder
     reduced: tuple[int, ...] = ()
+    is_part_of_sum: bool = False
+    """The epilogue has only the whole of that sum, and so not this node's value."""
 
 
 class NeedsFinerDomain(Exception):
@@ -202,13 +204,15 @@ def _step(node: Node, name: str, members: Mapping[Node, Step]) -> Step | None:
 
 
 def stored_domain(node: Node, domain: Domain) -> Domain | None:
-    """With the axes in the order of the node's memory. The operator's outputs are packed, so it must be too."""
-    order = memory_order(node)
-    return None if order is None else domain.permuted(order, shape_of(node))
+    """With the axes in the order of the node's memory."""
+    return domain.permuted(memory_order(node), shape_of(node))
 
 
 def joining_step(node: Node, members: Mapping[Node, Step]) -> Step | None:
     """The step for a node that reads some of `members`, if the language has one."""
     name = name_of(bundle_of(node) or node)
     step = _step(node, name, members) if name and is_tensor(node) else None
-    return step if step and (is_view(node) or stored_domain(node, step.domain)) else None
+    if step is None or is_view(node):
+        return step
+    # The operator's outputs are packed, so only a packed value can be replaced by one.
+    return step if is_packed(node) and stored_domain(node, step.domain) else None

@@ -10,12 +10,13 @@ from ..._call.options import parse_options
 from ..._expression.terms import Term, as_term, cast, program_text, term
 from ..._problem import Declaration, Operand
 from . import nodes
-from .combinations import Placed, plainly
+from .combinations import NOTHING, Placed, plainly
 from .domains import Domain, elements, shape_of
 from .explicit import ExplicitCall
+from .outputs import Members, outputs_of, with_ancestors
 from .pointwise import pointwise
 from .products import View
-from .region import Members, Start, outputs_of
+from .region import Start
 from .rounding import Precision, has_16_bits, needs_no_rounding, rounded_because_stored
 from .simplify import simplify
 from .steps import NeedsFinerDomain, Step, is_reshape, pointwise_step, stored_domain
@@ -75,11 +76,11 @@ def _regrouped(value: Term, domain: Domain, wanted: Domain) -> Term:
 
 
 class _Translator:
-    def __init__(self, members: Members, precision: Precision, prefix: str) -> None:
+    def __init__(self, members: Members, stored: list[Node], precision: Precision, prefix: str) -> None:
         self.prefix = prefix
         self.members = members
         self.decisive = precision.decisive
-        self.rounded = precision.rounded | rounded_because_stored(members, outputs_of(members))
+        self.rounded = precision.rounded | rounded_because_stored(members, stored)
         self.terms: dict[Placed, Term] = {}
         self.tensors: dict[str, Placed] = {}
         self.scalars: dict[str, Node] = {}
@@ -90,7 +91,10 @@ class _Translator:
             self.terms[node, step.domain] = self._apply(node, step, 0)
 
     def _apply(self, node: Node, step: Step, depth: int) -> Term:
-        result = simplify(step.build(*(self._read(operand, domain, depth) for operand, domain in step.operands)))
+        operands = [self._read(operand, domain, depth) for operand, domain in step.operands]
+        if NOTHING in operands:  # the node is one of a sum's additions, views or conversions
+            return next((x for x in operands[:2] if x and x is not NOTHING), NOTHING)
+        result = simplify(step.build(*operands))
         if has_16_bits(node) and node in self.rounded and not needs_no_rounding(node, (x for x, _ in step.operands)):
             return cast(result, type_name(nodes.value_of(node).dtype))
         return result
@@ -128,11 +132,8 @@ class _Translator:
             terms = domain.resized(len(domain.sizes) - 1, shape_of(partials)[-1])
             return Step(domain, [(partials, terms)], lambda x: term("sum({}, dim=-1, keepdim=True)", x))
         operation = pointwise(node)
-        if operation is None or (node.all_input_nodes and nodes.must_be_stored(node)):
-            return None
-        if node in self.decisive and not _has_one_result(node) and not self._is_private(node, 0):
-            return None
-        if not nodes.is_marked(node, nodes.Mark.ROW_FACTOR) and not self._is_worth_computing(node, domain):
+        is_demanded = nodes.is_marked(node, nodes.Mark.ROW_FACTOR)
+        if operation is None or not (is_demanded or self._is_worth_computing(node, domain)):
             return None
         try:
             return pointwise_step(node, operation, domain)
@@ -140,7 +141,11 @@ class _Translator:
             return None
 
     def _is_worth_computing(self, node: Node, domain: Domain) -> bool:
-        """A broadcast value is computed again for every element, and a matrix is read again for every repeat."""
+        if node.all_input_nodes and nodes.must_be_stored(node):
+            return False
+        if node in self.decisive and not _has_one_result(node) and not self._is_private(node, 0):
+            return False
+        # A broadcast value is computed again for every element, and a matrix is read again for every repeat.
         is_whole, is_vector = elements(domain.sizes) == self.whole, len(domain.spanned) < 2
         if _is_conversion(node):
             return is_whole or is_vector or _is_widening(node)
@@ -152,7 +157,7 @@ class _Translator:
         own = self.members[node].domain
         stored = stored_domain(node, own)
         if stored is None:
-            raise nodes.Unsupported(f"{node} is not packed")
+            raise nodes.Unsupported(f"{node} has its axes in an order that the epilogue cannot give")
         value = _regrouped(self.terms[node, own], own, stored)
         if stored.is_permuted:
             value = term(f"permute({{}}, {stored.order})", value)
@@ -171,17 +176,17 @@ class _Translator:
 
 
 def translate(start: Start, members: Members, precision: Precision, options: Mapping[str, Any]) -> Fusion:
-    translator = _Translator(members, precision, start.prefix if isinstance(start, ExplicitCall) else "")
-    results = {node: translator.output(node) for node in outputs_of(members)}
-    if not results:
+    stored = outputs_of(members)
+    if not stored:
         raise nodes.Unsupported("nothing reads the product")
+    prefix = start.prefix if isinstance(start, ExplicitCall) else ""
+    translator = _Translator(with_ancestors(stored, members), stored, precision, prefix)
+    results = {node: translator.output(node) for node in stored}
     text = program_text([value for value, _ in results.values()])
     outputs = [(node, domain) for node, (_, domain) in results.items()]
     tensors, scalars = translator.tensors, translator.scalars
     if isinstance(start, ExplicitCall):
-        # A result that nothing reads must still be named.
-        names = start.result_names
-        later = Declaration("; ".join([*names, text]), (*names, *tensors), tuple(scalars))
+        later = start.going_on(text, tuple(tensors), tuple(scalars))
         return Fusion([], tensors, scalars, outputs, later, earlier=start)
 
     first = start.products[0]
@@ -194,6 +199,7 @@ def translate(start: Start, members: Members, precision: Precision, options: Map
         Operand(block=first.blocks.get("a")),
         (Operand(block=first.blocks.get("b")),) * len(b),
         grouped="offsets" in first.metadata,
+        summed=len(a) > 1,
     )
     metadata = {name: plainly(node) for name, node in first.metadata.items()}
     return Fusion([*a, *b], tensors | metadata, scalars, outputs, declaration, first.views)
