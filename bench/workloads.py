@@ -190,6 +190,31 @@ _STAGED = [
     # PyTorch rounds the product to bf16 before the norm. Without the cast we do not, and store twice as many bytes.
     *_norms("{}", "-unrounded", "unrounded"),
 ]
+_LAYER_NORM = (
+    "H = accum + res; C = H - mean(H, dim=-1, keepdim=True); "
+    "D = C * rsqrt(mean(C * C, dim=-1, keepdim=True) + 1e-5) * weight + bias"
+)
+_ROWS = [
+    *(
+        _fused(
+            f"residual-layer-norm-{width}",
+            f"bf16-nt-16384x{width}x{width}",
+            _LAYER_NORM,
+            "rows",
+            res="bf16[m,n]",
+            weight="bf16[n]",
+            bias="bf16[n]",
+        )
+        for width in (384, 768, 2048)
+    ),
+    _fused(
+        "rms-norm-1024",
+        "bf16-nt-16384x1024x1024",
+        "D = accum * rsqrt(mean(accum * accum, dim=-1, keepdim=True) + 1e-6) * weight",
+        "rows",
+        weight="bf16[n]",
+    ),
+]
 _FP8 = _group("fp8", "fp8-4096x4096x4096 fp8-8192x8192x8192 fp8-2048x28672x4096 fp8-512x4096x14336 fp8-128x6144x4096")
 _INT8 = _group("int8", "w8a8-4096x4096x4096 w8a8-2048x28672x4096 w8a8-256x4096x14336")
 _W4A8 = _group("w4a8", "w4a8-4096x4096x4096 w4a8-2048x28672x4096 w4a8-256x4096x14336")
@@ -229,6 +254,7 @@ WORKLOADS = [
     *_PLAIN,
     *_FUSED,
     *_STAGED,
+    *_ROWS,
     *_FP8,
     *(workload.with_options("-fast", "fp8-fast", fast_accum=True) for workload in _FP8),
     *(w.with_options("-fast", "more-fast", fast_accum=True) for w in _FUSED + _DECODE if w.is_fp8),

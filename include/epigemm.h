@@ -231,6 +231,7 @@ typedef struct eg_candidate {
   int copies[2];         // it first copies a, or b, into aligned lines
   int loads_elementwise;
   int late_scales;  // the scales multiply sums, and not weights
+  int spread;       // the blocks that hold a reduced row between them; 1 if the kernel spreads none
 } eg_candidate;
 
 typedef struct eg_estimate {
@@ -257,6 +258,7 @@ typedef struct eg_target_info {
   int processors;
   double bytes_per_microsecond;  // of memory
   int widest_tile;               // the most columns whose reduction can feed arithmetic within the product's kernel
+  int widest_row;  // the same for a whole row, which a cluster may share; the estimate says whether a plan does so
 } eg_target_info;
 
 // The targets are numbered from 0, oldest first.

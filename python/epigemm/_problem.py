@@ -98,6 +98,7 @@ class Candidate(str):
     copies: tuple[bool, bool]
     loads_elementwise: bool
     late_scales: bool
+    spread: int
 
     @staticmethod
     def of(members: Mapping[str, object]) -> "Candidate":
@@ -126,6 +127,7 @@ class Target(NamedTuple):
     processors: int
     bytes_per_microsecond: float
     widest_tile: int
+    widest_row: int
 
 
 TARGETS = {target.name: target for target in map(Target._make, _native.targets())}

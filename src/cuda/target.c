@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "runtime/cuda/launch.h"
 #include "runtime/sized.h"
 
 enum { KIB = 1024 };
@@ -52,6 +53,8 @@ double eg_bandwidth(const eg_target *target, int processors) {
   return target->bandwidth * processors / target->processors;
 }
 
+int eg_widest_row(const eg_target *target) { return EG_CUDA_WIDEST_TILE * (target->wgmma ? EG_MOST_CLUSTER : 1); }
+
 // ---- For callers ----
 
 int eg_target_count(void) { return EG_COUNT(targets); }
@@ -66,7 +69,8 @@ eg_status eg_target_get_info(int index, eg_target_info *info) {
                                  .capability = target->capability,
                                  .processors = target->processors,
                                  .bytes_per_microsecond = target->bandwidth,
-                                 .widest_tile = EG_CUDA_WIDEST_TILE};
+                                 .widest_tile = EG_CUDA_WIDEST_TILE,
+                                 .widest_row = eg_widest_row(target)};
   return eg_sized_write("eg_target_info", info, &answer, sizeof answer);
 }
 

@@ -184,11 +184,11 @@ static void add_steps(eg_text *text, const eg_export *export, const eg_build *bu
     add_kernel_arguments(text, step, fields, maps);
     eg_text_add(&rows,
                 "    {EG_STEP_KERNEL, .kernel = %d, .blocks = %d, .threads = %d, .shared_bytes = %d, .cluster = %d,\n"
-                "     .overlaps = %s, .parameter_bytes = %d, .fields = %s, .field_count = %d,\n"
+                "     .only_resident = %s, .overlaps = %s, .parameter_bytes = %d, .fields = %s, .field_count = %d,\n"
                 "     .maps = %s, .map_count = %d},\n",
                 eg_export_find_kernel(export, build->modules[step->kernel]), step->blocks, step->threads,
-                step->shared_bytes, step->cluster, truth(step->overlaps), step->parameter_bytes, fields,
-                step->field_count, maps, step->map_count);
+                step->shared_bytes, step->cluster, truth(step->only_resident), truth(step->overlaps),
+                step->parameter_bytes, fields, step->field_count, maps, step->map_count);
   }
   eg_text_add(text, "static const eg_step %s[] = {\n%s};\n", table_name(export, 1, "steps", number, 0), rows.data);
 }

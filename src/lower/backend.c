@@ -77,6 +77,13 @@ static bool any_is_allowed(eg_scope *scope, const eg_options *options, const eg_
   return first_usable(copies, count) >= 0;
 }
 
+void eg_limit_candidates(const eg_options *options, eg_candidate *candidates, int count, int best) {
+  for (int i = 0, kept = 1; i < count && options->max_candidates > 0; i++) {
+    if (i == best || candidates[i].dropped) continue;
+    if (++kept > options->max_candidates) candidates[i].dropped = "past max_candidates";
+  }
+}
+
 int eg_filter_candidates(eg_scope *scope, const eg_options *options, const char *preferred, bool is_main,
                          eg_candidate *candidates, int count) {
   const int unfiltered = first_usable(candidates, count);
@@ -98,10 +105,7 @@ int eg_filter_candidates(eg_scope *scope, const eg_options *options, const char 
     best = i;
     break;
   }
-  for (int i = 0, kept = 1; i < count && options->max_candidates > 0; i++) {
-    if (i == best || candidates[i].dropped) continue;
-    if (++kept > options->max_candidates) candidates[i].dropped = "past max_candidates";
-  }
+  eg_limit_candidates(options, candidates, count, best);
   return best;
 }
 

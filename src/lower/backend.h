@@ -21,6 +21,9 @@ typedef struct eg_stage_list {
 
 typedef struct eg_backend {
   int widest_tile;  // the most columns, times b's parts, that a stage with a product can reduce in one block
+  int widest_row;   // the same for a whole row that is spread over several tiles; 0 or widest_tile if none can be
+  bool spreads;     // lowering is to spread such rows
+  bool met_wide_row, has_cut;  // lowering's notes: that it could have spread a row, and that it has cut the graph
   int most_a_parts, most_b_parts;
 
   // Sets the tiles and schedules of siblings: stages with a product that follow each other and may run at once. Each
@@ -75,6 +78,9 @@ typedef struct eg_report {
 // Other stages than the main one have other candidates, which no report lists: `allow` holds there if any match it.
 int eg_filter_candidates(eg_scope *scope, const eg_options *options, const char *preferred, bool is_main,
                          eg_candidate *candidates, int count);
+
+// The part of that which applies max_candidates. It spares the best one.
+void eg_limit_candidates(const eg_options *options, eg_candidate *candidates, int count, int best);
 
 // Sets the report's kernel and candidates from a filtered list.
 void eg_report_candidates(eg_scope *scope, const eg_candidate *candidates, int count, int chosen, eg_report *report);

@@ -94,13 +94,20 @@ static bool span_side(const eg_job *job, const eg_task *task, unsigned *side) {
   return true;
 }
 
-// A reduction that finishes in the stage must be the innermost columns, fit one tile, and have the length of the
-// others.
+static bool is_narrow_enough(eg_backend *backend, int64_t length, int parts, bool is_whole_row) {
+  if (length <= backend->widest_tile / parts) return true;
+  if (!is_whole_row || length > backend->widest_row / parts) return false;
+  backend->met_wide_row = true;
+  return backend->spreads;
+}
+
+// A reduction that finishes in the stage must be the innermost columns, fit one tile or be a row that can be spread,
+// and have the length of the others.
 static bool fit_block(const eg_job *job, eg_bundle *bundle, const eg_task *task, unsigned cols) {
   int64_t length = 0;
   if (reduced_run(task, cols) != task->reduced) return false;
   if (!eg_known(job->syms, eg_modes_points(job->syms, &task->modes, task->reduced), &length)) return false;
-  if (length > job->backend->widest_tile / bundle->b_parts.count) return false;
+  if (!is_narrow_enough(job->backend, length, bundle->b_parts.count, task->reduced == cols)) return false;
   if (task->reduced != cols && length % EG_BLOCK_MULTIPLE != 0) return false;
   const int wanted = task->reduced == cols ? EG_WHOLE : (int)length;
   if (bundle->length != EG_PER_TILE && bundle->length != wanted) return false;

@@ -193,9 +193,9 @@ typedef struct eg_store {
 // only after it has last read it.
 //
 // A stage with a product has cols > 0 when it reduces, and its blocks across columns are EG_PER_TILE, EG_WHOLE where
-// cols is a constant that fits a tile, or a multiple of 8 that fits one; across rows they are EG_PER_TILE. A stage
-// without a product reduces only across columns, EG_WHOLE or by any length. All of a stage's blocks with one span have
-// one length.
+// cols is a constant that fits a tile or is spread (backend.h), or a multiple of 8 that fits one; across rows they are
+// EG_PER_TILE. A stage without a product reduces only across columns, EG_WHOLE or by any length. All of a stage's
+// blocks with one span have one length.
 typedef struct eg_stage {
   const char *reason;  // why this is a stage of its own; NULL for the first
   eg_sym batches, rows, cols;

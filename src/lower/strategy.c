@@ -265,6 +265,7 @@ eg_bundles eg_choose_strategy(eg_job *job, const bool *copied) {
       if (how->block_local && !how->pad && !how->block_parts.count) next = choose_cut(job, at, next_is_last);
     }
     at = next;
+    job->backend->has_cut = true;
   }
   eg_raise(job->scope, EG_INTERNAL, "the epilogue could not be divided into stages");
 }

@@ -1,6 +1,7 @@
 #include "problem/build.h"
 
 #include "lower/lower.h"
+#include "problem/spreading.h"
 
 eg_build *eg_build_graph(eg_scope *scope, const eg_request *request, const eg_binding *arguments, bool general) {
   const eg_signature *signature = &request->signature;
@@ -61,14 +62,27 @@ eg_product_sizes eg_example_sizes(const eg_build *build) {
   return sizes;
 }
 
-eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t rows_hint, bool general) {
-  eg_build *build = eg_build_graph(scope, request, request->examples, general);
+typedef struct attempt {
+  const eg_request *request;
+  int64_t rows_hint;
+  bool general, spreads;
+  const eg_backend *backend;  // even of one that fails
+  eg_build *build;
+} attempt;
+
+static void attempt_build(eg_scope *scope, void *context) {
+  attempt *self = context;
+  const eg_request *request = self->request;
+  eg_build *build = eg_build_graph(scope, request, request->examples, self->general);
   const eg_options *options = &request->options;
   eg_backend *backend = request->target ? eg_cuda_backend(build->syms, options, request->target, request->card)
                                         : eg_cpu_backend(build->syms, options);
   backend->preferred = request->preferred;
   backend->sizes = request->sizes;
-  if (rows_hint) backend->sizes.along[EG_ROWS] = rows_hint;
+  if (self->rows_hint) backend->sizes.along[EG_ROWS] = self->rows_hint;
+  backend->spreads = self->spreads;
+  self->backend = backend;
+  build->chosen_for = backend->sizes;
   eg_workspace *workspace = EG_NEW(scope, eg_workspace, 1);
   workspace->syms = build->syms;
   const eg_lowered lowered = eg_lower(build->graph, options, backend, workspace);
@@ -83,5 +97,28 @@ eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t r
   build->last_row = INT64_MAX;
   build->variant.may_replace = replaceable_inputs(scope, &request->signature, &lowered);
   build->variant.workspace_bytes = workspace->bytes;
-  return build;
+  self->build = build;
+}
+
+// The two ways round differently, so with batch_invariant the choice cannot be left to M.
+static bool could_spread(const attempt *cut) {
+  return cut->backend && cut->backend->has_cut && cut->backend->met_wide_row && !cut->general &&
+         !cut->request->options.batch_invariant;
+}
+
+// Either way may have no kernel: for these types, or among those that allow and deny leave.
+static bool only_lacks_kernel(eg_status status) { return status == EG_INVALID || status == EG_UNSUPPORTED; }
+
+eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t rows_hint, bool general) {
+  attempt cut = {request, rows_hint, general}, spread = {request, rows_hint, general, .spreads = true};
+  eg_status status = eg_scope_try(scope, attempt_build, &cut);
+  if (!could_spread(&cut) || !only_lacks_kernel(status)) eg_must(scope, status);
+  if (!could_spread(&cut)) return cut.build;
+  status = eg_scope_try(scope, attempt_build, &spread);
+  if (!only_lacks_kernel(status)) eg_must(scope, status);
+  if (spread.build && spread.build->report.candidate_count > 0 && spread.build->report.candidates[0].spread > 1) {
+    return cut.build ? eg_choose_cut_or_spread(scope, request, cut.build, spread.build) : spread.build;
+  }
+  if (!cut.build) attempt_build(scope, &cut);  // raises its error again
+  return cut.build;
 }

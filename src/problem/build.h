@@ -17,6 +17,7 @@ typedef struct eg_build {
   eg_stage_list stages;
   eg_report report;
   eg_sym sizes[EG_PRODUCT_AXES];  // of the first product; 0 without one
+  eg_product_sizes chosen_for;    // as in eg_backend
   int64_t first_row, last_row;    // the range of rows that it serves
 
   // One of these two.
@@ -35,7 +36,7 @@ eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t r
 
 eg_product_sizes eg_example_sizes(const eg_build *build);
 
-// estimate.c: the time of all of a build's launches, for the examples.
+// estimate.c: the time of all of a build's launches, for the sizes that its kernels were chosen for.
 double eg_build_microseconds(const eg_request *request, const eg_build *build);
 
 #endif

@@ -34,6 +34,17 @@ static double pass_bytes(const eg_syms *syms, const eg_stage *stage) {
   return bytes;
 }
 
+// How many times as many rows the kernels were chosen for as the examples have. Passes grow with them.
+static double growth_of(const eg_build *build) {
+  const eg_product_sizes examples = eg_example_sizes(build);
+  double growth = 1;
+  for (eg_product_axis axis = EG_BATCHES; axis <= EG_ROWS; axis++) {
+    if (build->chosen_for.along[axis])
+      growth *= (double)build->chosen_for.along[axis] / fmax(1, (double)examples.along[axis]);
+  }
+  return growth;
+}
+
 // A product's estimate includes the copies and the sums that its schedule launches.
 double eg_build_microseconds(const eg_request *request, const eg_build *build) {
   const double bandwidth =
@@ -41,8 +52,9 @@ double eg_build_microseconds(const eg_request *request, const eg_build *build) {
   double microseconds = 0;
   for (int i = 0; i < build->stages.count; i++) {
     const eg_stage *stage = build->stages.stages[i];
-    microseconds +=
-        stage->product ? stage->microseconds : PASS_LAUNCH_MICROSECONDS + pass_bytes(build->syms, stage) / bandwidth;
+    microseconds += stage->product
+                        ? stage->microseconds
+                        : PASS_LAUNCH_MICROSECONDS + pass_bytes(build->syms, stage) * growth_of(build) / bandwidth;
   }
   return microseconds;
 }

@@ -90,10 +90,11 @@ static int test_clusters_that_do_not_fit_are_refused(int unused) {
   assert(run_in(push_new_context(0, 2, 2), plan, p, NULL)->cluster == 2);
   void *fine = push_new_context(0, 2, 1);
   const int64_t launches = STANDIN(launch_count, );
-  FAILS(eg_plan_run(plan, &p->arguments, p->workspace, WORKSPACE_BYTES, NULL), EG_UNSUPPORTED, "deny='_split|_pair'");
+  FAILS(eg_plan_run(plan, &p->arguments, p->workspace, WORKSPACE_BYTES, NULL), EG_UNSUPPORTED,
+        "deny='_split|_pair|_spread'");
   assert(STANDIN(launch_count, ) == launches);
   eg_plan_destroy(plan);
-  plan = plan_with(p, "wgmma", "_split|_pair");
+  plan = plan_with(p, "wgmma", "_split|_pair|_spread");
   run_in(fine, plan, p, NULL);
   eg_plan_destroy(plan);
   return 0;

@@ -127,8 +127,8 @@ def fine_green_context(driver, device):
         assert_right(device, large_clusters)
         assert not device.emulated  # a GPU may find room, with several blocks on a multiprocessor
     except epigemm.Error as error:
-        assert re.search(r"clusters of [48] blocks.*deny='_split\|_pair'", str(error)), error
-    assert_right(device, plan_for(device, "wgmma", deny="_split|_pair"))
+        assert re.search(r"clusters of [48] blocks.*deny='_split\|_pair\|_spread'", str(error)), error
+    assert_right(device, plan_for(device, "wgmma", deny="_split|_pair|_spread"))
 
 
 def pytorch_green_context(driver, device):

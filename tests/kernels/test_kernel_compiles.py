@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import epigemm
+import spread_cases
 from joint_cases import ROTARY, rotary_arguments
 from kernel_cases import CASES, LARGE_CASES, Case, spread
 
@@ -97,6 +98,22 @@ def test_kernels_for_lists_compile_cleanly(target, m, depths):
         a, b = np.empty((m, 4096), np.float16), [np.empty((4096, 4096), np.float16).T for _ in range(2)]
     text = "accum" if depths else "g, u = chunk(accum, 2); silu(g) * u"
     check_compiled(epigemm.plan(a, b, text, options={"target": target}))
+
+
+@pytest.mark.parametrize(
+    ("name", "n", "kernel"),
+    [
+        ("layer norm", 2048, "_128x256x64_shared_spread8_multicast$"),
+        ("layer norm and statistics", 768, "_128x128x64_pingpong_spread6$"),
+        ("rms norm", 768, "_128x192x64_pingpong_spread4_multicast$"),
+        ("softmax", 500, "_128x256x64_shared_spread2$"),
+        ("wide sum", 264, "_128x64x64_shared_spread5$"),
+    ],
+)
+def test_kernels_that_spread_rows_compile_cleanly(name, n, kernel):
+    a, b, inputs = spread_cases.arguments(name, 512, n, 256)
+    options = {"target": "sm_90a", "allow": kernel}
+    check_compiled(epigemm.plan(a, b, spread_cases.EPILOGUES[name], options=options, **inputs))
 
 
 @pytest.mark.parametrize("axis", ["m", "k"])

@@ -46,7 +46,7 @@ def test_repacking(device, type_name, layout, patch):
 def test_a_softmax_wider_than_a_tile(device, n, layout):
     a, b = Data().operands("bf16", 5, n, 16)
     out = blank("bf16", 5, n, **layout)
-    check(device, a, b, "softmax(accum, -1)", out=out)
+    check(device, a, b, "softmax(accum, -1)", out=out, options={"deny": "_spread"})
     assert_canaries_live(out)
     assert_has_pass(device, "")
 

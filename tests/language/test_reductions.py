@@ -119,7 +119,7 @@ def test_normalising_a_row(device, name, n):
     data = Data()
     inputs = {"w": data.normal("f32", n)} | ({"C": data.normal("bf16", 140, n)} if "C" in NORMS[name] else {})
     check(device, *data.operands("bf16", 140, n, 64), NORMS[name], **inputs)
-    assert (device.last_plan.launches == 1) == (n == 104)
+    assert (device.last_plan.launches == 1) == (n == 104 or "_spread" in device.last_plan.kernel)
 
 
 @pytest.mark.parametrize(

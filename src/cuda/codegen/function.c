@@ -17,7 +17,7 @@ static bool is_computed(const eg_instruction *instruction) {
   return instruction->kind == EG_I_APPLY || instruction->kind == EG_I_CAST || instruction->kind == EG_I_QUOTIENT;
 }
 
-static int cost_of(const eg_instruction *instruction) {
+static int narrow_cost_of(const eg_instruction *instruction) {
   switch (instruction->kind) {
     case EG_I_APPLY: return eg_operations[instruction->op].cost;
     case EG_I_CAST: return CAST_COST;
@@ -29,23 +29,51 @@ static int cost_of(const eg_instruction *instruction) {
   }
 }
 
+static int cost_of(const eg_instruction *instruction) {
+  return narrow_cost_of(instruction) * (instruction->wide ? WIDE_COST_FACTOR : 1);
+}
+
 eg_function eg_function_analyse(eg_syms *syms, const eg_stage *stage) {
   size_t count = (size_t)stage->instruction_count;
-  eg_function function = {0, stage->store_count, EG_NEW(syms->scope, int, count), EG_NEW(syms->scope, int, count),
+  eg_function function = {0,
+                          stage->store_count,
+                          EG_NEW(syms->scope, int, count),
+                          EG_NEW(syms->scope, int, count),
+                          EG_NEW(syms->scope, int, count),
                           EG_NEW(syms->scope, int, count)};
   for (int i = 0; i < stage->instruction_count; i++) {
     const eg_instruction *instruction = &stage->instructions[i];
     bool reduces = instruction->kind == EG_I_REDUCE;
     function.in_port[i] = is_computed(instruction) || is_constant(syms, instruction) ? -1 : function.in_count++;
     function.term_port[i] = reduces ? function.out_count++ : -1;
+    function.carry_port[i] = -1;
     for (int arg = 0; arg < instruction->arg_count; arg++) {
       int ready = function.ready[instruction->args[arg]] + reduces;
       if (ready > function.ready[i]) function.ready[i] = ready;
     }
-    function.cost += cost_of(instruction) * (instruction->wide ? WIDE_COST_FACTOR : 1);
+    function.cost += cost_of(instruction);
   }
   function.value_bytes = eg_stage_is_wide(stage) ? 8 : 4;
   return function;
+}
+
+int eg_cost_within_row(eg_scope *scope, const eg_stage *stage) {
+  bool *varies = EG_NEW(scope, bool, stage->instruction_count);
+  int cost = 0;
+  for (int i = 0; i < stage->instruction_count; i++) {
+    const eg_instruction *instruction = &stage->instructions[i];
+    const bool reduces = instruction->kind == EG_I_REDUCE;
+    varies[i] = instruction->kind == EG_I_ACCUM || (instruction->access && instruction->access->col.rank > 0);
+    for (int arg = 0; arg < instruction->arg_count && !reduces; arg++) varies[i] |= varies[instruction->args[arg]];
+    if (varies[i] || reduces) cost += cost_of(instruction);
+  }
+  return cost;
+}
+
+void eg_function_carry(eg_function *function, int position) {
+  function->carry_port[position] = function->in_count;
+  function->in_count += 2;
+  function->term_port[position] = function->out_count++;
 }
 
 typedef struct printer {
@@ -161,6 +189,16 @@ static const char *name_of(const eg_instruction *instruction) {
   }
 }
 
+static void print_carried(const printer *state, int position) {
+  eg_builder *builder = state->builder;
+  const eg_type type = type_at(state, position);
+  const char *name = state->spelling[position];
+  const int port = state->function->carry_port[position];
+  eg_text_add(&builder->code, "  const %s %s = in[%d] ? %s : (%s);\n  out[%d] = %s;\n", c_type(type), name, port + 1,
+              from_bits(builder->scope, type, eg_format(builder->scope, "in[%d]", port)), expression(state, position),
+              state->function->term_port[position], to_bits(builder->scope, type, name));
+}
+
 static void print_instruction(printer *state, int position) {
   eg_builder *builder = state->builder;
   const eg_instruction *instruction = &state->stage->instructions[position];
@@ -177,6 +215,10 @@ static void print_instruction(printer *state, int position) {
                 to_bits(builder->scope, type_at(state, position), state->spelling[instruction->args[0]]));
   }
   state->spelling[position] = eg_identifier(builder, name_of(instruction), position);
+  if (state->function->carry_port[position] >= 0) {
+    print_carried(state, position);
+    return;
+  }
   eg_text_add(&builder->code, "  const %s %s = %s;\n", c_type(type_at(state, position)), state->spelling[position],
               expression(state, position));
 }
@@ -189,7 +231,8 @@ static void print_store(const printer *state, int number) {
   int position = store->value;
   // The store itself rounds, and rounding twice to one type changes nothing.
   const bool rounds = instruction->kind == EG_I_CAST && instruction->type == type;
-  if (rounds && state->function->value_bytes == 4) position = instruction->args[0];
+  if (rounds && state->function->value_bytes == 4 && state->function->carry_port[position] < 0)
+    position = instruction->args[0];
   const char *value = state->spelling[position];
   const eg_type travels = travel_type(state, type);
   if (type_at(state, position) != travels) {

@@ -7,9 +7,11 @@
 
 // How many clusters a launch has.
 typedef enum eg_grid {
-  EG_GRID_OF_JOBS,  // one for each job
-  EG_GRID_LEAN,     // persistent: as few as finish in the least number of waves, since the rest would only draw power
-  EG_GRID_FULL,     // persistent: as many as are resident, since each adds to the rate of loading
+  EG_GRID_OF_JOBS,   // one for each job
+  EG_GRID_LEAN,      // persistent: as few as finish in the least number of waves, since the rest would only draw power
+  EG_GRID_FULL,      // persistent: as many as are resident, since each adds to the rate of loading
+  EG_GRID_RESIDENT,  // persistent: as many as the driver says are resident, which for large clusters depends on the
+                     // card
 } eg_grid;
 
 typedef struct eg_schedule {

@@ -24,6 +24,8 @@ typedef struct eg_tensor_map {
   eg_sym box[5];
 } eg_tensor_map;
 
+enum { EG_MOST_CLUSTER = 8 };  // the largest that is portable
+
 typedef enum eg_step_kind { EG_STEP_KERNEL, EG_STEP_CLEAR } eg_step_kind;
 
 typedef struct eg_step {
@@ -36,8 +38,9 @@ typedef struct eg_step {
   int kernel;
   eg_sym blocks;
   int threads, shared_bytes;
-  int cluster;    // blocks in a cluster, or 1; the kernel declares it too, so the launch need not
-  bool overlaps;  // may start before the stream's last kernel ends, and waits for that itself
+  int cluster;         // blocks in a cluster, or 1; the kernel declares it too, so the launch need not
+  bool only_resident;  // it takes any number of clusters, and gets no more than the GPU runs at once
+  bool overlaps;       // may start before the stream's last kernel ends, and waits for that itself
   int parameter_bytes;
   const eg_field *fields;
   int field_count;

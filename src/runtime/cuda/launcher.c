@@ -1,6 +1,7 @@
 #include "runtime/cuda/launcher.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "runtime/error.h"
@@ -130,12 +131,13 @@ static eg_cu_launch_config configure_launch(const eg_step *step, const int64_t *
 static eg_status refuse_clusters(const eg_step *step) {
   return eg_fail(EG_UNSUPPORTED,
                  "the kernel runs in clusters of %d blocks, which this context's part of the GPU cannot hold; plan "
-                 "with the option deny='_split|_pair', or split the GPU into co-scheduled multiprocessors",
+                 "with the option deny='_split|_pair|_spread', or split the GPU into co-scheduled multiprocessors",
                  step->cluster);
 }
 
 // A cluster's blocks run at once, on multiprocessors that lie together. A green context may have too few of those.
-static eg_status check_clusters_fit(const eg_launch *launch, const eg_step *step, const int64_t *values, void *stream) {
+static eg_status count_resident(const eg_launch *launch, const eg_step *step, const int64_t *values, void *stream,
+                                int *count) {
   const eg_driver *driver = launch->context->gpu->driver;
   eg_cu_launch_attribute size = {EG_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                                  {.cluster = {(unsigned)step->cluster, 1, 1}}};
@@ -143,13 +145,31 @@ static eg_status check_clusters_fit(const eg_launch *launch, const eg_step *step
   config.attributes = &size;
   config.attribute_count = 1;
   void *function = NULL;
-  int count = 0;
+  *count = 0;
   EG_TRY(EG_DRIVER_CALL(driver, cuKernelGetFunction, &function, launch->functions[step->kernel]));
-  const int result = driver->cuOccupancyMaxActiveClusters(&count, function, &config);
+  const int result = driver->cuOccupancyMaxActiveClusters(count, function, &config);
   if (result != EG_CUDA_ERROR_INVALID_CLUSTER_SIZE) {
     EG_TRY(eg_driver_check(driver, result, "cuOccupancyMaxActiveClusters"));
   }
-  return count > 0 ? EG_OK : refuse_clusters(step);
+  return *count > 0 ? EG_OK : refuse_clusters(step);
+}
+
+static bool is_partition(const eg_context *context) { return context->processors < context->gpu->processors; }
+
+// Clusters past the resident ones would start only when others end, and double the time. Each of these kernels' blocks
+// fills a multiprocessor, so a whole GPU is asked once for each size of cluster.
+static eg_status keep_to_resident(const eg_launch *launch, const eg_step *step, const int64_t *values,
+                                  eg_cu_launch_config *config) {
+  static atomic_int counts[EG_MAX_GPUS][EG_MOST_CLUSTER + 1];
+  atomic_int *known = is_partition(launch->context) ? NULL : &counts[launch->context->gpu->index][step->cluster];
+  int count = known ? atomic_load(known) : 0;
+  if (count == 0) {
+    EG_TRY(count_resident(launch, step, values, config->stream, &count));
+    if (known) atomic_store(known, count);
+  }
+  const unsigned blocks = (unsigned)(count * step->cluster);
+  if (config->grid[0] > blocks) config->grid[0] = blocks;
+  return EG_OK;
 }
 
 static eg_status launch_kernel(const eg_launch *launch, const eg_step *step, const int64_t *values, bool overlap,
@@ -175,6 +195,7 @@ static eg_status launch_kernel(const eg_launch *launch, const eg_step *step, con
   eg_cu_launch_config config = configure_launch(step, values, stream);
   config.attributes = &attribute;
   config.attribute_count = overlap;
+  if (step->only_resident) EG_TRY(keep_to_resident(launch, step, values, &config));
   void *arguments[] = {parameters};
   void *function = NULL;
   EG_TRY(eg_context_function(launch->context, launch->functions[step->kernel], &function));
@@ -205,7 +226,7 @@ static eg_status queue_steps(const eg_launch *launch, const int64_t *values, voi
 }
 
 eg_status eg_launch_steps(const eg_launch *launch, const int64_t *values, void *stream) {
-  const bool in_partition = launch->context->processors < launch->context->gpu->processors;
+  const bool in_partition = is_partition(launch->context);
   for (int i = 0; i < launch->step_count; i++) {
     const eg_step *step = &launch->steps[i];
     if (step->kind != EG_STEP_KERNEL || values[step->blocks] <= 0) continue;
@@ -213,7 +234,8 @@ eg_status eg_launch_steps(const eg_launch *launch, const int64_t *values, void *
       return eg_fail(EG_UNSUPPORTED, "these sizes need %" PRId64 " blocks, more than one launch can have",
                      values[step->blocks]);
     }
-    if (in_partition && step->cluster > 1) EG_TRY(check_clusters_fit(launch, step, values, stream));
+    int resident = 0;
+    if (in_partition && step->cluster > 1) EG_TRY(count_resident(launch, step, values, stream, &resident));
   }
   return queue_steps(launch, values, stream);
 }

@@ -57,7 +57,9 @@ int cuOccupancyMaxActiveClusters(int *count, void *handle,  // NOLINT(readabilit
   REQUIRE(
       size && size->id == EG_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION && size->value.cluster[0] == (unsigned)f->cluster,
       INVALID_VALUE, "%s has clusters of %d", f->name, f->cluster);
-  *count = holds_cluster(current_context(), f->cluster);
+  // As on a card, some multiprocessors lie where no cluster can use them.
+  const int own = current_context()->processors, clusters = ((own ? own : card_processors()) - 1) / f->cluster;
+  *count = !holds_cluster(current_context(), f->cluster) ? 0 : clusters > 1 ? clusters : 1;
   return SUCCESS;
 }
 

@@ -20,6 +20,15 @@ INLINE void store_remote(u32 offset, u32 barrier, u32 rank, u32 x, u32 y, u32 z,
   standin_mbarrier_complete(remote_address(barrier, rank), 16);
 }
 
+INLINE void store_remote(u32 offset, u32 barrier, u32 rank, u32 x, u32 y) {
+  *(words<8> *)standin_shared_pointer(remote_address(offset, rank)) = {{x, y}};
+  standin_mbarrier_complete(remote_address(barrier, rank), 8);
+}
+
+INLINE void store_remote(u32 offset, u32 barrier, u32 rank, u64 x, u64 y) {
+  store_remote(offset, barrier, rank, (u32)x, (u32)(x >> 32), (u32)y, (u32)(y >> 32));
+}
+
 INLINE void mbarrier_init(u32 barrier, u32 arrivals) { standin_mbarrier_init(shared_address(barrier), arrivals); }
 INLINE void mbarrier_init_fence() {}
 INLINE void mbarrier_wait(u32 barrier, u32 parity) { standin_mbarrier_wait(shared_address(barrier), parity); }

@@ -145,15 +145,6 @@ static void find_echoes(eg_epilogue *epilogue) {
   }
 }
 
-// Hands each value's sweeps down to what it is computed from.
-static void spread_needs(const eg_stage *stage, uint64_t *needed) {
-  for (int i = stage->instruction_count - 1; i >= 0; i--) {
-    const eg_instruction *instruction = &stage->instructions[i];
-    if (instruction->kind == EG_I_REDUCE) continue;
-    for (int arg = 0; arg < instruction->arg_count; arg++) needed[instruction->args[arg]] |= needed[i];
-  }
-}
-
 static bool is_full_size(const eg_port *port) { return port->role == EG_ROLE_BUFFERED || port->role == EG_ROLE_DIRECT; }
 
 static uint64_t sweeps_of(const eg_port *port, const uint64_t *needed) {
@@ -164,6 +155,21 @@ static int sweeps_spanned(uint64_t sweeps) { return sweeps ? 64 - __builtin_clzl
 
 static int larger(int x, int y) { return x > y ? x : y; }
 
+static const uint64_t *needs_of(eg_scope *scope, const eg_stage *stage, const uint64_t *wanted, const uint64_t *taken) {
+  uint64_t *needed = EG_COPY(scope, wanted, stage->instruction_count);
+  eg_hand_down_needs(stage, taken, needed);
+  return needed;
+}
+
+static void add_carried(eg_scope *scope, eg_epilogue *epilogue, const uint64_t *taken) {
+  for (int i = 0; i < epilogue->stage->instruction_count; i++) {
+    if (!taken[i]) continue;
+    eg_function_carry(&epilogue->function, i);
+    *EG_PUSH(scope, epilogue->ports, epilogue->port_count) = (eg_port){
+        .role = EG_ROLE_CARRIED, .position = i, .number = epilogue->role_count[EG_ROLE_CARRIED]++, .sweeps = taken[i]};
+  }
+}
+
 // Blocks are stored in the last sweep. Points are stored as early as they are known, but not before the last sweep that
 // reads a full-size input, which they may overwrite.
 static void assign_sweeps(eg_scope *scope, eg_epilogue *epilogue) {
@@ -173,25 +179,26 @@ static void assign_sweeps(eg_scope *scope, eg_epilogue *epilogue) {
   if (epilogue->sweeps > MOST_SWEEPS) {
     eg_raise(scope, EG_UNSUPPORTED, "the epilogue chains more than %d reductions", MOST_SWEEPS - 1);
   }
-  uint64_t *needed = EG_NEW(scope, uint64_t, (size_t)stage->instruction_count);
+  uint64_t *wanted = EG_NEW(scope, uint64_t, (size_t)stage->instruction_count);
   for (int i = 0; i < stage->instruction_count; i++) {
-    if (stage->instructions[i].kind == EG_I_REDUCE) needed[stage->instructions[i].args[0]] |= 1ULL << (ready[i] - 1);
+    if (stage->instructions[i].kind == EG_I_REDUCE) wanted[stage->instructions[i].args[0]] |= 1ULL << (ready[i] - 1);
   }
   for (int s = 0; s < stage->store_count; s++) {
     const eg_store *store = &stage->stores[s];
-    if (store->block.span != EG_POINT) needed[store->value] |= 1ULL << (epilogue->sweeps - 1);
+    if (store->block.span != EG_POINT) wanted[store->value] |= 1ULL << (epilogue->sweeps - 1);
     if (store->block.span == EG_POINT) epilogue->store_sweep = larger(epilogue->store_sweep, ready[store->value]);
   }
-  spread_needs(stage, needed);
+  const uint64_t *needed = needs_of(scope, stage, wanted, NULL);
   for (int i = 0; i < epilogue->port_count; i++) {
     const eg_port *port = &epilogue->ports[i];
     if (port->is_store || !is_full_size(port)) continue;
     epilogue->store_sweep = larger(epilogue->store_sweep, sweeps_spanned(sweeps_of(port, needed)) - 1);
   }
   for (int s = 0; s < stage->store_count; s++) {
-    if (stage->stores[s].block.span == EG_POINT) needed[stage->stores[s].value] |= 1ULL << epilogue->store_sweep;
+    if (stage->stores[s].block.span == EG_POINT) wanted[stage->stores[s].value] |= 1ULL << epilogue->store_sweep;
   }
-  spread_needs(stage, needed);
+  const uint64_t *taken = epilogue->spreads ? eg_choose_carried(scope, stage, wanted, epilogue->sweeps) : NULL;
+  needed = needs_of(scope, stage, wanted, taken);
   uint64_t loading = 0;
   for (int i = 0; i < epilogue->port_count; i++) {
     eg_port *port = &epilogue->ports[i];
@@ -201,6 +208,25 @@ static void assign_sweeps(eg_scope *scope, eg_epilogue *epilogue) {
   }
   epilogue->first_load_sweep = loading ? __builtin_ctzll(loading) : 0;
   epilogue->load_sweeps = sweeps_spanned(loading) - epilogue->first_load_sweep;
+  if (taken) add_carried(scope, epilogue, taken);
+}
+
+static void number_within_rounds(eg_epilogue *epilogue) {
+  int counts[MOST_SWEEPS] = {0};
+  for (eg_port *port = epilogue->ports; port < epilogue->ports + epilogue->port_count; port++) {
+    if (port->role != EG_ROLE_ACROSS_COLS) continue;
+    port->in_round = counts[epilogue->function.ready[port->position]]++;
+    epilogue->round_reductions = larger(epilogue->round_reductions, port->in_round + 1);
+  }
+}
+
+static bool reduces_wide_rows(const eg_syms *syms, const eg_stage *stage) {
+  if (eg_sym_example(syms, stage->cols) <= EG_CUDA_WIDEST_TILE / stage->product->b.parts) return false;
+  for (int i = 0; i < stage->instruction_count; i++) {
+    const eg_instruction *instruction = &stage->instructions[i];
+    if (instruction->kind == EG_I_REDUCE && instruction->block.length == EG_WHOLE) return true;
+  }
+  return false;
 }
 
 // The length after which a map repeats itself, or 0.
@@ -233,7 +259,8 @@ static double distinct_share(const eg_syms *syms, const eg_epilogue *epilogue, c
 }
 
 static void estimate_work(const eg_syms *syms, eg_epilogue *epilogue, const eg_options *options) {
-  epilogue->instructions = epilogue->function.cost * (options->precise ? 3 : 1);
+  const int cost = epilogue->spreads ? eg_cost_within_row(syms->scope, epilogue->stage) : epilogue->function.cost;
+  epilogue->instructions = cost * (options->precise ? 3 : 1);
   for (int i = 0; i < epilogue->port_count; i++) {
     const eg_port *port = &epilogue->ports[i];
     if (port->role == EG_ROLE_ACROSS_ROWS) epilogue->instructions += 3;
@@ -248,6 +275,8 @@ static void estimate_work(const eg_syms *syms, eg_epilogue *epilogue, const eg_o
 
 const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options, const eg_stage *stage, bool swapped) {
   const eg_product *product = stage->product;
+  const bool spreads = reduces_wide_rows(syms, stage);
+  if (spreads) stage = eg_store_rounded_values(syms->scope, stage);
   eg_epilogue *epilogue = EG_NEW(syms->scope, eg_epilogue, 1);
   *epilogue = (eg_epilogue){.stage = stage,
                             .swapped = swapped,
@@ -257,6 +286,7 @@ const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options,
                             .col_parts = swapped ? product->a.parts : product->b.parts,
                             .function = eg_function_analyse(syms, stage),
                             .sweeps = 1,
+                            .spreads = spreads,
                             .row_block = EG_PER_TILE,
                             .col_block = EG_PER_TILE};
   epilogue->example_rows = eg_sym_example(syms, epilogue->rows);
@@ -265,8 +295,9 @@ const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options,
     if (epilogue->function.in_port[i] >= 0) add_source(syms, epilogue, i);
   }
   for (int s = 0; s < stage->store_count; s++) add_store(syms, epilogue, s);
-  find_echoes(epilogue);
   assign_sweeps(syms->scope, epilogue);
+  find_echoes(epilogue);  // it points to ports, so none may be added afterwards
+  if (spreads) number_within_rounds(epilogue);
   epilogue->input_cycle = common_cycle(syms, epilogue);
   estimate_work(syms, epilogue, options);
   return epilogue;

@@ -19,6 +19,7 @@ typedef enum eg_role {
   EG_ROLE_ACROSS_ROWS,
   EG_ROLE_PER_COL_BLOCK,
   EG_ROLE_PER_ROW_BLOCK,
+  EG_ROLE_CARRIED,
   EG_ROLE_COUNT
 } eg_role;
 
@@ -31,6 +32,7 @@ typedef struct eg_port {
   bool is_store;
   int number;       // among those of its role
   uint64_t sweeps;  // bit i: a source is needed in sweep i
+  int in_round;     // for EG_ROLE_ACROSS_COLS: its number among those that the same sweep collects
   eg_access access;
   int twin;  // for a load with addends: the first port that reads the same elements, whatever its factor
   // For EG_ROLE_BUFFERED:
@@ -59,6 +61,8 @@ typedef struct eg_epilogue {
   int sweeps, first_load_sweep, load_sweeps, store_sweep;
   int row_block, col_block;  // an eg_block length
   int64_t example_rows, example_cols;
+  bool spreads;           // it reduces whole rows that no tile holds, so a cluster's blocks must
+  int round_reductions;   // if so, the most reductions across columns that one sweep collects
   int64_t input_cycle;    // the columns after which all buffered inputs repeat, as a table does for each head; or 0
   double instructions;    // for one point, over all sweeps
   double bytes;           // that full-size tensors take of memory, for one point
@@ -71,6 +75,18 @@ const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options,
 // couples.c: makes one port of two that are interleaved, with no role yet. Returns false if they are not.
 bool eg_couple_ports(eg_syms *syms, const eg_port *x, const eg_port *y, eg_port *couple);
 
+// carry.c. Sets of sweeps have a bit for each, and there is one set for each instruction.
+//
+// Hands the sweeps that need each value down to what it is computed from, but for those in which it is `taken` from the
+// accumulators' registers. That may be NULL.
+void eg_hand_down_needs(const eg_stage *stage, const uint64_t *taken, uint64_t *needed);
+
+// Gives `taken`, for the sweeps in which stores and reductions want each value.
+const uint64_t *eg_choose_carried(eg_scope *scope, const eg_stage *stage, const uint64_t *wanted, int sweeps);
+
+// A copy whose stores take a value after its cast to their own type, if it has one. Then only that need be carried.
+const eg_stage *eg_store_rounded_values(eg_scope *scope, const eg_stage *stage);
+
 // The layout of a buffered tensor, with the coordinates b, r and c.
 eg_lines eg_port_lines(const eg_epilogue *epilogue, const eg_port *port);
 
@@ -81,6 +97,7 @@ typedef struct eg_warp_tile {
   int spare_registers;  // those that the accumulators leave
   bool paired_cols;     // two column parts arrive interleaved
   int idle_registers;   // those that the whole main loop leaves
+  bool may_spread;      // it can lay a cluster's blocks along a row
 } eg_warp_tile;
 
 // From the most shared memory to the least.
@@ -103,6 +120,9 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
 // The shared memory starts at `offset`, a multiple of 1024.
 void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_warp_tile *tile,
                      const eg_epilogue_fit *fit, int offset);
+
+// The blocks of a cluster that hold a row between them, or 1.
+int eg_spread(const eg_epilogue *epilogue, const eg_warp_tile *tile);
 
 // The blocks of a reduction that a warpgroup's rows hold, or 1.
 int eg_row_blocks(const eg_epilogue *epilogue, const eg_warp_tile *tile);

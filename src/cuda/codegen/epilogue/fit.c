@@ -16,6 +16,7 @@ enum {
   UNROLLED_INSTRUCTIONS = 1200,       // take about half a second to compile
   MOST_UNROLLED_INSTRUCTIONS = 5000,  // beyond this the code outgrows its cache
   MOST_BUFFER_BYTES = 72 * 1024,
+  EXCHANGE_CLOCKS = 600,  // for a round's shares to cross the cluster, from its slowest block; not fitted to timings
 };
 
 int eg_buffered_bytes(const eg_port *port, int piece_cols) {
@@ -29,7 +30,22 @@ int eg_row_blocks(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
   return tile->atoms == 1 && length > 0 && length % 16 == 0 && rows % length == 0 ? rows / length : 1;
 }
 
+int eg_spread(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
+  return epilogue->spreads && tile->may_spread ? (int)((epilogue->example_cols + tile->cols - 1) / tile->cols) : 1;
+}
+
+// As in kernels/epilogue/config.cuh.
+static int warp_mailbox_bytes(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
+  enum { MAILBOXES = 2, BARRIER_BYTES = 16 };
+  const int shares = epilogue->round_reductions * tile->atoms * 16 * eg_spread(epilogue, tile);
+  return epilogue->spreads ? MAILBOXES * (shares * epilogue->function.value_bytes + BARRIER_BYTES) : 0;
+}
+
 static const char *block_mismatch(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
+  if (epilogue->spreads) {
+    return tile->may_spread && eg_spread(epilogue, tile) <= EG_MOST_CLUSTER ? NULL
+                                                                            : "no cluster of its tiles holds a row";
+  }
   const int rows = tile->warpgroup_warps * tile->atoms * 16;
   const bool rows_fit =
       epilogue->row_block == EG_WHOLE
@@ -109,7 +125,8 @@ static void size_buffers(const eg_epilogue *epilogue, const eg_warp_tile *tile, 
   const int vectors =
       epilogue->role_count[EG_ROLE_PER_COLUMN] +
       epilogue->role_count[EG_ROLE_ACROSS_ROWS] * (eg_row_blocks(epilogue, tile) + tile->warpgroup_warps);
-  const int warp_bytes = fit->in_depth * fit->in_bytes + fit->out_depth * fit->out_bytes;
+  const int warp_bytes =
+      fit->in_depth * fit->in_bytes + fit->out_depth * fit->out_bytes + warp_mailbox_bytes(epilogue, tile);
   fit->shared_bytes =
       tile->warpgroups * (tile->warpgroup_warps * warp_bytes + vectors * tile->cols * epilogue->function.value_bytes);
 }
@@ -186,6 +203,7 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
     fit.clocks += units * (eg_fitted->epilogue_store + eg_fitted->epilogue_store_latency / fit.out_depth);
   const int requests = fit.kept_pieces ? fit.in_depth : units * epilogue->load_sweeps;
   if (fit.in_bytes > 0) fit.clocks += requests * eg_fitted->epilogue_load_latency / fit.in_depth;
+  if (epilogue->spreads) fit.clocks += EXCHANGE_CLOCKS * (epilogue->sweeps - 1);
   if (spilled > 0) fit.clocks += 2000 + 200.0 * spilled;
   place_vectors(epilogue, tile, &fit);
   return fit;

@@ -4,9 +4,9 @@
 #include "cuda/codegen/indexing.h"
 #include "cuda/codegen/tma.h"
 
-static const char *const role_names[EG_ROLE_COUNT] = {"ACCUMULATOR", "SCALAR",        "INDEX",        "PER_ROW",
-                                                      "PER_COLUMN",  "BUFFERED",      "DIRECT",       "ACROSS_COLS",
-                                                      "ACROSS_ROWS", "PER_COL_BLOCK", "PER_ROW_BLOCK"};
+static const char *const role_names[EG_ROLE_COUNT] = {"ACCUMULATOR", "SCALAR",        "INDEX",         "PER_ROW",
+                                                      "PER_COLUMN",  "BUFFERED",      "DIRECT",        "ACROSS_COLS",
+                                                      "ACROSS_ROWS", "PER_COL_BLOCK", "PER_ROW_BLOCK", "CARRIED"};
 
 typedef struct writer {
   eg_builder *builder;
@@ -57,17 +57,35 @@ static void add_buffering(writer *state, const char *name, const eg_port *port) 
   state->tma_outputs = true;
 }
 
+static void describe_registers(const writer *state, const eg_instruction *accum) {
+  const bool swapped = state->epilogue->swapped;
+  eg_text_add(&state->builder->code, "  static constexpr int ROW_PART = %d, COL_PART = %d;\n",
+              swapped ? accum->b_part : accum->a_part, swapped ? accum->a_part : accum->b_part);
+}
+
+// It takes the place of the first accumulator, in the sweep before the first that takes it.
+static void describe_carried(writer *state, const char *name, const eg_port *port) {
+  const eg_instruction *accum = state->epilogue->stage->instructions;
+  while (accum->kind != EG_I_ACCUM) accum++;
+  describe_registers(state, accum);
+  eg_text_add(&state->builder->code, "  static constexpr int TERM = %d, SWEEP = %d;\n",
+              state->epilogue->function.term_port[port->position], __builtin_ctzll(port->sweeps) - 1);
+  eg_text_add(&state->sinks, " f<%s>(__VA_ARGS__);", name);
+}
+
 static void describe_source(writer *state, const char *name, const eg_port *port) {
   eg_builder *builder = state->builder;
   const eg_epilogue *epilogue = state->epilogue;
   const eg_instruction *instruction = &epilogue->stage->instructions[port->position];
+  const bool is_carried = port->role == EG_ROLE_CARRIED;
   eg_text_add(&builder->code, "  static constexpr int PORT = %d;\n  static constexpr u64 NEEDED_IN = 0x%llx;\n",
-              epilogue->function.in_port[port->position], (unsigned long long)port->sweeps);
+              (is_carried ? epilogue->function.carry_port : epilogue->function.in_port)[port->position],
+              (unsigned long long)port->sweeps);
   eg_text_add(&state->sources, " f<%s>(__VA_ARGS__);", name);
-  if (instruction->kind == EG_I_ACCUM) {
-    eg_text_add(&builder->code, "  static constexpr int ROW_PART = %d, COL_PART = %d;\n",
-                epilogue->swapped ? instruction->b_part : instruction->a_part,
-                epilogue->swapped ? instruction->a_part : instruction->b_part);
+  if (is_carried) {
+    describe_carried(state, name, port);
+  } else if (instruction->kind == EG_I_ACCUM) {
+    describe_registers(state, instruction);
   } else if (instruction->kind == EG_I_SCALAR) {
     eg_text_add(&builder->code, "  INLINE value_bits bits(const params &p) { return %s; }\n",
                 eg_add_member(builder, instruction->wide ? EG_MEMBER_I64 : EG_MEMBER_U32, name, instruction->bits));
@@ -79,6 +97,7 @@ static void describe_source(writer *state, const char *name, const eg_port *port
                                       : "MINIMUM",
                 eg_device_type(builder->scope, eg_instruction_type(instruction)),
                 epilogue->function.term_port[port->position], epilogue->function.ready[port->position] - 1);
+    eg_text_add(&builder->code, "  static constexpr int IN_ROUND = %d;\n", port->in_round);
     eg_text_add(&state->sinks, " f<%s>(__VA_ARGS__);", name);
   } else if (instruction->kind == EG_I_INDEX) {
     eg_add_access(builder, name, &port->access, true);
@@ -137,6 +156,7 @@ static void define_tile(eg_builder *builder, const eg_epilogue *epilogue, const 
   eg_define(builder, "PAIRED_COLS", tile->paired_cols);
   eg_define(builder, "BLOCK_COLS", epilogue->col_block > 0 ? epilogue->col_block : tile->cols);
   eg_define(builder, "ROW_BLOCKS", eg_row_blocks(epilogue, tile));
+  eg_define(builder, "SPREAD", eg_spread(epilogue, tile));
   eg_define(builder, "RAGGED_COLS", epilogue->role_count[EG_ROLE_ACROSS_COLS] > 0 && whole_tiles != EG_SYM_ONE);
 }
 
@@ -146,6 +166,7 @@ static void define_sweeps(eg_builder *builder, const eg_epilogue *epilogue, cons
   eg_define(builder, "COL_REDUCTIONS", epilogue->role_count[EG_ROLE_ACROSS_COLS]);
   eg_define(builder, "ROW_REDUCTIONS", epilogue->role_count[EG_ROLE_ACROSS_ROWS]);
   eg_define(builder, "ROW_BLOCK_OUTPUTS", epilogue->role_count[EG_ROLE_PER_ROW_BLOCK]);
+  eg_define(builder, "ROUND_REDUCTIONS", epilogue->round_reductions);
   eg_define(builder, "SWEEPS", epilogue->sweeps);
   eg_define(builder, "LOAD_SWEEPS", fit->buffered ? epilogue->load_sweeps : 0);
   eg_define(builder, "FIRST_LOAD_SWEEP", epilogue->first_load_sweep);

@@ -77,7 +77,7 @@ typedef struct grid {
 static double step_clocks(const eg_hopper_settings *s, double busy, grid tiles) {
   const double x = eg_hopper_x_bytes(s) * (1 - eg_fitted->unused_line * (1 - tiles.x_share));
   const double y = eg_hopper_y_bytes(s) * (1 - eg_fitted->unused_line * (1 - tiles.y_share));
-  const double asked = x / s->cluster_across / sqrt(tiles.across * s->cluster_across) +
+  const double asked = x / s->cluster_across / sqrt(tiles.across * eg_hopper_tiles_across(s)) +
                        y / s->cluster_down / sqrt(tiles.down * s->cluster_down);
   const double crowding = s->cluster_down > 1 ? 1 + eg_fitted->multicast_down * fmin(tiles.down, 8) / 8 : 1;
   const double from_l2 = asked * crowding * busy / eg_fitted->l2_bytes_per_clock;
@@ -105,8 +105,7 @@ static double block_clocks(const eg_hopper_settings *s, double waves, double mai
   const double epilogue = soft_max(arithmetic, moving, eg_fitted->total_sharpness);
   if (s->pingpong) {
     // A cluster's blocks wait for each other's epilogues, where those are not hidden.
-    const double coupling =
-        eg_hopper_multicast_blocks(s) > 1 ? eg_fitted->coupled_epilogue * fmax(0, epilogue - main_loop) : 0;
+    const double coupling = eg_hopper_cluster(s) > 1 ? eg_fitted->coupled_epilogue * fmax(0, epilogue - main_loop) : 0;
     const double turn =
         coupling +
         soft_max(main_loop * (1 + eg_fitted->pingpong_share + eg_fitted->input_share * (s->fit.in_bytes > 0)),
@@ -150,8 +149,9 @@ double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settin
   const double down_share = s->swapped ? problem->share : 1, across_share = s->swapped ? 1 : problem->share;
   const double rows = own_rows / down_share, cols = own_cols / across_share;
   const double batches = fmax(1, (double)problem->batches);
-  const int cluster = eg_hopper_multicast_blocks(s) * s->split;
-  const int cluster_rows = eg_hopper_tile_rows(s) * s->cluster_down, cluster_cols = s->tile.cols * s->cluster_across;
+  const int cluster = eg_hopper_cluster(s);
+  const int cluster_rows = eg_hopper_tile_rows(s) * s->cluster_down,
+            cluster_cols = s->tile.cols * eg_hopper_tiles_across(s);
   const double empty = s->cluster_down == 2 ? eg_fitted->empty_pair : 0.5;
   const double down = tiles_along(&s->x, own_rows, cluster_rows, empty) / down_share;
   const double across = tiles_along(&s->y, own_cols, cluster_cols, 0.5) / across_share;

@@ -50,10 +50,11 @@ typedef struct segment_sources {
   eg_tma_operand x, y;
 } segment_sources;
 
-// Blocks that lie side by side share x, and those above each other y.
+// Blocks that lie side by side share x, and those above each other y. More than two do not divide a step's boxes.
 static void add_operands(eg_builder *builder, const eg_hopper_settings *s, const eg_product *product,
                          const segment_sources *sources) {
-  const eg_tma_share x = {.rows = eg_hopper_x_lines(s), .bytes = eg_hopper_x_bytes(s), .sharers = s->cluster_across};
+  const eg_tma_share x = {
+      .rows = eg_hopper_x_lines(s), .bytes = eg_hopper_x_bytes(s), .sharers = s->cluster_across == 2 ? 2 : 1};
   const eg_tma_share y = {.rows = eg_hopper_y_lines(s), .bytes = eg_hopper_y_bytes(s), .sharers = s->cluster_down};
   for (int i = 0; i < eg_segment_count(product); i++) {
     const eg_sym k = eg_segment(product, i)->k;
@@ -77,7 +78,7 @@ static void define_arithmetic(eg_builder *builder, const eg_hopper_settings *s) 
 static void define_threads(eg_builder *builder, const eg_hopper_settings *s, const eg_epilogue *epilogue) {
   eg_step *step = &builder->step;
   step->threads = eg_hopper_threads(s);
-  step->cluster = eg_hopper_multicast_blocks(s) * s->split;
+  step->cluster = eg_hopper_cluster(s);
   eg_define(builder, "MATH_REGISTERS", eg_hopper_math_registers(s));
   eg_define(builder, "LOADER_REGISTERS", 3 * LAUNCH_REGISTERS - 2 * eg_hopper_math_registers(s));
   eg_define(builder, "PINGPONG", s->pingpong);
@@ -112,7 +113,7 @@ static void define_eviction(eg_builder *builder, const eg_gemm_problem *problem,
 static eg_sym count_clusters(eg_syms *syms, const eg_schedule *schedule, eg_sym tiles) {
   if (schedule->grid == EG_GRID_OF_JOBS) return tiles;
   const eg_sym resident = eg_resident_clusters(syms, schedule->cluster);
-  if (schedule->grid == EG_GRID_FULL) return eg_sym_min(syms, tiles, resident);
+  if (schedule->grid != EG_GRID_LEAN) return eg_sym_min(syms, tiles, resident);
   return eg_sym_ceil_div(syms, tiles, eg_sym_ceil_div(syms, tiles, resident));
 }
 
@@ -121,7 +122,7 @@ static eg_sym count_clusters(eg_syms *syms, const eg_schedule *schedule, eg_sym 
 static int strip_tiles(const eg_hopper_settings *s) {
   enum { NEIGHBOURS = 16 };
   if (s->cluster_down == 1) return 1;
-  const int clusters = NEIGHBOURS / (eg_hopper_multicast_blocks(s) * s->split);
+  const int clusters = NEIGHBOURS / eg_hopper_cluster(s);
   const int x = eg_hopper_x_bytes(s) * s->cluster_down, y = eg_hopper_y_bytes(s) * s->cluster_across;
   int width = 1;
   while (width * 2 <= clusters && 2 * width * width * y <= clusters * x) width *= 2;
@@ -159,7 +160,7 @@ eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *prob
   eg_define(builder, "BARRIER_OFFSET", ring_bytes + s.fit.shared_bytes);
   eg_add_member(builder, EG_MEMBER_COORD, "steps",
                 eg_sym_blocks(syms, eg_count_steps(syms, product, eg_hopper_step_k(&s)), s.k_partitions));
-  const eg_sym tiles = eg_add_tile_order(builder, epilogue, cluster_rows, s.tile.cols * s.cluster_across,
+  const eg_sym tiles = eg_add_tile_order(builder, epilogue, cluster_rows, s.tile.cols * eg_hopper_tiles_across(&s),
                                          EG_HOPPER_BAND_LINES / (cluster_rows * epilogue->row_parts), strip_tiles(&s));
   eg_add_epilogue(builder, epilogue, &s.tile, &s.fit, ring_bytes);
   eg_add_scaling(builder, epilogue, &s.scales, eg_hopper_step_k(&s));
@@ -167,6 +168,7 @@ eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *prob
 
   builder->step.shared_bytes = ring_bytes + s.fit.shared_bytes + EG_HOPPER_BARRIER_BYTES;
   builder->step.blocks = eg_sym_times(syms, count_clusters(syms, schedule, tiles), builder->step.cluster);
+  builder->step.only_resident = schedule->grid == EG_GRID_RESIDENT;
   return builder;
 }
 

@@ -18,6 +18,7 @@ typedef struct eg_hopper_settings {
   bool swapped, pingpong, promoted;
   eg_warp_tile tile;
   int cluster_down, cluster_across;
+  int spread;        // blocks that hold a row between them; cluster_across is then that too, or 1
   int split;         // partitions of K that a cluster adds up
   int k_partitions;  // those that a second launch adds up (families/parallel_split.h)
   int slices;        // 128 bytes of y's K each, in one slot
@@ -41,6 +42,12 @@ static inline int eg_hopper_tile_rows(const eg_hopper_settings *s) {
 }
 static inline int eg_hopper_multicast_blocks(const eg_hopper_settings *s) {
   return s->cluster_down * s->cluster_across;
+}
+static inline int eg_hopper_tiles_across(const eg_hopper_settings *s) {
+  return s->spread > 1 ? s->spread : s->cluster_across;
+}
+static inline int eg_hopper_cluster(const eg_hopper_settings *s) {
+  return s->cluster_down * eg_hopper_tiles_across(s) * s->split;
 }
 static inline int eg_hopper_step_k(const eg_hopper_settings *s) {
   return s->slices * EG_TMA_SWIZZLE_BYTES * 8 / eg_type_bits(s->y.operand.type);

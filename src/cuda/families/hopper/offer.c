@@ -11,7 +11,6 @@ const eg_family eg_hopper_family = {.offer = eg_hopper_offer,
 
 // What fits a block.
 enum {
-  MOST_CLUSTER = 8,  // the largest that is portable
   MAIN_LOOP_REGISTERS = 24,
   MOST_FRAGMENT_REGISTERS = 64,
   SLICE_FRAGMENT_REGISTERS = 16,  // for one atom: four instructions of four
@@ -135,8 +134,8 @@ static int inbox_bytes(const eg_gemm_problem *problem, const eg_hopper_settings 
 
 static bool may_split(const eg_gemm_problem *problem, const eg_hopper_settings *s, int64_t tiles) {
   if (s->pingpong || s->k_partitions > 1 || eg_grouping_of(problem) || problem->options->batch_invariant) return false;
-  const bool fits = eg_hopper_multicast_blocks(s) * s->split <= MOST_CLUSTER &&
-                    inbox_bytes(problem, s) <= s->slots * eg_hopper_slot_bytes(s);
+  const bool fits =
+      eg_hopper_cluster(s) <= EG_MOST_CLUSTER && inbox_bytes(problem, s) <= s->slots * eg_hopper_slot_bytes(s);
   const bool each_has_a_step = problem->k >= (int64_t)s->split * eg_hopper_step_k(s);
   return fits && each_has_a_step && tiles * s->split <= (int64_t)MOST_SPLIT_WAVES * problem->processors;
 }
@@ -152,7 +151,8 @@ eg_candidate eg_hopper_describe(const void *settings) {
                             .k_split = s->split,
                             .k_partitions = s->k_partitions,
                             .swapped = s->swapped,
-                            .late_scales = s->scales.late};
+                            .late_scales = s->scales.late,
+                            .spread = s->spread};
   candidate.tile[x_side] = eg_hopper_x_lines(s);
   candidate.tile[y_side] = eg_hopper_y_lines(s);
   candidate.tile[2] = eg_hopper_step_k(s);
@@ -167,7 +167,9 @@ static const char *name_of(const eg_gemm_problem *problem, const char *product, 
   const eg_candidate c = eg_hopper_describe(s);
   eg_text name = {problem->scope};
   eg_text_add(&name, "sm90a_wgmma_%s_%dx%dx%d_%s%s%s%s", product, c.tile[0], c.tile[1], c.tile[2], c.schedule,
-              c.swapped ? "_swapped" : "", c.cluster[0] > 1 ? "_pairm" : "", c.cluster[1] > 1 ? "_pairn" : "");
+              c.swapped ? "_swapped" : "", c.cluster[0] > 1 ? "_pairm" : "",
+              c.cluster[1] > 1 && s->spread == 1 ? "_pairn" : "");
+  if (s->spread > 1) eg_text_add(&name, "_spread%d%s", s->spread, s->cluster_across > 1 ? "_multicast" : "");
   if (s->k_partitions > 1) eg_text_add(&name, "_ranges%d", s->k_partitions);
   if (s->split > 1) eg_text_add(&name, "_split%d", s->split);
   return eg_text_string(&name);
@@ -175,12 +177,13 @@ static const char *name_of(const eg_gemm_problem *problem, const char *product, 
 
 static int64_t cluster_tiles(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
   const int64_t rows = s->swapped ? problem->cols : problem->rows, cols = s->swapped ? problem->rows : problem->cols;
-  const int tall = eg_hopper_tile_rows(s) * s->cluster_down, wide = s->tile.cols * s->cluster_across;
+  const int tall = eg_hopper_tile_rows(s) * s->cluster_down, wide = s->tile.cols * eg_hopper_tiles_across(s);
   return problem->batches * ((rows + tall - 1) / tall) * ((cols + wide - 1) / wide);
 }
 
 static eg_grid grid_of(const eg_hopper_settings *s) {
   if (s->split > 1) return EG_GRID_OF_JOBS;
+  if (s->spread > 1) return EG_GRID_RESIDENT;
   return eg_hopper_streams(s) || s->x.grouped || s->y.grouped ? EG_GRID_FULL : EG_GRID_LEAN;
 }
 
@@ -196,9 +199,9 @@ static void add_offer(eg_gemm_problem *problem, const char *product, const eg_ho
                     .tile_rows = s->swapped ? s->tile.cols : warpgroup_rows,
                     .tile_cols = s->swapped ? warpgroup_rows : s->tile.cols,
                     .settings = kept,
-                    .joinable = !s->x.repacked && !s->y.repacked && s->k_partitions == 1,
+                    .joinable = !s->x.repacked && !s->y.repacked && s->k_partitions == 1 && s->spread == 1,
                     .threads = eg_hopper_threads(s),
-                    .cluster = eg_hopper_multicast_blocks(s) * s->split,
+                    .cluster = eg_hopper_cluster(s),
                     .jobs = cluster_tiles(problem, s),
                     .grid = grid_of(s)};
 }
@@ -233,6 +236,15 @@ static void offer_clusters(eg_gemm_problem *problem, const char *product, eg_hop
   if (has_tiles_to_pair(&s.y, across)) offer_splits(problem, product, in_cluster(s, 1, 2), tiles);
 }
 
+// Multicast spares L2, but makes the blocks wait for each other at every step.
+static void offer_spreads(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
+  s.split = 1;
+  s = in_cluster(s, 1, 1);
+  add_offer(problem, product, &s);
+  s = in_cluster(s, 1, s.spread);
+  add_offer(problem, product, &s);
+}
+
 // Small tiles may have deep slots, for fewer barriers and longer runs of each row; so may those that unpack or
 // scale, which have work to do once a step.
 static bool depth_is_wanted(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
@@ -247,6 +259,8 @@ static void offer_depths(eg_gemm_problem *problem, const char *product, eg_hoppe
     const char *misfit = assign_registers(problem, &s) ? assign_shared_memory(problem, &s) : EG_LACKS_REGISTERS;
     if (misfit) {
       eg_add_misfit(problem, name_of(problem, product, &s), misfit);
+    } else if (s.spread > 1) {
+      offer_spreads(problem, product, s);
     } else {
       offer_clusters(problem, product, s);
     }
@@ -277,6 +291,7 @@ static bool width_is_wanted(const eg_gemm_problem *problem, const eg_hopper_sett
 
 static void offer_widths(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
   for (s.tile.cols = 8; s.tile.cols <= EG_WGMMA_MOST_COLS; s.tile.cols += s.tile.cols < 16 ? 8 : 16) {
+    s.spread = eg_spread(problem->epilogues[s.swapped], &s.tile);
     if (width_is_wanted(problem, &s) && tile_is_possible(&s)) offer_depths(problem, product, s);
   }
 }
@@ -333,6 +348,8 @@ static const warp_layout warp_layouts[] = {
 
 static bool warp_layout_is_wanted(const eg_gemm_problem *problem, const eg_hopper_settings *s, warp_layout layout) {
   if (layout.pingpong && eg_grouping_of(problem)) return false;  // each must know its partner's steps
+  // One such block fills a multiprocessor, which the launcher's count of resident clusters relies on.
+  if (problem->epilogues[s->swapped]->spreads && layout.warpgroups != 2) return false;
   if (s->scales.late) return true;
   if (layout.only_late) return false;
   // Two atoms for a lone warpgroup serve only blocks of 128 rows.
@@ -347,7 +364,8 @@ static void offer_warp_layouts(eg_gemm_problem *problem, const char *product, eg
     s.tile = (eg_warp_tile){.warpgroups = layout.warpgroups,
                             .warpgroup_warps = EG_WARPGROUP_WARPS,
                             .atoms = layout.atoms,
-                            .paired_cols = s.y.paired};
+                            .paired_cols = s.y.paired,
+                            .may_spread = !s.swapped};
     offer_widths(problem, product, s);
     if (layout.partitions_k && may_partition_k(problem, &s)) offer_k_partitions(problem, product, s);
   }
@@ -376,7 +394,7 @@ static void offer_orientation(eg_gemm_problem *problem, orientation way) {
   const eg_tma_freedom x = {.transposes = eg_type_bits(swapped ? product->b.type : product->a.type) == 16};
   const eg_tma_freedom y = {.transposes = eg_type_bits(swapped ? product->a.type : product->b.type) == 16,
                             .pairs = true};
-  eg_hopper_settings s = {.swapped = swapped, .k_partitions = 1};
+  eg_hopper_settings s = {.swapped = swapped, .spread = 1, .k_partitions = 1};
   s.x = eg_tma_operand_of(problem->syms, problem->stage, swapped, x);
   s.y = eg_tma_operand_of(problem->syms, problem->stage, !swapped, y);
   s.promoted = eg_scales_sums(product) || (eg_type_is_fp8(product->a.type) && !problem->options->fast_accum);

@@ -16,6 +16,7 @@ inline constexpr bool PAIRED_COLS = CONFIG_PAIRED_COLS;         // y's two parts
 inline constexpr int BLOCK_COLS = CONFIG_BLOCK_COLS;            // of a reduction's block, or else WARP_COLS
 inline constexpr int ROW_BLOCKS = CONFIG_ROW_BLOCKS;            // of a reduction, in a warpgroup's rows; or else 1
 inline constexpr bool RAGGED_COLS = CONFIG_RAGGED_COLS;         // a reduction may meet columns past the end
+inline constexpr int SPREAD = CONFIG_SPREAD;                    // the blocks of a cluster that hold a row between them
 
 // The numbers of ports of a role.
 inline constexpr int ROW_INPUTS = CONFIG_ROW_INPUTS;                // PER_ROW
@@ -23,6 +24,8 @@ inline constexpr int COLUMN_INPUTS = CONFIG_COLUMN_INPUTS;          // PER_COLUM
 inline constexpr int COL_REDUCTIONS = CONFIG_COL_REDUCTIONS;        // ACROSS_COLS
 inline constexpr int ROW_REDUCTIONS = CONFIG_ROW_REDUCTIONS;        // ACROSS_ROWS
 inline constexpr int ROW_BLOCK_OUTPUTS = CONFIG_ROW_BLOCK_OUTPUTS;  // PER_ROW_BLOCK
+
+inline constexpr int ROUND_REDUCTIONS = CONFIG_ROUND_REDUCTIONS;  // the most that spread blocks exchange at once
 
 // The walk over the accumulators.
 inline constexpr int SWEEPS = CONFIG_SWEEPS;                      // one, and one for each round of reductions
@@ -45,15 +48,21 @@ inline constexpr int OUT_BYTES = CONFIG_OUT_BYTES;         // of each
 inline constexpr bool TMA_OUTPUTS = CONFIG_TMA_OUTPUTS;    // TMA stores at least one output
 inline constexpr bool HAS_STMATRIX = CONFIG_HAS_STMATRIX;  // the target has that instruction
 
-// Shared memory from EPILOGUE_OFFSET: each warp's buffers, then each warpgroup's vectors of WARP_COLS values.
+// Shared memory from EPILOGUE_OFFSET: each warp's buffers, each warpgroup's vectors of WARP_COLS values, then each
+// warp's mailboxes (spread.cuh), which end with their barriers.
 inline constexpr int WARP_BUFFER_BYTES = IN_DEPTH * IN_BYTES + OUT_DEPTH * OUT_BYTES;
 inline constexpr int WARPGROUP_VECTORS = COLUMN_INPUTS + ROW_REDUCTIONS * (ROW_BLOCKS + WARPGROUP_WARPS);
-inline constexpr int EPILOGUE_END =
+inline constexpr int MAILBOX_OFFSET =
     EPILOGUE_OFFSET + WARPGROUPS * (WARPGROUP_WARPS * WARP_BUFFER_BYTES + WARPGROUP_VECTORS * WARP_COLS * VALUE_BYTES);
+inline constexpr int MAILBOXES = 2, ATOM_SHARE_BYTES = 16 * VALUE_BYTES, MAILBOX_BARRIER_BYTES = 16;
+inline constexpr int MAILBOX_BYTES = ROUND_REDUCTIONS * ATOMS * SPREAD * ATOM_SHARE_BYTES + MAILBOX_BARRIER_BYTES;
+inline constexpr int EPILOGUE_END =
+    MAILBOX_OFFSET + (SPREAD > 1 ? WARPGROUPS * WARPGROUP_WARPS * MAILBOXES * MAILBOX_BYTES : 0);
 
 static_assert(WARPGROUPS > 0 && WARPGROUP_WARPS > 0 && ATOMS > 0 && WARP_COLS > 0, "a tile cannot be empty");
 static_assert(PIECE_COLS % 8 == 0 && WARP_COLS % (PIECE_COLS * PIECE_ROUNDS) == 0, "rounds take whole pieces");
 static_assert(WARP_COLS % BLOCK_COLS == 0, "a warp holds whole blocks");
+static_assert(SPREAD == 1 || (BLOCK_COLS == WARP_COLS && !SWAPPED), "only whole rows of accum are spread");
 static_assert(ROW_BLOCKS == 1 || (ATOMS == 1 && WARPGROUP_WARPS % ROW_BLOCKS == 0), "a warp lies within one block");
 static_assert(PIECE_ROUNDS == 1 || BLOCK_COLS == WARP_COLS, "a block's registers need constant indices");
 static_assert(!PAIRED_COLS || COL_PARTS == 2, "only two parts can be interleaved");

@@ -6,8 +6,10 @@
 // and drain_outputs before it exits. There is one sweep over the accumulators, plus one for each round of reductions.
 #pragma once
 #include "epilogue/buffers.cuh"
+#include "epilogue/carry.cuh"
 #include "epilogue/reductions.cuh"
 #include "epilogue/row_blocks.cuh"
+#include "epilogue/spread.cuh"
 #include "epilogue/sums.cuh"
 
 template <class T>
@@ -83,14 +85,10 @@ INLINE void publish_inputs(const params &p, const place &at, epilogue_state &sta
 
 template <class T>
 INLINE void read_accumulators(const accumulators &acc, unit &u) {
-  const accum_t *from = acc[T::ROW_PART * ATOMS + u.atom] + T::COL_PART * WARP_COLS / 2;
+  const accum_t *from = registers_of<T>(acc, u);
 #pragma unroll
-  for (int e = 0; e < POINTS; e++) u.in[e][T::PORT] = as_bits(from[u.held * POINTS + e]);
+  for (int e = 0; e < POINTS; e++) u.in[e][T::PORT] = as_bits(from[e]);
 }
-
-struct __align__(2 * VALUE_BYTES) value_pair {
-  value_bits first, second;
-};
 
 template <int PORT>
 INLINE void read_vector(const place &at, unit &u, int vector) {
@@ -131,6 +129,8 @@ INLINE void read_source(sweep_tag<SWEEP>, const params &p, const place &at, cons
     return;
   } else if constexpr (T::ROLE == ACCUMULATOR) {
     read_accumulators<T>(acc, u);
+  } else if constexpr (T::ROLE == CARRIED) {
+    take_carried<T>(acc, u);
   } else if constexpr (T::ROLE == PER_COLUMN) {
     read_vector<T::PORT>(at, u, T::NUMBER);
   } else if constexpr (T::ROLE == ACROSS_ROWS) {
@@ -156,14 +156,15 @@ INLINE void store_points(const params &p, const place &at, const unit &u) {
       if (inside(p, at, row, col)) store_value<T>(p, at.batch, row, col, element_to_store<T>(u, e));
     } else {
       const bool first = e % 2 == 0 && (u.piece * PIECE_COLS + e / 4 * 8) % BLOCK_COLS == 0 && at.lane % 4 == 0;
-      if (first && inside(p, at, row, col)) store_value<T>(p, at.batch, row, col / BLOCK_COLS, u.out[e][T::PORT]);
+      if (first && (SPREAD == 1 || col == 0) && inside(p, at, row, col))
+        store_value<T>(p, at.batch, row, col / BLOCK_COLS, u.out[e][T::PORT]);
     }
   }
 }
 
 template <class T, int SWEEP>
 INLINE void write_sink(sweep_tag<SWEEP>, const params &p, const place &at, epilogue_state &state, const unit &u) {
-  if constexpr (T::SWEEP != SWEEP || T::ROLE == BUFFERED || T::ROLE == PER_ROW_BLOCK)
+  if constexpr (T::SWEEP != SWEEP || T::ROLE == BUFFERED || T::ROLE == PER_ROW_BLOCK || T::ROLE == CARRIED)
     return;
   else if constexpr (T::ROLE == ACROSS_COLS)
     add_across_cols<T>(p, at, state, u);
@@ -174,7 +175,7 @@ INLINE void write_sink(sweep_tag<SWEEP>, const params &p, const place &at, epilo
 }
 
 template <int SWEEP>
-INLINE void run_unit(const params &p, const place &at, epilogue_state &state, const accumulators &acc, unit &u) {
+INLINE void run_unit(const params &p, const place &at, epilogue_state &state, accumulators &acc, unit &u) {
   if constexpr (LOADS_IN<SWEEP> && KEPT_PIECES == 0) {
     copy_async_wait<IN_DEPTH - 1>();
     warp_sync();  // other lanes' copies have landed too
@@ -188,6 +189,7 @@ INLINE void run_unit(const params &p, const place &at, epilogue_state &state, co
     request_unit(p, at, request_of(u, SWEEP) + IN_DEPTH);
   }
   FOR_SINKS(write_sink, sweep_tag<SWEEP>(), p, at, state, u);
+  FOR_SINKS(leave_carried, acc, u, SWEEP);
 }
 
 // Registers take only constant indices, so between rounds the next pieces move to the front. Those that are done go to
@@ -233,6 +235,10 @@ INLINE void run_sweeps(const params &p, const place &at, epilogue_state &state, 
   }
   if constexpr (SWEEP + 1 < SWEEPS) {
     finish_reductions(at, state, SWEEP);
+    if constexpr (SPREAD > 1) {
+      exchange_shares(at, state, SWEEP);
+      FOR_SINKS(renew_result, at, state, SWEEP);
+    }
     FOR_SOURCES(renew_sums, at, state);
     run_sweeps<SWEEP + 1>(p, at, state, acc);
   } else if constexpr (ROW_BLOCK_OUTPUTS > 0) {

@@ -45,7 +45,11 @@ struct epilogue_state {
   value_bits across_rows[AT_LEAST_ONE<ROW_REDUCTIONS>][POINTS / 2];
   addend_run addends[HOLDS_ADDENDS ? KEPT_FOR_SUMS : 1];
   float shares[AT_LEAST_ONE<KEPT_FOR_SUMS>];
-  u32 units_stored;
+  u32 units_stored, exchanges;  // so far, over all tiles
+};
+
+struct __align__(2 * VALUE_BYTES) value_pair {
+  value_bits first, second;
 };
 
 // One piece of one atom, on its way through the epilogue function.

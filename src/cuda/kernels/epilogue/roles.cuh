@@ -14,4 +14,5 @@ enum role {
   ACROSS_ROWS,
   PER_COL_BLOCK,  // an output with one element for each block
   PER_ROW_BLOCK,
+  CARRIED,  // a value that takes the accumulators' place: as a sink when it is left there, as a source afterwards
 };

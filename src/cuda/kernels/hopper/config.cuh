@@ -21,7 +21,8 @@ inline constexpr bool PINGPONG = CONFIG_PINGPONG;                 // the warpgro
 inline constexpr int MATH_REGISTERS = CONFIG_MATH_REGISTERS;      // of a thread that multiplies; 0 for no setmaxnreg
 inline constexpr int LOADER_REGISTERS = CONFIG_LOADER_REGISTERS;  // of a thread of the loader's warpgroup then
 
-// The cluster: neighbours that share an operand by multicast, for each of SPLIT partitions of K.
+// The cluster: neighbours that share an operand by multicast, for each of SPLIT partitions of K. Or else the SPREAD
+// blocks that hold a row, of which all or none share x.
 inline constexpr int CLUSTER = CONFIG_CLUSTER;                // all its blocks
 inline constexpr int CLUSTER_DOWN = CONFIG_CLUSTER_DOWN;      // those that share y
 inline constexpr int CLUSTER_ACROSS = CONFIG_CLUSTER_ACROSS;  // those that share x
@@ -54,7 +55,11 @@ static_assert(MATH_REGISTERS == 0 ||
               "setmaxnreg would wait forever for registers that the block was not launched with");
 static_assert(!PINGPONG || WARPGROUPS == 2, "two take turns");
 
-static_assert(CLUSTER == MULTICAST_BLOCKS * SPLIT && CLUSTER <= 8 && MULTICAST_BLOCKS <= 2, "no such cluster");
+static_assert(CLUSTER <= 8 && (SPREAD > 1 || (CLUSTER == MULTICAST_BLOCKS * SPLIT && MULTICAST_BLOCKS <= 2)),
+              "no such cluster");
+static_assert(SPREAD == 1 || (CLUSTER == SPREAD && CLUSTER_DOWN * SPLIT * K_PARTITIONS == 1 &&
+                              (CLUSTER_ACROSS == 1 || CLUSTER_ACROSS == SPREAD)),
+              "a row takes the whole cluster");
 static_assert(SPLIT == 1 || (!PINGPONG && K_PARTITIONS == 1), "a split block leaves after one tile");
 static_assert(ROW_REDUCTIONS == 0 || OWNER_WARPS == WARPGROUP_WARPS, "a reduction across rows needs its warpgroup");
 static_assert(!LATE_SCALES || MULTICAST_BLOCKS == 1, "the loader's fence covers only its own block's reads");

@@ -19,7 +19,7 @@ INLINE void compute_tiles(const params &p, int warp) {
   const int own_warpgroup = warp / WARPGROUP_WARPS, steps = step_count(p);
   ring_position ring = {0, 0};
   epilogue_state state;
-  state.units_stored = 0;
+  state.units_stored = state.exchanges = 0;
   int number = first_tile(p);
   if (PINGPONG && own_warpgroup == 1) {
     number += tile_stride(p);

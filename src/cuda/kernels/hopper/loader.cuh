@@ -37,7 +37,7 @@ INLINE u32 slot_bytes(const tile_spans &tile) {
 // The blocks that share an operand lie side by side in the cluster, for each partition of K.
 struct sharers_in_cluster {
   INLINE int rank() { return multicast_rank(); }
-  INLINE u16 mask() { return (u16)(3 << split_rank() * MULTICAST_BLOCKS); }
+  INLINE u16 mask() { return (u16)(((1 << MULTICAST_BLOCKS) - 1) << split_rank() * MULTICAST_BLOCKS); }
 };
 
 template <int S, bool ONLY_TO_L2>

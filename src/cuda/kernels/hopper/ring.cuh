@@ -2,7 +2,7 @@
 // the operand x (the tensor cores' rows) and then of y (their columns). Its `full` barrier counts the bytes that TMA
 // brings; its `empty` barrier counts the warps that have read it, in every block that a multicast fills with it.
 #pragma once
-#include "epilogue/layout.cuh"
+#include "epilogue/spread.cuh"
 #include "ptx/hopper.cuh"
 
 constexpr int TILE_WARPGROUPS = PINGPONG ? 1 : WARPGROUPS;
@@ -13,7 +13,7 @@ static_assert(SLOTS * SLOT_BYTES == EPILOGUE_OFFSET && SLOT_BYTES % 1024 == 0, "
 static_assert(STEP_K == SCALE_RUNS * SCALE_K, "a step is whole runs of the scales");
 
 INLINE int multicast_rank() { return blockIdx.x % MULTICAST_BLOCKS; }
-INLINE int split_rank() { return blockIdx.x % CLUSTER / MULTICAST_BLOCKS; }
+INLINE int split_rank() { return SPREAD > 1 ? 0 : blockIdx.x % CLUSTER / MULTICAST_BLOCKS; }
 
 struct ring_position {
   u32 slot, phase;  // only the phase's parity matters
@@ -54,10 +54,11 @@ INLINE void init_ring() {
     }
 #pragma unroll
     for (int warp = 0; SPLIT > 1 && warp < WARPGROUPS * WARPGROUP_WARPS; warp++) mbarrier_init(inbox_barrier(warp), 1);
+    if constexpr (SPREAD > 1) init_mailboxes();
     mbarrier_init_fence();
   }
   block_sync();
-  if constexpr (MULTICAST_BLOCKS > 1) cluster_meet();
+  if constexpr (MULTICAST_BLOCKS > 1 || SPREAD > 1) cluster_meet();
 }
 
 INLINE void release_slot(u32 slot, int lane) {

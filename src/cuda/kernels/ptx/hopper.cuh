@@ -31,12 +31,23 @@ INLINE u32 remote_address(u32 offset, u32 rank) {
   return address;
 }
 
-// The 16 bytes count towards the other block's barrier when they land.
+// The bytes count towards the other block's barrier when they land.
 INLINE void store_remote(u32 offset, u32 barrier, u32 rank, u32 x, u32 y, u32 z, u32 w) {
   asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
                    remote_address(offset, rank)),
                "r"(x), "r"(y), "r"(z), "r"(w), "r"(remote_address(barrier, rank))
                : "memory");
+}
+
+INLINE void store_remote(u32 offset, u32 barrier, u32 rank, u32 x, u32 y) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(
+                   remote_address(offset, rank)),
+               "r"(x), "r"(y), "r"(remote_address(barrier, rank))
+               : "memory");
+}
+
+INLINE void store_remote(u32 offset, u32 barrier, u32 rank, u64 x, u64 y) {
+  store_remote(offset, barrier, rank, (u32)x, (u32)(x >> 32), (u32)y, (u32)(y >> 32));
 }
 
 INLINE void mbarrier_init(u32 barrier, u32 arrivals) {

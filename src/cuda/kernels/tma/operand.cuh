@@ -22,17 +22,18 @@ INLINE span span_from(int first, int end) {
   return {first, T::HAS_EDGE_MAP ? inside : (inside + T::BOX_ROWS - 1) / T::BOX_ROWS * T::BOX_ROWS};
 }
 
-// SHARERS blocks take the boxes in turn, and multicast them. Sharers gives this block's rank() among them, and their
-// mask() in the cluster.
+// SHARERS blocks multicast what they load. Two take the boxes in turn; more take whole steps, since their number need
+// not divide a tile. Sharers gives this block's rank() among them, and their mask() in the cluster.
 template <class T, int SHARERS, class Sharers, u64 EVICTION, bool ONLY_TO_L2>
 INLINE void load_operand(const params &p, int batch, span rows, int step, u32 to, u32 barrier) {
-  constexpr int ROW_BOXES = T::PART_ROWS / T::BOX_ROWS;
+  constexpr int ROW_BOXES = T::PART_ROWS / T::BOX_ROWS, BOX_SHARERS = SHARERS == 2 ? 2 : 1;
   static_assert(T::BOXES == T::PARTS * ROW_BOXES * (T::STEP_K / T::BOX_K) && T::PART_ROWS % T::BOX_ROWS == 0,
                 "the boxes must cover the operand's share of a slot");
-  static_assert(T::BOXES % SHARERS == 0, "the sharers must load equal numbers of boxes");
+  static_assert(T::BOXES % BOX_SHARERS == 0, "the sharers must load equal numbers of boxes");
+  if (SHARERS > BOX_SHARERS && (int)((u32)step % SHARERS) != Sharers::rank()) return;
 #pragma unroll
-  for (int i = 0; i < T::BOXES / SHARERS; i++) {
-    const u32 box = i * SHARERS + (SHARERS > 1 ? Sharers::rank() : 0), rest = box / T::K_CUTS;
+  for (int i = 0; i < T::BOXES / BOX_SHARERS; i++) {
+    const u32 box = i * BOX_SHARERS + (BOX_SHARERS > 1 ? Sharers::rank() : 0), rest = box / T::K_CUTS;
     const int row = rest % ROW_BOXES * T::BOX_ROWS, k_box = rest / (T::PARTS * ROW_BOXES) * T::K_CUTS + box % T::K_CUTS;
     if (row >= rows.count) continue;
     const int part = rest / ROW_BOXES % T::PARTS;
