@@ -90,8 +90,9 @@ static double step_clocks(const eg_hopper_settings *s, double busy, grid tiles) 
 }
 
 // A cluster lies within one of the chip's groups of 14 to 18 multiprocessors, so larger ones leave some unused.
+// Those of 5 and 7 were not timed, and are taken to do as badly as those of 6.
 static double usable_processors(const eg_gemm_problem *problem, int cluster) {
-  const double share = cluster <= 2 ? 1 : cluster == 6 ? 0.78 : 0.87;
+  const double share = cluster <= 2 ? 1 : cluster > 4 && cluster < 8 ? 0.78 : 0.87;
   return fmax(1, floor(problem->processors * share / cluster)) * cluster;
 }
 
