@@ -110,6 +110,16 @@ def test_a_joint_launch(export):
 
 
 @hopper
+def test_spread_rows(export):
+    b = small_integers((328, 72), BF16, 1).T
+    text = "accum - max(accum, dim=-1, keepdim=True)"
+    exported = export("spread", small_integers((40, 72), BF16), b, text, {"allow": "128x128x64_shared_spread3$"})
+    assert exported.plan.launches == 1
+    exported.check(small_integers((700, 72), BF16), b)
+    exported.check(small_integers((9, 3), BF16), b[:3])  # the general kernels, which cut the graph
+
+
+@hopper
 def test_host_scalars_and_wide_values(export):
     a, b = small_integers((20, 32), np.int8), small_integers((24, 32), np.int8, 1).T
     inputs = {"ids": np.arange(24, dtype=np.uint64) + 2**63, "short": np.arange(24, dtype=np.int16), "n": 3, "t": 1.7e9}

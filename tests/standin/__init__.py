@@ -24,7 +24,13 @@ def needs_build(build_dir: Path) -> pytest.MarkDecorator:
 class Launch(ctypes.Structure):
     """The first members of standin_launch."""
 
-    _fields_ = (("kernel", ctypes.c_char * 256), ("stream", c_void_p), ("context", c_void_p))
+    _fields_ = (
+        ("kernel", ctypes.c_char * 256),
+        ("stream", c_void_p),
+        ("context", c_void_p),
+        ("device", c_int),
+        ("blocks", c_int),
+    )
 
 
 def load(path: str) -> ctypes.CDLL:
