@@ -1,7 +1,7 @@
 """Decides who computes each product: by itself, with others, or in a chain from which a norm vanishes."""
 
 import contextlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from torch.fx import Graph, Node
@@ -72,10 +72,12 @@ class Chooser:
             times = self._judge(region, core, insertion.call)
         return Offer(region, fusion.declaration.epilogue, insertion, times)
 
-    def _offer(self, start: Start, required: Collection[Node] = ()) -> Offer:
-        """The best of the regions that compute all that is required."""
-        regions = list(find_regions(start, {*self._precision.self_compared, *required}))
+    def _offer(self, start: Start, deferral: norms.Deferral | None = None) -> Offer:
+        """The best of the regions, which compute what the deferral of the norm after them needs."""
+        required, spared = (deferral.produced, deferral.spared_bytes) if deferral else ([], 0)
+        regions = find_regions(start, {*self._precision.self_compared, *required})
         regions = [region for region in regions if region.members.keys() >= set(required)]
+        regions = [region._replace(spared_bytes=region.spared_bytes + spared) for region in regions]
         if not regions:
             raise Unsupported("one call cannot compute them")
         best = regions[0]
@@ -175,7 +177,7 @@ class Chooser:
                 ways = combinations_of(product, self._precision.rounded)
                 way = next(way for way in ways if way.kind is Kind.SHARED_A)
                 is_free = all(set(way.nodes).isdisjoint(combination.nodes) for combination in found)
-                found.append(way if is_free and any(find_regions(way, ())) else Combination((product,)))
+                found.append(way if is_free and find_regions(way, ()) else Combination((product,)))
         return found
 
     def _producer(self, norm: norms.Norm) -> Combination:
@@ -183,10 +185,10 @@ class Chooser:
         if product is None:
             raise Unsupported("no product that is not taken already feeds it")
         ways = (way for way in combinations_of(product, self._precision.rounded) if way.kind is Kind.SUM)
-        return next((way for way in ways if any(find_regions(way, ()))), Combination((product,)))
+        return next((way for way in ways if find_regions(way, ())), Combination((product,)))
 
-    def _trial(self, combination: Combination, required: Collection[Node] = ()) -> Times | None:
-        return self._discarded(self._offer(combination, required)).times
+    def _trial(self, combination: Combination, deferral: norms.Deferral | None = None) -> Times | None:
+        return self._discarded(self._offer(combination, deferral)).times
 
     def _take_chain(self, norm: norms.Norm) -> None:
         norms.check_exactness(norm, self._precision.rounded)
@@ -195,12 +197,12 @@ class Chooser:
         apart = [times for each in (producer, *consumers) if self._judge and (times := self._trial(each))]
         deferral = norms.Deferral(norm, products)
         try:
-            chained = [self._trial(producer, deferral.produced), *map(self._trial, map(deferral.applied, consumers))]
+            chained = [self._trial(producer, deferral), *map(self._trial, map(deferral.applied, consumers))]
             rivals = _rivals_if_faster(apart, list(filter(None, chained))) if self._judge else None
         except Unsupported:
             deferral.undo()
             raise
-        self._conclude(self._offer(producer, deferral.produced), True, ["leaves the sums for the norm after it"])
+        self._conclude(self._offer(producer, deferral), True, ["leaves the sums for the norm after it"])
         for number, combination in enumerate(consumers, 1):
             offer = self._offer(deferral.applied(combination))
             if rivals and offer.times:

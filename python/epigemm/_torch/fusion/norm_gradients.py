@@ -209,6 +209,10 @@ def _rewrite(norm: norms.Norm, rounded: Collection[Node], backward: Collection[N
     makers = (nodes.past_views(layer.gradient) for layer in layers)
     is_scaled_for_free = all(nodes.is_fusible(node) or nodes.name_of(node) in nodes.PRODUCTS for node in makers)
     if is_scaled_for_free and any(layer.of_weight for layer in layers) and next(norms.producers_of(norm), None):
+        # Or the forward could be made to store the normalised values after all, in the place of x.
+        for node in dependence.fused_readers(norm.factor).difference(backward):
+            if elements(shape_of(node)) == elements(shape_of(norm.source)):
+                joint.recompute(node)
         _move_factor_to_gradients(norm, layers, gradient)
 
 

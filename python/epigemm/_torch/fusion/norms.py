@@ -18,7 +18,7 @@ from .domains import elements, shape_of
 from .edit import Edit
 from .nodes import Mark, Unsupported
 from .products import Product, product_of
-from .region import WIDEST_ROW
+from .region import WIDEST_BLOCK
 from .steps import is_reshape
 
 aten = torch.ops.aten
@@ -79,7 +79,7 @@ def _linear_operand(node: Node) -> tuple[Node, object] | None:
 
 def norm_before(product: Product) -> Norm | None:
     node, width = product.a, shape_of(product.a)[-1]
-    if nodes.name_of(product.node) not in ("mm", "addmm") or not isinstance(width, int) or width <= WIDEST_ROW:
+    if nodes.name_of(product.node) not in ("mm", "addmm") or not isinstance(width, int) or width <= WIDEST_BLOCK:
         return None
     path: list[Node] = []
     while linear := _linear_operand(node):
@@ -152,6 +152,8 @@ class Deferral:
         forms = (norm.source, *norm.source.all_input_nodes)
         prepared = next((node for node in forms if nodes.is_marked(node, Mark.UNNORMALISED)), None)
         self._headroom = 1 if prepared else HEADROOM
+        self.spared_bytes = nodes.bytes_of(norm.operand) if prepared else 0
+        """What the norm's kernel writes besides the operand that takes its place."""
         self.produced: list[Node] = []
         """What the epilogue before must compute."""
         try:

@@ -1,13 +1,14 @@
 """Which nodes join some products: all that can, less a tail that Inductor does better in a kernel it runs anyway."""
 
 import enum
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torch.fx import Node
 
 from ..._problem import TARGETS
+from ..op import gemm
 from . import dependence, nodes
 from .combinations import Combination
 from .domains import Shape, elements, shape_of
@@ -19,7 +20,9 @@ Start = Combination | ExplicitCall
 """What a region grows from."""
 
 # That one tile holds on any GPU, so that its reduction can feed arithmetic in the same kernel.
-WIDEST_ROW = min(target.widest_tile for target in TARGETS.values())
+WIDEST_BLOCK = min(target.widest_tile for target in TARGETS.values())
+# That a cluster of tiles holds on some GPU.
+_WIDEST_ROW = max(target.widest_row for target in TARGETS.values())
 _MOST_MEMBERS = 200  # for each product
 _MOST_AXES = 8
 
@@ -41,16 +44,22 @@ class Region(NamedTuple):
     """The operators of Inductor's that read the outputs."""
 
 
+class _Limits(NamedTuple):
+    banned: frozenset[Node] = frozenset()
+    widest: int = WIDEST_BLOCK
+    """The longest reduction whose result may feed arithmetic."""
+
+
 @dataclass
 class _Growth:
-    members: dict[Node, Step]
+    limits: _Limits
+    members: dict[Node, Step] = field(default_factory=dict)
     finer: list[Shape] = field(default_factory=list)
     """Shapes whose rows a node that was left out would have needed in its domain."""
     wide: dict[Node, set[Node]] = field(default_factory=dict)
     """For each node, the reductions across tiles that it depends on."""
     fed_back: set[Node] = field(default_factory=set)
     """Reductions across tiles whose results return to larger values, as in a norm. They cost a second kernel."""
-    banned: Collection[Node] = ()
     blocked: set[Node] = field(default_factory=set)
     """Nodes that depend on one that was left out."""
 
@@ -64,8 +73,20 @@ class _Growth:
             return False
         if step is None:
             return False
+        if self._would_cut_spread_rows(step):
+            return False
         self.add(node, step)
         return True
+
+    def _is_wide(self, step: Step) -> bool:
+        source = step.operands[0][1].sizes
+        return step.reduced != (len(source) - 1,) or not isinstance(source[-1], int) or source[-1] > self.limits.widest
+
+    def _would_cut_spread_rows(self, step: Step) -> bool:
+        """A sum over rows that follows a norm's gradient, as a bias's does, would take a pass of its own."""
+        if self.limits.widest == WIDEST_BLOCK or not step.reduced or not self._is_wide(step):
+            return False
+        return any(each.reduced for each in with_ancestors([step.operands[0][0]], self.members).values())
 
     def leave(self, node: Node, blocked: bool) -> None:
         """A reduction's result may return to the members by way of nodes that are left out."""
@@ -84,17 +105,15 @@ class _Growth:
             self.wide[node] |= behind
             if any(size == 1 and full != 1 for size, full in zip(domain.sizes, step.domain.sizes, strict=True)):
                 self.fed_back |= behind
-        if step.reduced:
-            source = step.operands[0][1].sizes
-            if step.reduced != (len(source) - 1,) or not isinstance(source[-1], int) or source[-1] > WIDEST_ROW:
-                self.wide[node].add(node)
-                if nodes.name_of(nodes.bundle_of(node) or node) in ("var", "var_mean"):
-                    self.fed_back.add(node)
+        if step.reduced and self._is_wide(step):
+            self.wide[node].add(node)
+            if nodes.name_of(nodes.bundle_of(node) or node) in ("var", "var_mean"):
+                self.fed_back.add(node)
 
 
-def _sweep(products: dict[Node, Step], banned: Collection[Node]) -> _Growth | None:
+def _sweep(products: dict[Node, Step], limits: _Limits) -> _Growth | None:
     """A node that depends on one that was left out may not join, or the region would need its own result."""
-    growth = _Growth({}, banned=banned)
+    growth = _Growth(limits)
     left_out: set[Node] = set()
     waiting = set(products)
     node = min(products).prev
@@ -111,7 +130,7 @@ def _sweep(products: dict[Node, Step], banned: Collection[Node]) -> _Growth | No
                 break
             growth.add(node, products[node])
             waiting.update(node.users)
-        elif follows and not blocked and node not in banned and (nodes.is_bundle(node) or growth.join(node)):
+        elif follows and not blocked and node not in limits.banned and (nodes.is_bundle(node) or growth.join(node)):
             waiting.update(node.users)
         elif follows or blocked:
             left_out.add(node)
@@ -119,9 +138,9 @@ def _sweep(products: dict[Node, Step], banned: Collection[Node]) -> _Growth | No
     return growth if products.keys() <= growth.members.keys() else None
 
 
-def _grow(start: Start, rows: Shape, banned: set[Node]) -> _Growth | None:
+def _grow(start: Start, rows: Shape, limits: _Limits) -> _Growth | None:
     products = start.steps(rows)
-    growth = _sweep(products, banned) if products else None
+    growth = _sweep(products, limits) if products else None
     if growth is None:
         return None
     for node in growth.members.keys() & ({*start.nodes, *start.additions[:-1]} if start.additions else ()):
@@ -129,7 +148,7 @@ def _grow(start: Start, rows: Shape, banned: set[Node]) -> _Growth | None:
     if not growth.fed_back:
         return growth
     # Inductor then reads these values in a kernel of its own, which takes the other wide reductions along.
-    return _grow(start, rows, banned.union(*growth.wide.values()))
+    return _grow(start, rows, limits._replace(banned=limits.banned.union(*growth.wide.values())))
 
 
 def _finer_rows(flat: Shape, shape: Shape) -> Shape | None:
@@ -142,12 +161,12 @@ def _computed(members: Members) -> list[Node]:
     return [node for node in members if not nodes.is_view(node)]
 
 
-def _largest_growth(start: Start, banned: set[Node]) -> _Growth | None:
-    best = _grow(start, start.rows, banned)
+def _largest_growth(start: Start, limits: _Limits) -> _Growth | None:
+    best = _grow(start, start.rows, limits)
     if best is None or not start.splits_rows:
         return best
     for rows in dict.fromkeys(_finer_rows(start.rows, shape) for shape in best.finer):
-        other = _grow(start, rows, banned) if rows else None
+        other = _grow(start, rows, limits) if rows else None
         if other and len(_computed(other.members)) > len(_computed(best.members)):
             best = other
     return best
@@ -182,7 +201,7 @@ def _reason(reader: Node, growth: _Growth) -> Reason | None:
     """None for a reader that follows other work too, as the next addition to a residual does."""
     if not nodes.is_fusible(reader) or reader in growth.blocked or nodes.is_marked(reader, nodes.Mark.TOTAL):
         return None
-    if reader in dependence.cone(node for node in growth.banned if not is_repeat(node)):
+    if reader in dependence.cone(node for node in growth.limits.banned if not is_repeat(node)):
         return Reason.WIDE
     return Reason.CHEAPER if reader in growth.members else Reason.OTHER
 
@@ -200,16 +219,33 @@ def _trimmed(start: Start, growth: _Growth, wanted: Collection[Node]) -> Region:
     return Region(start, best, core, _traffic(core) - _traffic(best), left)
 
 
-def find_regions(start: Start, wanted: Collection[Node]) -> Iterator[Region]:
-    """The largest, and then the one that stores no value several times, if that is another.
+def _spread_region(start: Start, banned: Collection[Node], wanted: Collection[Node]) -> Region | None:
+    """The region in which a cluster holds each row, if that lets in a reduction that was banned."""
+    growth = _largest_growth(start, _Limits(widest=_WIDEST_ROW)) if banned else None
+    if growth is None or growth.members.keys().isdisjoint(banned):
+        return None
+    region = _trimmed(start, growth, wanted)
+    # Half a norm would leave Inductor its kernel.
+    return None if any(map(dependence.is_elementwise, region.left)) else region
+
+
+def _feeds_a_product(region: Region) -> bool:
+    readers = (reader for output in outputs_of(region.members) for reader in outside_readers(output, region.members))
+    return any(nodes.name_of(reader) in nodes.PRODUCTS or reader.target is gemm for reader in readers)
+
+
+def find_regions(start: Start, wanted: Collection[Node]) -> list[Region]:
+    """Those that may be the fastest. The first is the one to take without an estimate.
 
     Those of `wanted` that can join do, even if Inductor could compute them for less.
     """
-    growth = _largest_growth(start, set())
+    growth = _largest_growth(start, _Limits())
     if growth is None or not growth.members.keys() >= set(start.additions):
-        return
-    largest = _trimmed(start, growth, wanted)
-    yield largest
-    repeats = set(filter(is_repeat, largest.members))
-    if repeats and (growth := _largest_growth(start, repeats)):
-        yield _trimmed(start, growth, wanted)
+        return []
+    regions = [_trimmed(start, growth, wanted)]
+    repeats = frozenset(filter(is_repeat, regions[0].members))
+    if repeats and (without_repeats := _largest_growth(start, _Limits(repeats))):
+        regions.append(_trimmed(start, without_repeats, wanted))
+    if spread := _spread_region(start, growth.limits.banned, wanted):
+        regions.insert(0 if _feeds_a_product(spread) else len(regions), spread)
+    return regions

@@ -46,7 +46,8 @@ def is_reshape(node: Node) -> bool:
 
 
 def is_repeat(node: Node) -> bool:
-    return name_of(node) == "expand" and not is_reshape(node)
+    """Whether it is an expansion that is then copied."""
+    return name_of(node) == "expand" and not is_reshape(node) and all(name_of(user) == "clone" for user in node.users)
 
 
 def pointwise_step(node: Node, operation: Pointwise, domain: Domain, members: Collection[Node] = ()) -> Step | None:
@@ -62,11 +63,17 @@ def pointwise_step(node: Node, operation: Pointwise, domain: Domain, members: Co
     return Step(domain, operands, operation.build)
 
 
-def _joining_pointwise(node: Node, operation: Pointwise, members: Mapping[Node, Step]) -> Step | None:
+def _whole_domain(node: Node, members: Mapping[Node, Step]) -> Domain | None:
+    """That of an operand as large as the node, or else, where it only spreads a reduction, of a member like it."""
     shape = shape_of(node)
-    domains = [members[operand].domain for operand in node.all_input_nodes if operand in members]
-    whole = next((domain for domain in domains if elements(domain.sizes) == elements(shape)), None)
-    step = None if whole is None else pointwise_step(node, operation, whole.fitted(shape), members)
+    operands = (x for x in node.all_input_nodes if x in members and elements(shape_of(x)) == elements(shape))
+    like = next(operands, None) or max((member for member in members if shape_of(member) == shape), default=None)
+    return members[like].domain.fitted(shape) if like else None
+
+
+def _joining_pointwise(node: Node, operation: Pointwise, members: Mapping[Node, Step]) -> Step | None:
+    whole = _whole_domain(node, members)
+    step = None if whole is None else pointwise_step(node, operation, whole, members)
     if step and all(members[x].domain.differs_by_a_reshape(domain) for x, domain in step.operands if x in members):
         return step
     return None
@@ -129,11 +136,24 @@ def _concatenation(node: Node, members: Mapping[Node, Step]) -> Step | None:
 def _repeat(node: Node, source: Node, members: Mapping[Node, Step]) -> Step | None:
     """A few copies side by side, as of the heads of grouped-query attention, are as many stores of one value."""
     before, after = shape_of(source), shape_of(node)
-    if len(before) != len(after) or any(name_of(user) != "clone" for user in node.users):
+    if len(before) != len(after):
         return None
     dim, *others = (dim for dim, size in enumerate(after) if size != before[dim])
     is_few = not others and isinstance(after[dim], int) and 1 < after[dim] <= _MOST_COPIES
     return _joined([source] * after[dim], dim, members) if is_few else None
+
+
+def _expansion(node: Node, source: Node, members: Mapping[Node, Step]) -> Step | None:
+    """Along columns, as the gradient of a mean has it."""
+    whole = _whole_domain(node, members)
+    read_in = whole.of_operand(shape_of(source), shape_of(node)) if whole else None
+    if whole is None or read_in is None or not members[source].domain.differs_by_a_reshape(read_in):
+        return None
+    rows = whole.sizes[: whole.row_axes]
+    if read_in.sizes[: whole.row_axes] != rows or not all(isinstance(size, int) for size in whole.columns):
+        return None
+    form = f"broadcast_to({{}}, {[*(-1 for _ in rows), *whole.columns]})"
+    return Step(whole, [(source, read_in)], lambda x: term(form, x))
 
 
 def _variance(node: Node, source: Node, axes: list[int], count: Any) -> Builder | None:
@@ -194,8 +214,8 @@ def _step(node: Node, name: str, members: Mapping[Node, Step]) -> Step | None:
     domain = members[source].domain
     if is_reshape(node) and value_of(node).dtype == value_of(source).dtype:
         return Step(domain, [(source, domain)], lambda x: x)
-    if is_repeat(node):
-        return _repeat(node, source, members)
+    if name == "expand":
+        return (_repeat if is_repeat(node) else _expansion)(node, source, members)
     if name == "permute":
         return _permutation(node, source, domain)
     if name in ("slice", "select", "split", "split_with_sizes"):
