@@ -11,19 +11,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import report
+from .breadth import BREADTH_KINDS, draw_breadth
+from .layers import draw_layers
 from .options import parse_option
-from .results import Machine, Result, Run, Settings
+from .results import COMPILED_ON_THE_SPOT, Machine, Result, Run, Settings
 from .supervise import findings
-from .warming import warm
+from .warming import compiles, share_cores, warm
 from .workloads import KINDS, WORKLOADS, Workload
 
-_GROUPS = [*dict.fromkeys(workload.group for workload in WORKLOADS), "host"]
+_MOST_PROCESSES = 16  # each holds a context on the GPU
+_SEEDED = {"layers": draw_layers, "breadth": draw_breadth}
+_GROUPS = [*dict.fromkeys(workload.group for workload in WORKLOADS), *_SEEDED, "host"]
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("--group", default="", help=f"comma-separated, from {', '.join(_GROUPS)}")
+    add("--seed", type=int, default=0, help=f"draws the cases of {' and '.join(_SEEDED)}, which run only if named")
+    add("--count", type=int, help="the cases in each of those groups")
     add("--only", metavar="REGEX", help="the workloads whose names match")
     add(
         "--shape",
@@ -36,13 +42,16 @@ def _parser() -> argparse.ArgumentParser:
     add("--option", action="append", default=[], metavar="NAME=VALUE", help="an epigemm option for every workload")
     add(
         "--peers",
-        choices=["none", "library", "warmed", "all"],
-        default="warmed",
-        help="warmed is the default: "
-        "the library calls, and those torch.compile peers that --warm has compiled; all compiles the rest on the spot",
+        choices=["none", "library", "warmed", "compiled", "all"],
+        help="beside the library calls: those torch.compile peers that --warm has compiled, which is the default; "
+        "plain torch.compile, the default with a seeded group; or its max-autotune mode too",
     )
     add("--candidates", metavar="N|REGEX", help="also check and time our N best kernels, or those that match")
-    add("--quick", action="store_true", help="3 turns with 10 ms of rest, not 11 with 50")
+    add(
+        "--quick",
+        action="store_true",
+        help="3 turns with 10 ms of rest, not 11 with 50, or for seeded groups 5 with 15",
+    )
     add("--warm", nargs="?", type=int, const=8, metavar="PROCESSES", help="only compile the torch.compile peers")
     add("--time-limit", type=float, metavar="SECONDS", help="stop then, and report what is done")
     add("--device", choices=["cuda", "cpu"], help="by default the GPU, if there is one")
@@ -54,11 +63,19 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _own_workload(text: str, like: str) -> Workload:
-    models = KINDS | {workload.name: workload for workload in WORKLOADS}
+    models = KINDS | BREADTH_KINDS | {workload.name: workload for workload in WORKLOADS}
     kind, _, shape = text.rpartition("-")
     if (kind or like) not in models or not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){2,3}", shape):
-        raise ValueError(f"{text} is not [KIND-][Bx]MxNxK, where KIND is a workload or one of {', '.join(KINDS)}")
+        raise ValueError(
+            f"{text} is not [KIND-][Bx]MxNxK, where KIND is a workload or one of {', '.join(KINDS | BREADTH_KINDS)}"
+        )
     return models[kind or like].resized(shape, f"{kind or like}-{shape}", "own")
+
+
+def _members(group: str, args: argparse.Namespace) -> list[Workload]:
+    if group not in _SEEDED:
+        return [workload for workload in WORKLOADS if workload.group == group]
+    return _SEEDED[group](args.seed) if args.count is None else _SEEDED[group](args.seed, args.count)
 
 
 def _select(args: argparse.Namespace) -> tuple[list[Workload], bool]:
@@ -66,7 +83,7 @@ def _select(args: argparse.Namespace) -> tuple[list[Workload], bool]:
     groups = args.group.split(",") if args.group else []
     if unknown := set(groups) - set(_GROUPS):
         raise ValueError(f"no group is named {', '.join(unknown)}")
-    listed = [workload for group in groups for workload in WORKLOADS if workload.group == group]
+    listed = [workload for group in groups for workload in _members(group, args)]
     if not groups and (args.only or not args.shape):
         listed = WORKLOADS
     chosen = [workload for workload in listed if re.search(args.only or "", workload.name)]
@@ -83,6 +100,16 @@ def _default_device() -> str:
         return "cuda" if ctypes.CDLL("libcuda.so.1").cuInit(0) == 0 else "cpu"
     except OSError:
         return "cpu"
+
+
+def _settings(workloads: list[Workload], device: str, host: bool, args: argparse.Namespace) -> Settings:
+    # Seeded groups have many cases, whose mean evens out the noise of a shorter race.
+    seeded = any(workload.group in _SEEDED for workload in workloads)
+    turns, rest = (3, 0.01) if args.quick else (5, 0.015) if seeded else (11, 0.05)
+    peers = args.peers or ("compiled" if seeded else "warmed")
+    to_compile = sum(map(compiles, workloads)) if peers in COMPILED_ON_THE_SPOT else 0
+    processes = max(min(len(os.sched_getaffinity(0)), to_compile, _MOST_PROCESSES), 1)
+    return Settings(device, peers, args.candidates, turns, rest, host, processes)
 
 
 def _measure(workloads: list[Workload], settings: Settings, args: argparse.Namespace) -> Run:
@@ -124,8 +151,10 @@ def main() -> int:
         warm(workloads, device, args.warm, args.time_limit)
         return 0
 
-    turns, rest = (3, 0.01) if args.quick else (11, 0.05)
-    run = _measure(workloads, Settings(device, args.peers, args.candidates, turns, rest, host), args)
+    settings = _settings(workloads, device, host, args)
+    if settings.processes > 1:
+        share_cores(settings.processes)
+    run = _measure(workloads, settings, args)
     print(report.summary(run, len(workloads)), flush=True)
     if args.plot or not args.quick:
         report.write_plot(run, args.plot or Path("build/bench.png"))

@@ -20,7 +20,8 @@ def _product(workload: Workload, a: torch.Tensor, b: torch.Tensor) -> torch.Tens
 
 
 def reference(workload: Workload, arguments: Arguments) -> tuple[torch.Tensor, ...]:
-    inputs = {name: x.double() if isinstance(x, torch.Tensor) else x for name, x in arguments.inputs.items()}
+    numbers = {name: x for name, x in arguments.inputs.items() if isinstance(x, torch.Tensor) and x.dtype != torch.bool}
+    inputs = arguments.inputs | {name: x.double() for name, x in numbers.items()}
     formula = function_of("a", workload.epilogue, inputs, None)
     return tuple(formula(_product(workload, *arguments.values(torch.float64)), None, **inputs))
 

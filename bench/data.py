@@ -18,6 +18,7 @@ DTYPES = {
     "i8": torch.int8,
     "i4": torch.int8,
     "u4": torch.uint8,
+    "bool": torch.bool,
 }
 _INTEGER_LIMITS = {"i8": 128, "i4": 8, "u4": 8}
 
@@ -92,6 +93,8 @@ class Arguments:
 def _draw(dtype: str, shape: list[int], device: str, filled: bool, spread: float = 1) -> torch.Tensor:
     if not filled:
         return torch.empty(shape, dtype=DTYPES[dtype], device=device)
+    if dtype == "bool":
+        return torch.rand(shape, device=device) < 0.75
     if limit := _INTEGER_LIMITS.get(dtype):
         low = 0 if dtype == "u4" else -limit
         return torch.randint(low, low + 2 * limit, shape, dtype=DTYPES[dtype], device=device)
@@ -102,7 +105,7 @@ def _input(workload: Workload, name: str, device: str, filled: bool) -> Any:
     if workload.inputs[name] == "scalar":
         return 0.5 + len(name) / 8
     dtype, sizes = workload.inputs[name].rstrip("]").split("[")
-    shape = [{"m": workload.m, "n": workload.n, "1": 1}[size] for size in sizes.split(",")]
+    shape = [int({"m": workload.m, "n": workload.n}.get(size, size)) for size in sizes.split(",")]
     if name not in ("sa", "sb") or not filled:
         return _draw(dtype, shape, device, filled)
     operand_spread = _INTEGER_LIMITS.get(workload.a if name == "sa" else workload.b, 3**0.5) / 3**0.5
@@ -123,9 +126,12 @@ def _add_scales(workload: Workload, arguments: Arguments) -> None:
         arguments.b_scales = _scales(workload, arguments.b.mT, 1, spread)
         return
     arguments.a_scales = _scales(workload, arguments.a, 1, workload.k**-0.25)
-    arguments.b_scales = _scales(workload, arguments.b.mT, workload.block, workload.k**-0.25)
+    columns = 1 if workload.column_scales else workload.block
+    arguments.b_scales = _scales(workload, arguments.b.mT, columns, workload.k**-0.25)
     if workload.a_scale_layout == "t":
         arguments.a_scales.scale = arguments.a_scales.scale.mT.contiguous().mT
+        if workload.column_scales:
+            arguments.b_scales.scale = arguments.b_scales.scale.mT.contiguous().mT
 
 
 def make_arguments(workload: Workload, device: str, filled: bool = True) -> Arguments:

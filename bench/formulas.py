@@ -13,9 +13,10 @@ def _wide(x: torch.Tensor) -> torch.dtype:
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 
-def _quantize(x: torch.Tensor, dtype: torch.dtype, block: int) -> tuple[torch.Tensor, torch.Tensor]:
+def _quantize(x: torch.Tensor, dtype: torch.dtype, block: int | None = None) -> tuple[torch.Tensor, torch.Tensor]:
     """In float64, q is left unrounded."""
     columns = x.shape[-1]
+    block = block or columns
     padded = F.pad(x, (0, -columns % block)) if columns % block else x
     blocks = torch.unflatten(padded.to(_wide(x)), -1, (-1, block))
     scale = blocks.abs().amax(-1, keepdim=True) / torch.finfo(dtype).max
@@ -32,6 +33,13 @@ _NAMES = {
     "relu": torch.relu,
     "silu": F.silu,
     "gelu": F.gelu,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "softmax": torch.softmax,
+    "amax": torch.amax,
+    "concat": torch.cat,
+    "unflatten": torch.unflatten,
+    "inf": torch.inf,
     "rsqrt": torch.rsqrt,
     "where": torch.where,
     "quantize": _quantize,

@@ -22,6 +22,8 @@ _GROUP_GOALS = {
     "unaligned": (1.7, 0.93),
     "f32": (0.9, 0.9),
     "scaling": (0.97, 0.95),
+    "layers": (1.04, 0.97),
+    "breadth": (1.35, 0.97),
 }
 
 # CUTLASS 4.7's int8 x int4 kernel, which uses the same instructions as our sm_80 code, in microseconds. It is not run

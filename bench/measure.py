@@ -1,4 +1,4 @@
-"""The process that does the measuring. It reports through `send`, and ends when the GPU is beyond use."""
+"""A process that measures. It reports through `send`, and ends when the GPU is beyond use."""
 
 import contextlib
 import functools
@@ -103,7 +103,11 @@ def _enter(result: Result, contenders: dict[str, Contender], device: str, send: 
     return turns
 
 
-def measure(workload: Workload, plans: Plans, settings: Settings, send: Send) -> Result:
+def _set_precision(workload: Workload) -> None:
+    torch.set_float32_matmul_precision("high" if workload.options.get("tf32") else "highest")
+
+
+def measure(workload: Workload, plans: Plans, peers: dict[str, Contender], settings: Settings, send: Send) -> Result:
     result = Result(workload)
     if isinstance(default := plans[OURS], epigemm.Plan):
         result.kernel, result.launches, result.workspace_bytes = (
@@ -111,8 +115,8 @@ def measure(workload: Workload, plans: Plans, settings: Settings, send: Send) ->
             default.launches,
             default.workspace_bytes,
         )
-    torch.set_float32_matmul_precision("high" if workload.options.get("tf32") else "highest")
-    contenders = {name: _ours(plan) for name, plan in plans.items()} | peers_of(workload, settings)
+    _set_precision(workload)
+    contenders = {name: _ours(plan) for name, plan in plans.items()} | peers
     turns = _enter(result, contenders, settings.device, send)
     send("timing")
     for name, time in timing.race(turns, settings).items():
@@ -122,21 +126,50 @@ def measure(workload: Workload, plans: Plans, settings: Settings, send: Send) ->
             result.candidates[name.removeprefix(OURS + " ")] = time
         else:
             result.peers[name] = time
-    if any(name in contenders for name in COMPILE_MODES):
-        torch.compiler.reset()
     return result
 
 
-def work(workloads: Sequence[Workload], settings: Settings, send: Send) -> None:
-    device = timing.set_up_torch(settings.device)
-    name = torch.cuda.get_device_name() if device == "cuda" else "CPU"
-    versions = f"epigemm {epigemm.__version__}, PyTorch {torch.__version__}"
-    send(Machine(name, versions, timing.copy_bandwidth(settings, device)))
-    for workload, plans in zip(workloads, plan_all(workloads, settings, send), strict=True):
-        send("making the data and the reference")
-        send(measure(workload, plans, settings, send))
-        if device == "cuda" and torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[0]:
-            # The pools of dead graphs are returned only on request.
+def _compile_peers(workload: Workload, settings: Settings) -> dict[str, Contender]:
+    peers = peers_of(workload, settings)
+    for name in peers.keys() & COMPILE_MODES:
+        # A failure comes again when the workload is measured, and is recorded then.
+        with contextlib.suppress(Exception):
+            peers[name](make_arguments(workload, settings.device))()
+    return peers
+
+
+class Session:
+    """Compiles everything when it is made, and then measures on request."""
+
+    def __init__(self, workloads: Sequence[Workload], settings: Settings, send: Send) -> None:
+        self._settings, self._send = settings, send
+        timing.set_up_torch(settings.device)
+        self._remaining = []
+        for workload, plans in zip(workloads, plan_all(workloads, settings, send), strict=True):
+            send(f"compiling the peers of {workload.name}")
+            _set_precision(workload)
+            self._remaining.append((workload, plans, _compile_peers(workload, settings)))
+        self._return_memory()
+
+    def _return_memory(self) -> None:
+        """The pools of dead graphs are returned only on request."""
+        if self._settings.device == "cuda" and (
+            self._settings.processes > 1 or torch.cuda.memory_reserved() > torch.cuda.mem_get_info()[0]
+        ):
             torch.cuda.empty_cache()
-    if settings.host:
-        host.measure_all(device, send)
+
+    def measure_machine(self) -> None:
+        self._send("copying")
+        device = self._settings.device
+        name = torch.cuda.get_device_name() if device == "cuda" else "CPU"
+        versions = f"epigemm {epigemm.__version__}, PyTorch {torch.__version__}"
+        self._send(Machine(name, versions, timing.copy_bandwidth(self._settings, device)))
+
+    def measure_next(self) -> None:
+        self._send("making the data and the reference")
+        result = measure(*self._remaining.pop(0), self._settings, self._send)
+        self._return_memory()
+        self._send(result)
+
+    def measure_host(self) -> None:
+        host.measure_all(self._settings.device, self._send)

@@ -1,6 +1,7 @@
 """PyTorch's ways of computing a workload."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ import epigemm
 
 from .data import DTYPES, Arguments
 from .formulas import function_of
-from .results import BARE, COMPILE_MODES, INT4PACK, Settings
+from .results import BARE, COMPILE_MODES, COMPILED_ON_THE_SPOT, INT4PACK, Settings
 from .warming import compiles, is_warm
 from .workloads import BITS, SCALED, Workload
 
@@ -40,8 +41,9 @@ def _contender(workload: Workload, function: Callable[..., Any]) -> Contender:
     def prepare(arguments: Arguments) -> Call:
         a, b, inputs = arguments.a, arguments.b, arguments.inputs
         if arguments.a_scales and arguments.b_scales:
-            # _scaled_mm demands that a's scales be adjacent along M, and b's along K.
-            inputs = inputs | {"sa": arguments.a_scales.scale.mT.contiguous().mT, "sb": arguments.b_scales.scale.mT}
+            # _scaled_mm demands that a's scales be adjacent along M, and b's along K unless each column has its own.
+            sa, sb = arguments.a_scales.scale.mT.contiguous().mT, arguments.b_scales.scale.mT
+            inputs = inputs | {"sa": sa, "sb": sb.contiguous() if workload.column_scales else sb}
         elif arguments.b_scales:
             b = arguments.values(a.dtype)[1]  # 16-bit weights, made ahead of time
         if workload.a == "i8" and workload.m <= 16:
@@ -58,6 +60,8 @@ def _formula(workload: Workload) -> Callable[..., Any]:
 
 
 def compiled_peer(workload: Workload, name: str) -> Contender:
+    # Dynamo counts all the formulas as one function.
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = sys.maxsize
     function = torch.compile(_formula(workload), mode=COMPILE_MODES[name], dynamic=False, fullgraph=True)
     return _contender(workload, function)
 
@@ -121,6 +125,6 @@ def peers_of(workload: Workload, settings: Settings) -> dict[str, Contender]:
             workload, function_of(fused, "D = accum", workload.inputs, None)
         )
     for name in COMPILE_MODES if compiles(workload) else ():
-        if which == "all" or (which == "warmed" and is_warm(workload, name)):
+        if name in COMPILED_ON_THE_SPOT.get(which, ()) or (which == "warmed" and is_warm(workload, name)):
             peers[name] = compiled_peer(workload, name)
     return peers

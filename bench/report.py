@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from .goals import scores, teraflops
-from .results import BARE, COMPILE_MODES, HostFigure, Machine, Result, Run
+from .results import BARE, COMPILE_MODES, COMPILED_ON_THE_SPOT, HostFigure, Machine, Result, Run
 from .warming import compiles
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ def _without_shared_parts(name: str, other: str) -> str:
 
 
 def result_line(run: Run, result: Result) -> str:
-    parts = [f"{result.workload.name:<34}"]
+    parts = [f"{result.workload.name:<42}"]
     if result.microseconds:
         speedup = result.speedup()
         parts.append(f"{result.microseconds:7.1f} " + (f"{speedup:5.2f}x" if speedup else " " * 6))
@@ -59,8 +59,9 @@ def summary(run: Run, asked: int) -> str:
         lines.append(f"{score.label:<32} {score.workloads:2} {score.mean:7.2f} {score.worst:7.2f}  {goal}".rstrip())
     lines = [f"\n{'':<32}  n geomean   worst", *lines] if lines else []
     timed = [result for result in run.results if result.microseconds]
+    modes = COMPILED_ON_THE_SPOT.get(run.settings.peers, COMPILE_MODES)
     if run.settings.peers != "none" and (
-        lacking := sum(compiles(r.workload) and any(name not in r.peers for name in COMPILE_MODES) for r in timed)
+        lacking := sum(compiles(r.workload) and any(name not in r.peers for name in modes) for r in timed)
     ):
         lines.append(f"{lacking} workloads lack a compiled peer, which flatters them: run --warm first, or --peers all")
     if failed := [result.workload.name for result in run.results if result.we_failed]:

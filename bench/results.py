@@ -9,6 +9,8 @@ BARE = "bare GEMM"
 """The library's product without the epilogue: a yardstick, not a rival."""
 INT4PACK = "_weight_int4pack_mm"
 COMPILE_MODES = {"torch.compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
+COMPILED_ON_THE_SPOT = {"compiled": ["torch.compile"], "all": list(COMPILE_MODES)}
+"""For these choices of peers."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Settings:
     turns: int
     rest_seconds: float
     host: bool
+    processes: int = 1
+    """That share the workloads, since torch.compile uses one core."""
 
 
 @dataclass

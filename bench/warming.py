@@ -35,15 +35,12 @@ def is_warm(workload: Workload, peer: str) -> bool:
 
 
 def _warm_one(job: tuple[Workload, str, str]) -> str:
-    import torch
-
     from .data import make_arguments
     from .peers import compiled_peer
     from .timing import set_up_torch
 
     workload, peer, device = job
     start = time.monotonic()
-    torch.compiler.reset()  # Dynamo counts all the formulas as one function, which it recompiles only 8 times
     try:
         compiled_peer(workload, peer)(make_arguments(workload, set_up_torch(device)))()
     except Exception as error:
@@ -54,12 +51,17 @@ def _warm_one(job: tuple[Workload, str, str]) -> str:
     return f"{workload.name} {peer}: {time.monotonic() - start:.0f} s"
 
 
+def share_cores(processes: int) -> None:
+    """Among the Inductors of processes that are yet to start."""
+    os.environ.update(TORCHINDUCTOR_COMPILE_THREADS=str(max(len(os.sched_getaffinity(0)) // processes, 1)))
+
+
 def warm(workloads: Sequence[Workload], device: str, processes: int, seconds: float | None) -> None:
     """Plain torch.compile comes first, being quick. What is unfinished at the time limit stays cold."""
     cold = [(w, peer, device) for peer in COMPILE_MODES for w in workloads if compiles(w) and not is_warm(w, peer)]
     jobs = list({_marker(workload, peer): (workload, peer, device) for workload, peer, device in cold}.values())
-    threads = max(len(os.sched_getaffinity(0)) // processes, 1)
-    os.environ.update(TORCHINDUCTOR_COMPILE_THREADS=str(threads), OMP_NUM_THREADS="1")
+    share_cores(processes)
+    os.environ.update(OMP_NUM_THREADS="1")
     deadline = None if seconds is None else time.monotonic() + seconds
     with multiprocessing.get_context("spawn").Pool(max(min(processes, len(jobs)), 1)) as pool:
         lines = pool.imap_unordered(_warm_one, jobs)

@@ -8,6 +8,11 @@ from typing import Any
 BITS = {"f32": 32, "f16": 16, "bf16": 16, "e4m3": 8, "e5m2": 8, "i8": 8, "i4": 4, "u4": 4}
 SCALED = "accum * sa * sb"
 SWIGLU = "gate, up = chunk(accum, 2); D = silu(gate) * up"
+RMS_NORM = "D = H * rsqrt(mean(H * H, dim=-1, keepdim=True) + 1e-6) * weight"
+LAYER_NORM = (
+    "H = accum + res; C = H - mean(H, dim=-1, keepdim=True); "
+    "D = C * rsqrt(mean(C * C, dim=-1, keepdim=True) + 1e-5) * weight + bias"
+)
 SCALES = {"sa": "f32[m,1]", "sb": "f32[1,n]"}
 
 
@@ -30,6 +35,8 @@ class Workload:
     batch: int = 0
     block: int = 0
     """The elements of K that share a scale. FP8 has 1 x block for a and block x block for b; u4 has zero points."""
+    column_scales: bool = False
+    """FP8 has 1 x block for b too."""
     a_scale_layout: str = "t"
     """_scaled_mm demands t, and the epilogue's quantize gives n."""
     groups: int = 0
@@ -77,8 +84,9 @@ class Workload:
     def shrunk(self, factor: int) -> "Workload":
         """Smaller, with the same remainders modulo 64, or modulo the block."""
         unit = self.block or 64
-        m, n, k = (x if x <= unit else max(x // factor // unit, 1) * unit + x % unit for x in self.sizes)
-        return replace(self, m=m, n=n, k=k)
+        sizes = (self.batch, *self.sizes)
+        batch, m, n, k = (x if x <= unit else max(x // factor // unit, 1) * unit + x % unit for x in sizes)
+        return replace(self, batch=batch, m=m, n=n, k=k)
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -106,6 +114,8 @@ KINDS = {
         Workload("w8a16", "", 0, 0, 0, b="i8", block=128),
         Workload("block-fp8", "", 0, 0, 0, "e4m3", "e4m3", block=128),
         Workload("block-fp8-rows", "", 0, 0, 0, "e4m3", "e4m3", block=128, a_scale_layout="n"),
+        Workload("block-fp8-columns", "", 0, 0, 0, "e4m3", "e4m3", block=128, column_scales=True),
+        Workload("block32-fp8-columns", "", 0, 0, 0, "e4m3", "e4m3", block=32, column_scales=True),
         Workload("grouped", "", 0, 0, 0, groups=8),
         Workload("grouped-uneven", "", 0, 0, 0, groups=8, uneven=True),
         Workload("grouped-swiglu", "", 0, 0, 0, epilogue=SWIGLU, groups=8),
@@ -169,9 +179,8 @@ _FUSED = [
 
 
 def _norms(rounding: str, suffix: str, group: str) -> list[Workload]:
-    norm = "D = H * rsqrt(mean(H * H, dim=-1, keepdim=True) + 1e-6) * weight"
-    plain = f"H = {rounding.format('accum')}; {norm}"
-    residual = f"H = {rounding.format('accum + res')}; {norm}; return D, H"
+    plain = f"H = {rounding.format('accum')}; {RMS_NORM}"
+    residual = f"H = {rounding.format('accum + res')}; {RMS_NORM}; return D, H"
     problem = "bf16-nt-8192x4096x4096"
     return [
         _fused(f"rms-norm{suffix}", problem, plain, group, weight="bf16[n]"),
@@ -190,16 +199,12 @@ _STAGED = [
     # PyTorch rounds the product to bf16 before the norm. Without the cast we do not, and store twice as many bytes.
     *_norms("{}", "-unrounded", "unrounded"),
 ]
-_LAYER_NORM = (
-    "H = accum + res; C = H - mean(H, dim=-1, keepdim=True); "
-    "D = C * rsqrt(mean(C * C, dim=-1, keepdim=True) + 1e-5) * weight + bias"
-)
 _ROWS = [
     *(
         _fused(
             f"residual-layer-norm-{width}",
             f"bf16-nt-16384x{width}x{width}",
-            _LAYER_NORM,
+            LAYER_NORM,
             "rows",
             res="bf16[m,n]",
             weight="bf16[n]",

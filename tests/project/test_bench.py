@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import epigemm
+from bench.breadth import BREADTH_KINDS, draw_breadth
+from bench.layers import draw_layers
 from bench.workloads import KINDS, WORKLOADS
 
 ROOT = Path(__file__).parents[2]
@@ -16,13 +18,46 @@ ROOT = Path(__file__).parents[2]
 def test_every_workload_is_checked_and_timed(tmp_path):
     pytest.importorskip("torch")
     pytest.importorskip("matplotlib")
-    flags = ["--device=cpu", "--shrink=64", "--quick", "--peers=library"]
+    count = len(BREADTH_KINDS)
+    workloads = WORKLOADS + draw_layers(5, count) + draw_breadth(5)
+    groups = ",".join(dict.fromkeys(workload.group for workload in workloads))
+    flags = ["--device=cpu", "--shrink=64", "--quick", "--peers=library", f"--group={groups}"]
+    flags += ["--seed=5", f"--count={count}"]
     files = ["--json", tmp_path / "run.json", "--plot", tmp_path / "run.png"]
     subprocess.run([sys.executable, "-m", "bench", *flags, *files], cwd=ROOT, check=True)
     results = json.loads((tmp_path / "run.json").read_text())["results"]
-    assert [result["workload"]["name"] for result in results] == [workload.name for workload in WORKLOADS]
+    assert sorted(result["workload"]["name"] for result in results) == sorted(workload.name for workload in workloads)
     assert [result for result in results if result["failures"] or not result["microseconds"]] == []
     assert (tmp_path / "run.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("draw", [draw_layers, draw_breadth])
+def test_a_seed_decides_the_cases(draw):
+    assert draw(1) == draw(1)
+    assert draw(1, 100)[: len(draw(1))] == draw(1)
+    assert sum(one == other for one, other in zip(draw(1), draw(2), strict=True)) <= 2
+
+
+def test_every_seed_has_every_kind():
+    assert [workload.name.rpartition("-")[0] for workload in draw_breadth(3)] == list(BREADTH_KINDS)
+    assert {workload.layout for workload in draw_layers(3)} == {"nt", "nn", "tn"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_drawn_case_has_a_kernel(seed):
+    pytest.importorskip("torch")
+    from bench import data
+
+    for workload in draw_layers(seed) + draw_breadth(seed):
+        x = data.make_arguments(workload, "cpu", filled=False)
+        estimate = epigemm.problem(x.our_a, x.our_b, workload.epilogue, **x.inputs).estimate("sm_90a")
+        assert estimate.candidates[0].startswith("sm90a_"), workload.name
+
+
+def test_the_chain_is_checked_and_timed():
+    pytest.importorskip("torch")
+    printed = subprocess.check_output([sys.executable, "-m", "bench.chain", "--layer=256x384"], cwd=ROOT, text=True)
+    assert [line.partition(",")[0] for line in printed.splitlines() if "TB/s" in line] == ["bf16-nt", "w4a16"]
 
 
 @pytest.mark.parametrize("damage", [float("nan"), 0.5])
