@@ -234,3 +234,11 @@ def test_sizes_that_depend_on_data_are_left():
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         code = check(selected, random(8, 16), random(16, 8), torch.arange(8) % 3 > 0)
     assert (len(code.specs), len(code.other_products)) == (1, 1)
+
+
+def test_a_computed_operand_has_the_layout_that_its_kernel_was_chosen_for():
+    def function(table, b):
+        return table.permute(2, 0, 1).sin().contiguous() @ b
+
+    code = check(function, random(16, 8, 3, dtype=torch.float32), random(3, 8, 24, dtype=torch.float32))
+    assert "((3, 16, 8), (128, 8, 1), torch.float32)" in code.text, code.text

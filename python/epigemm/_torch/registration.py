@@ -94,11 +94,7 @@ def _teach_the_flop_counter() -> None:
 
 
 def _teach_inductor() -> None:
-    """Its code runs after autograd, so it calls the operator that needs no Python."""
-    from torch._inductor.lowering import fallback_handler, register_lowering
-
-    lowering = fallback_handler(op.gemm_no_grad, add_to_fallback_set=False)  # type: ignore[no-untyped-call]
-    register_lowering(op.gemm, type_promotion_kind=None)(lowering)
+    from . import lowering  # noqa: F401
 
 
 def _bits(*keys: DispatchKey) -> int:
