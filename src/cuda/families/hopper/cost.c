@@ -86,7 +86,9 @@ static double step_clocks(const eg_hopper_settings *s, double busy, grid tiles) 
   const double feed =
       soft_max(fmax(from_l2, straddling), (x + y) / eg_fitted->block_bytes_per_clock, eg_fitted->step_sharpness);
   const double supply = soft_max(feed, eg_fitted->latency / (s->slots - 1), eg_fitted->step_sharpness);
-  return soft_max(math_clocks(s), supply, eg_fitted->step_sharpness) + eg_fitted->feed_share * from_l2;
+  // A slot that several blocks share is free only when the slowest of them has read it.
+  const double lockstep = s->cluster_across > 2 ? 1 + eg_fitted->wide_multicast : 1;
+  return soft_max(math_clocks(s), supply, eg_fitted->step_sharpness) * lockstep + eg_fitted->feed_share * from_l2;
 }
 
 // A cluster lies within one of the chip's groups of 14 to 18 multiprocessors, so larger ones leave some unused.
