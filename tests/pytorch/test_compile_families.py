@@ -16,15 +16,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_compiler")]
 
 SIZES = Sizes(width=384, inner=128, heads=6, kv_heads=3, layers=2, batch=2, length=16, head=64)
 
-# For each layer: our launches on a Hopper GPU, and the norms that are left between them.
+# Our launches for each layer on a Hopper GPU, and the norms that stay: those with no product before or after them.
 LAYERS = {
-    **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "gemma", "phi3"], (4, 0)),
-    "gemma2": (4, 4),
-    "t5": (4 + 7, 0),
-    "phi": (3, 1),
-    "cohere": (3, 1),
-    "gpt_neox": (3, 2),
-    **dict.fromkeys(["gpt2", "bert", "vit", "whisper"], (4, 2)),
+    **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3", "gemma", "phi3", "gpt2", "bert", "vit", "whisper"], (4, 2)),
+    "gemma2": (4, 3),  # it has two after the last product
+    "t5": (4 + 7, 3),
+    "phi": (3, 2),
+    "cohere": (3, 2),
+    "gpt_neox": (3, 4),  # two norms of one value start each layer, and a region takes no norm past attention
 }
 
 
@@ -47,8 +46,7 @@ def test_the_launches_of_a_layer(family):
         exact = output_of(copy.deepcopy(model).double(), cast_inputs(inputs, torch.float64))
         assert error(output_of(backend.compile(model), inputs), exact) <= 1.05 * error(output_of(model, inputs), exact)
     launches, norms = LAYERS[family]
-    ends = 4 if family == "t5" else 2 if norms == 0 else 1  # no product comes before the first, or after the last
-    assert (backend.launches, backend.wide_norms) == (SIZES.layers * launches, SIZES.layers * norms + ends)
+    assert (backend.launches, backend.wide_norms) == (SIZES.layers * launches, norms)
     assert backend.other_products == []
 
 

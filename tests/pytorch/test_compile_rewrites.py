@@ -51,7 +51,8 @@ def error(got, exact):
 
 
 def is_deferred(epilogues):
-    return any("rsqrt(" in text or "sqrt(" in text for text in epilogues)
+    """Whether an epilogue adds up an input, as it does the sums that the product before a norm left."""
+    return any("sum(x" in text for text in epilogues)
 
 
 @pytest.mark.parametrize("norm", NORMS)

@@ -142,3 +142,16 @@ def test_a_position_past_the_cache_is_still_an_error():
     compiled = torch.compile(decode, backend="epigemm", options=FORCE, fullgraph=True)
     with pytest.raises(RuntimeError, match="out of bounds"):
         compiled(*decoding_arguments(random, "cpu", [10]))
+
+
+def test_a_transposed_residual_joins_the_products_and_results_keep_their_strides(make):
+    def layers(x, channels, v, w):
+        first = channels.mT + x @ v
+        hidden = first.relu().contiguous()
+        return (first + hidden @ w).tanh().contiguous(), channels.mT * 2
+
+    arguments = make(2, 12, 16), make(2, 24, 12), make(16, 24, scale=0.2), make(24, 24, scale=0.2)
+    code = check(layers, *arguments, tolerance=2**-5)
+    code.assert_ours(2, kernels=True)
+    assert "tanh(" in code.epilogues[1]
+    assert not any("permute(" in text for text in code.epilogues)

@@ -18,7 +18,7 @@ from .explicit import ExplicitCall
 from .nodes import bytes_of, is_view, name_of, past_views, readers_of, value_of
 from .outputs import is_read_again
 from .products import Product, product_of
-from .region import Region, Start
+from .region import Region, Start, is_stored_only_for
 from .translate import Fusion
 
 _LAUNCH_MICROSECONDS = 2.0
@@ -119,11 +119,15 @@ def _core_microseconds(region: Region, core: Fusion, target: str) -> float:
     products = region.start.nodes
     results = [node for node, _ in core.outputs if past_views(node) not in products]
     read = [node for node in products if any(reader in region.core for reader in readers_of(node))]
-    read += dict.fromkeys(node for node, _ in core.tensors.values())
+    inputs = dict.fromkeys(node for node, _ in core.tensors.values())
+    # Inductor would compute these in its kernel. For a call, it stores them in a kernel of their own.
+    stored = [node for node in inputs if is_stored_only_for(node, region.core)]
+    read += [node for node in inputs if node not in stored]
     last = [node for node in results if not any(reader in region.core for reader in readers_of(node))]
     # A kernel that goes on from a result is still launched, and now reads it.
     continued = [node for node in last if is_read_again(node, region.core)]
     moved = sum(map(bytes_of, read)) + sum(-bytes_of(node) if node in continued else bytes_of(node) for node in results)
+    moved -= sum(map(bytes_of, stored))
     launches = min(len(last) - len(continued), len(products))
     return launches * _LAUNCH_MICROSECONDS + memory_microseconds(moved, target)
 

@@ -19,6 +19,7 @@ from .choose import Chooser
 from .combinations import Combination, share_operands
 from .decisions import log, record
 from .explicit import ExplicitCall, explicit_call
+from .layouts import follow_products
 from .narrowing import widened_operands
 from .nodes import PRODUCTS, name_of, value_of
 from .norm_gradients import rewrite_norm_gradients
@@ -115,6 +116,7 @@ class FusionPass(_Pass):
         if not any(isinstance(each, JointPass) for each in _listed(config.joint_custom_post_pass)):
             log.warning("no product is taken: set joint_custom_post_pass before calling enable_in_inductor, not after")
             return
+        follow_products(graph, self._products(graph))
         places = {node: place for place, node in enumerate(graph.nodes)}
         chooser = Chooser(graph, self.options, None if self._is_forced() else self._judge)
         for call in self._calls(graph):

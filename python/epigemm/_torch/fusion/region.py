@@ -62,6 +62,8 @@ class _Growth:
     """Reductions across tiles whose results return to larger values, as in a norm. They cost a second kernel."""
     blocked: set[Node] = field(default_factory=set)
     """Nodes that depend on one that was left out."""
+    end: Node | None = None
+    """The last node that was looked at."""
 
     def join(self, node: Node) -> bool:
         if nodes.is_marked(node, nodes.Mark.NO_MEMBER):
@@ -118,7 +120,7 @@ def _sweep(products: dict[Node, Step], limits: _Limits) -> _Growth | None:
     waiting = set(products)
     node = min(products).prev
     while waiting and len(growth.members) < _MOST_MEMBERS * len(products):
-        node = node.next
+        growth.end = node = node.next
         follows = node in waiting
         blocked = any(operand in left_out for operand in node.all_input_nodes)
         waiting.discard(node)
@@ -178,17 +180,21 @@ def _origin(node: Node) -> Node:
     return node
 
 
+def is_stored_only_for(operand: Node, members: Members) -> bool:
+    """Whether an input is in memory only because the members are one call."""
+    origin, first = _origin(operand), next(iter(members))
+    # As a residual is by the norm in front of the product.
+    is_read_earlier = any(reader < first for reader in nodes.readers_of(origin))
+    return not (nodes.is_in_memory(origin) or is_read_earlier)
+
+
 def _traffic(members: Members) -> int:
     """The bytes that cross the region's edge, less those that Inductor's kernels no longer have to read."""
     total = sum(nodes.bytes_of(output) * (1 + is_read_again(output, members)) for output in outputs_of(members))
-    first = next(iter(members))
     inputs = {x for step in members.values() for x, _ in step.operands if nodes.is_tensor(x) and x not in members}
     for operand in inputs:
-        origin = _origin(operand)
-        size = min(nodes.bytes_of(origin), nodes.bytes_of(operand))
-        # As a residual is by the norm in front of the product.
-        is_read_earlier = any(reader < first for reader in nodes.readers_of(origin))
-        total += -size if nodes.is_in_memory(origin) or is_read_earlier else size
+        size = min(nodes.bytes_of(_origin(operand)), nodes.bytes_of(operand))
+        total += size if is_stored_only_for(operand, members) else -size
     return total
 
 
@@ -199,7 +205,8 @@ def bare_region(start: Start) -> Region | None:
 
 def _reason(reader: Node, growth: _Growth) -> Reason | None:
     """None for a reader that follows other work too, as the next addition to a residual does."""
-    if not nodes.is_fusible(reader) or reader in growth.blocked or nodes.is_marked(reader, nodes.Mark.TOTAL):
+    is_later = reader in growth.blocked or (growth.end is not None and reader > growth.end)
+    if not nodes.is_fusible(reader) or is_later or nodes.is_marked(reader, nodes.Mark.TOTAL):
         return None
     if reader in dependence.cone(node for node in growth.limits.banned if not is_repeat(node)):
         return Reason.WIDE
@@ -234,7 +241,7 @@ def _feeds_a_product(region: Region) -> bool:
     return any(nodes.name_of(reader) in nodes.PRODUCTS or reader.target is gemm for reader in readers)
 
 
-def find_regions(start: Start, wanted: Collection[Node]) -> list[Region]:
+def find_regions(start: Start, wanted: Collection[Node], may_spread: bool = True) -> list[Region]:
     """Those that may be the fastest. The first is the one to take without an estimate.
 
     Those of `wanted` that can join do, even if Inductor could compute them for less.
@@ -246,6 +253,6 @@ def find_regions(start: Start, wanted: Collection[Node]) -> list[Region]:
     repeats = frozenset(filter(is_repeat, regions[0].members))
     if repeats and (without_repeats := _largest_growth(start, _Limits(repeats))):
         regions.append(_trimmed(start, without_repeats, wanted))
-    if spread := _spread_region(start, growth.limits.banned, wanted):
+    if may_spread and (spread := _spread_region(start, growth.limits.banned, wanted)):
         regions.insert(0 if _feeds_a_product(spread) else len(regions), spread)
     return regions
