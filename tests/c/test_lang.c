@@ -220,6 +220,8 @@ static void test_errors(void) {
   refuses("accum + v", "accum is [6, 12] and v is [6]");
   refuses("accum & 1", "integers or bools");
   refuses("cast(col_index(), i64) < 2 ** 63", "does not fit i64");
+  refuses("unflatten(accum, 1, (-1, 5))", "cannot");
+  refuses("flatten(accum, 1, 0)", "start_dim");
   refuses("reshape(accum, (-1, 5))", "cannot reshape [6, 12] to [-1, 5]");
   refuses("permute(accum, (0, 0))", "axes once");
   refuses("concat([accum, accum[1:]], 1)", "cannot join the shapes [6, 12] and [5, 12]");

@@ -37,7 +37,7 @@ static void choose_tiles(eg_backend *backend, eg_stage_list siblings) {
 static result lower(const char *text, const eg_arguments *arguments) {
   const eg_request request = request_of(scope, text, arguments, &options);
   const eg_build *build = eg_build_graph(scope, &request, request.examples, general);
-  eg_backend backend = {WIDEST_TILE, 2, 4, choose_tiles};
+  eg_backend backend = {WIDEST_TILE, .most_a_parts = 2, .most_b_parts = 4, .choose_tiles = choose_tiles};
   eg_workspace workspace = {build->syms};
   const eg_lowered lowered = eg_lower(build->graph, &options, &backend, &workspace);
   result r = {build->syms, lowered, lowered.stages.count, .workspace = eg_sym_example(build->syms, workspace.bytes)};

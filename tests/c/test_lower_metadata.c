@@ -58,7 +58,8 @@ static void fill_result(eg_scope *in, void *context) {
   *request = request_of(in, r->text, r->arguments, &options);
   r->request = request;
   r->graph = eg_build_graph(in, request, request->examples, general)->graph;
-  r->lowered = eg_lower(r->graph, &options, &(eg_backend){256, 2, 4, choose_tiles}, &(eg_workspace){r->graph->syms});
+  eg_backend backend = {.widest_tile = 256, .most_a_parts = 2, .most_b_parts = 4, .choose_tiles = choose_tiles};
+  r->lowered = eg_lower(r->graph, &options, &backend, &(eg_workspace){r->graph->syms});
   r->count = r->lowered.stages.count;
   r->first = r->lowered.stages.stages[0];
   r->product = r->first->product;

@@ -226,6 +226,42 @@ static void test_parts_of_b(void) {
   eg_problem_destroy(problem);
 }
 
+static void test_one_epilogue_goes_on_from_another(void) {
+  const eg_problem *first = parsed("epigemm problem 1;a=plain;b=plain;tensor=t0;epilogue=relu(accum + t0), accum;");
+  const eg_problem *second =
+      parsed("epigemm problem 1;a=plain;b=plain;tensor=y;tensor=raw;scalar=s;epilogue=y * s - raw;");
+  const eg_problem *both = NULL;
+  SUCCEEDS(eg_problem_append(first, second, &both));
+
+  float a[M] = {1, -2, 3}, b[N] = {1, 2, 3, 4}, bias[N] = {-2, 5, 0, 1}, d[M][N];
+  double s = 3;
+  const eg_tensor flat[] = {TENSOR(NULL, a, EG_F32, M, 1), TENSOR(NULL, b, EG_F32, 1, N), TENSOR(NULL, bias, EG_F32, N),
+                            SCALAR(NULL, &s, EG_F64)};
+  const eg_tensor output = TENSOR("D", d, EG_F32, M, N);
+  eg_arrangement call = {.size = sizeof call};
+  SUCCEEDS(eg_problem_arrange(both, flat, EG_COUNT(flat), &call));
+  call.arguments.outputs = &output;
+  call.arguments.output_count = 1;
+  eg_plan *plan = NULL;
+  SUCCEEDS(eg_problem_plan(both, &call.arguments, NULL, &plan));
+  size_t bytes = 0;
+  SUCCEEDS(eg_plan_workspace_size(plan, &call.arguments, &bytes));
+  void *workspace = malloc(bytes);
+  SUCCEEDS(eg_plan_run(plan, &call.arguments, workspace, bytes, NULL));
+  for (int i = 0; i < M * N; i++) {
+    const float product = a[i / N] * b[i % N], biased = product + bias[i % N];
+    assert(d[i / N][i % N] == (biased > 0 ? biased : 0) * s - product);
+  }
+  free(workspace);
+  eg_plan_destroy(plan);
+  eg_problem_destroy(both);
+
+  FAILS(eg_problem_append(first, first, &both), EG_INVALID, "has 2 outputs, but the second declares only 1");
+  FAILS(eg_problem_append(first, NULL, &both), EG_INVALID, "NULL");
+  eg_problem_destroy(first);
+  eg_problem_destroy(second);
+}
+
 static void test_targets(void) {
   eg_target_info info = {.size = sizeof info};
   for (int i = 0; i < eg_target_count(); i++) {
@@ -247,6 +283,7 @@ int main(void) {
   test_a_flat_list_runs();
   test_questions_about_an_absent_gpu();
   test_parts_of_b();
+  test_one_epilogue_goes_on_from_another();
   test_targets();
   return 0;
 }

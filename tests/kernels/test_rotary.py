@@ -105,6 +105,14 @@ def test_a_box_takes_the_halves_of_several_heads(device, kernel, heads, rows):
     )
 
 
+@pytest.mark.parametrize("m", [150, 531])
+def test_repeated_heads_are_stored_from_one_buffer(device, m):
+    a, b = whole((m, 72), BF16), whole((6 * 64, 72), BF16).T
+    text = "x = reshape(accum, (-1, 6, 1, 64)); permute(concat([x, x, x], 2), (1, 2, 0, 3))"
+    reference.check(device, a, b, text, options={"allow": usual_kernel(device)})
+    assert (device.last_plan.launches, device.last_plan.source.count("IS_ECHO = 1")) == (1, 2)
+
+
 COUPLES = "x = accum[:, 0::2]; y = accum[:, 1::2]; reshape(stack([x * r[:, 1::2], y + r[:, 0::2]], -1), (-1, 136))"
 
 

@@ -21,7 +21,9 @@ pytestmark = pytest.mark.devices("sm_90a")
 
 def check(device, name, m, n, kernel, k=136, launches=1, **options):
     a, b, inputs = arguments(name, m, n, k)
-    results = reference.check(device, a, b, EPILOGUES[name], options={"allow": kernel + "$"} | options, **inputs)
+    results = reference.check(
+        device, a, b, EPILOGUES[name], options={"allow": kernel + "$", "deny": "copied"} | options, **inputs
+    )
     assert re.search(kernel + "$", device.last_plan.kernel)
     assert device.last_plan.launches == launches, device.last_plan.explain()
     return results

@@ -176,6 +176,9 @@ PROGRAMS = {
     "permute(reshape(tanh(accum + bias), (-1, 3, 4)), (1, 2, 0))": lambda x, bias: (
         (x + bias).tanh().reshape(-1, 3, 4).permute(1, 2, 0)
     ),
+    "flatten(tanh(unflatten(accum + bias, -1, (3, 4))), 0, 1)": lambda x, bias: (
+        (x + bias).tanh().unflatten(-1, (3, 4)).flatten(0, 1)
+    ),
     "reshape(accum, (-1,)), sum(reshape(accum * accum, (-1, 4)), dim=-1)": lambda x: (
         x.flatten(),
         (x * x).reshape(-1, 4).sum(-1),
