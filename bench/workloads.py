@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-BITS = {"f32": 32, "f16": 16, "bf16": 16, "e4m3": 8, "e5m2": 8, "i8": 8, "i4": 4, "u4": 4}
+BITS = {"f32": 32, "f16": 16, "bf16": 16, "e4m3": 8, "e5m2": 8, "i8": 8, "i4": 4, "u4": 4, "bool": 8}
 SCALED = "accum * sa * sb"
 SWIGLU = "gate, up = chunk(accum, 2); D = silu(gate) * up"
 RMS_NORM = "D = H * rsqrt(mean(H * H, dim=-1, keepdim=True) + 1e-6) * weight"
