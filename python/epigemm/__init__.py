@@ -197,9 +197,10 @@ _register_with_torch()
 
 if _TYPE_CHECKING:
     from . import emit as emit
+    from . import nn as nn
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "emit":
-            return _importlib.import_module(".emit", __name__)
+        if name in ("emit", "nn"):
+            return _importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module 'epigemm' has no attribute {name!r}")

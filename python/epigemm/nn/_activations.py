@@ -1,0 +1,36 @@
+"""Quantising a layer's input: as an epilogue without a product, and as PyTorch's operators, which mean the same."""
+
+import torch
+from torch import Tensor
+
+from ._schemes import Scheme
+
+_TYPES = {"e4m3": (torch.float8_e4m3fn, -448.0, 448.0), "i8": (torch.int8, -128.0, 127.0)}
+
+
+def text_of(scheme: Scheme) -> str:
+    """Of the input `x`. A static scheme reads `scale` and gives the codes; any other gives them and their scales."""
+    if scheme.static:
+        return f"cast(x / scale, {scheme.activations})"
+    return f"q, scale = quantize(x, {scheme.activations}, block={scheme.activation_block}); return q, scale"
+
+
+def _codes(x: Tensor, dtype: str) -> Tensor:
+    element, lowest, largest = _TYPES[dtype]
+    return (x if element.is_floating_point else x.round()).clamp(lowest, largest).to(element)
+
+
+def _scales(x: Tensor, dtype: str) -> Tensor:
+    ratio = x.abs().amax(-1, keepdim=True) / _TYPES[dtype][2]
+    return torch.where(ratio == 0, 1.0, ratio)
+
+
+def by_operators(x: Tensor, dtype: str, block: int | None, scale: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The codes and their scales, for a compiler to fuse with whatever computes x. `scale` is a static scheme's."""
+    x = x.float()
+    if block is None:
+        scale = _scales(x, dtype) if scale is None else scale
+        return _codes(x / scale, dtype), scale
+    blocks = torch.unflatten(x, -1, (-1, block))
+    scale = _scales(blocks, dtype)
+    return _codes(blocks / scale, dtype).flatten(-2), scale.squeeze(-1)

@@ -1,0 +1,97 @@
+"""Quantising a model's linear layers in place."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from typing import TypeVar, cast
+
+import torch
+from torch.nn import Module
+
+from .._call.progress import draw_bar
+from .._native import Error
+from . import _places
+from ._linear import QuantizedLinear, checked_options, is_linear, matrix_of
+from ._schemes import Scheme, scheme_of
+from ._weight import QuantizedWeight, check_quantizable
+
+METHOD = "epigemm"
+"""The `quant_method` of a checkpoint whose layers are ours."""
+
+_Model = TypeVar("_Model", bound=Module)
+
+
+def _chosen_layers(model: Module, skip: str | Iterable[str]) -> list[list[str]]:
+    """The names of the layers that share each weight, once all that could be refused has been."""
+    layers = _places.linear_layers(model)
+    skipped = _places.skipped(model, layers, skip)
+    left = {layers[name] for name in skipped}  # under all their names
+    layers = {name: layer for name, layer in layers.items() if layer not in left}
+    if not layers:
+        raise Error("the model has no linear layer to quantise, other than those that are skipped or quantised already")
+    for name, layer in layers.items():
+        if dict(layer.named_parameters(remove_duplicate=False)).keys() - {"bias"} != {"weight"}:
+            raise Error(f"{name} computes its weight, or has more parameters than a linear layer; skip it")
+        _places.check_replaceable(layer, name)
+        check_quantizable(cast(torch.Tensor, layer.weight), f"{name}.weight")
+    # If there is memory to convert the largest, there is for the rest, since each conversion frees some.
+    return sorted(_places.names_by_weight(layers), key=lambda names: -matrix_of(layers[names[0]]).numel())
+
+
+def _convert(model: Module, names: list[str], scheme: Scheme, options: Mapping[str, object] | None) -> None:
+    layers = {name: model.get_submodule(name) for name in names}
+    weight = QuantizedWeight.from_float(matrix_of(layers[names[0]]), scheme)
+    new = {
+        old: QuantizedLinear.from_weight(weight, cast(torch.nn.Parameter | None, old.bias), options=options)
+        for old in layers.values()
+    }
+    for name, old in layers.items():
+        _places.replace(model, name, new[old])
+
+
+def _mark_for_transformers(model: Module) -> None:
+    """So that what `save_pretrained` writes says how to load it."""
+    if modeling := sys.modules.get("transformers.modeling_utils"):
+        if isinstance(model, modeling.PreTrainedModel):
+            model.config.quantization_config = {"quant_method": METHOD}
+        else:
+            for child in model.children():
+                _mark_for_transformers(child)
+
+
+def quantize_model(
+    model: _Model,
+    scheme: str,
+    *,
+    train: bool = False,
+    skip: str | Iterable[str] = (_places.HEAD, _places.ROUTERS),
+    options: Mapping[str, object] | None = None,
+) -> _Model:
+    """Replaces each `torch.nn.Linear` and GPT-2 `Conv1D` of the model with a `QuantizedLinear`, and returns the model.
+
+    Args:
+        scheme: fp8, fp8-block, w8a8, w4a8, w8a16 or w4a16.
+        train: must be false.
+        skip: the modules to leave, with all that they hold: whole parts of names, in which * matches anything, or
+            "<head>" for the output head and "<routers>" for the routers of experts.
+        options: those of `gemm`, for every layer's product.
+
+    Raises:
+        Error: an argument or a layer cannot be taken. The model is unchanged.
+    """
+    if not isinstance(model, Module):
+        raise Error(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    if is_linear(model):
+        raise Error("a layer cannot be replaced in place; for one alone use QuantizedLinear.from_linear")
+    chosen = scheme_of(scheme)
+    if train:
+        raise Error("train=True is not supported: quantised layers do not train their weights")
+    checked_options(options)
+    groups = _chosen_layers(model, skip)
+    try:
+        for done, names in enumerate(groups):
+            draw_bar("quantising", done, len(groups))
+            _convert(model, names, chosen, options)
+    finally:
+        draw_bar("quantising", len(groups), len(groups))
+    _mark_for_transformers(model)
+    return model

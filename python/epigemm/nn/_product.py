@@ -1,0 +1,126 @@
+"""x times a quantised weight. torch.compile traces this file."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .._arrays.scaled import Scaled
+from .._call.binding import Inputs, Settings
+from .._call.gemm import gemm
+from .._native import Error
+from . import _activations
+from ._weight import QuantizedWeight
+
+Options = tuple[tuple[str, object], ...]
+"""The items of `gemm`'s."""
+_Run = Callable[[object, object, Inputs, None, None, Settings, None], object]
+
+_OUTPUT_TYPES = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "f32"}
+# The others choose among a product's kernels.
+_OPTIONS_OF_A_PASS = ("target", "debug")
+_NO_GRADIENT = (
+    "a backward would pass through a quantised layer, and of the schemes only w8a16 has gradients; "
+    "freeze the parameters that come before the layer, and its bias"
+)
+
+
+def _by_gemm(a: object, b: object, inputs: Inputs, out: None, stream: None, settings: Settings, first: None) -> object:
+    """What `_native.run` does for plain tensors that nothing watches."""
+    if isinstance(settings, str):
+        return gemm(a, b, settings, **inputs)
+    return gemm(a, b, settings[0], options=dict(settings[2:]), **inputs)
+
+
+def _settings(text: str, options: Options) -> Settings:
+    return (text, None, *options) if options else text
+
+
+class Product:
+    """All that does not change from call to call: the views of the weight, and the epilogues."""
+
+    def __init__(self, weight: QuantizedWeight, dtype: torch.dtype, has_bias: bool, options: Options) -> None:
+        if dtype not in _OUTPUT_TYPES:
+            raise Error(f"the input of a quantised layer must be bf16, f16 or f32, not {dtype}")
+        scheme, operand = weight._scheme, weight.operand().T
+        self.activations, self.block = scheme.activations, scheme.activation_block
+        self.order, self.input_scale = weight.order, weight.input_scale
+        self.b = operand.values if scheme.scales_the_sums else operand
+        self.inputs: Inputs = {"sb": weight.scale.squeeze(-1)} if scheme.scales_the_sums else {}
+
+        value = "accum * sa" if self.activations and not self.block else "accum"
+        value += (" * sb" if scheme.scales_the_sums else "") + (" + bias" if has_bias else "")
+        self.settings = _settings(f"cast({value}, {_OUTPUT_TYPES[dtype]})", options)
+        self.quantizing: Settings | None = None
+        """None where the compiler is left to do it."""
+        # Inductor's code for the CPU leaves a short last block unwritten.
+        has_short_block = self.block is not None and weight._shape[-1] % self.block != 0
+        if self.activations and (has_short_block or not torch.compiler.is_dynamo_compiling()):
+            kept = tuple(item for item in options if item[0] in _OPTIONS_OF_A_PASS)
+            self.quantizing = _settings(_activations.text_of(scheme), kept)
+            # An epilogue that does not read accum computes no product, but a call needs operands.
+            self.unused = weight.values.new_empty((1, 1), dtype=torch.int8)
+
+    def run(self, x: Tensor, bias: Tensor | None, run: _Run = _by_gemm) -> Tensor:
+        if self.block and x.ndim == 1:  # a scaled operand is a matrix
+            return self.run(x.unsqueeze(0), bias, run).squeeze(0)
+        inputs = self.inputs.copy()
+        if bias is not None:
+            inputs["bias"] = bias
+        if self.order is not None:
+            x = _reordered(x, self.order)
+        a: object
+        if self.activations is None:
+            a = x.bfloat16() if x.dtype is torch.float32 else x
+        else:
+            scale = self.input_scale
+            if self.quantizing is None:
+                a, scale = _activations.by_operators(x, self.activations, self.block, scale)
+            elif scale is None:
+                a, scale = run(self.unused, self.unused, {"x": x}, None, None, self.quantizing, None)  # type: ignore[misc]
+            else:
+                a = run(self.unused, self.unused, {"x": x, "scale": scale}, None, None, self.quantizing, None)
+            if self.block:
+                a = Scaled(a, scale, None, (1, self.block))
+            else:
+                inputs["sa"] = scale
+        return run(a, self.b, inputs, None, None, self.settings, None)  # type: ignore[return-value]
+
+
+def _reordered(x: Tensor, order: Tensor) -> Tensor:
+    if x.shape[-1] != order.shape[0]:
+        raise Error(f"the input has {x.shape[-1]} features, but the layer takes {order.shape[0]}")
+    return x.index_select(-1, order)
+
+
+def known_product(weight: QuantizedWeight, dtype: torch.dtype, has_bias: bool, options: Options) -> Product:
+    """For plain tensors that nothing watches. In decoding the host sets the pace."""
+    key = dtype, has_bias, options
+    # Views follow what is written into a tensor, but not a change of its memory or of the module's buffers.
+    addresses = [each.data_ptr() for each in weight._buffers.values() if each is not None]
+    known = weight._products.get(key)
+    if known is None or known[0] != addresses:
+        if known is not None:
+            weight._products.clear()
+        known = weight._products[key] = addresses, Product(weight, dtype, has_bias, options)
+    return known[1]
+
+
+def multiply(x: Tensor, weight: QuantizedWeight, bias: Tensor | None, options: Options) -> Tensor:
+    """By way of the operators, which PyTorch's tools see."""
+    dtype, device, scheme = x.dtype, x.device.type, weight._scheme
+    if dtype in _OUTPUT_TYPES and device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
+        dtype = torch.get_autocast_dtype(device)
+        x = x if scheme.activations else x.to(dtype)
+    product = Product(weight, dtype, bias is not None, options)
+    if scheme.scales_the_sums and not scheme.activations:  # gemm has this product's gradients
+        return product.run(x, bias)
+
+    sources = [x] if bias is None else [x, bias]
+    needs_gradient = torch.is_grad_enabled() and any([each.requires_grad for each in sources])  # noqa: C419
+    # Only torch.compile traces again if that changes. Any other tracer's graph may be run with gradients later.
+    if not needs_gradient and torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+        return product.run(x, bias)
+    result = product.run(x.detach(), None if bias is None else bias.detach())
+    tied: Tensor = torch.ops.epigemm.tie.default([result], sources, _NO_GRADIENT)[0]
+    return tied

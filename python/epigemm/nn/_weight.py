@@ -1,0 +1,213 @@
+"""A quantised weight as a module, so that its tensors are saved, moved and shared together."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+import torch
+from torch import Tensor
+
+from .._arrays.int4 import Int4
+from .._arrays.scaled import Scaled
+from .._arrays.types import type_name
+from .._native import Error
+from .._quantize.quantize import dequantize, quantize_blocks
+from .._torch.shapes import torch_type
+from ._schemes import Scheme, name_of, parse_record, record_of, scheme_of
+
+if TYPE_CHECKING:
+    from ._product import Product
+
+FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+
+# Quantising keeps several f32 copies of what it is given, so it gets about this many elements at a time.
+_SLAB_ELEMENTS = 1 << 20
+_INTEGERS_BY_BYTES = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+_Self = TypeVar("_Self", bound="QuantizedWeight")
+Device = torch.device | str | int | None
+
+
+def check_quantizable(weight: Tensor, name: str) -> None:
+    if type(weight) not in (Tensor, torch.nn.Parameter):
+        raise Error(f"{name} is a {type(weight).__name__}, but only plain tensors can be quantised")
+    if weight.dtype not in FLOATS:
+        raise Error(f"{name} is {weight.dtype}, but only bf16, f16 and f32 can be quantised")
+    if weight.ndim != 2 or weight.numel() == 0:
+        raise Error(f"{name} has the shape {tuple(weight.shape)}, but must be a matrix with at least one element")
+    # The two reductions allocate nothing, whatever the strides.
+    if not weight.is_meta and not (weight.detach().amax().isfinite() & weight.detach().amin().isfinite()):
+        raise Error(f"{name} holds NaN or infinity, so it cannot be quantised")
+
+
+def _stored_type(scheme: Scheme) -> torch.dtype:
+    return torch.uint8 if scheme.is_packed else torch_type(scheme.weights)
+
+
+def stored_format(record: Tensor) -> tuple[Scheme, tuple[int, ...]]:
+    """The scheme and the shape that a weight's `format` holds."""
+    return parse_record(bytes(record.flatten().to("cpu", torch.uint8).tolist()))
+
+
+def _with_the_same_bits(convert: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Where `convert` would put x. Conversions of a module leave integers their type, all but `Module.type`."""
+    bits = x.view(_INTEGERS_BY_BYTES[x.element_size()])
+    moved = convert(bits)
+    if moved is bits:
+        return x
+    return moved.view(x.dtype) if moved.dtype == bits.dtype else x.to(moved.device)
+
+
+class QuantizedWeight(torch.nn.Module):
+    """Stands for a matrix [N, K]. A new one is all zeros, for `load_state_dict` to fill."""
+
+    __module__ = "epigemm.nn"  # so that a pickle holds the public name
+
+    values: Tensor
+    scale: Tensor
+    zero: Tensor | None
+    order: Tensor | None
+    input_scale: Tensor | None
+    format: Tensor
+
+    def __init__(
+        self, shape: tuple[int, ...], scheme: str | Scheme, device: Device = None, dtype: torch.dtype | None = None
+    ) -> None:
+        super().__init__()
+        self._scheme = scheme = scheme_of(scheme)
+        self.dtype = dtype or torch.get_default_dtype()
+        n, k = self._shape = tuple(shape)
+        rows, columns = scheme.block
+        blocks = -(-n // rows), -(-k // columns) if columns else 1
+        scales = torch_type(scheme.scales or ("f16" if self.dtype == torch.float16 else "bf16"))
+
+        def add(name: str, is_used: bool, sizes: tuple[int, ...], element: torch.dtype) -> None:
+            self.register_buffer(name, torch.zeros(sizes, dtype=element, device=device) if is_used else None)
+
+        add("values", True, (n, -(-k // 2) if scheme.is_packed else k), _stored_type(scheme))
+        add("scale", True, blocks, scales)
+        add("zero", scheme.has_zero, blocks, torch.uint8)
+        add("order", scheme.reordered, (k,), torch.int32)
+        add("input_scale", scheme.static, (1,), torch.float32)
+        self.register_buffer("format", self._record(device))
+        self._products: dict[Hashable, tuple[list[int], Product]] = {}
+        """What layers keep from call to call. It holds on to the tensors, so it must go when they do."""
+
+    def _record(self, device: Device) -> Tensor:
+        return torch.tensor(list(record_of(self._scheme, self._shape)), dtype=torch.uint8, device=device)
+
+    @classmethod
+    def from_float(cls: type[_Self], weight: Tensor, scheme: str | Scheme) -> _Self:
+        """Rounds [N, K] to nearest. A meta tensor gives a meta weight."""
+        check_quantizable(weight, "the weight")
+        result = cls(weight.shape, scheme, weight.device, weight.dtype)
+        if not weight.is_meta:
+            result._fill(weight.detach())
+        return result
+
+    def _fill(self, weight: Tensor) -> None:
+        scheme, rows = self._scheme, self._scheme.block[0]
+        blocks = max(_SLAB_ELEMENTS // (rows * weight.shape[1]), 1)
+        for index, slab in enumerate(weight.split(blocks * rows)):  # type: ignore[no-untyped-call]
+            part = quantize_blocks(slab, scheme.weights, scheme.block, type_name(self.scale.dtype))
+            first = index * blocks
+            self.values[first * rows :][: len(slab)] = part.values.packed if scheme.is_packed else part.values
+            self.scale[first : first + blocks] = part.scale
+            if self.zero is not None:
+                self.zero[first : first + blocks] = part.zero
+
+    @property
+    def scheme(self) -> str:
+        return name_of(self._scheme)
+
+    @property
+    def shape(self) -> torch.Size:
+        return torch.Size(self._shape)
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    def operand(self) -> Scaled:
+        """A view of the stored [N, K], whose `.T` is a `b`. With an `order`, its columns meet `x[..., order]`."""
+        scheme = self._scheme
+        values = Int4(self.values, not scheme.has_zero, self._shape[1], False) if scheme.is_packed else self.values
+        return Scaled(values, self.scale, self.zero, scheme.block)
+
+    def dequantize(self) -> Tensor:
+        """The f32 [N, K] that it stands for."""
+        stored: Tensor = dequantize(self.operand())
+        return stored if self.order is None else stored[:, self.order.argsort()]
+
+    def extra_repr(self) -> str:
+        return self.scheme
+
+    @classmethod
+    def __torch_function__(cls, function: Callable[..., object], *_: object, **__: object) -> NoReturn:
+        """Having this also turns away the fast paths of torch.nn, which read their layers' weights themselves."""
+        raise Error(
+            f"{function.__name__} was given the weight of a quantised layer, which only that layer can multiply by; "
+            "name the layer in quantize_model's skip"
+        )
+
+    def _apply(self: _Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Self:
+        """Behind `to`, `half`, `cuda` and the like. Another type changes only what the weight says that it is."""
+        self._products.clear()
+        self.dtype = fn(torch.empty(0, dtype=self.dtype, device=self.device)).dtype
+        for name, x in self._buffers.items():
+            if x is not None:
+                self._buffers[name] = _with_the_same_bits(fn, x)
+        if self.format.device.type != "meta":  # `to_empty` keeps no contents
+            self._rewrite_record()
+        return self
+
+    def _rewrite_record(self) -> None:
+        with torch.inference_mode(self.format.is_inference()):
+            self.format.copy_(self._record("cpu"))
+
+    def _check_stored(self, stored: Mapping[str, Tensor]) -> None:
+        if "format" not in stored:
+            raise Error("its format is missing, so the meaning of its tensors is unknown")
+        if not stored["format"].is_meta and (found := stored_format(stored["format"])) != (self._scheme, self._shape):
+            raise Error(
+                f"it is stored as {name_of(found[0])} of shape {found[1]}, "
+                f"but the layer is {self.scheme} of shape {self._shape}"
+            )
+        for name, x in stored.items():
+            has_any_type = name == "scale" and self._scheme.scales is None
+            if x.dtype not in (FLOATS if has_any_type else [self.get_buffer(name).dtype]):
+                raise Error(f"its {name} is stored as {x.dtype}, but must be {self.get_buffer(name).dtype}")
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Tensor],
+        prefix: str,
+        local_metadata: dict[str, object],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        stored = {name: state_dict[prefix + name] for name, _ in self.named_buffers() if prefix + name in state_dict}
+        if stored:
+            try:
+                self._check_stored(stored)
+            except Error as error:
+                error_msgs.append(f"cannot load the quantised {prefix.removesuffix('.') or 'weight'}: {error}")
+                return
+            self._products.clear()
+            if "scale" in stored:  # or copying would round them
+                self.scale = self.scale.to(stored["scale"].dtype)
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        state: dict[str, object] = super().__getstate__()  # type: ignore[no-untyped-call]
+        # `pickle` cannot load PyTorch's FP8 tensors.
+        buffers = self._buffers | {"values": self.values.view(torch.uint8)}
+        return state | {"_products": {}, "_scheme": record_of(self._scheme, self._shape), "_buffers": buffers}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._scheme, self._shape = parse_record(vars(self)["_scheme"])
+        self.values = self.values.view(_stored_type(self._scheme))

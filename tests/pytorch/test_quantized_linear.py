@@ -1,0 +1,359 @@
+"""QuantizedLinear: its values, its kernels, and all that is done to a module."""
+
+import copy
+import io
+import json
+import pickle
+import re
+
+import numpy as np
+import pytest
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import epigemm
+from compiling import FORCE, PLACES, assert_close, random, run, torch
+from epigemm._problem import Problem
+from epigemm.nn import QuantizedLinear, QuantizedWeight, _product, _weight
+from quantized_layers import SCHEMES, as_multiplied, assert_same_state, expected, relative_error, round_to_nearest
+from torch_arrays import to_host
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+every_scheme = pytest.mark.parametrize("scheme", SCHEMES)
+everywhere = pytest.mark.parametrize("place", PLACES)
+
+TOLERANCE = 2**-6
+"""Covers the output's rounding, and that of each 4-bit weight to bf16."""
+
+
+def layer_of(scheme, k=256, n=160, place="cpu", dtype=torch.bfloat16, bias=True, **settings):
+    linear = torch.nn.Linear(k, n, bias).to(place, dtype).requires_grad_(False)
+    return QuantizedLinear.from_linear(linear, scheme, **settings)
+
+
+def exactly_quantizable(*shape, place):
+    """Far from any tie in either type, so that a compiler's approximate division gives the same codes."""
+    x = torch.randint(-3, 4, shape).float()
+    x[..., ::64] = 7
+    return (x * 2.0 ** torch.randint(-3, 1, (*shape[:-1], 1))).to(place, torch.bfloat16)
+
+
+# ---- Values ----
+
+
+@everywhere
+@every_scheme
+@pytest.mark.parametrize(
+    ("k", "n", "dtype", "bias"),
+    [(256, 160, torch.bfloat16, True), (201, 131, torch.float16, False), (24, 8, torch.float32, True)],
+)
+def test_values(scheme, k, n, dtype, bias, place):
+    layer = layer_of(scheme, k, n, place, dtype, bias)
+    for rows in [(2, 9), (), (0,)]:
+        x = random(*rows, k, place=place, dtype=dtype)
+        y = layer(x)
+        assert (y.shape, y.dtype) == ((*rows, n), dtype)
+        if x.numel():
+            assert_close(y, expected(layer, x), TOLERANCE)
+
+
+@every_scheme
+def test_strided_and_zero_and_undefined_rows(scheme):
+    layer, x = layer_of(scheme), random(256, 4).T
+    x[0], x[1, 3], x[2, 200] = 0, torch.nan, torch.inf
+    y = layer(x)
+    assert torch.equal(y[0], layer.bias) and not y[1:3].isfinite().any()
+    assert_close(y[3], expected(layer, x[3]), TOLERANCE)
+
+
+@every_scheme
+def test_the_error_is_that_of_rounding_to_nearest(scheme, monkeypatch):
+    monkeypatch.setattr(_weight, "_SLAB_ELEMENTS", 50_000)
+    linear = torch.nn.Linear(328, 300, bias=False).requires_grad_(False)
+    linear.weight.copy_(torch.randn(300, 328) * torch.rand(300, 1) * torch.rand(328))
+    x = random(64, 328, dtype=torch.float32)
+    layer, rounded = QuantizedLinear.from_linear(linear, scheme), round_to_nearest(linear.weight, *SCHEMES[scheme][:2])
+    weight_error, output_error = (
+        relative_error(layer.weight.dequantize(), linear.weight),
+        relative_error(layer(x), linear(x)),
+    )
+    assert weight_error == pytest.approx(relative_error(rounded, linear.weight), rel=0.05)
+    assert output_error == pytest.approx(relative_error(as_multiplied(x, scheme) @ rounded.T, linear(x)), rel=0.05)
+
+
+@every_scheme
+def test_one_kernel_quantises_and_one_multiplies(scheme, device):
+    def on_host(x):
+        if isinstance(x, (epigemm.Scaled, epigemm.Int4)):
+            return type(x)(*map(on_host, x._parts))
+        if isinstance(x, torch.Tensor) and x.ndim == 2 and not x.is_contiguous():
+            return on_host(x.T).T
+        return to_host(torch, x) if isinstance(x, torch.Tensor) else x
+
+    def on_device(a, b, inputs, out, stream, text, first):
+        result = device.gemm(on_host(a), on_host(b), text, **{name: on_host(x) for name, x in inputs.items()})
+        launches.append(device.last_plan.launches)
+        return result
+
+    layer, x, launches = layer_of(scheme), random(2, 3, 256), []
+    y = _product.Product(layer.weight, x.dtype, True, ()).run(x, layer.bias, on_device)
+    assert_close(torch.from_numpy(y.astype(np.float32)), expected(layer, x), TOLERANCE)
+    assert len(launches) == (2 if SCHEMES[scheme][2] else 1)
+    if device.is_gpu:
+        assert set(launches) == {1} and re.search(rf"mma_\w*{SCHEMES[scheme][0]}_nt", device.last_plan.kernel)
+
+
+class Recording(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.problems, self.others = [], set()
+
+    def __torch_dispatch__(self, function, types, arguments=(), named=None):
+        if function.namespace == "epigemm":
+            self.problems.append(Problem.parse(arguments[2]).declaration)
+        elif not function.is_view:
+            self.others.add(function.__name__)
+        return function(*arguments, **(named or {}))
+
+
+@everywhere
+@every_scheme
+def test_a_watched_call_runs_the_same_kernels(scheme, place):
+    layer, x = layer_of(scheme, place=place, options={"batch_invariant": True}), random(3, 256, place=place)
+    with Recording() as recording:
+        y = layer(x)
+    assert torch.equal(y, layer(x))
+    assert len(recording.problems) == (2 if SCHEMES[scheme][2] else 1) and recording.others <= {"new_empty.default"}
+    assert recording.problems[-1].options.batch_invariant
+
+
+@everywhere
+@every_scheme
+def test_autocast(scheme, place):
+    layer, x = layer_of(scheme, place=place, dtype=torch.float32), random(3, 256, place=place, dtype=torch.float32)
+    with torch.autocast(place, torch.bfloat16):
+        y = layer(x)
+    assert y.dtype == torch.bfloat16
+    assert_close(y, expected(layer, x), TOLERANCE)
+
+
+def test_bad_input_is_refused():
+    layer = layer_of("fp8")
+    with pytest.raises(epigemm.Error, match=r"must be bf16, f16 or f32, not torch\.float64"):
+        layer(random(2, 256, dtype=torch.float64))
+    with pytest.raises(epigemm.Error, match="255"):
+        layer(random(2, 255))
+    with pytest.raises(epigemm.Error, match="linear was given the weight of a quantised layer"):
+        torch.nn.functional.linear(random(2, 256), layer.weight)
+    with pytest.raises(epigemm.Error, match="cannot be set to a tensor"):
+        layer.weight = torch.nn.Parameter(random(160, 256))
+    with pytest.raises(epigemm.Error, match="not a Conv1d"):
+        QuantizedLinear.from_linear(torch.nn.Conv1d(4, 4, 1), "fp8")
+
+
+# ---- Gradients ----
+
+
+@pytest.mark.parametrize("scheme", [name for name in SCHEMES if name != "w8a16"])
+@pytest.mark.parametrize("trained", ["input", "bias"])
+def test_a_backward_through_the_layer_is_refused(scheme, trained):
+    layer, x = layer_of(scheme), random(3, 256)
+    plain = layer(x)
+    source = (x if trained == "input" else layer.bias).requires_grad_()
+    y = layer(x)
+    assert torch.equal(y, plain)
+    with pytest.raises(epigemm.Error, match="a backward would pass through a quantised layer"):
+        (y.sum() + source.sum()).backward()
+
+
+def test_what_follows_a_frozen_layer_trains():
+    layer, x, gain = layer_of("w4a16"), random(3, 256), torch.ones(160, requires_grad=True)
+    (layer(x) * gain).sum().backward()
+    assert_close(gain.grad, expected(layer, x).sum(0), TOLERANCE)
+
+
+@everywhere
+def test_w8a16_has_gradients(place):
+    layer = layer_of("w8a16", place=place).requires_grad_()
+    x, dy = random(2, 3, 256, place=place).requires_grad_(), random(2, 3, 160, place=place)
+    layer(x).backward(dy)
+    dy = dy.cpu().double()
+    assert_close([x.grad, layer.bias.grad], [dy @ layer.weight.dequantize().cpu().double(), dy.sum((0, 1))], TOLERANCE)
+
+
+# ---- As a module ----
+
+
+@every_scheme
+def test_saving_and_loading(scheme):
+    safetensors = pytest.importorskip("safetensors.torch")
+    layer, x, file = layer_of(scheme, 201, 131), random(3, 201), io.BytesIO()
+    torch.save(layer.state_dict(), file)
+    file.seek(0)
+    states = torch.load(file, weights_only=True), safetensors.load(safetensors.save(layer.state_dict()))
+    for state, start in zip(states * 2, ["cpu", "cpu", "meta", "empty"], strict=True):
+        other = QuantizedLinear(201, 131, scheme, device="cpu" if start == "cpu" else "meta", dtype=torch.bfloat16)
+        if start == "cpu":
+            assert not other(x).any()
+        elif start == "empty":
+            other.to_empty(device="cpu")
+        other.load_state_dict(state, assign=start == "meta")
+        assert_same_state(other, layer)
+        assert torch.equal(other(x), layer(x))
+
+
+def test_the_stored_format():
+    """As version 1 wrote it."""
+    record = (
+        '{"version": 1, "shape": [1, 3], "weights": "u4", "block": [1, 128], "scales": null, "activations": null, '
+        '"activation_block": null, "static": false, "reordered": false}'
+    )
+    state = {
+        "weight.values": torch.tensor([[0x21, 0x0F]], dtype=torch.uint8),
+        "weight.scale": torch.tensor([[1 + 2**-10]], dtype=torch.float16),
+        "weight.zero": torch.tensor([[2]], dtype=torch.uint8),
+        "weight.format": torch.tensor(list(record.encode()), dtype=torch.uint8),
+    }
+    layer = QuantizedLinear(3, 1, "w4a16", bias=False, dtype=torch.bfloat16)
+    layer.load_state_dict(state)
+    assert torch.equal(layer.weight.dequantize(), torch.tensor([[-1.0, 0, 13]]) * (1 + 2**-10))
+
+
+def test_a_state_of_another_meaning_is_refused():
+    def with_record(text):
+        return state | {"weight.format": torch.tensor(list(text.encode()), dtype=torch.uint8)}
+
+    layer, state = layer_of("w8a8"), layer_of("w8a8").state_dict()
+    before = layer.weight.dequantize()
+    cases = {
+        r"stored as fp8 of shape \(160, 256\), but the layer is w8a8": layer_of("fp8").state_dict(),
+        "stored as w8a16": layer_of("w8a16").state_dict(),
+        "version 2 of the format": with_record(json.dumps({"version": 2})),
+        "damaged": with_record("[]"),
+        "its format is missing": {name: x for name, x in state.items() if name != "weight.format"},
+        r"its scale is stored as torch\.bfloat16": state | {"weight.scale": state["weight.scale"].bfloat16()},
+    }
+    for message, other in cases.items():
+        with pytest.raises(RuntimeError, match=message):
+            layer.load_state_dict(other, strict=False)
+        assert torch.equal(layer.weight.dequantize(), before)
+
+
+@everywhere
+@every_scheme
+def test_moving_and_converting_rounds_nothing(scheme, place):
+    layer = layer_of(scheme, dtype=torch.float16)
+    original = copy.deepcopy(layer.weight)
+    layer(random(3, 256, dtype=torch.float16))
+    changes = [
+        (torch.bfloat16, lambda: layer.to(place, torch.bfloat16)),
+        (torch.float32, lambda: layer.double().float()),
+        (torch.float16, lambda: layer.cpu().type(torch.float16).share_memory().to(place)),
+    ]
+    for dtype, change in changes:
+        change()
+        assert_same_state(layer.weight, original)
+        assert (layer.weight.dtype, layer.weight.device.type, layer.bias.dtype) == (dtype, place, dtype)
+        x = random(3, 256, place=place, dtype=dtype)
+        assert_close(layer(x), expected(layer, x), TOLERANCE)
+
+
+@every_scheme
+def test_copies(scheme):
+    layer, x = layer_of(scheme), random(3, 256)
+    y = layer(x)
+    copies = copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))
+    layer.weight.scale.zero_()
+    assert all(torch.equal(each(x), y) and each.scheme == scheme for each in copies)
+    assert b"epigemm.nn._" not in pickle.dumps(layer)
+
+
+@every_scheme
+def test_a_call_follows_every_change_of_the_tensors(scheme):
+    layer, x = layer_of(scheme, bias=False), random(3, 256)
+    y, weight = layer(x), layer.weight
+    weight.scale.mul_(2)
+    assert torch.equal(layer(x), 2 * y)
+    weight.scale.data = weight.scale * 2
+    assert torch.equal(layer(x), 4 * y)
+    assert torch.equal(torch.func.functional_call(layer, {"weight.scale": weight.scale * 2}, x), 8 * y)
+    assert torch.equal(layer(x), 4 * y)
+    layer.weight = QuantizedWeight((160, 256), scheme)
+    assert not layer(x).any()
+
+
+def test_inference_mode():
+    x = random(3, 256)
+    with torch.inference_mode():
+        layer = layer_of("fp8")
+        y = layer(x)
+    assert torch.equal(layer.to("cpu")(x), y)
+
+
+# ---- Tracers ----
+
+
+@pytest.mark.slow
+@everywhere
+@every_scheme
+def test_the_back_end_appends_what_follows(scheme, place):
+    layer, x = layer_of(scheme, place=place), exactly_quantizable(2, 5, 256, place=place)
+    compiled = torch.compile(lambda x: layer(x).relu(), backend="epigemm", options=FORCE, fullgraph=True)
+    y, code = run(compiled, x)
+    assert_close(y, expected(layer, x).relu(), TOLERANCE)
+    code.assert_ours(1, kernels=bool(SCHEMES[scheme][2]))
+    assert "relu" in code.epilogues[0]
+
+
+@pytest.mark.slow
+@everywhere
+@pytest.mark.parametrize(("scheme", "k"), [("fp8-block", 256), ("fp8-block", 200), ("w4a16", 201)])
+def test_plain_inductor_with_dynamic_shapes(scheme, k, place):
+    layer = layer_of(scheme, k, place=place)
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True)
+    for rows, stance in (5, "default"), (9, "fail_on_recompile"):
+        x = exactly_quantizable(rows, k, place=place)
+        with torch.compiler.set_stance(stance):
+            assert_close(compiled(x), expected(layer, x), TOLERANCE)
+
+
+@every_scheme
+def test_the_compiled_operators_quantise_as_the_kernel_does(scheme):
+    layer, x = layer_of(scheme), random(7, 256)
+    x[0] = 0
+    assert torch.equal(torch.compile(layer, backend="eager", fullgraph=True)(x), layer(x))
+
+
+def test_a_compiled_backward_is_refused():
+    layer, x = layer_of("w8a8"), random(3, 256).requires_grad_()
+    y = torch.compile(layer, backend="aot_eager", fullgraph=True)(x)
+    assert torch.equal(y, layer(x))
+    with pytest.raises(epigemm.Error, match="a backward would pass through a quantised layer"):
+        y.sum().backward()
+
+
+@pytest.mark.slow
+@everywhere
+@pytest.mark.parametrize(("scheme", "strict"), [("fp8", False), ("fp8-block", True), ("w4a8", True), ("w4a16", False)])
+def test_export(scheme, strict, place):
+    layer, x, file = layer_of(scheme, place=place), exactly_quantizable(7, 256, place=place), io.BytesIO()
+    rows = {0: torch.export.Dim("rows")}
+    torch.export.save(torch.export.export(layer, (x[:3],), dynamic_shapes=[rows], strict=strict), file)
+    file.seek(0)
+    loaded = torch.export.load(file).module()
+    assert_close(loaded(x), expected(layer, x), TOLERANCE)
+    with pytest.raises(epigemm.Error, match="a backward would pass through a quantised layer"):
+        loaded(x.requires_grad_()).sum().backward()
+
+
+@pytest.mark.gpu
+@every_scheme
+def test_cuda_graphs(scheme):
+    layer, x, graph = layer_of(scheme, place="cuda"), random(3, 256, place="cuda"), torch.cuda.CUDAGraph()
+    layer(x)
+    with torch.cuda.graph(graph):
+        y = layer(x)
+    x.copy_(random(3, 256))
+    layer.load_state_dict(layer_of(scheme).state_dict())
+    graph.replay()
+    assert torch.equal(y, layer(x))
+    assert_close(y, expected(layer, x), TOLERANCE)
