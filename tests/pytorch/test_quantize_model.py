@@ -2,8 +2,10 @@
 
 import copy
 import io
+import runpy
 import sys
 import weakref
+from pathlib import Path
 
 import pytest
 from torch.nn import Linear, ModuleDict, Sequential
@@ -46,7 +48,27 @@ def test_language_models(family, count, scheme, place):
         model.get_submodule(name).register_forward_hook(check)
     assert 0 < relative_error(model(tokens).logits, exact) < (0.25 if "4" in scheme else 0.08)
     assert len(checked) == count
-    assert model.generate(tokens, max_new_tokens=2, do_sample=False).shape == (2, 8)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_decoding_gives_the_logits_of_a_whole_pass(place):
+    model, prompt = quantize_model(language_model("llama"), "w4a16").to(place), torch.randint(96, (1, 4)).to(place)
+    result = model.generate(prompt, max_new_tokens=3, do_sample=False, return_dict_in_generate=True, output_logits=True)
+    assert_close(torch.stack(result.logits, 1), model(result.sequences).logits[:, 3:-1].cpu(), 2**-4)
+
+
+def test_the_example(tmp_path, monkeypatch, capsys):
+    tokenizers = pytest.importorskip("tokenizers")
+    letters = tokenizers.Tokenizer(tokenizers.models.BPE({chr(32 + i): i for i in range(96)}, []))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=letters).save_pretrained(tmp_path)
+    language_model("llama").save_pretrained(tmp_path)
+    settings = ["--model", str(tmp_path), "--tokens", "40", "--new-tokens", "2", "--device", "cpu"]
+    monkeypatch.setattr(sys, "argv", ["quantize_model.py", *settings])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/quantize_model.py"), run_name="__main__")
+    rows = {name: rest for name, *rest in map(str.split, capsys.readouterr().out.splitlines()[2:])}
+    assert rows.keys() == {"original", *SCHEMES}
+    assert all(float(rest[1]) == pytest.approx(float(rows["original"][1]), rel=0.1) for rest in rows.values())
+    assert float(rows["original"][1]) == pytest.approx(96, rel=0.5)  # as for any random model
 
 
 @pytest.mark.slow

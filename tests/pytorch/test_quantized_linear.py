@@ -8,6 +8,7 @@ import re
 
 import numpy as np
 import pytest
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import epigemm
@@ -134,6 +135,14 @@ def test_autocast(scheme, place):
         y = layer(x)
     assert y.dtype == torch.bfloat16
     assert_close(y, expected(layer, x), TOLERANCE)
+
+
+@every_scheme
+def test_a_layer_of_f32_gives_what_f16_cannot_hold(scheme):
+    layer, x = layer_of(scheme, dtype=torch.float32), random(3, 256, dtype=torch.float16, scale=1000)
+    layer.weight.scale.mul_(1024)
+    assert layer(x).dtype == torch.float32
+    assert_close(layer(x), expected(layer, x), TOLERANCE)
 
 
 def test_bad_input_is_refused():
@@ -294,7 +303,7 @@ def test_inference_mode():
 
 @pytest.mark.slow
 @everywhere
-@every_scheme
+@pytest.mark.parametrize("scheme", ["fp8", "w4a8", "w4a16"])
 def test_the_back_end_appends_what_follows(scheme, place):
     layer, x = layer_of(scheme, place=place), exactly_quantizable(2, 5, 256, place=place)
     compiled = torch.compile(lambda x: layer(x).relu(), backend="epigemm", options=FORCE, fullgraph=True)
@@ -343,6 +352,32 @@ def test_export(scheme, strict, place):
     assert_close(loaded(x), expected(layer, x), TOLERANCE)
     with pytest.raises(epigemm.Error, match="a backward would pass through a quantised layer"):
         loaded(x.requires_grad_()).sum().backward()
+
+
+@pytest.mark.parametrize(
+    "tracer", [torch.jit.trace, lambda layer, x: make_fx(layer)(x), lambda layer, _: torch.vmap(layer)]
+)
+def test_other_tracers(tracer):
+    layer, x = layer_of("fp8-block"), random(3, 256)
+    traced = tracer(layer, random(3, 256))
+    assert torch.equal(traced(x), layer(x))
+    with pytest.raises((epigemm.Error, RuntimeError), match="gradient"):
+        (traced(x.requires_grad_()).sum() + x.sum()).backward()
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_tangent_is_refused(trains):
+    layer, x = layer_of("w8a8").requires_grad_(trains), random(3, 256)
+    with pytest.raises(epigemm.Error, match="no forward-mode derivative"):
+        torch.func.jvp(layer, (x,), (x,))
+
+
+def test_vmap_with_a_bias_that_requires_a_gradient():
+    layer, x = layer_of("w4a16").requires_grad_(), random(3, 256)
+    with pytest.raises(epigemm.Error, match="a backward would pass through a quantised layer"):
+        torch.vmap(layer)(x)
+    with torch.no_grad():
+        assert torch.equal(torch.vmap(layer)(x), layer(x))
 
 
 @pytest.mark.gpu

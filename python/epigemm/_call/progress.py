@@ -1,11 +1,15 @@
 """The bar that tuning and quantising draw."""
 
 import sys
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
 
 _WIDTH = 30
 
 
-def draw_bar(label: str, done: int, total: int) -> None:
+def _draw_bar(label: str, done: int, total: int) -> None:
     """Draws only on a terminal, and wipes the bar when it is full."""
     terminal = sys.stderr
     if not (hasattr(terminal, "isatty") and terminal.isatty()):
@@ -17,4 +21,13 @@ def draw_bar(label: str, done: int, total: int) -> None:
 
 
 def draw_progress(activity: str, done: int, total: int) -> None:
-    draw_bar(f"tuning: {activity:<9}", done, total)
+    _draw_bar(f"tuning: {activity:<9}", done, total)
+
+
+def with_bar(label: str, items: Sequence[_Item]) -> Iterator[_Item]:
+    try:
+        for done, item in enumerate(items):
+            _draw_bar(label, done, len(items))
+            yield item
+    finally:
+        _draw_bar(label, 1, 1)

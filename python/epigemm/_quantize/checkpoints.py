@@ -16,7 +16,7 @@ from .quantize import converted, library_of, pack_int4, scale_type_name, without
 _GPTQ_SHIFTS = {4: range(0, 32, 4), 8: range(0, 32, 8)}
 _AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
 
-_K_BLOCK_MULTIPLE = 32
+K_BLOCK_MULTIPLE = 32
 
 _Indices = NDArray[np.int64]
 
@@ -29,7 +29,7 @@ def _check_tensors(qweight: Any, qzeros: Any, scales: Any) -> None:
             raise Error(f"{name} must be int32, as the checkpoint holds it, not {x.dtype}")
 
 
-def _unpacked(words: Any, shifts: Sequence[int]) -> Any:
+def unpacked_words(words: Any, shifts: Sequence[int]) -> Any:
     """[..., count] as u8 [..., count * len(shifts)]."""
     mask = (1 << 32 // len(shifts)) - 1
     fields = library_of(words).stack([converted((words >> shift) & mask, "u8") for shift in shifts], -1)
@@ -38,7 +38,7 @@ def _unpacked(words: Any, shifts: Sequence[int]) -> Any:
 
 def _group_length(group_size: int, k: int) -> int:
     is_integer = isinstance(group_size, (int, np.integer))
-    if not is_integer or (group_size != -1 and (group_size <= 0 or group_size % _K_BLOCK_MULTIPLE)):
+    if not is_integer or (group_size != -1 and (group_size <= 0 or group_size % K_BLOCK_MULTIPLE)):
         raise Error(f"group_size must be a multiple of 32, or -1 for whole rows, not {group_size!r}")
     return max(k, 1) if group_size == -1 else int(group_size)
 
@@ -94,7 +94,7 @@ def _block_length(rows: _Indices, group_size: int) -> int | None:
 
 
 def _fits_blocks(rows: _Indices, group_size: int) -> bool:
-    return (_block_length(rows, group_size) or 0) % _K_BLOCK_MULTIPLE == 0
+    return (_block_length(rows, group_size) or 0) % K_BLOCK_MULTIPLE == 0
 
 
 def _assembled(weights: Any, zero: Any, scales: Any, rows: _Indices, bits: int, group_size: int, dtype: Any) -> Scaled:
@@ -122,7 +122,7 @@ def _unpacked_gptq(qweight: Any, qzeros: Any, scales: Any, bits: int, version: i
     if version == 1:
         # The writer takes one from every field in a single subtraction, so a zero point of 0 borrows from the next.
         qzeros = qzeros + sum(1 << shift for shift in shifts)
-    return _unpacked(qweight.swapaxes(-1, -2), shifts), _unpacked(qzeros, shifts)
+    return unpacked_words(qweight.swapaxes(-1, -2), shifts), unpacked_words(qzeros, shifts)
 
 
 def _sorted_and_padded(rows: _Indices) -> tuple[_Indices, _Indices]:
@@ -133,7 +133,7 @@ def _sorted_and_padded(rows: _Indices) -> tuple[_Indices, _Indices]:
     """
     order = rows.argsort(kind="stable")
     groups, sizes = np.unique(rows, return_counts=True)
-    missing = -sizes % _K_BLOCK_MULTIPLE
+    missing = -sizes % K_BLOCK_MULTIPLE
     missing[-1:] = 0
     return np.insert(order, sizes.cumsum().repeat(missing), len(rows)), groups.repeat(sizes + missing)
 
@@ -205,7 +205,7 @@ def from_awq(
     The format has no g_idx. For a shard of the columns from `start` to `end`, pass `arange(start, end) // group_size`.
     """
     _check_tensors(qweight, qzeros, scales)
-    weights, zero = _unpacked(qweight, _AWQ_SHIFTS).swapaxes(-1, -2), _unpacked(qzeros, _AWQ_SHIFTS)
+    weights, zero = unpacked_words(qweight, _AWQ_SHIFTS).swapaxes(-1, -2), unpacked_words(qzeros, _AWQ_SHIFTS)
     rows = _checked_rows(weights, zero, scales, g_idx, 4, group_size)
     if not _fits_blocks(rows, group_size):
         raise Error("the groups of g_idx must start at multiples of 32: cut the layer into shards at such columns")

@@ -233,13 +233,13 @@ def _has_tangent(x: Tensor) -> bool:
     return forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
 
 
-def _refuse_tangents(tensors: Tensors) -> None:
+def refuse_tangents(tensors: Tensors) -> None:
     if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
         raise Error("gemm has no forward-mode derivative (jvp, jacfwd or a dual tensor); use reverse mode")
 
 
 def kernel(keys: DispatchKeySet, tensors: Tensors, scalars: Words, text: str) -> Tensors:
-    _refuse_tangents(tensors)
+    refuse_tangents(tensors)
     if not needs_gradient(tensors):
         return op.redispatch(op.gemm, keys, tensors, scalars, text)
     op.check_counts(tensors, scalars, text)
@@ -247,7 +247,7 @@ def kernel(keys: DispatchKeySet, tensors: Tensors, scalars: Words, text: str) ->
 
 
 def kernel_with_out(keys: DispatchKeySet, tensors: Tensors, scalars: Words, text: str, out: Tensors) -> None:
-    _refuse_tangents([*tensors, *out])
+    refuse_tangents([*tensors, *out])
     if needs_gradient([*tensors, *out]):
         raise Error(NO_OUT)
     op.redispatch(op.gemm_into, keys, tensors, scalars, text, out)

@@ -80,6 +80,7 @@ def tie(results: Sequence[Tensor], sources: Sequence[Tensor], reason: str) -> li
 # For code that torch.compile traces.
 op.define("tie(Tensor[] results, Tensor[] sources, str reason) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
 op.implement("tie", tie, "CompositeImplicitAutograd")
+torch.library.register_vmap("epigemm::tie", lambda _, axes, *arguments: (tie(*arguments), axes[0]), lib=op.library)
 
 
 class _LastDerivative(torch.autograd.Function):

@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 import torch
 from torch.nn import Module
 
-from .._call.progress import draw_bar
+from .._call.progress import with_bar
 from .._native import Error
 from . import _places
 from ._linear import QuantizedLinear, checked_options, is_linear, matrix_of
@@ -86,12 +86,8 @@ def quantize_model(
     if train:
         raise Error("train=True is not supported: quantised layers do not train their weights")
     checked_options(options)
-    groups = _chosen_layers(model, skip)
-    try:
-        for done, names in enumerate(groups):
-            draw_bar("quantising", done, len(groups))
-            _convert(model, names, chosen, options)
-    finally:
-        draw_bar("quantising", len(groups), len(groups))
+    for names in with_bar("quantising", _chosen_layers(model, skip)):
+        _convert(model, names, chosen, options)
+    _places.untie(model)
     _mark_for_transformers(model)
     return model

@@ -101,7 +101,7 @@ class QuantizedLinear(torch.nn.Module):
         if not is_dynamo_compiling() and not needs_operator(input):
             # Finding these as attributes would take a quarter of the call.
             weight: QuantizedWeight = self._modules["weight"]  # type: ignore[assignment]
-            bias = self._parameters["bias"] if "bias" in self._parameters else self.bias
+            bias = self._parameters["bias"] if "bias" in self._parameters else self.bias  # noqa: SIM401
             if not (is_grad_enabled() and (input.requires_grad or (bias is not None and bias.requires_grad))):
                 try:
                     return known_product(weight, input.dtype, bias is not None, self._options).run(input, bias, run)

@@ -38,7 +38,7 @@ def linear_layers(model: Module) -> dict[str, Module]:
     }
 
 
-def _matches(name: str, pattern: str) -> bool:
+def matches(name: str, pattern: str) -> bool:
     """Whether whole parts of the name do, so that a module's name stands for all that it holds."""
     return fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*")
 
@@ -50,14 +50,14 @@ def _heads(model: Module, layers: dict[str, Module]) -> set[str]:
     return {
         name
         for name, layer in layers.items()
-        if layer in declared or id(layer.weight) in embeddings or any(_matches(name, each) for each in _HEAD_NAMES)
+        if layer in declared or id(layer.weight) in embeddings or any(matches(name, each) for each in _HEAD_NAMES)
     }
 
 
 def _is_router(model: Module, name: str) -> bool:
     """A gate is one only beside experts, since an MLP may have a layer of that name too."""
     is_gate = name.rpartition(".")[2].endswith("gate") and hasattr(parent_of(model, name), "experts")
-    return is_gate or _matches(name, "router")
+    return is_gate or matches(name, "router")
 
 
 def skipped(model: Module, layers: dict[str, Module], skip: str | Iterable[str]) -> set[str]:
@@ -70,8 +70,8 @@ def skipped(model: Module, layers: dict[str, Module], skip: str | Iterable[str])
             found |= _heads(model, layers)
         elif pattern == ROUTERS:
             found.update(name for name in layers if _is_router(model, name))
-        elif isinstance(pattern, str) and any(_matches(name, pattern) for name in names):
-            found.update(name for name in layers if _matches(name, pattern))
+        elif isinstance(pattern, str) and any(matches(name, pattern) for name in names):
+            found.update(name for name in layers if matches(name, pattern))
         else:
             raise Error(f"skip has {pattern!r}, which is the name of no module of the model")
     return found
@@ -102,3 +102,11 @@ def replace(model: Module, name: str, new: Module) -> None:
 
         add_hook_to_module(new, old._hf_hook)
     parent_of(model, name).register_module(name.rpartition(".")[2], new.train(old.training))
+
+
+def untie(model: Module) -> None:
+    """Makes a model of transformers forget the ties of weights that are no longer parameters."""
+    for module in model.modules():
+        if ties := vars(module).get("all_tied_weights_keys"):
+            parameters = {name for name, _ in module.named_parameters(remove_duplicate=False)}
+            vars(module)["all_tied_weights_keys"] = {to: of for to, of in ties.items() if {to, of} <= parameters}

@@ -9,6 +9,7 @@ from .._arrays.scaled import Scaled
 from .._call.binding import Inputs, Settings
 from .._call.gemm import gemm
 from .._native import Error
+from .._torch.autograd import refuse_tangents
 from . import _activations
 from ._weight import QuantizedWeight
 
@@ -40,8 +41,7 @@ class Product:
     """All that does not change from call to call: the views of the weight, and the epilogues."""
 
     def __init__(self, weight: QuantizedWeight, dtype: torch.dtype, has_bias: bool, options: Options) -> None:
-        if dtype not in _OUTPUT_TYPES:
-            raise Error(f"the input of a quantised layer must be bf16, f16 or f32, not {dtype}")
+        """`dtype` is the result's."""
         scheme, operand = weight._scheme, weight.operand().T
         self.activations, self.block = scheme.activations, scheme.activation_block
         self.order, self.input_scale = weight.order, weight.input_scale
@@ -93,6 +93,13 @@ def _reordered(x: Tensor, order: Tensor) -> Tensor:
     return x.index_select(-1, order)
 
 
+def _result_type(weight: QuantizedWeight, of_input: torch.dtype) -> torch.dtype:
+    """A model of 16 bits keeps a layer in f32 where its results would overflow, as T5 does."""
+    if of_input not in _OUTPUT_TYPES:
+        raise Error(f"the input of a quantised layer must be bf16, f16 or f32, not {of_input}")
+    return torch.float32 if weight.dtype == torch.float32 else of_input
+
+
 def known_product(weight: QuantizedWeight, dtype: torch.dtype, has_bias: bool, options: Options) -> Product:
     """For plain tensors that nothing watches. In decoding the host sets the pace."""
     key = dtype, has_bias, options
@@ -102,14 +109,14 @@ def known_product(weight: QuantizedWeight, dtype: torch.dtype, has_bias: bool, o
     if known is None or known[0] != addresses:
         if known is not None:
             weight._products.clear()
-        known = weight._products[key] = addresses, Product(weight, dtype, has_bias, options)
+        known = weight._products[key] = addresses, Product(weight, _result_type(weight, dtype), has_bias, options)
     return known[1]
 
 
 def multiply(x: Tensor, weight: QuantizedWeight, bias: Tensor | None, options: Options) -> Tensor:
     """By way of the operators, which PyTorch's tools see."""
-    dtype, device, scheme = x.dtype, x.device.type, weight._scheme
-    if dtype in _OUTPUT_TYPES and device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
+    dtype, device, scheme = _result_type(weight, x.dtype), x.device.type, weight._scheme
+    if device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
         dtype = torch.get_autocast_dtype(device)
         x = x if scheme.activations else x.to(dtype)
     product = Product(weight, dtype, bias is not None, options)
@@ -118,9 +125,11 @@ def multiply(x: Tensor, weight: QuantizedWeight, bias: Tensor | None, options: O
 
     sources = [x] if bias is None else [x, bias]
     needs_gradient = torch.is_grad_enabled() and any([each.requires_grad for each in sources])  # noqa: C419
-    # Only torch.compile traces again if that changes. Any other tracer's graph may be run with gradients later.
-    if not needs_gradient and torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+    # An exported program may be run with gradients later. In other tracers' graphs gemm itself refuses them.
+    if not needs_gradient and not torch.compiler.is_exporting():
         return product.run(x, bias)
+    if not torch.compiler.is_dynamo_compiling():
+        refuse_tangents(sources)
     result = product.run(x.detach(), None if bias is None else bias.detach())
     tied: Tensor = torch.ops.epigemm.tie.default([result], sources, _NO_GRADIENT)[0]
     return tied

@@ -115,6 +115,20 @@ class QuantizedWeight(torch.nn.Module):
             if self.zero is not None:
                 self.zero[first : first + blocks] = part.zero
 
+    @classmethod
+    def _holding(
+        cls: type[_Self], tensors: Mapping[str, Tensor], shape: tuple[int, ...], scheme: Scheme, dtype: torch.dtype
+    ) -> _Self:
+        """Takes over the tensors, which are named as the buffers are."""
+        result = cls(shape, scheme, "meta", dtype)
+        stored = {"format": result._record(next(iter(tensors.values())).device), **tensors}
+        if stored.keys() != (buffers := dict(result.named_buffers())).keys():
+            raise Error(f"it has the tensors {', '.join(stored)}, but {result.scheme} needs {', '.join(buffers)}")
+        result._check_stored(stored)
+        for name, x in stored.items():
+            result.register_buffer(name, x.contiguous())
+        return result
+
     @property
     def scheme(self) -> str:
         return name_of(self._scheme)
@@ -173,9 +187,11 @@ class QuantizedWeight(torch.nn.Module):
                 f"but the layer is {self.scheme} of shape {self._shape}"
             )
         for name, x in stored.items():
-            has_any_type = name == "scale" and self._scheme.scales is None
-            if x.dtype not in (FLOATS if has_any_type else [self.get_buffer(name).dtype]):
-                raise Error(f"its {name} is stored as {x.dtype}, but must be {self.get_buffer(name).dtype}")
+            own, has_any_type = self.get_buffer(name), name == "scale" and self._scheme.scales is None
+            if x.dtype not in (FLOATS if has_any_type else [own.dtype]):
+                raise Error(f"its {name} is stored as {x.dtype}, but must be {own.dtype}")
+            if x.shape != own.shape:
+                raise Error(f"its {name} has the shape {tuple(x.shape)}, but must have {tuple(own.shape)}")
 
     def _load_from_state_dict(
         self,

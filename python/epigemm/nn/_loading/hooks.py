@@ -1,0 +1,97 @@
+"""Our entries in transformers' tables of quantisers."""
+
+import contextlib
+import functools
+from collections.abc import Mapping, MutableMapping
+from typing import cast
+
+from transformers import PreTrainedModel
+from transformers.quantizers import auto
+from transformers.quantizers.base import HfQuantizer
+from transformers.utils.quantization_config import QuantizationConfigMixin
+
+from ..._native import Error
+from .._convert import METHOD
+from .compressed import CompressedTensors
+from .formats import Awq, BlockFp8, Format, Gptq, Own
+from .placeholders import convert_placeholders, put_placeholders
+
+_FORMATS: dict[str, type[Format]] = {
+    "gptq": Gptq,
+    "awq": Awq,
+    "compressed-tensors": CompressedTensors,
+    "fp8": BlockFp8,
+    METHOD: Own,
+}
+
+
+class Config(QuantizationConfigMixin):
+    """Holds whatever the checkpoint says. Each format's own class would import that format's library."""
+
+    def __init__(self, **settings: object) -> None:
+        vars(self).update(settings)
+
+
+class _Refused(QuantizationConfigMixin):
+    def __init__(self, **settings: object) -> None:
+        method = settings.get("quant_method", "bitsandbytes")
+        kind = f" ({settings.get('bnb_4bit_quant_type', 'fp4')})" if settings.get("load_in_4bit") else ""
+        raise Error(f"checkpoints quantised by {method}{kind} are not supported; epigemm reads {', '.join(_FORMATS)}")
+
+
+class Quantizer(HfQuantizer):
+    def __init__(
+        self, config: QuantizationConfigMixin, *, options: Mapping[str, object] | None, pre_quantized: bool = True
+    ) -> None:
+        if not pre_quantized:
+            raise Error("epigemm does not quantise while loading; load the model, and then call quantize_model")
+        super().__init__(config)
+        self.options, settings = options, config.to_dict()
+        try:
+            self.format = _FORMATS[settings["quant_method"]](settings)
+        except Error as error:
+            raise Error(f"cannot read this {settings['quant_method']} checkpoint: {error}") from None
+
+    def _process_model_before_weight_loading(self, model: PreTrainedModel, **given: object) -> None:
+        if not given.get("checkpoint_files"):
+            raise Error("a quantised checkpoint must be loaded from its files, not from a state_dict")
+        put_placeholders(model, cast(list[str], given["checkpoint_files"]), self.format)
+
+    def _process_model_after_weight_loading(self, model: PreTrainedModel, **_: object) -> PreTrainedModel:
+        if getattr(model, "_device_mesh", None) is not None or getattr(model, "_tp_size", None):
+            raise Error("a quantised checkpoint cannot be sharded over a device mesh; use a device_map")
+        convert_placeholders(model, self.format, self.options)
+        # The layers are ours now, and that is what save_pretrained will write.
+        model.config.quantization_config = self.quantization_config = Config(quant_method=METHOD)
+        vars(model)["quantization_method"] = METHOD
+        return model
+
+    def is_serializable(self) -> bool:
+        return True
+
+    @property
+    def is_trainable(self) -> bool:
+        return False
+
+    @property
+    def is_compileable(self) -> bool:
+        return True
+
+
+def _restore(table: MutableMapping[str, object], name: str, entry: object) -> None:
+    if entry is None:
+        table.pop(name, None)
+    else:
+        table[name] = entry
+
+
+def install(options: Mapping[str, object] | None) -> contextlib.ExitStack:
+    """transformers' `register_quantizer` refuses to replace an entry, so this writes to its tables."""
+    configs = dict.fromkeys(auto.AUTO_QUANTIZATION_CONFIG_MAPPING, _Refused) | dict.fromkeys(_FORMATS, Config)
+    quantizers = dict.fromkeys(_FORMATS, functools.partial(Quantizer, options=options))
+    undo = contextlib.ExitStack()
+    for table, entries in (auto.AUTO_QUANTIZATION_CONFIG_MAPPING, configs), (auto.AUTO_QUANTIZER_MAPPING, quantizers):
+        for name, entry in entries.items():
+            undo.callback(_restore, cast(MutableMapping[str, object], table), name, table.get(name))
+            cast(MutableMapping[str, object], table)[name] = entry
+    return undo

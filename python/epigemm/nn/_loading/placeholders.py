@@ -1,0 +1,120 @@
+"""Modules that take a checkpoint's tensors as they are, so that transformers does all the loading."""
+
+import collections
+from collections.abc import Callable, Iterable, Mapping
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from transformers import PreTrainedModel
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
+from transformers.modeling_utils import load_state_dict
+
+from ..._call.progress import with_bar
+from ..._native import Error
+from .. import _places
+from .._linear import QuantizedLinear, matrix_of
+from .formats import Format, StoredLayer
+
+_NARROW_TYPES = (torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
+
+
+class Placeholder(Module):
+    def __init__(
+        self, linear: Module, names: tuple[str, ...], dtype: torch.dtype, outlines: Mapping[str, Tensor]
+    ) -> None:
+        super().__init__()
+        weight = matrix_of(linear)
+        self.outlines = {name: x for name, x in outlines.items() if name != "bias"}
+        self.layer = StoredLayer(names, type(linear).__name__, (weight.shape[0], weight.shape[1]), dtype, {})
+        # Some writers of GPTQ give every layer a bias.
+        has_bias = linear.bias is not None or "bias" in outlines
+        self.register_parameter("bias", torch.nn.Parameter(weight.new_empty(weight.shape[0])) if has_bias else None)
+        if "weight" not in outlines:
+            # A model's own initialisation may reach for it, and leaves alone what has this mark.
+            self.weight = Module()
+            vars(self.weight)["_is_hf_initialized"] = True
+        for path, outline in self.outlines.items():
+            owner, _, name = path.rpartition(".")
+            self.get_submodule(owner).register_buffer(name, outline)
+
+    def converted(self, format: Format, options: Mapping[str, object] | None) -> QuantizedLinear:
+        # transformers widens the tensors of modules that a model wants in f32.
+        tensors = {name: self.get_buffer(name).to(outline.dtype) for name, outline in self.outlines.items()}
+        weight = format.read(self.layer._replace(tensors=tensors))
+        return QuantizedLinear.from_weight(weight, cast(torch.nn.Parameter | None, self.bias), options=options)
+
+
+def _renaming(model: PreTrainedModel) -> Callable[[str], str | None]:
+    """From a name in the checkpoint to that in the model. None for a tensor that transformers would merge or split."""
+    transforms, state = get_model_conversion_mapping(model), model.state_dict()
+    renamings = [each for each in transforms if isinstance(each, WeightRenaming)]
+    converters = [each for each in transforms if isinstance(each, WeightConverter)]
+
+    def rename(key: str) -> str | None:
+        renamed, converter = rename_source_key(key, renamings, converters, model.base_model_prefix, state)
+        if renamed not in state and key in state:
+            return key
+        return renamed if converter is None else None
+
+    return rename
+
+
+def _by_layer(model: PreTrainedModel, outlines: Mapping[str, Tensor], format: Format) -> dict[str, dict[str, Tensor]]:
+    """The tensors of each quantised layer, by the checkpoint's names."""
+    rename, state = _renaming(model), model.state_dict()
+    marks = [f".{name}" for name in format.tensors if name != "weight"]
+    names = {
+        key.removesuffix(mark) for key in outlines for mark in marks if key.endswith(mark) and rename(key) not in state
+    }
+    layers: dict[str, dict[str, Tensor]] = collections.defaultdict(dict)
+    for key, outline in outlines.items():
+        owners = (key[:end] for end, letter in enumerate(key) if letter == "." and key[:end] in names)
+        if layer := next(owners, None):
+            name = key.removeprefix(f"{layer}.")
+            if name not in (*format.tensors, "bias"):
+                raise Error(f"the checkpoint's {key} is not supported: we know no such tensor of a quantised layer")
+            layers[layer][name] = outline
+        elif outline.dtype in _NARROW_TYPES:
+            raise Error(f"the checkpoint's {key} is {outline.dtype}, but is not the weight of a layer with scales")
+    return layers
+
+
+def put_placeholders(model: PreTrainedModel, files: Iterable[str], format: Format) -> None:
+    """The tensors tell which layers are quantised. A configuration often does not."""
+    outlines = {key: x for file in files for key, x in load_state_dict(file, map_location="meta").items()}
+    stored, linear, rename = _by_layer(model, outlines, format), _places.linear_layers(model), _renaming(model)
+    if not stored:
+        raise Error(f"the checkpoint has no quantised layer: none has a tensor named {' or '.join(format.tensors)}")
+    destinations: dict[str, str] = {}
+    for source, tensors in stored.items():
+        name = (rename(f"{source}.weight") or "").removesuffix(".weight")
+        if name not in linear:
+            raise Error(
+                f"the checkpoint's {source} is quantised, but is no plain linear layer of the model; "
+                "quantised experts, embeddings and activations are not supported"
+            )
+        dtype = matrix_of(linear[name]).dtype
+        dtype = next(
+            (kept for part, kept in model._get_dtype_plan(dtype).items() if _places.matches(name, part)), dtype
+        )
+        _places.replace(model, name, Placeholder(linear[name], (source, name), dtype, tensors))
+        destinations |= {f"{source}.{each}": f"{name}.{each}" for each in tensors}
+    _places.untie(model)
+    rename = _renaming(model)
+    for key, destination in destinations.items():
+        if rename(key) != destination:
+            raise Error(f"transformers would not load the checkpoint's {key} as {destination}")
+
+
+def convert_placeholders(model: PreTrainedModel, format: Format, options: Mapping[str, object] | None) -> None:
+    names = [name for name, module in model.named_modules() if isinstance(module, Placeholder)]
+    for name in with_bar("converting", names):
+        placeholder = cast(Placeholder, model.get_submodule(name))
+        _places.check_replaceable(placeholder, name)
+        try:
+            _places.replace(model, name, placeholder.converted(format, options))
+        except Error as error:
+            raise Error(f"cannot read the checkpoint's {placeholder.layer.names[0]}: {error}") from None
