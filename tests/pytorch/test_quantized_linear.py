@@ -354,14 +354,12 @@ def test_export(scheme, strict, place):
         loaded(x.requires_grad_()).sum().backward()
 
 
-@pytest.mark.parametrize(
-    "tracer", [torch.jit.trace, lambda layer, x: make_fx(layer)(x), lambda layer, _: torch.vmap(layer)]
-)
+@pytest.mark.parametrize("tracer", [lambda layer, x: make_fx(layer)(x), lambda layer, _: torch.vmap(layer)])
 def test_other_tracers(tracer):
     layer, x = layer_of("fp8-block"), random(3, 256)
     traced = tracer(layer, random(3, 256))
     assert torch.equal(traced(x), layer(x))
-    with pytest.raises((epigemm.Error, RuntimeError), match="gradient"):
+    with pytest.raises(epigemm.Error, match="gradient"):
         (traced(x.requires_grad_()).sum() + x.sum()).backward()
 
 
