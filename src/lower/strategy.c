@@ -101,7 +101,10 @@ static bool try_way(eg_job *job, way how, cut at, const bool *copied, eg_bundles
     if (any_late(job)) return false;
   } while (drop_needless_partials(job) || move_reductions_out(job, how));
   for (int i = 0; i < job->task_count; i++) {
-    if (job->tasks[i]->width && !job->tasks[i]->multiplies) return false;
+    const eg_task *task = job->tasks[i];
+    // A reduction over several axes may not divide into the parts of this way, and storing it does not help.
+    const bool is_unresolved = task->term_count == 0;
+    if (is_unresolved || (task->width && !task->multiplies)) return false;
   }
   return eg_bundle_product_tasks(job, bundles);
 }

@@ -163,7 +163,8 @@ def test_any_dlpack_producer_is_read_but_not_allocated_for():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"a": A.tolist()}, "a cannot be used: a list is neither"),
+        ({"a": A.tolist()}, "a is a list of 9, so b must be a list of as many"),
+        ({"a": "A"}, "a cannot be used: a str is neither"),
         ({"a": A.astype(np.float64)}, "f64"),
         ({"b": B.astype(np.complex64)}, "b cannot be used: its type is complex64"),
         ({"b": B.astype(">f4")}, "its type is >f4"),
