@@ -158,7 +158,7 @@ const eg_cpu_program *eg_cpu_prepare(eg_backend *backend, eg_stage_list stages, 
     words = eg_sym_max(syms, words, eg_sym_mul(syms, thread_words, kernel->threads));
   }
   program->scratch = eg_workspace_take(workspace, eg_sym_times(syms, words, sizeof(eg_word)));
-  eg_cpu_pool_grow((int)syms->example.processors);
+  eg_cpu_pool_grow((int)eg_least(syms->example.processors, eg_cpu_thread_limit()));
   return program;
 }
 

@@ -15,7 +15,7 @@
 #include "cpu/pool.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static int thread_count;
+static int thread_count, thread_limit = EG_CPU_MOST_THREADS;
 static char bad_thread_setting[32];
 
 bool eg_cpu_has(eg_cpu_feature feature) {
@@ -39,11 +39,24 @@ static int64_t allowed_processors(void) {
   return sysconf(_SC_NPROCESSORS_ONLN);
 }
 
+// The variable may list a count for each level of nesting. It is not ours, so what is no count is ignored.
+static void read_openmp_limit(void) {
+  const char *setting = getenv("OMP_NUM_THREADS");
+  if (!setting) return;
+  char *end;
+  long wanted = strtol(setting, &end, 10);
+  end += strspn(end, " \t");
+  if ((!*end || *end == ',') && wanted >= 1 && wanted < thread_limit) thread_limit = (int)wanted;
+}
+
 static void count_threads(void) {
   int64_t allowed = allowed_processors();
   thread_count = allowed < 1 ? 1 : allowed > EG_CPU_MOST_THREADS ? EG_CPU_MOST_THREADS : (int)allowed;
   const char *setting = getenv("EPIGEMM_THREADS");
-  if (!setting || !*setting) return;
+  if (!setting || !*setting) {
+    read_openmp_limit();
+    return;
+  }
   char *end;
   long wanted = strtol(setting, &end, 10);
   if (*end || wanted < 1 || wanted > EG_CPU_MOST_THREADS)
@@ -55,6 +68,11 @@ static void count_threads(void) {
 int eg_cpu_threads(void) {
   pthread_once(&once, count_threads);
   return thread_count;
+}
+
+int eg_cpu_thread_limit(void) {
+  pthread_once(&once, count_threads);
+  return thread_limit;
 }
 
 eg_status eg_cpu_check_environment(void) {

@@ -187,9 +187,9 @@ def digest():
     return hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()
 
 
-def run_with_threads(threads, program):
+def run_with_threads(threads, program, **variables):
     paths = os.pathsep.join(sys.path)
-    environment = os.environ | {"EPIGEMM_THREADS": threads, "PYTHONPATH": paths}
+    environment = os.environ | variables | {"EPIGEMM_THREADS": threads, "PYTHONPATH": paths}
     command = [sys.executable, "-c", f"import os; from test_cpu import digest\n{program}"]
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
 
@@ -202,6 +202,15 @@ def test_bits_do_not_depend_on_the_thread_count_or_on_a_fork(threads):
 
 def test_a_bad_thread_count_is_named():
     assert "EPIGEMM_THREADS is 'many'" in run_with_threads("many", "digest()").stderr
+
+
+@pytest.mark.parametrize(
+    ("own", "openmp", "threads"), [("", "1", 1), ("", " 1 ,4", 1), ("3", "1", 3), ("", "1x", None)]
+)
+def test_the_openmp_variable_limits_the_default_thread_count(own, openmp, threads):
+    count = "len(os.listdir('/proc/self/task'))"
+    result = run_with_threads(own, f"before = {count}\ndigest()\nprint({count} - before + 1)", OMP_NUM_THREADS=openmp)
+    assert result.stdout.split() == [str(threads or len(os.sched_getaffinity(0)))], result.stderr
 
 
 def test_concurrent_callers_get_the_same_bits():
