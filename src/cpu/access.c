@@ -12,16 +12,6 @@ typedef union raw_elements {
   double f64;
 } raw_elements;
 
-int64_t eg_cpu_offset(const eg_cpu_call *call, const eg_map *map, int64_t coordinate) {
-  int64_t offset = 0;
-  for (int mode = map->rank - 1; mode > 0 && coordinate; mode--) {
-    int64_t size = call->values[map->size[mode]];
-    offset += coordinate % size * call->values[map->stride[mode]];
-    coordinate /= size;
-  }
-  return map->rank ? offset + coordinate * call->values[map->stride[0]] : 0;
-}
-
 // How many coordinates from this one on, up to `most`, are the inner stride apart.
 static int run_length(const eg_cpu_call *call, const eg_map *map, int64_t coordinate, int64_t most) {
   if (map->rank < 2 || most == 1) return (int)most;
@@ -29,14 +19,24 @@ static int run_length(const eg_cpu_call *call, const eg_map *map, int64_t coordi
   return (int)eg_least(most, size - coordinate % size);
 }
 
-static void list_offsets(const eg_cpu_call *call, const eg_map *map, int64_t first, int count, int64_t *offsets) {
-  int64_t stride = eg_cpu_inner_stride(call, map), offset = 0;
-  for (int i = 0, run_end = 0; i < count; i++, offset += stride) {
-    if (i == run_end) {
-      offset = eg_cpu_offset(call, map, first + i);
-      run_end += run_length(call, map, first + i, count - i);
-    }
-    offsets[i] = offset;
+void eg_cpu_list_offsets(const eg_cpu_call *call, const eg_map *map, int64_t first, int count, int64_t *offsets) {
+  int64_t stride = eg_cpu_inner_stride(call, map);
+  for (int i = 0; i < count;) {
+    int64_t offset = eg_cpu_offset(call, map, first + i);
+    for (int end = i + run_length(call, map, first + i, count - i); i < end; i++, offset += stride) offsets[i] = offset;
+  }
+}
+
+// Of each of the chunk's rows, in its batch.
+static void list_rows(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk,
+                      int64_t *offsets) {
+  const int64_t height = call->batch_rows ? call->batch_rows : INT64_MAX;
+  int64_t batch = chunk->batch + chunk->row / height, row = chunk->row % height;
+  for (int64_t left = chunk->rows; left > 0; batch++, row = 0) {
+    const int64_t count = eg_least(left, height - row), start = eg_cpu_offset(call, &access->batch, batch);
+    eg_cpu_list_offsets(call, &access->row, row, (int)count, offsets);
+    for (int64_t i = 0; i < count; i++) *offsets++ += start;
+    left -= count;
   }
 }
 
@@ -45,18 +45,33 @@ static bool has_long_runs(const eg_cpu_call *call, const eg_map *map, int64_t co
   return map->rank == 1 || call->values[map->size[map->rank - 1]] >= SHORTEST_RUN;
 }
 
+// Whether each row of the chunk starts where the one before it ends.
+static bool is_one_run(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk) {
+  if (access->batch.rank > 1 || access->row.rank > 1 || access->col.rank > 1) return false;
+  return (chunk->cols == 1 || eg_cpu_inner_stride(call, &access->col) == 1) &&
+         (call->batch_rows == 1 || eg_cpu_inner_stride(call, &access->row) == chunk->cols) &&
+         (!call->batch_rows || eg_cpu_inner_stride(call, &access->batch) == call->batch_rows * chunk->cols);
+}
+
+static void *start_of_run(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk) {
+  const int64_t offset = eg_cpu_offset(call, &access->batch, chunk->batch) + chunk->row * chunk->cols +
+                         eg_cpu_offset(call, &access->col, chunk->col);
+  return eg_cpu_pointer(call->values[access->base] + offset * (eg_type_bits(access->type) / 8));
+}
+
 static eg_cpu_form form_of(eg_type type) { return eg_type_is_float(type) ? EG_AS_F32 : EG_AS_I32; }
 
 // Converts straight between the tensor and the values, one run of neighbours at a time.
 static void move_runs(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, bool integer,
                       const eg_word *stored, eg_word *loaded) {
-  int64_t bytes = eg_type_bits(access->type) / 8, batch = eg_cpu_offset(call, &access->batch, chunk->batch);
+  int64_t bytes = eg_type_bits(access->type) / 8, rows[EG_CPU_CHUNK];
+  list_rows(call, access, chunk, rows);
   eg_cpu_form form = form_of(access->type);
   for (int64_t j = 0, run; j < chunk->cols; j += run) {
     run = run_length(call, &access->col, chunk->col + j, chunk->cols - j);
-    int64_t start = batch + eg_cpu_offset(call, &access->col, chunk->col + j);
+    int64_t start = eg_cpu_offset(call, &access->col, chunk->col + j);
     for (int64_t i = 0; i < chunk->rows; i++) {
-      int64_t offset = start + eg_cpu_offset(call, &access->row, chunk->row + i), position = i * chunk->cols + j;
+      int64_t offset = start + rows[i], position = i * chunk->cols + j;
       void *line = eg_cpu_pointer(call->values[access->base] + offset * bytes);
       if (loaded)
         call->isa->widen(access->type, form, line, loaded + position, (int)run);
@@ -75,8 +90,8 @@ typedef struct grid {
 static void lay_grid(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, grid *points) {
   points->rows = (int)chunk->rows;
   points->cols = (int)chunk->cols;
-  list_offsets(call, &access->row, chunk->row, points->rows, points->row_offsets);
-  list_offsets(call, &access->col, chunk->col, points->cols, points->col_offsets);
+  list_rows(call, access, chunk, points->row_offsets);
+  eg_cpu_list_offsets(call, &access->col, chunk->col, points->cols, points->col_offsets);
 }
 
 // Takes constants for `bytes` and `writing`. Where the rows are the tensor's contiguous axis they are the inner loop.
@@ -99,8 +114,7 @@ static inline __attribute__((always_inline)) void move_points(const eg_cpu_call 
   grid points;
   lay_grid(call, access, chunk, &points);
   int64_t bytes = eg_type_bits(access->type) / 8;
-  uint8_t *tensor =
-      eg_cpu_pointer(call->values[access->base] + eg_cpu_offset(call, &access->batch, chunk->batch) * bytes);
+  uint8_t *tensor = eg_cpu_pointer(call->values[access->base]);
   bool by_cols = chunk->cols == 1 || (chunk->rows >= 8 && eg_cpu_inner_stride(call, &access->row) == 1);
   switch (bytes) {
     case 1: copy_points(&points, by_cols, tensor, raw->bytes, 1, writing); break;
@@ -125,10 +139,9 @@ static void load_sums(const eg_cpu_call *call, const eg_access *access, const eg
                       eg_word *values) {
   grid points;
   lay_grid(call, access, chunk, &points);
-  const int64_t batch = eg_cpu_offset(call, &access->batch, chunk->batch);
   for (int i = 0; i < points.rows; i++) {
     for (int j = 0; j < points.cols; j++) {
-      const int64_t offset = (batch + points.row_offsets[i] + points.col_offsets[j]) * (int64_t)sizeof(float);
+      const int64_t offset = (points.row_offsets[i] + points.col_offsets[j]) * (int64_t)sizeof(float);
       *values++ = eg_bits_of_f32(add_up(call, &access->addends, eg_cpu_pointer(call->values[access->base] + offset)));
     }
   }
@@ -139,6 +152,10 @@ void eg_cpu_load(const eg_cpu_call *call, const eg_access *access, const eg_cpu_
   const int count = (int)(chunk->rows * chunk->cols);
   if (access->addends.expected) {
     load_sums(call, access, chunk, values);
+    return;
+  }
+  if (!eg_wide_type(type) && is_one_run(call, access, chunk)) {
+    call->isa->widen(access->type, form_of(access->type), start_of_run(call, access, chunk), values, count);
     return;
   }
   if (!eg_wide_type(type) && has_long_runs(call, &access->col, chunk->cols)) {
@@ -178,7 +195,7 @@ static void write_indexed(const eg_cpu_call *call, const eg_access *access, cons
   eg_cpu_index(call, &access->indexing->entry, chunk, entries);
   grid points;
   lay_grid(call, access, chunk, &points);
-  const int64_t bytes = eg_type_bits(access->type) / 8, batch = eg_cpu_offset(call, &access->batch, chunk->batch);
+  const int64_t bytes = eg_type_bits(access->type) / 8;
   int64_t moved = 0;
   bool exists = false;
   for (int i = 0, point = 0; i < points.rows; i++) {
@@ -186,7 +203,7 @@ static void write_indexed(const eg_cpu_call *call, const eg_access *access, cons
       if (point == 0 || entries[point] != entries[point - 1])
         exists = follow_index(call, access->indexing, entries[point], &moved);
       if (!exists) continue;
-      const int64_t offset = batch + points.row_offsets[i] + points.col_offsets[j] + moved;
+      const int64_t offset = points.row_offsets[i] + points.col_offsets[j] + moved;
       memcpy(eg_cpu_pointer(call->values[access->base] + offset * bytes), raw->bytes + point * bytes, (size_t)bytes);
     }
   }
@@ -195,7 +212,12 @@ static void write_indexed(const eg_cpu_call *call, const eg_access *access, cons
 void eg_cpu_store(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_type type,
                   const eg_word *values) {
   const int count = (int)(chunk->rows * chunk->cols);
-  if (!eg_wide_type(type) && !access->indexing && has_long_runs(call, &access->col, chunk->cols)) {
+  const bool is_plain = !eg_wide_type(type) && !access->indexing;
+  if (is_plain && is_one_run(call, access, chunk)) {
+    call->isa->narrow(access->type, type == EG_I32, values, start_of_run(call, access, chunk), count);
+    return;
+  }
+  if (is_plain && has_long_runs(call, &access->col, chunk->cols)) {
     move_runs(call, access, chunk, type == EG_I32, values, NULL);
     return;
   }
@@ -241,6 +263,7 @@ void eg_cpu_gather_floats(const eg_cpu_call *call, eg_type type, int64_t address
 }
 
 void eg_cpu_prefetch_chunk(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk) {
+  if (call->batch_rows || is_one_run(call, access, chunk)) return;  // the processor foresees that
   if (access->indexing || access->col.rank != 1 || !has_long_runs(call, &access->col, chunk->cols) ||
       !eg_cpu_inner_stride(call, &access->row))
     return;
@@ -253,13 +276,14 @@ void eg_cpu_prefetch_chunk(const eg_cpu_call *call, const eg_access *access, con
 }
 
 void eg_cpu_index(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_word *values) {
-  int64_t base = call->values[access->base] + eg_cpu_offset(call, &access->batch, chunk->batch);
+  int64_t base = call->values[access->base], rows[EG_CPU_CHUNK];
+  list_rows(call, access, chunk, rows);
   uint32_t stride = (uint32_t)eg_cpu_inner_stride(call, &access->col);
   for (int64_t j = 0, run; j < chunk->cols; j += run) {
     run = run_length(call, &access->col, chunk->col + j, chunk->cols - j);
     int64_t start = base + eg_cpu_offset(call, &access->col, chunk->col + j);
     for (int64_t i = 0; i < chunk->rows; i++) {
-      uint32_t index = (uint32_t)(start + eg_cpu_offset(call, &access->row, chunk->row + i));
+      uint32_t index = (uint32_t)(start + rows[i]);
       eg_word *line = values + i * chunk->cols + j;
       for (int64_t n = 0; n < run; n++, index += stride) line[n] = index;
     }

@@ -16,21 +16,24 @@ typedef struct eg_cpu_rectangle {
 typedef struct eg_cpu_call {
   const eg_cpu_isa *isa;
   const int64_t *values;  // of the formulas
+  int64_t batch_rows;     // if not 0, a rectangle may have more rows than this, which lie in the following batches
 } eg_cpu_call;
 
-static inline void *eg_cpu_pointer(int64_t address) {
-  return (void *)(intptr_t)address;  // NOLINT(performance-no-int-to-ptr): formulas carry addresses as integers
-}
-
-enum { EG_CACHE_LINE = 64 };
-
-// Into L2, since lines that lie a power of two apart would push each other out of L1.
 static inline void eg_cpu_prefetch_bytes(int64_t address, int64_t bytes) {
-  for (int64_t line = address & -EG_CACHE_LINE; line < address + bytes; line += EG_CACHE_LINE)
-    __builtin_prefetch(eg_cpu_pointer(line), 0, 2);
+  for (int64_t line = address & -EG_CACHE_LINE; line < address + bytes; line += EG_CACHE_LINE) eg_cpu_prefetch(line);
 }
 
-int64_t eg_cpu_offset(const eg_cpu_call *call, const eg_map *map, int64_t coordinate);
+static inline int64_t eg_cpu_offset(const eg_cpu_call *call, const eg_map *map, int64_t coordinate) {
+  int64_t offset = 0;
+  for (int mode = map->rank - 1; mode > 0 && coordinate; mode--) {
+    int64_t size = call->values[map->size[mode]];
+    offset += coordinate % size * call->values[map->stride[mode]];
+    coordinate /= size;
+  }
+  return map->rank ? offset + coordinate * call->values[map->stride[0]] : 0;
+}
+
+void eg_cpu_list_offsets(const eg_cpu_call *call, const eg_map *map, int64_t first, int count, int64_t *offsets);
 
 // The distance between neighbours, within a run of the innermost mode.
 static inline int64_t eg_cpu_inner_stride(const eg_cpu_call *call, const eg_map *map) {

@@ -90,9 +90,9 @@ static void read_totals(const machine *m, const eg_cpu_step *step, const eg_cpu_
   const eg_word *totals = reg(m, step->state);
   const int64_t first = chunk->row - m->region.row, words = words_of(step->instruction);
   if (step->instruction->block.span == EG_ACROSS_ROWS) {
-    for (int64_t i = 0; i < chunk->rows; i++)
-      m->call->isa->copy(totals + (chunk->col - m->region.col) * words, result + i * chunk->cols * words,
-                         (int)(chunk->cols * words));
+    const eg_cpu_lines same = {totals + (chunk->col - m->region.col) * words, 0, (int)chunk->rows,
+                               (int)(chunk->cols * words)};
+    m->call->isa->copy(&same, result, same.length);
   } else if (has_f64_totals(step->instruction)) {
     for (int64_t i = 0; i < chunk->rows; i++) result[i] = eg_bits_of_f32((float)((const total_f64 *)totals)[first + i]);
   } else {
@@ -106,8 +106,7 @@ static void read_accumulators(const machine *m, const eg_instruction *instructio
   const eg_word *first = sums->first + instruction->a_part * sums->a_part_stride +
                          instruction->b_part * sums->b_part_stride + (chunk->row - m->tile->row) * sums->row_stride +
                          (chunk->col - m->tile->col);
-  for (int64_t i = 0; i < chunk->rows; i++)
-    m->call->isa->copy(first + i * sums->row_stride, result + i * chunk->cols, (int)chunk->cols);
+  m->call->isa->copy(&(eg_cpu_lines){first, sums->row_stride, (int)chunk->rows, (int)chunk->cols}, result, chunk->cols);
 }
 
 static void spread(const machine *m, const eg_cpu_step *step, const void *values, int64_t rows, int64_t cols) {

@@ -28,6 +28,10 @@ EG_INLINE words add_integer_products(eg_cpu_packing packing, words a, words b, w
   return packing == EG_PACK_UNSIGNED_QUADS ? add_byte_products(a, b, sums) : add_byte_products(b, a, sums);
 }
 
+EG_INLINE words load_first(const eg_word *from, int count) {
+  return (words)_mm512_maskz_loadu_epi32((__mmask16)((1u << count) - 1), from);
+}
+
 EG_INLINE floats load_f16(const uint16_t *from) { return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from)); }
 EG_INLINE words load_u16(const uint16_t *from) {
   return (words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from));
@@ -53,10 +57,46 @@ EG_INLINE void transpose_square(words *square) {
   }
 }
 
+// Each quarter of a vector is loaded from a line of its own, so the transposing stays within the quarters.
+EG_INLINE void load_transposed(const uint8_t *const *lines, int64_t byte, words *four) {
+  __m512 v[4];
+  EG_UNROLL
+  for (int i = 0; i < 4; i++) {
+    v[i] = _mm512_castps128_ps512(_mm_loadu_ps((const void *)(lines[i] + byte)));
+    v[i] = _mm512_insertf32x4(v[i], _mm_loadu_ps((const void *)(lines[i + 4] + byte)), 1);
+    v[i] = _mm512_insertf32x4(v[i], _mm_loadu_ps((const void *)(lines[i + 8] + byte)), 2);
+    v[i] = _mm512_insertf32x4(v[i], _mm_loadu_ps((const void *)(lines[i + 12] + byte)), 3);
+  }
+  const __m512 low01 = _mm512_shuffle_ps(v[0], v[1], 0x44), high01 = _mm512_shuffle_ps(v[0], v[1], 0xee);
+  const __m512 low23 = _mm512_shuffle_ps(v[2], v[3], 0x44), high23 = _mm512_shuffle_ps(v[2], v[3], 0xee);
+  four[0] = (words)_mm512_shuffle_ps(low01, low23, 0x88);
+  four[1] = (words)_mm512_shuffle_ps(low01, low23, 0xdd);
+  four[2] = (words)_mm512_shuffle_ps(high01, high23, 0x88);
+  four[3] = (words)_mm512_shuffle_ps(high01, high23, 0xdd);
+}
+
+EG_INLINE floats half_as_f16(words pairs, int half) {
+  return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)(pairs >> 16 * half)));
+}
+
+EG_INLINE integers load_bytes(bool is_signed, const uint8_t *from) {
+  const __m128i bytes = _mm_loadu_si128((const void *)from);
+  return (integers)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
+}
+
+// A vector holds the values of all sixteen codes. It is made once for each scale, outside the caller's loop.
+EG_INLINE floats decode_nibbles(bool is_signed, const uint8_t *from, floats zero, floats scale) {
+  const integers lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const floats values = (__builtin_convertvector(is_signed ? (lane ^ 8) - 8 : lane, floats) - zero) * scale;
+  const eg_word *pair = (const eg_word *)from;
+  const words word = (words)_mm512_mask_set1_epi32((__m512i)broadcast(pair[0]), 0xff00, (int)pair[1]);
+  return _mm512_permutexvar_ps((__m512i)(word >> (words)((lane & 7) * 4)), values);
+}
+
 #include "cpu/vector/loops.h"
 
-static void multiply_unsigned_quads(const eg_cpu_microtile *tile) { multiply(tile, EG_PACK_UNSIGNED_QUADS); }
-static void multiply_signed_quads(const eg_cpu_microtile *tile) { multiply(tile, EG_PACK_SIGNED_QUADS); }
+static void multiply_unsigned_quads(const eg_cpu_microtile *tile) { multiply(tile, EG_PACK_UNSIGNED_QUADS, 1); }
+static void multiply_signed_quads(const eg_cpu_microtile *tile) { multiply(tile, EG_PACK_SIGNED_QUADS, 1); }
 
 EG_END_TARGET
 

@@ -31,15 +31,21 @@ EG_INLINE words add_integer_products(eg_cpu_packing pairs, words a, words b, wor
 #endif
 }
 
+EG_INLINE words load_first(const eg_word *from, int count) {
+  return (words){count > 0 ? from[0] : 0, count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, count > 3 ? from[3] : 0};
+}
+
 EG_INLINE words load_u16(const uint16_t *from) { return (words){from[0], from[1], from[2], from[3]}; }
 
 // The steps of eg_f16_to_f32, which compilers do not vectorise for so few elements.
-EG_INLINE floats load_f16(const uint16_t *from) {
-  words code = load_u16(from), magnitude = code & 0x7fff, shifted = magnitude << 13;
+EG_INLINE floats half_as_f16(words pairs, int half) {
+  words code = pairs >> 16 * half, magnitude = code & 0x7fff, shifted = magnitude << 13;
   words subnormal = (words)(__builtin_convertvector((integers)magnitude, floats) * 0x1p-24f);
   words finite = choose((integers)magnitude < 0x400, subnormal, shifted + ((127 - 15) << 23));
   return (floats)((code & 0x8000) << 16 | choose((integers)magnitude < 0x7c00, finite, shifted | EG_F32_INFINITY));
 }
+
+EG_INLINE floats load_f16(const uint16_t *from) { return half_as_f16(load_u16(from), 0); }
 
 EG_INLINE void narrow_f16(const float *restrict from, uint16_t *restrict to) {
   for (int i = 0; i < LANES; i++) to[i] = eg_f32_to_f16(from[i]);
@@ -49,6 +55,25 @@ EG_INLINE void transpose_square(words *square) {
   words v0 = square[0], v1 = square[1], v2 = square[2], v3 = square[3];
   EG_UNROLL
   for (int i = 0; i < LANES; i++) square[i] = (words){v0[i], v1[i], v2[i], v3[i]};
+}
+
+EG_INLINE void load_transposed(const uint8_t *const *lines, int64_t byte, words *four) {
+  EG_UNROLL
+  for (int i = 0; i < LANES; i++) four[i] = load((const eg_word *)(lines[i] + byte));
+  transpose_square(four);
+}
+
+EG_INLINE integers load_bytes(bool is_signed, const uint8_t *from) {
+  typedef uint8_t bytes __attribute__((vector_size(4)));
+  const integers codes = __builtin_convertvector((bytes){from[0], from[1], from[2], from[3]}, integers);
+  return is_signed ? (codes ^ 128) - 128 : codes;
+}
+
+// Not every processor shifts each lane by its own count, so the codes are converted where they are, and then divided.
+EG_INLINE floats decode_nibbles(bool is_signed, const uint8_t *from, floats zero, floats scale) {
+  const integers mask = {0xf, 0xf0, 0xf00, 0xf000}, sign = is_signed ? mask & 0x8888 : (integers){0};
+  const integers codes = (((integers)broadcast(from[0] | (uint32_t)from[1] << 8) & mask) ^ sign) - sign;
+  return (__builtin_convertvector(codes, floats) * (floats){1, 0x1p-4f, 0x1p-8f, 0x1p-12f} - zero) * scale;
 }
 
 #include "cpu/vector/loops.h"

@@ -10,8 +10,8 @@ typedef enum eg_cpu_feature { EG_HAS_BASELINE, EG_HAS_AVX2, EG_HAS_AVX512, EG_HA
 
 bool eg_cpu_has(eg_cpu_feature feature);
 
-// The most threads that may run a plan. OMP_NUM_THREADS lowers this and not eg_cpu_threads, which also counts those that
-// compile: launchers of GPU programs set it to 1.
+// The most threads that may run a plan. OMP_NUM_THREADS lowers this and not eg_cpu_threads, which also counts those
+// that compile: launchers of GPU programs set it to 1.
 int eg_cpu_thread_limit(void);
 
 // Refuses an EPIGEMM_THREADS that is no thread count. The variable is read once.

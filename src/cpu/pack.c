@@ -2,6 +2,7 @@
 
 #include "cpu/scaling.h"
 #include "runtime/convert.h"
+#include "runtime/types.h"
 
 enum {
   MOST_PER_WORD = 4,
@@ -10,7 +11,17 @@ enum {
   WORDS_AHEAD = 4,   // or in words of K
 };
 
-static eg_cpu_source open_source(const eg_cpu_call *call, const eg_operand *operand, eg_cpu_packing packing) {
+// A group along K may start anywhere within a byte, or within a run of one scale.
+static bool can_stream(const eg_cpu_source *source, eg_grouping grouping) {
+  const eg_operand *operand = source->operand;
+  if (source->form != EG_AS_F32) return false;
+  if (source->along_outer) return source->bits >= 16;
+  if (source->call->values[operand->k_stride] != 1) return false;
+  return source->bits >= 16 || (!eg_type_is_float(operand->type) && grouping != EG_GROUPS_SPLIT_K);
+}
+
+static eg_cpu_source open_source(const eg_cpu_call *call, const eg_operand *operand, eg_cpu_packing packing,
+                                 eg_grouping grouping) {
   eg_cpu_source source = {.call = call,
                           .operand = operand,
                           .form = EG_AS_BYTE,
@@ -22,14 +33,19 @@ static eg_cpu_source open_source(const eg_cpu_call *call, const eg_operand *oper
   }
   source.along_outer = source.bits >= 8 && call->values[operand->k_stride] != 1 && operand->outer.rank == 1 &&
                        eg_cpu_inner_stride(call, &operand->outer) == 1;
+  source.streams = can_stream(&source, grouping);
+  source.pitch = (source.along_outer ? call->values[operand->k_stride] : eg_cpu_inner_stride(call, &operand->outer)) *
+                 source.bits / 8;
   return source;
 }
 
 void eg_cpu_open_sources(const eg_cpu_call *call, const eg_product *product, eg_cpu_packing packing, eg_cpu_source *a,
                          eg_cpu_source *b) {
-  *a = open_source(call, &product->a, packing);
-  *b = open_source(call, &product->b, packing);
+  *a = open_source(call, &product->a, packing, product->offsets.grouping);
+  *b = open_source(call, &product->b, packing, product->offsets.grouping);
   a->k = b->k = call->values[product->k];
+  b->is_interleaved = b->streams && b->bits <= 8;
+  b->scales_sums = b->is_interleaved && product->b.scaling && !product->b.scaling->block_k;
   // Quads multiply unsigned bytes by signed ones. If b is of a's kind it is moved by 128, and the sums are moved back.
   eg_type type = product->b.type;
   if (packing == EG_PACK_SIGNED_QUADS && (type == EG_I8 || type == EG_I4)) a->row_weight = -128;
@@ -56,28 +72,36 @@ static void prefetch_line(const eg_cpu_source *source, int64_t offset, int count
   eg_cpu_prefetch_bytes((intptr_t)element(source, offset), count * source->bits / 8);
 }
 
-void eg_cpu_prefetch_slab(const eg_cpu_source *source, const eg_cpu_slab *slab, int share, int shares) {
-  int64_t k_stride = source->call->values[source->operand->k_stride];
-  if (slab->count <= 0 || slab->k_count <= 0 || (!source->along_outer && k_stride != 1)) return;
-  int64_t offset = slab_offset(source, slab);
-  int lines = source->along_outer ? slab->k_count : slab->count;
-  for (int i = lines * share / shares, end = lines * (share + 1) / shares; i < end; i++) {
-    if (source->along_outer)
-      prefetch_line(source, offset + slab->first + i * k_stride, slab->count);
-    else
-      prefetch_line(source, offset + eg_cpu_offset(source->call, &source->operand->outer, slab->first + i),
-                    slab->k_count);
-  }
+eg_cpu_prefetcher eg_cpu_start_prefetching(const eg_cpu_source *source, const eg_cpu_slab *slab, int64_t shares) {
+  const bool along_outer = source->along_outer;
+  if (slab->count <= 0 || slab->k_count <= 0 || (!along_outer && source->call->values[source->operand->k_stride] != 1))
+    return (eg_cpu_prefetcher){0};
+  const int64_t start = (intptr_t)eg_cpu_slab_start(source, slab);
+  const int64_t bytes = (along_outer ? slab->count : slab->k_count) * source->bits / 8 + start % EG_CACHE_LINE;
+  const int lines = along_outer ? slab->k_count : slab->count;
+  return (eg_cpu_prefetcher){.line = start & -EG_CACHE_LINE,
+                             .pitch = source->pitch,
+                             .bytes = bytes,
+                             .lines = lines,
+                             .share = (int)eg_blocks(lines * eg_blocks(bytes, EG_CACHE_LINE), shares)};
 }
 
-const void *eg_cpu_find_unpacked(const eg_cpu_source *b, const eg_cpu_slab *slab, eg_cpu_unpacked *how) {
-  const eg_operand *operand = b->operand;
-  int64_t k_stride = b->call->values[operand->k_stride], col_stride = eg_cpu_inner_stride(b->call, &operand->outer);
-  if (b->bits < 16 || operand->outer.rank > 1 || (!b->along_outer && k_stride != 1)) return NULL;
-  if (slab->k_count == 0 || slab->k_count % EG_CPU_MOST_LANES || slab->count % EG_CPU_MOST_LANES) return NULL;
-  *how = (eg_cpu_unpacked){
-      .type = operand->type, .along_outer = b->along_outer, .stride = b->along_outer ? k_stride : col_stride};
-  return element(b, slab_offset(b, slab) + slab->first * col_stride);
+const void *eg_cpu_slab_start(const eg_cpu_source *source, const eg_cpu_slab *slab) {
+  return element(source, slab_offset(source, slab) + eg_cpu_offset(source->call, &source->operand->outer, slab->first));
+}
+
+void eg_cpu_open_panel(const eg_cpu_source *source, const eg_cpu_slab *slab, eg_cpu_panel *panel) {
+  const eg_operand *operand = source->operand;
+  eg_cpu_columns *columns = &panel->columns;
+  columns->type = operand->type;
+  columns->count = slab->count;
+  const int64_t start = slab_offset(source, slab);
+  int64_t offsets[EG_CPU_MOST_KERNEL_COLS];
+  eg_cpu_list_offsets(source->call, &operand->outer, slab->first, slab->count, offsets);
+  for (int j = 0; j < slab->count; j++) columns->lines[j] = element(source, start + offsets[j]);
+  for (int j = slab->count; j < source->call->isa->kernel_cols; j++) columns->lines[j] = columns->lines[0];
+  eg_cpu_leave_unscaled(columns);
+  if (operand->scaling) eg_cpu_read_scales(source, slab, panel);
 }
 
 static bool is_stored_packed(const eg_cpu_source *source) {
@@ -153,6 +177,12 @@ static void transpose_a(const eg_cpu_source *a, const eg_cpu_slab *slab, eg_word
 }
 
 void eg_cpu_pack_a(const eg_cpu_source *a, const eg_cpu_slab *slab, eg_word *to) {
+  if (a->bits == 32 && a->streams && !a->along_outer && a->operand->outer.rank <= 1) {
+    const eg_cpu_lines rows = {eg_cpu_slab_start(a, slab), a->pitch / (int64_t)sizeof(eg_word), slab->count,
+                               slab->k_count};
+    a->call->isa->copy(&rows, to, EG_CPU_A_STRIDE);
+    return;
+  }
   int64_t offset = slab_offset(a, slab);
   if (a->along_outer) transpose_a(a, slab, to);
   for (int64_t i = 0; i < slab->count; i++) {
@@ -202,16 +232,40 @@ static void transpose_b(const eg_cpu_source *b, const eg_cpu_slab *slab, eg_word
 static void deal_b(const eg_cpu_source *b, const eg_cpu_slab *slab, eg_word *to, int64_t panel_stride) {
   const eg_cpu_isa *isa = b->call->isa;
   int64_t offset = slab_offset(b, slab) + slab->first, k_stride = b->call->values[b->operand->k_stride];
+  if (b->bits == 32) {
+    isa->deal(&(eg_cpu_lines){(const eg_word *)element(b, offset), k_stride, slab->k_count, slab->count}, to,
+              panel_stride);
+    return;
+  }
   _Alignas(EG_CACHE_LINE) eg_word buffer[EG_CPU_WIDEST_TILE];
   for (int word = 0; word * b->per_word < slab->k_count; word++, to += isa->kernel_cols) {
     for (int i = 0, k = (word + WORDS_AHEAD) * b->per_word; i < b->per_word && slab->k + k < b->k; i++, k++)
       prefetch_line(b, offset + k * k_stride, slab->count);
-    isa->deal(read_along_outer(b, slab, offset, word, buffer), slab->count, to, panel_stride);
+    isa->deal(&(eg_cpu_lines){read_along_outer(b, slab, offset, word, buffer), 0, 1, slab->count}, to, panel_stride);
+  }
+}
+
+// After the last panel comes the first again, in the next block of K if there is one.
+static void decode_b(const eg_cpu_source *b, const eg_cpu_slab *slab, eg_word *to, int64_t panel_stride) {
+  const eg_cpu_isa *isa = b->call->isa;
+  eg_cpu_panel panel;
+  eg_cpu_slab lines = *slab;
+  for (int col = 0; col < slab->count; col += lines.count, to += panel_stride) {
+    lines.first = slab->first + col;
+    lines.count = (int)eg_least(isa->kernel_cols, slab->count - col);
+    eg_cpu_open_panel(b, &lines, &panel);
+    const bool wraps = col + lines.count == slab->count && slab->k + slab->k_count < b->k;
+    panel.columns.ahead = wraps ? slab->k_count * b->bits / 8 - col * b->pitch : isa->kernel_cols * b->pitch;
+    isa->pack_columns(&panel.columns, 0, slab->k_count, to);
   }
 }
 
 void eg_cpu_pack_b(const eg_cpu_source *b, const eg_cpu_slab *slab, eg_word *to, int64_t panel_stride) {
   if (slab->k_count == 0) return;
+  if (b->streams && !b->along_outer) {
+    decode_b(b, slab, to, panel_stride);
+    return;
+  }
   (b->along_outer ? deal_b : transpose_b)(b, slab, to, panel_stride);
   if (b->operand->scaling) eg_cpu_scale_panels(b, slab, to, panel_stride);
 }

@@ -7,10 +7,10 @@
 enum { EG_CPU_MOST_THREADS = 1024 };
 
 // `seat` is less than the job's thread count, and no two threads have the same one.
-typedef void eg_cpu_task(const void *context, int64_t index, int seat);
+typedef void eg_cpu_task_function(const void *context, int64_t index, int seat);
 
 typedef struct eg_cpu_job {
-  eg_cpu_task *task;
+  eg_cpu_task_function *task;
   const void *context;
   int64_t task_count;
   int64_t tasks_per_claim;  // neighbours that one thread takes at a time

@@ -1,56 +1,23 @@
-// A stage with a product. A task is a rectangle of the result that one thread takes through the whole of K, so threads
-// never wait for each other. For each block of K it packs its columns of b, which then stay in L2, and multiplies them
-// by its rows of a, which stay in L1 a few at a time. During the last block, each strip of rows goes through the
-// epilogue as soon as it is complete.
-//
-// The blocks of K have one fixed length, so the order of a sum does not depend on how the result is cut into tasks.
+// A stage with a product: the room that it needs, its tasks, and the loop nest that each takes.
 //
 // Groups only decide which rows and which range of K a task gets: no task crosses the end of a group.
-// The segments of a summed product follow one another, and each starts a new block.
 #include <unistd.h>
 
-#include "cpu/groups.h"
-#include "cpu/interpreter.h"
-#include "cpu/kernel.h"
-#include "cpu/overflow.h"
-#include "cpu/pack.h"
 #include "cpu/pool.h"
+#include "cpu/task.h"
 
 enum {
   MOST_TASK_ROWS = 11 * EG_CPU_STRIP_ROWS,
-  PARTIAL_COLS = 128,           // the width of an EG_PER_TILE block
-  PADDING = EG_CPU_MOST_LANES,  // keeps rows and panels from competing for the same cache sets
-  PACKING_COST = 24,            // of one element, in multiply-adds
+  PARTIAL_COLS = 128,  // the width of an EG_PER_TILE block
+  PACKING_COST = 24,   // of one element, in multiply-adds
   WORK_PER_THREAD = 1 << 21,
-  FEW_COLS = 4,
+  FEW_COLS = 8,                        // with no more, a streams past b
+  THIN_LINES = 4 * EG_CPU_STRIP_ROWS,  // of one block each, that a thin task packs at once
+  THIN_SUMS = 1 << 15,                 // the most words of sums, in a thin task that is wider than others may be
+  LONGEST_SWEEP = 4096,                // the most columns of such a task
+  STACK_SUMS = 1 << 12,                // the most words of sums, in a task of several batches
+  STACKED_B = 256,                     // elements of b for each row of a, up to which packing beats streaming
 };
-
-// A summed product has one of these for each segment, which differ in a, b and k.
-typedef struct product {
-  const eg_cpu_kernel *kernel;
-  eg_cpu_call call;
-  eg_cpu_scratch scratch;
-  eg_cpu_source a, b;
-  int64_t batches, rows, cols, k;
-  bool is_first, is_last;  // of the segments
-  bool has_few_columns;
-  eg_grouping grouping;
-  eg_cpu_groups groups;
-  int64_t task_rows, task_cols, tasks_down, tasks_across;
-} product;
-
-// What one thread is working on.
-typedef struct task {
-  const product *product;
-  eg_cpu_rectangle area;
-  int64_t k_start, k_end;
-  int64_t k;  // where the current block starts
-  int k_count, depth;
-  bool single_block;  // so the accumulators need hold only one strip
-  int64_t panels_per_part, panel_stride;
-  eg_word *registers, *packed_a, *packed_b, *sums;
-  eg_cpu_accumulators layout;  // of the sums
-} task;
 
 // ---- Planning ----
 
@@ -90,16 +57,29 @@ static void size_buffers(eg_syms *syms, eg_cpu_kernel *kernel) {
   int kernel_cols = kernel->isa->kernel_cols;
   eg_sym panels =
       eg_sym_times(syms, eg_sym_blocks(syms, at_most(syms, stage->cols, kernel->most_cols), kernel_cols), p->b.parts);
-  eg_sym panel_words = plus(syms, eg_sym_times(syms, at_most(syms, p->k, EG_CPU_DEPTH), kernel_cols), PADDING);
+  eg_sym panel_words = plus(syms, eg_sym_times(syms, at_most(syms, p->k, EG_CPU_DEPTH), kernel_cols), EG_CPU_PADDING);
   eg_sym strip_rows = at_most(syms, stage->rows, EG_CPU_STRIP_ROWS);
   eg_sym several_blocks = p->segments ? EG_SYM_ONE : eg_sym_less(syms, eg_sym_constant(syms, EG_CPU_DEPTH), p->k);
   eg_sym sum_rows = eg_sym_select(syms, several_blocks, at_most(syms, stage->rows, kernel->most_rows), strip_rows);
-  eg_sym sum_words = eg_sym_mul(syms, eg_sym_times(syms, sum_rows, p->a.parts),
-                                plus(syms, eg_sym_times(syms, panels, kernel_cols), PADDING));
-  kernel->a_words = eg_sym_times(syms, strip_rows, EG_CPU_A_STRIDE);
-  kernel->b_words = eg_sym_round_up(syms, eg_sym_mul(syms, panels, panel_words), PADDING);
-  kernel->buffer_words =
-      eg_sym_add(syms, eg_sym_add(syms, kernel->a_words, kernel->b_words), eg_sym_round_up(syms, sum_words, PADDING));
+  eg_sym row_words = plus(syms, eg_sym_times(syms, panels, kernel_cols), EG_CPU_PADDING);
+  eg_sym sum_words = eg_sym_mul(syms, eg_sym_times(syms, sum_rows, p->a.parts), row_words);
+
+  // A thin task's sums may have either axis as their long one. They need room twice, and a strip's if transposed.
+  eg_sym long_axis = at_most(syms, eg_sym_max(syms, stage->rows, stage->cols), THIN_SUMS);
+  eg_sym thin_row =
+      eg_sym_times(syms, plus(syms, long_axis, kernel_cols + EG_CPU_PADDING), (int64_t)p->a.parts * p->b.parts);
+  eg_sym thin_words = at_most(syms, eg_sym_mul(syms, strip_rows, thin_row), THIN_SUMS);
+  sum_words = eg_sym_max(syms, sum_words, eg_sym_add(syms, thin_words, eg_sym_mul(syms, strip_rows, row_words)));
+  eg_sym stack_rows = eg_sym_mul(syms, at_most(syms, stage->batches, STACK_SUMS), strip_rows);
+  sum_words = eg_sym_max(syms, sum_words, at_most(syms, eg_sym_mul(syms, stack_rows, row_words), STACK_SUMS));
+  eg_sym blocks = eg_sym_max(syms, at_most(syms, eg_sym_blocks(syms, p->k, EG_CPU_DEPTH), THIN_LINES), EG_SYM_ONE);
+
+  kernel->a_words =
+      eg_sym_times(syms, at_most(syms, eg_sym_mul(syms, strip_rows, blocks), THIN_LINES), EG_CPU_A_STRIDE);
+  kernel->b_words =
+      eg_sym_round_up(syms, eg_sym_max(syms, eg_sym_mul(syms, panels, panel_words), thin_words), EG_CPU_PADDING);
+  kernel->buffer_words = eg_sym_add(syms, eg_sym_add(syms, kernel->a_words, kernel->b_words),
+                                    eg_sym_round_up(syms, sum_words, EG_CPU_PADDING));
 }
 
 // Packing b costs about as much as a few more rows, and the epilogue as a longer K. Each group has one of the two anew.
@@ -127,22 +107,49 @@ void eg_cpu_prepare_product(eg_syms *syms, eg_workspace *workspace, eg_cpu_kerne
 
 // ---- Running ----
 
-static bool has_few_columns(const product *p) {
-  return p->cols <= FEW_COLS && p->a.bits >= 16 && !p->a.along_outer && p->a.operand->parts * p->b.operand->parts == 1;
+// How many batches a task should take: 1, unless the products are plain and small, and streaming has little to save.
+static int64_t batches_to_stack(const eg_cpu_product *p, int threads) {
+  const eg_cpu_source *a = &p->segments[0].a, *b = &p->segments[0].b;
+  const bool is_plain = p->segment_count == 1 && p->grouping == EG_NO_GROUPS && !a->operand->scaling &&
+                        !b->operand->scaling && a->operand->parts * b->operand->parts == 1;
+  const bool is_small = p->rows <= EG_CPU_STRIP_ROWS && p->cols <= p->kernel->most_cols && a->k <= EG_CPU_DEPTH;
+  if (!is_plain || !is_small || p->kernel->script.spans_rows || p->cols * a->k > STACKED_B * (p->rows + 1)) return 1;
+  return eg_greatest(eg_least(STACK_SUMS / (p->rows * eg_cpu_padded(p->cols, p->call.isa)), p->batches / threads), 1);
 }
 
-static int64_t cut_rows(const product *p, int64_t task_rows) {
+static void choose_loops(eg_cpu_product *p) {
+  const eg_product *whole = p->kernel->script.stage->product;
+  p->streams_b = true;
+  p->streams_a = p->cols <= FEW_COLS && p->rows >= 2 * p->cols && whole->a.parts * whole->b.parts == 1;
+  for (const eg_cpu_segment *segment = p->segments; segment < p->segments + p->segment_count; segment++) {
+    p->streams_b &= segment->b.streams;
+    p->streams_a &= segment->a.streams && !segment->b.is_interleaved;
+  }
+}
+
+static bool streams_b(const eg_cpu_product *p, int64_t rows) {
+  return p->streams_b && !p->streams_a && rows <= EG_CPU_STRIP_ROWS;
+}
+
+// A thin task sweeps along the rows of b, which is quickest if they are long.
+static int64_t widest_task(const eg_cpu_product *p, int64_t tallest) {
+  const eg_cpu_kernel *kernel = p->kernel;
+  const eg_stage *stage = kernel->script.stage;
+  if (!streams_b(p, tallest) || !p->segments[0].b.along_outer) return kernel->most_cols;
+  int64_t lines = eg_greatest(tallest, 1) * stage->product->a.parts * stage->product->b.parts;
+  int64_t cols = eg_least(THIN_SUMS / lines - kernel->isa->kernel_cols - EG_CPU_PADDING, LONGEST_SWEEP);
+  return eg_greatest(cols / stage->tile_cols * stage->tile_cols, kernel->most_cols);
+}
+
+static int64_t cut_rows(const eg_cpu_product *p, int64_t task_rows) {
   return p->grouping == EG_GROUPS_SPLIT_M ? eg_cpu_cut_groups(&p->groups, task_rows) : eg_blocks(p->rows, task_rows);
 }
 
 // Large tasks pack the least, and small ones share out most evenly: this finds the shape that should finish first.
-static void shape_tasks(product *p, int threads) {
+static void shape_tasks(eg_cpu_product *p, int threads) {
   const eg_stage *stage = p->kernel->script.stage;
   int64_t tallest = p->grouping == EG_GROUPS_SPLIT_M ? p->groups.longest : p->rows;
-  int64_t most_rows = eg_least(p->kernel->most_rows, tallest), most_cols = eg_least(p->kernel->most_cols, p->cols);
-  // With so few rows the time goes into reading b, which is quickest along a few whole columns at a time.
-  if (tallest <= p->call.isa->kernel_rows && !p->b.along_outer) most_cols = 1;
-  if (p->has_few_columns) most_rows = 1;
+  int64_t most_rows = eg_least(p->kernel->most_rows, tallest), most_cols = eg_least(widest_task(p, tallest), p->cols);
   double best = INFINITY;
   for (int64_t rows = stage->tile_rows; rows < most_rows + stage->tile_rows; rows += stage->tile_rows) {
     int64_t down = cut_rows(p, rows), height = eg_least(rows, tallest);
@@ -160,192 +167,14 @@ static void shape_tasks(product *p, int threads) {
   p->tasks_down = cut_rows(p, p->task_rows);
 }
 
-static bool is_first_block(const task *t) { return t->k == t->k_start && t->product->is_first; }
-
-// A transposed a is packed a strip at a time, so that its cache lines are used whole.
-static int band_rows(const eg_cpu_source *a) { return a->along_outer ? EG_CPU_STRIP_ROWS : a->call->isa->kernel_rows; }
-
-// The rows that are packed after these: the next of the task, or else its first in the next block of K.
-static eg_cpu_slab next_band(const task *t, eg_cpu_slab band) {
-  int64_t end = t->area.row + t->area.rows;
-  band.first += band.count;
-  if (band.first == end) {
-    band.first = t->area.row;
-    band.k += band.k_count;
-    band.k_count = (int)eg_least(band.k_count, t->k_end - band.k);
-  }
-  band.count = (int)eg_least(band_rows(&t->product->a), end - band.first);
-  return band;
-}
-
-static void multiply_band(const task *t, const eg_cpu_slab *band, eg_word *sums) {
-  const product *p = t->product;
-  const eg_cpu_isa *isa = p->call.isa;
-  eg_cpu_pack_a(&p->a, band, t->packed_a);
-  eg_cpu_slab next = next_band(t, *band);
-  int call = 0, calls = (int)(eg_blocks(band->count, isa->kernel_rows) * t->panels_per_part * p->b.operand->parts);
-  for (int64_t i = 0; i < band->count; i += isa->kernel_rows) {
-    eg_cpu_microtile tile = {.a = t->packed_a + i * EG_CPU_A_STRIDE,
-                             .b = t->packed_b,
-                             .c = sums + i * t->layout.row_stride,
-                             .c_stride = t->layout.row_stride,
-                             .rows = (int)eg_least(isa->kernel_rows, band->count - i),
-                             .depth = t->depth,
-                             .accumulate = !is_first_block(t)};
-    for (int part = 0; part < p->b.operand->parts; part++) {
-      for (int64_t j = 0; j < t->area.cols;
-           j += isa->kernel_cols, tile.b += t->panel_stride, tile.c += isa->kernel_cols) {
-        eg_cpu_prefetch_slab(&p->a, &next, call++, calls);
-        tile.cols = (int)eg_least(isa->kernel_cols, t->area.cols - j);
-        isa->multiply[p->kernel->packing](&tile);
-      }
-    }
-  }
-}
-
-static void multiply_strip(const task *t, const eg_cpu_rectangle *strip, int part, eg_word *sums) {
-  int64_t rows = band_rows(&t->product->a);
-  for (int64_t i = 0; i < strip->rows; i += rows) {
-    eg_cpu_slab band = {.batch = strip->batch,
-                        .part = part,
-                        .first = strip->row + i,
-                        .k = t->k,
-                        .count = (int)eg_least(rows, strip->rows - i),
-                        .k_count = t->k_count};
-    multiply_band(t, &band, sums + i * t->layout.row_stride);
-  }
-}
-
-static eg_cpu_slab block_of_b(const task *t, int part) {
-  return (eg_cpu_slab){.batch = t->area.batch,
-                       .part = part,
-                       .first = t->area.col,
-                       .k = t->k,
-                       .count = (int)t->area.cols,
-                       .k_count = t->k_count};
-}
-
-static void mend_overflows(const task *t, const eg_cpu_rectangle *strip, eg_word *sums) {
-  const product *p = t->product;
-  for (int a_part = 0; a_part < p->a.operand->parts; a_part++) {
-    for (int b_part = 0; b_part < p->b.operand->parts; b_part++) {
-      eg_cpu_slab rows = {.batch = strip->batch,
-                          .part = a_part,
-                          .first = strip->row,
-                          .k = t->k_start,
-                          .count = (int)strip->rows},
-                  cols = {.batch = strip->batch,
-                          .part = b_part,
-                          .first = strip->col,
-                          .k = t->k_start,
-                          .count = (int)strip->cols};
-      eg_cpu_mend_overflows(&p->a, &p->b, rows, cols, t->k_end,
-                            sums + a_part * t->layout.a_part_stride + b_part * t->layout.b_part_stride,
-                            t->layout.row_stride);
-    }
-  }
-}
-
-static void finish_strip(const task *t, const eg_cpu_rectangle *strip, eg_word *sums) {
-  if (t->k + t->k_count < t->k_end || !t->product->is_last) return;
-  if (t->product->a.operand->scaling || t->product->b.operand->scaling) mend_overflows(t, strip, sums);
-  eg_cpu_accumulators accumulators = t->layout;
-  accumulators.first = sums;
-  eg_cpu_interpret(&t->product->call, &t->product->kernel->script, strip, accumulators, t->registers);
-}
-
-static void multiply_block(const task *t) {
-  const product *p = t->product;
-  for (int part = 0; part < p->b.operand->parts; part++) {
-    eg_cpu_slab slab = block_of_b(t, part);
-    eg_cpu_pack_b(&p->b, &slab, t->packed_b + part * t->panels_per_part * t->panel_stride, t->panel_stride);
-  }
-  for (int64_t i = 0; i < t->area.rows; i += EG_CPU_STRIP_ROWS) {
-    eg_cpu_rectangle strip = t->area;
-    strip.row += i;
-    strip.rows = eg_least(EG_CPU_STRIP_ROWS, t->area.rows - i);
-    eg_word *sums = t->sums + (t->single_block ? 0 : i * t->layout.row_stride);
-    for (int part = 0; part < p->a.operand->parts; part++)
-      multiply_strip(t, &strip, part, sums + part * t->layout.a_part_stride);
-    finish_strip(t, &strip, sums);
-  }
-}
-
-// The same for a few rows, without packing b. Returns false, having changed no sum, if b cannot be read that way.
-static bool multiply_block_unpacked(const task *t) {
-  const product *p = t->product;
-  if (t->area.rows > p->call.isa->kernel_rows) return false;
-  for (int a_part = 0; a_part < p->a.operand->parts; a_part++) {
-    for (int b_part = 0; b_part < p->b.operand->parts; b_part++) {
-      eg_cpu_slab rows = {.batch = t->area.batch,
-                          .part = a_part,
-                          .first = t->area.row,
-                          .k = t->k,
-                          .count = (int)t->area.rows,
-                          .k_count = t->k_count},
-                  cols = block_of_b(t, b_part);
-      eg_cpu_unpacked how;
-      const eg_word *b = eg_cpu_find_unpacked(&p->b, &cols, &how);
-      if (!b) return false;
-      how.buffer = t->packed_b;
-      if (b_part == 0) eg_cpu_pack_a(&p->a, &rows, t->packed_a);
-      eg_word *sums = t->sums + a_part * t->layout.a_part_stride + b_part * t->layout.b_part_stride;
-      eg_cpu_microtile tile = {.a = t->packed_a,
-                               .b = b,
-                               .c = sums,
-                               .c_stride = t->layout.row_stride,
-                               .rows = rows.count,
-                               .cols = cols.count,
-                               .depth = t->depth,
-                               .accumulate = !is_first_block(t)};
-      p->call.isa->multiply_unpacked(&tile, &how);
-    }
-  }
-  finish_strip(t, &t->area, t->sums);
-  return true;
-}
-
-// Likewise for a few columns and one strip, with the operands' roles exchanged. That gives the sums transposed.
-static bool multiply_block_swapped(const task *t) {
-  const product *p = t->product;
-  if (!p->has_few_columns) return false;
-  eg_cpu_slab rows = {.batch = t->area.batch,
-                      .part = 0,
-                      .first = t->area.row,
-                      .k = t->k,
-                      .count = (int)t->area.rows,
-                      .k_count = t->k_count},
-              cols = block_of_b(t, 0);
-  eg_cpu_unpacked how;
-  const eg_word *a = eg_cpu_find_unpacked(&p->a, &rows, &how);
-  if (!a) return false;
-  eg_word transposed[FEW_COLS * EG_CPU_STRIP_ROWS];
-  eg_cpu_pack_a(&p->b, &cols, t->packed_a);
-  eg_cpu_microtile tile = {.a = t->packed_a,
-                           .b = a,
-                           .c = transposed,
-                           .c_stride = rows.count,
-                           .rows = cols.count,
-                           .cols = rows.count,
-                           .depth = t->depth};
-  p->call.isa->multiply_unpacked(&tile, &how);
-  for (int64_t i = 0; i < rows.count; i++) {
-    eg_word *sums = t->sums + i * t->layout.row_stride;
-    for (int64_t j = 0; j < cols.count; j++) {
-      float sum = eg_f32_of_bits(transposed[j * rows.count + i]);
-      sums[j] = eg_bits_of_f32(is_first_block(t) ? sum : eg_f32_of_bits(sums[j]) + sum);
-    }
-  }
-  finish_strip(t, &t->area, t->sums);
-  return true;
-}
-
 // Gives a task its batch, its rows and columns, and its range of K.
-static task place_task(const product *p, int64_t index) {
+static eg_cpu_task place_task(const eg_cpu_product *p, int64_t index) {
   int64_t down = index % p->tasks_down, col = index / p->tasks_down % p->tasks_across * p->task_cols;
-  task t = {.product = p,
-            .area = {.batch = index / p->tasks_down / p->tasks_across, .row = down * p->task_rows, .col = col},
-            .k_end = p->k};
+  eg_cpu_task t = {.product = p,
+                   .area = {.batch = index / p->tasks_down / p->tasks_across * p->task_batches,
+                            .row = down * p->task_rows,
+                            .col = col},
+                   .k_end = p->segments[0].a.k};
   int64_t end_row = p->rows;
   if (p->grouping == EG_GROUPS_SPLIT_M) {
     t.area.batch = eg_cpu_group_of_tile(&p->groups, down);
@@ -366,77 +195,67 @@ static task place_task(const product *p, int64_t index) {
   return t;
 }
 
-// K = 0 takes one empty block, which leaves zeros.
-static void multiply_segment(task *t, int64_t k_block) {
-  const product *p = t->product;
-  t->k = t->k_start;
-  do {
-    t->k_count = (int)eg_least(k_block, t->k_end - t->k);
-    t->depth = (int)eg_blocks(t->k_count, p->a.per_word);
-    t->panel_stride = t->depth * p->call.isa->kernel_cols + PADDING;
-    if (!multiply_block_swapped(t) && !multiply_block_unpacked(t)) multiply_block(t);
-    t->k += k_block;
-  } while (t->k < t->k_end);
-}
-
 static void run_task(const void *context, int64_t index, int seat) {
-  const product *p = context;
-  int64_t kernel_cols = p->call.isa->kernel_cols, k_block = (int64_t)EG_CPU_DEPTH * p->a.per_word;
-  task t = place_task(p, index);
-  t.single_block = p->is_last && t.k_end - t.k_start <= k_block;
+  const eg_cpu_product *p = context;
+  const eg_cpu_segment *first = p->segments;
+  eg_cpu_task t = place_task(p, index);
   t.registers = p->scratch.first + seat * p->scratch.words;
   t.packed_a = t.registers + eg_cpu_register_words(p->kernel);
   t.packed_b = t.packed_a + p->call.values[p->kernel->a_words];
   t.sums = t.packed_b + p->call.values[p->kernel->b_words];
-  t.panels_per_part = eg_blocks(t.area.cols, kernel_cols);
-  t.layout.b_part_stride = t.panels_per_part * kernel_cols;
-  t.layout.row_stride = t.layout.b_part_stride * p->b.operand->parts + PADDING;
+  // With one block of K, the sums need hold only one strip.
+  bool single_block = p->segment_count == 1 && t.k_end - t.k_start <= (int64_t)EG_CPU_DEPTH * first->a.per_word;
+  t.layout.b_part_stride = eg_cpu_padded(t.area.cols, p->call.isa) - EG_CPU_PADDING;
+  t.layout.row_stride = t.layout.b_part_stride * first->b.operand->parts + EG_CPU_PADDING;
   t.layout.a_part_stride =
-      t.layout.row_stride * (t.single_block ? eg_least(t.area.rows, EG_CPU_STRIP_ROWS) : t.area.rows);
-  multiply_segment(&t, k_block);
-  while (!t.product->is_last) {
-    t.product++;
-    t.k_end = t.product->k;
-    multiply_segment(&t, k_block);
-  }
+      t.layout.row_stride * (single_block ? eg_least(t.area.rows, EG_CPU_STRIP_ROWS) : t.area.rows);
+  if (p->task_batches > 1)
+    eg_cpu_multiply_stack(&t);
+  else if (p->streams_a)
+    eg_cpu_stream_a(&t);
+  else if (streams_b(p, t.area.rows))
+    eg_cpu_stream_b(&t);
+  else
+    eg_cpu_multiply_blocks(&t);
 }
 
-static void open_segment(product *p, int index) {
-  const eg_product *whole = p->kernel->script.stage->product, *segment = eg_segment(whole, index);
-  eg_cpu_open_sources(&p->call, segment, p->kernel->packing, &p->a, &p->b);
-  p->k = p->call.values[segment->k];
-  p->is_first = index == 0;
-  p->is_last = index + 1 == eg_segment_count(whole);
+// The order of the sums follows from b alone, so a row has the same bits among few others and among many.
+static void open_segment(const eg_cpu_product *p, const eg_product *product, eg_cpu_segment *segment) {
+  const eg_cpu_isa *isa = p->call.isa;
+  eg_cpu_open_sources(&p->call, product, p->kernel->packing, &segment->a, &segment->b);
+  segment->multiply = segment->b.is_interleaved ? isa->multiply_interleaved : isa->multiply[p->kernel->packing];
 }
 
 void eg_cpu_run_product(const eg_cpu_kernel *kernel, const int64_t *values, eg_cpu_scratch scratch) {
   const eg_stage *stage = kernel->script.stage;
-  product segments[EG_MOST_SEGMENTS], *p = segments;
-  *p = (product){.kernel = kernel,
-                 .call = {kernel->isa, values},
-                 .scratch = scratch,
-                 .batches = values[stage->batches],
-                 .rows = values[stage->rows],
-                 .cols = values[stage->cols],
-                 .grouping = stage->product->offsets.grouping};
-  if (p->batches == 0 || p->rows == 0 || p->cols == 0) return;
+  const eg_product *whole = stage->product;
+  eg_cpu_product p = {.kernel = kernel,
+                      .call = {kernel->isa, values},
+                      .scratch = scratch,
+                      .segment_count = eg_segment_count(whole),
+                      .batches = values[stage->batches],
+                      .rows = values[stage->rows],
+                      .cols = values[stage->cols],
+                      .grouping = whole->offsets.grouping};
+  if (p.batches == 0 || p.rows == 0 || p.cols == 0) return;
+  for (int i = 0; i < p.segment_count; i++) open_segment(&p, eg_segment(whole, i), &p.segments[i]);
+  if (p.grouping != EG_NO_GROUPS) {
+    p.groups = eg_cpu_read_groups(&p.call, &whole->offsets, p.grouping == EG_GROUPS_SPLIT_M ? p.rows : values[whole->k],
+                                  eg_cpu_pointer(values[kernel->group_list]));
+  }
   int threads = (int)values[kernel->threads];
-  open_segment(p, 0);
-  p->has_few_columns = has_few_columns(p);
-  if (p->grouping != EG_NO_GROUPS) {
-    p->groups =
-        eg_cpu_read_groups(&p->call, &stage->product->offsets, p->grouping == EG_GROUPS_SPLIT_M ? p->rows : p->k,
-                           eg_cpu_pointer(values[kernel->group_list]));
+  p.task_batches = batches_to_stack(&p, threads);
+  if (p.task_batches > 1) {
+    p.call.batch_rows = p.task_rows = p.rows;
+    p.task_cols = p.cols;
+    p.tasks_down = p.tasks_across = 1;
+  } else {
+    choose_loops(&p);
+    shape_tasks(&p, threads);
   }
-  shape_tasks(p, threads);
-  for (int i = 1; i < eg_segment_count(stage->product); i++) {
-    segments[i] = *p;
-    open_segment(&segments[i], i);
-    segments[i].has_few_columns &= has_few_columns(&segments[i]);
-  }
-  int64_t tasks = p->batches * p->tasks_down * p->tasks_across;
+  int64_t tasks = eg_blocks(p.batches, p.task_batches) * p.tasks_down * p.tasks_across;
   eg_cpu_pool_run(&(eg_cpu_job){.task = run_task,
-                                .context = p,
+                                .context = &p,
                                 .task_count = tasks,
                                 .tasks_per_claim = eg_blocks(tasks, (int64_t)threads * 64),
                                 .threads = threads});

@@ -172,15 +172,19 @@ static void check_types(const char *prefix, const eg_cpu_isa *isa, eg_type a_typ
       default: p.k = around(k_block * (1 + draw(2)));
     }
     check(p);
-    if (p.a_layout != ALONG_K || eg_type_bits(a_type) < 16) continue;
-    // Few rows, and whole vectors of b but for the last block of K: b is mostly not packed.
-    p.rows = 1 + draw(isa->kernel_rows);
-    p.cols = (int64_t)3 * EG_CPU_MOST_LANES;
-    p.k = 2 * k_block + EG_CPU_MOST_LANES + draw(2);
+    // Many small products, which are stacked.
+    check((problem){kernel, a_type, b_type, p.a_layout, p.b_layout, 7 + draw(9), 1 + draw(7),
+                    1 + draw(isa->kernel_cols + 3), draw(12), 1, 1, p.threads});
+    if (is_integer(a_type) || p.a_layout == SPARSE_BACKWARDS || p.b_layout == SPARSE_BACKWARDS) continue;
+    // Few rows, so that b streams. K is whole blocks, whole steps, or neither.
+    static const int past_blocks[] = {0, 32, 37};
+    p.rows = 1 + draw(draw(2) ? EG_CPU_FUSED_ROWS : 2 * isa->kernel_rows + 2);
+    p.cols = isa->kernel_cols + draw(isa->kernel_cols + 1);
+    p.k = 2 * k_block + past_blocks[draw(EG_COUNT(past_blocks))];
     check(p);
-    // The same with few columns, where a is not packed.
+    // The same with few columns, so that a streams.
     p.rows = EG_CPU_STRIP_ROWS + EG_CPU_MOST_LANES + draw(2);
-    p.cols = 1 + draw(5);
+    p.cols = 1 + draw(9);
     p.a_parts = p.b_parts = 1;
     check(p);
   }
@@ -200,6 +204,12 @@ static void check_kernel(const char *prefix, const eg_cpu_isa *isa, bool floats)
   for (int i = 0; i < EG_COUNT(sizes); i++)
     check((problem){prefix, type, type, ALONG_K, ALONG_OUTER, sizes[i][0], sizes[i][1], sizes[i][2], sizes[i][3], 1, 1,
                     3});
+  if (!floats) return;
+  // Thin tasks that are wider than a tile, or take K in several spans.
+  check((problem){prefix, EG_F32, EG_F32, ALONG_K, ALONG_OUTER, 1, 1, 4200, 19, 1, 1, 1});
+  check((problem){prefix, EG_F32, EG_F32, ALONG_K, ALONG_OUTER, 1, 7, 1300, 11, 2, 2, 1});
+  check((problem){prefix, EG_BF16, EG_U4, ALONG_K, ALONG_K, 1, 47, 5, 2500, 1, 1, 1});
+  check((problem){prefix, EG_BF16, EG_I8, ALONG_K, ALONG_K, 1, 2, 5, 4500, 1, 1, 1});
 }
 
 int main(void) {

@@ -160,16 +160,74 @@ def test_a_very_long_sum_stays_accurate(gemm):
     np.testing.assert_allclose(total, x.sum(-1, np.float64), 1e-6)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
-@pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize("cols", [3, 160])
-def test_a_rows_bits_do_not_depend_on_m_or_its_position(gemm, dtype, order, cols):
-    a, b = normal(STRIP_ROWS + 7, 600).astype(dtype), normal(600, cols).astype(dtype, order=order)
-    epilogue = "cast(gelu(accum), f32), logsumexp(accum, dim=-1)"
+def assert_rows_keep_their_bits(gemm, a, b):
+    """Returns accum. Each count of rows takes other loops."""
+    epilogue = "cast(accum, f32), cast(gelu(accum), f32), logsumexp(accum, dim=-1)"
     whole = gemm(a, b, epilogue)
-    for rows in (slice(0, 1), slice(50, 55), slice(7, 19), slice(30, 43)):
+    for first, count in [(0, 1), (9, 2), (3, 3), (51, 4), (50, 5), (7, 12), (30, 13), (2, STRIP_ROWS)]:
+        rows = slice(first, first + count)
         for actual, expected in zip(gemm(a[rows], b, epilogue), whole, strict=True):
-            assert actual.tobytes() == expected[rows].tobytes()
+            assert actual.tobytes() == expected[rows].tobytes(), count
+    return whole[0]
+
+
+def assert_is_product(actual, a, b):
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    assert (abs(actual - a @ b) <= 1e-6 * (abs(a) @ abs(b))).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
+@pytest.mark.parametrize(("cols", "k"), [(3, 600), (165, 600), (70, 512)])
+def test_a_rows_bits_do_not_depend_on_m_or_its_position(gemm, dtype, orders, cols, k):
+    a, b = normal(STRIP_ROWS + 7, k).astype(dtype, orders[0]), normal(k, cols).astype(dtype, orders[1])
+    assert_is_product(assert_rows_keep_their_bits(gemm, a, b), a, b)
+
+
+@pytest.mark.parametrize("name", ["i4", "u4", "i8", "u8"])
+@pytest.mark.parametrize(
+    ("k", "group", "has_zero", "order"),
+    [
+        (2400, 96, True, "C"),  # groups cross the blocks of K, and the 2048 that are opened at once
+        (2400, 32, False, "F"),
+        (4600, 2080, False, "C"),
+        (610, None, False, "C"),
+        (610, None, True, "C"),
+    ],
+)
+def test_codes_give_the_same_bits_decoded_in_registers_and_packed(gemm, name, k, group, has_zero, order):
+    random, cols, bits = np.random.default_rng(k), 37, int(name[1])
+    codes = random.integers(0, 1 << bits, (cols, k)) - (name[0] == "i") * (1 << bits - 1)
+    if bits == 8:
+        stored = codes.astype(f"{name[0]}1")
+    else:
+        view = epigemm.int4 if name == "i4" else epigemm.uint4
+        stored = view((codes[:, ::2] & 15 | codes[:, 1::2] << 4).astype(np.uint8))
+    groups = np.arange(k) // (group or k)
+    scale = np.asarray(normal(cols, groups[-1] + 1) / 64, order=order)
+    zero = normal(*scale.shape, seed=1) * has_zero
+    a = normal(STRIP_ROWS + 7, k).astype(ml_dtypes.bfloat16)
+    b = epigemm.scaled(stored, scale, zero if has_zero else None, block=(1, group)).T
+    assert_is_product(assert_rows_keep_their_bits(gemm, a, b), a, ((codes - zero[:, groups]) * scale[:, groups]).T)
+
+
+@pytest.mark.parametrize("rows", [1, STRIP_ROWS + 1])
+def test_a_sum_may_overflow_before_its_scale(gemm, rows):
+    a, codes = np.full((rows, 64), 2.0**126, ml_dtypes.bfloat16), np.full((3, 64), 64, np.int8)
+    b = epigemm.scaled(codes, np.full((3, 1), 2.0**-100, np.float32), block=(1, None)).T
+    np.testing.assert_array_equal(gemm(a, b, "cast(accum, f32)"), np.full((rows, 3), 2.0**38))
+
+
+@pytest.mark.parametrize(("rows", "cols"), [(1, 5), (3, 1), (5, 19)])
+def test_small_products_that_share_an_epilogue_keep_their_own_batch_and_row(gemm, rows, cols):
+    a, b = normal(7, 30, rows, 6), normal(7, 30, 6, cols)
+    inputs = {"c": normal(7, 30, rows, cols), "v": normal(30, 1, cols), "w": normal(7, 1, rows, 1)}
+    epilogue = "x = accum * c + v * w + row_index(); x, permute(x, [1, 3, 0, 2]), softmax(x, dim=-1), max(x, dim=-1)"
+    x = (a.astype(np.float64) @ b) * inputs["c"] + inputs["v"] * inputs["w"] + np.arange(rows)[:, None]
+    expected = x, x.transpose(1, 3, 0, 2), np.exp(x) / np.exp(x).sum(-1, keepdims=True), x.max(-1)
+    for actual, wanted in zip(gemm(a, b, epilogue, **inputs), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, 1e-5, 1e-5)
+    assert gemm(a, b)[3, 11].tobytes() == gemm(a[3, 11], b[3, 11]).tobytes()
 
 
 def test_integer_sums_wrap(gemm):
@@ -184,6 +242,8 @@ def digest():
     a, offsets = normal(300, 300).astype(np.float16), np.int32([3, 3, 52, 290])
     experts = epigemm.scaled((normal(4, 300, 300) * 20).astype(np.int8), normal(4, 300, 3)).T
     results += epigemm.gemm(a, experts, epilogue, offsets=offsets) + epigemm.gemm(a, a, epilogue, offsets=offsets)
+    results += epigemm.gemm(a[:2], experts, epilogue) + epigemm.gemm(normal(3, 300), normal(300, 5000), epilogue)
+    results += (epigemm.gemm(normal(3000, 8, 8), normal(3000, 8, 9)),)
     return hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest()
 
 

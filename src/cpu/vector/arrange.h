@@ -1,5 +1,5 @@
 // Moves words into the layouts that the microkernel and the interpreter read. The including file defines
-// transpose_square, on LANES vectors.
+// transpose_square, on LANES vectors, and load_first, which reads from 0 to LANES words and gives zeros for the others.
 
 static void transpose(const eg_word *const *lines, int length, eg_word *to, int64_t stride) {
   int j = 0;
@@ -28,12 +28,40 @@ static void interleave(const eg_word *const *lines, int line_count, int length, 
     to[j] = first[j] | (uint32_t)second[j] << 8 | (uint32_t)third[j] << 16 | (uint32_t)fourth[j] << 24;
 }
 
-static void deal(const eg_word *line, int length, eg_word *to, int64_t stride) {
-  for (; length >= KERNEL_COLS; length -= KERNEL_COLS, line += KERNEL_COLS, to += stride)
-    for (int j = 0; j < KERNEL_COLS; j += LANES) store(to + j, load(line + j));
-  if (length == 0) return;
-  for (int j = 0; j < KERNEL_COLS; j += LANES) store(to + j, broadcast(0));
-  memcpy(to, line, (size_t)length * sizeof *line);
+// A few lines at a time, so that both the reading and the writing go through whole runs of cache lines.
+static void deal(const eg_cpu_lines *lines, eg_word *to, int64_t stride) {
+  const eg_cpu_lines from = *lines;
+  enum { DEALT_AT_ONCE = 8 };
+  const int whole = from.length / KERNEL_COLS * KERNEL_COLS;
+  for (int64_t first = 0; first < from.count; first += DEALT_AT_ONCE) {
+    const int64_t end = eg_least(first + DEALT_AT_ONCE, from.count);
+    eg_word *panel = to;
+    for (int col = 0; col < whole; col += KERNEL_COLS, panel += stride) {
+      for (int64_t i = first; i < end; i++) {
+        const eg_word *line = from.first + i * from.stride + col;
+        EG_UNROLL
+        for (int j = 0; j < KERNEL_COLS; j += EG_CPU_MOST_LANES)
+          eg_cpu_prefetch((intptr_t)(line + j) + DEALT_AT_ONCE * from.stride * (int64_t)sizeof *line);
+        EG_UNROLL
+        for (int j = 0; j < KERNEL_COLS; j += LANES) store(panel + i * KERNEL_COLS + j, load(line + j));
+      }
+    }
+    for (int j = 0; whole < from.length && j < KERNEL_COLS; j += LANES) {
+      const int col = (int)eg_least(whole + j, from.length), count = (int)eg_least(from.length - col, LANES);
+      for (int64_t i = first; i < end; i++)
+        store(panel + i * KERNEL_COLS + j, load_first(from.first + i * from.stride + col, count));
+    }
+  }
+}
+
+static void copy_lines(const eg_cpu_lines *lines, eg_word *to, int64_t stride) {
+  const eg_cpu_lines from = *lines;
+  const int whole = from.length / LANES * LANES;
+  for (int64_t i = 0; i < from.count; i++, to += stride) {
+    const eg_word *line = from.first + i * from.stride;
+    for (int j = 0; j < whole; j += LANES) store(to + j, load(line + j));
+    if (whole < from.length) store(to + whole, load_first(line + whole, from.length - whole));
+  }
 }
 
 // Each row may spill into the next, and the last into the padding that follows every register.

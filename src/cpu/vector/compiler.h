@@ -15,7 +15,21 @@
 #else
 #define EG_BEGIN_TARGET(features) EG_PRAGMA(GCC push_options) EG_PRAGMA(GCC target(features))
 #define EG_END_TARGET EG_PRAGMA(GCC pop_options)
-#define EG_UNROLL EG_PRAGMA(GCC unroll 16)
+#define EG_UNROLL EG_PRAGMA(GCC unroll 32)
+#endif
+
+// With a sanitizer's check at every access, all the inlined and unrolled copies would take minutes to compile.
+#ifdef __has_feature
+#define EG_HAS_FEATURE(feature) __has_feature(feature)
+#else
+#define EG_HAS_FEATURE(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || EG_HAS_FEATURE(address_sanitizer) || \
+    EG_HAS_FEATURE(thread_sanitizer)
+#undef EG_INLINE
+#define EG_INLINE static inline
+#undef EG_UNROLL
+#define EG_UNROLL
 #endif
 
 #endif
