@@ -236,3 +236,13 @@ def test_a_refusal_leaves_the_model_as_it_was(spoil, settings, message):
 def test_a_lone_layer_is_refused():
     with pytest.raises(epigemm.Error, match="from_linear"):
         quantize_model(Linear(8, 8), "fp8")
+
+
+def test_plain_transformers_refuses_our_checkpoint(tmp_path):
+    config = transformers.GPT2Config(n_layer=1, n_embd=96, vocab_size=32, bos_token_id=0, eos_token_id=0)
+    quantize_model(transformers.AutoModelForCausalLM.from_config(config), "w8a16").save_pretrained(tmp_path)
+    with pytest.raises(RuntimeError, match="mismatch"):
+        transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    with epigemm.nn.enable_in_transformers():
+        _, findings = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, output_loading_info=True)
+    assert not any(findings.values())

@@ -14,9 +14,6 @@ from ._linear import QuantizedLinear, checked_options, is_linear, matrix_of
 from ._schemes import Scheme, scheme_of
 from ._weight import QuantizedWeight, check_quantizable
 
-METHOD = "epigemm"
-"""The `quant_method` of a checkpoint whose layers are ours."""
-
 _Model = TypeVar("_Model", bound=Module)
 
 
@@ -49,10 +46,11 @@ def _convert(model: Module, names: list[str], scheme: Scheme, options: Mapping[s
 
 
 def _mark_for_transformers(model: Module) -> None:
-    """So that what `save_pretrained` writes says how to load it."""
     if modeling := sys.modules.get("transformers.modeling_utils"):
         if isinstance(model, modeling.PreTrainedModel):
-            model.config.quantization_config = {"quant_method": METHOD}
+            from ._loading.hooks import mark_as_ours
+
+            mark_as_ours(model)
         else:
             for child in model.children():
                 _mark_for_transformers(child)

@@ -5,23 +5,25 @@ import functools
 from collections.abc import Mapping, MutableMapping
 from typing import cast
 
+import torch
 from transformers import PreTrainedModel
 from transformers.quantizers import auto
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from ..._native import Error
-from .._convert import METHOD
+from .._weight import QuantizedWeight
 from .compressed import CompressedTensors
 from .formats import Awq, BlockFp8, Format, Gptq, Own
-from .placeholders import convert_placeholders, put_placeholders
+from .placeholders import MISFIT_SHAPE, convert_placeholders, put_placeholders
 
+_METHOD = "epigemm"  # the `quant_method` of a checkpoint whose layers are ours
 _FORMATS: dict[str, type[Format]] = {
     "gptq": Gptq,
     "awq": Awq,
     "compressed-tensors": CompressedTensors,
     "fp8": BlockFp8,
-    METHOD: Own,
+    _METHOD: Own,
 }
 
 
@@ -61,10 +63,14 @@ class Quantizer(HfQuantizer):
         if getattr(model, "_device_mesh", None) is not None or getattr(model, "_tp_size", None):
             raise Error("a quantised checkpoint cannot be sharded over a device mesh; use a device_map")
         convert_placeholders(model, self.format, self.options)
-        # The layers are ours now, and that is what save_pretrained will write.
-        model.config.quantization_config = self.quantization_config = Config(quant_method=METHOD)
-        vars(model)["quantization_method"] = METHOD
+        mark_as_ours(model)
         return model
+
+    def get_state_dict_and_metadata(self, model: PreTrainedModel) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+        """transformers skips a method that it does not know, and fills missing weights at random. A misfit stops it."""
+        modules = model.named_modules(remove_duplicate=False)
+        misfits = {name: torch.zeros(MISFIT_SHAPE) for name, module in modules if isinstance(module, QuantizedWeight)}
+        return model.state_dict() | misfits, {}
 
     def is_serializable(self) -> bool:
         return True
@@ -76,6 +82,12 @@ class Quantizer(HfQuantizer):
     @property
     def is_compileable(self) -> bool:
         return True
+
+
+def mark_as_ours(model: PreTrainedModel) -> None:
+    """So that what `save_pretrained` writes says how to load it."""
+    model.config.quantization_config = config = Config(quant_method=_METHOD)
+    vars(model).update(hf_quantizer=Quantizer(config, options=None), quantization_method=_METHOD)
 
 
 def _restore(table: MutableMapping[str, object], name: str, entry: object) -> None:

@@ -1,6 +1,7 @@
 """Modules that take a checkpoint's tensors as they are, so that transformers does all the loading."""
 
 import collections
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import cast
 
@@ -18,6 +19,8 @@ from .. import _places
 from .._linear import QuantizedLinear, matrix_of
 from .formats import Format, StoredLayer
 
+MISFIT_SHAPE = (1,)
+"""Of the tensor that our checkpoints have under a quantised layer's `weight`."""
 _NARROW_TYPES = (torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
 
 
@@ -85,6 +88,7 @@ def _by_layer(model: PreTrainedModel, outlines: Mapping[str, Tensor], format: Fo
 def put_placeholders(model: PreTrainedModel, files: Iterable[str], format: Format) -> None:
     """The tensors tell which layers are quantised. A configuration often does not."""
     outlines = {key: x for file in files for key, x in load_state_dict(file, map_location="meta").items()}
+    outlines = {key: x for key, x in outlines.items() if f"{key}.format" not in outlines}  # less the misfits
     stored, linear, rename = _by_layer(model, outlines, format), _places.linear_layers(model), _renaming(model)
     if not stored:
         raise Error(f"the checkpoint has no quantised layer: none has a tensor named {' or '.join(format.tensors)}")
@@ -103,6 +107,8 @@ def put_placeholders(model: PreTrainedModel, files: Iterable[str], format: Forma
         _places.replace(model, name, Placeholder(linear[name], (source, name), dtype, tensors))
         destinations |= {f"{source}.{each}": f"{name}.{each}" for each in tensors}
     _places.untie(model)
+    misfits = {rf"(^|\.){re.escape(name)}$" for name, module in model.named_modules() if name.endswith(".weight")}
+    model._keys_to_ignore_on_load_unexpected = {*(model._keys_to_ignore_on_load_unexpected or ()), *misfits}
     rename = _renaming(model)
     for key, destination in destinations.items():
         if rename(key) != destination:
