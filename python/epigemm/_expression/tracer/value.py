@@ -193,7 +193,9 @@ def is_method(name: str) -> bool:
 class _Active(threading.local):
     """Not a ContextVar, which torch.compile cannot follow."""
 
-    trace: Trace | None = None
+    def __init__(self) -> None:
+        # A class's default would make Dynamo guard that the thread has none of its own, which its first trace breaks.
+        self.trace: Trace | None = None
 
 
 ACTIVE = _Active()
