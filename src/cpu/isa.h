@@ -85,6 +85,9 @@ typedef struct eg_cpu_isa {
   void (*multiply_codes)(const eg_cpu_microtile *tile, const eg_cpu_columns *b, int first);
   // Two microtiles of one height and depth, with `lanes` columns of f32, f16 or bf16 each, `pitch` bytes apart.
   void (*multiply_columns)(const eg_cpu_microtile *pair, eg_type type, int64_t pitch);
+  // The sums of `lanes` whole blocks of K, for one packed row of a, whose blocks lie `a_stride` apart, and one such
+  // column.
+  void (*multiply_lines)(const eg_word *a, int64_t a_stride, eg_type type, const void *b, eg_word *sums);
   // The microtile has any height and width.
   void (*multiply_rows)(const eg_cpu_microtile *tile, const eg_cpu_rows *b);
 

@@ -7,6 +7,7 @@
 enum {
   BYTES_AHEAD = 512,  // how far the prefetching runs ahead along a line of the wide operand
   BYTE_BANDS = 3,  // of rows, that may each decode 8-bit codes again before it pays to pack them; for 4 bits it is one
+  FEW_SUMS = 8,    // with no more in a panel, each is taken by itself
   CROWDING_PITCH = 1024,  // lines that lie a multiple of this many bytes apart share few sets of L1
 };
 
@@ -55,6 +56,29 @@ static int64_t distance_ahead(const span *s, int k) {
   return ahead - length + s->wide->pitch * s->wide->call->isa->kernel_cols;
 }
 
+// Takes the sums of one panel one by one, through as many whole vectors of blocks as there are. Returns that length of
+// K.
+static int stream_lines(const span *s, int col, int cols) {
+  const eg_cpu_isa *isa = s->wide->call->isa;
+  const int rows = s->thin_lines.count, step = isa->lanes * EG_CPU_DEPTH, length = s->wide_lines.k_count / step * step;
+  if (s->wide->bits < 16 || rows * cols > FEW_SUMS) return 0;
+  for (int k = 0; k < length; k += step) {
+    for (int j = col; j < col + cols; j++) {
+      const eg_cpu_slab line = cut_lines(cut_k(s->wide_lines, k, step), j, 1);
+      for (int64_t i = 0; i < rows; i++) {
+        eg_word blocks[EG_CPU_MOST_LANES], *sum = s->sums + i * s->row_stride + j;
+        isa->multiply_lines(packed_block(s, k) + i * EG_CPU_A_STRIDE, (int64_t)rows * EG_CPU_A_STRIDE,
+                            s->wide->operand->type, eg_cpu_slab_start(s->wide, &line), blocks);
+        float total = eg_f32_of_bits(blocks[0]);
+        if (!s->is_first || k > 0) total += eg_f32_of_bits(*sum);
+        for (int n = 1; n < isa->lanes; n++) total += eg_f32_of_bits(blocks[n]);
+        *sum = eg_bits_of_f32(total);
+      }
+    }
+  }
+  return length;
+}
+
 static void stream_panels(const span *s, int first_col) {
   const eg_cpu_isa *isa = s->wide->call->isa;
   const int most_rows = EG_CPU_FUSED_ROWS * (s->wide->bits == 8 ? BYTE_BANDS : 1);
@@ -62,8 +86,9 @@ static void stream_panels(const span *s, int first_col) {
   eg_cpu_panel panel;
   for (int col = first_col; col < s->wide_lines.count; col += isa->kernel_cols) {
     const eg_cpu_slab lines = cut_lines(s->wide_lines, col, isa->kernel_cols);
-    for (int k = 0; k < lines.k_count; k += EG_CPU_DEPTH) {
-      const int into_panel = k % EG_CPU_PANEL_LENGTH;
+    const int done = stream_lines(s, col, lines.count);
+    for (int k = done; k < lines.k_count; k += EG_CPU_DEPTH) {
+      const int into_panel = (k - done) % EG_CPU_PANEL_LENGTH;
       if (into_panel == 0) {
         const eg_cpu_slab piece = cut_k(lines, k, EG_CPU_PANEL_LENGTH);
         eg_cpu_open_panel(s->wide, &piece, &panel);

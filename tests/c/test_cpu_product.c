@@ -209,6 +209,8 @@ static void check_kernel(const char *prefix, const eg_cpu_isa *isa, bool floats)
   check((problem){prefix, EG_F32, EG_F32, ALONG_K, ALONG_OUTER, 1, 1, 4200, 19, 1, 1, 1});
   check((problem){prefix, EG_F32, EG_F32, ALONG_K, ALONG_OUTER, 1, 7, 1300, 11, 2, 2, 1});
   check((problem){prefix, EG_BF16, EG_U4, ALONG_K, ALONG_K, 1, 47, 5, 2500, 1, 1, 1});
+  check((problem){prefix, EG_F32, EG_F32, ALONG_K, ALONG_K, 1, 1, 1, 53248, 1, 1, 1});
+  check((problem){prefix, EG_F16, EG_F16, ALONG_K, ALONG_K, 1, 2, 35, 4400, 2, 2, 1});
   check((problem){prefix, EG_BF16, EG_I8, ALONG_K, ALONG_K, 1, 2, 5, 4500, 1, 1, 1});
 }
 

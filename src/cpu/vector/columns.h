@@ -158,3 +158,33 @@ static void multiply_columns(const eg_cpu_microtile *pair, eg_type type, int64_t
     default: multiply_pair_of(pair, EG_F32, pitch);
   }
 }
+
+// With too few columns to fill a vector, its lanes take neighbouring blocks of K instead.
+EG_INLINE floats sum_blocks(const eg_word *a, int64_t a_stride, eg_type type, const uint8_t *b) {
+  const uint8_t *a_blocks[LANES], *b_blocks[LANES];
+  EG_UNROLL
+  for (int64_t i = 0; i < LANES; i++) {
+    a_blocks[i] = (const uint8_t *)(a + i * a_stride);
+    b_blocks[i] = b + i * EG_CPU_DEPTH * bits_of(type) / 8;
+  }
+  floats sums = {0};
+  for (int64_t k = 0; k < EG_CPU_DEPTH; k += step_length(type)) {
+    words stored[LANES], factors[LANES];
+    read_step(type, b_blocks, k * bits_of(type) / 8, stored);
+    EG_UNROLL
+    for (int n = 0; n < step_length(type); n++) {
+      const int word = n % step_words(EG_F32);
+      if (word == 0) read_step(EG_F32, a_blocks, (k + n) * (int64_t)sizeof *a, factors);
+      sums = add_float_products((floats)factors[word], element_of(type, stored, n), sums);
+    }
+  }
+  return sums;
+}
+
+static void multiply_lines(const eg_word *a, int64_t a_stride, eg_type type, const void *b, eg_word *sums) {
+  switch (type) {
+    case EG_F16: store(sums, (words)sum_blocks(a, a_stride, EG_F16, b)); break;
+    case EG_BF16: store(sums, (words)sum_blocks(a, a_stride, EG_BF16, b)); break;
+    default: store(sums, (words)sum_blocks(a, a_stride, EG_F32, b));
+  }
+}

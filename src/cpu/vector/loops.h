@@ -18,7 +18,7 @@
 #define COMMON_MEMBERS                                                                                                 \
   .lanes = LANES, .kernel_rows = KERNEL_ROWS, .kernel_cols = KERNEL_COLS, .multiply[EG_PACK_FLOATS] = multiply_floats, \
   .multiply[EG_PACK_PAIRS] = multiply_pairs, .multiply_interleaved = multiply_interleaved,                             \
-  .multiply_codes = multiply_codes, .multiply_columns = multiply_columns, .pack_columns = pack_columns,                \
-  .multiply_rows = multiply_rows, .widen = widen, .narrow = narrow, .copy = copy_lines, .transpose = transpose,        \
-  .interleave = interleave, .deal = deal, .sum_bytes = sum_bytes, .scale_row = scale_row, .scale_panel = scale_panel,  \
-  .operations = &operations, .spread = spread, .reduce = reduce, .fold = fold
+  .multiply_lines = multiply_lines, .multiply_codes = multiply_codes, .multiply_columns = multiply_columns,            \
+  .pack_columns = pack_columns, .multiply_rows = multiply_rows, .widen = widen, .narrow = narrow, .copy = copy_lines,  \
+  .transpose = transpose, .interleave = interleave, .deal = deal, .sum_bytes = sum_bytes, .scale_row = scale_row,      \
+  .scale_panel = scale_panel, .operations = &operations, .spread = spread, .reduce = reduce, .fold = fold
