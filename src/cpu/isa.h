@@ -80,7 +80,7 @@ typedef struct eg_cpu_isa {
   void (*multiply_interleaved)(const eg_cpu_microtile *tile);
 
   // These two take the columns from element `first`, a multiple of EG_CPU_SHORTEST_RUN. So is the depth of a
-  // microtile for multiply_codes and multiply_columns. Only the vectors that hold a real column are packed.
+  // microtile for multiply_codes. Only the vectors that hold a real column are packed.
   void (*pack_columns)(const eg_cpu_columns *b, int first, int depth, eg_word *panel);
   void (*multiply_codes)(const eg_cpu_microtile *tile, const eg_cpu_columns *b, int first);
   // Two microtiles of one height and depth, with `lanes` columns of f32, f16 or bf16 each, `pitch` bytes apart.

@@ -107,14 +107,6 @@ static void stream_panels(const span *s, int first_col) {
   }
 }
 
-// Packs a block of at most one panel, for what the loops that read in place cannot take.
-static void multiply_packed(const span *s, int k, int col) {
-  const eg_cpu_slab block = cut_lines(cut_k(s->wide_lines, k, EG_CPU_DEPTH), col, s->wide->call->isa->kernel_cols);
-  eg_cpu_pack_b(s->wide, &block, s->task->packed_b, 0);
-  eg_cpu_microtile tile = tile_at(s, k, col, block.count);
-  eg_cpu_multiply_panel(s->segment, &tile);
-}
-
 // The second vector of a panel may be one block behind the first, so that the two read different sets of L1. An idle
 // microtile then keeps the first one company at the start, and the last one at the end.
 static void stream_floats(const span *s, int cols) {
@@ -133,10 +125,6 @@ static void stream_floats(const span *s, int cols) {
   for (int col = 0; col < cols; col += isa->kernel_cols) {
     for (int k = 0; k < s->wide_lines.k_count; k += EG_CPU_DEPTH) {
       pair[0] = tile_at(s, k, col, isa->lanes);
-      if (pair[0].depth % EG_CPU_SHORTEST_RUN) {
-        multiply_packed(s, k, col);
-        continue;
-      }
       pair[0].b = (const eg_word *)(start + col * pitch + k * bytes);
       eg_cpu_microtile second = pair[0];
       second.b = (const eg_word *)((const uint8_t *)second.b + isa->lanes * pitch);

@@ -178,7 +178,7 @@ def assert_is_product(actual, a, b):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
-@pytest.mark.parametrize(("cols", "k"), [(3, 600), (2, 8300), (165, 600), (70, 512)])
+@pytest.mark.parametrize(("cols", "k"), [(3, 600), (2, 8300), (165, 603), (70, 512)])
 def test_a_rows_bits_do_not_depend_on_m_or_its_position(gemm, dtype, orders, cols, k):
     a, b = normal(STRIP_ROWS + 7, k).astype(dtype, orders[0]), normal(k, cols).astype(dtype, orders[1])
     assert_is_product(assert_rows_keep_their_bits(gemm, a, b), a, b)

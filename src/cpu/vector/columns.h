@@ -39,27 +39,10 @@ EG_INLINE floats element_of(eg_type type, const words *step, int k) {
   return __builtin_convertvector((integers)(word >> below & ((1u << bits) - 1)), floats);
 }
 
-// ---- Packing ----
-
-// `entry` is that of the first column's scale and zero point.
-EG_INLINE void pack_step(const eg_cpu_columns *b, eg_type type, const uint8_t *const *lines, int64_t byte,
-                         int64_t entry, eg_word *to, int64_t stride) {
-  words stored[LANES];
-  read_step(type, lines, byte, stored);
-  const floats scale = holds_codes(type) ? (floats)load(b->scales + entry) : (floats){0};
-  const floats zero = holds_codes(type) ? (floats)load(b->zeros + entry) : (floats){0};
-  EG_UNROLL
-  for (int k = 0; k < step_length(type); k++) {
-    const floats element = element_of(type, stored, k);
-    store(to + k * stride, (words)(holds_codes(type) ? (element - zero) * scale : element));
-  }
-}
-
 // Less than a step is left, and what follows it in memory may not be read.
-EG_INLINE void pack_rest(const eg_cpu_columns *b, eg_type type, const uint8_t *const *lines, int64_t byte,
-                         int64_t entry, int count, eg_word *to) {
+EG_INLINE void read_rest(eg_type type, const uint8_t *const *lines, int64_t byte, int count, floats *elements) {
   const int bytes = (count * bits_of(type) + 7) / 8, whole = bytes / (int)sizeof(eg_word);
-  words copies[LANES], values[LONGEST_STEP];
+  words copies[LANES], stored[LANES];
   const uint8_t *copied[LANES];
   EG_UNROLL
   for (int j = 0; j < LANES; j++) {
@@ -68,8 +51,38 @@ EG_INLINE void pack_rest(const eg_cpu_columns *b, eg_type type, const uint8_t *c
   }
   for (int i = whole * (int)sizeof(eg_word); type != EG_F32 && i < bytes; i++)
     for (int j = 0; j < LANES; j++) ((uint8_t *)&copies[j])[i] = lines[j][byte + i];
-  pack_step(b, type, copied, 0, entry, (eg_word *)values, LANES);
-  for (int64_t k = 0; k < count; k++) store(to + k * KERNEL_COLS, values[k]);
+  read_step(type, copied, 0, stored);
+  EG_UNROLL
+  for (int k = 0; k < step_length(type); k++) elements[k] = element_of(type, stored, k);
+}
+
+// ---- Packing ----
+
+typedef struct scaling {
+  floats scale, zero;
+} scaling;
+
+EG_INLINE scaling scaling_at(const eg_cpu_columns *b, eg_type type, int64_t entry) {
+  return holds_codes(type) ? (scaling){(floats)load(b->scales + entry), (floats)load(b->zeros + entry)}
+                           : (scaling){{0}, {0}};
+}
+
+EG_INLINE words value_of(eg_type type, floats element, scaling s) {
+  return (words)(holds_codes(type) ? (element - s.zero) * s.scale : element);
+}
+
+EG_INLINE void pack_step(eg_type type, const uint8_t *const *lines, int64_t byte, scaling s, eg_word *to) {
+  words stored[LANES];
+  read_step(type, lines, byte, stored);
+  EG_UNROLL
+  for (int k = 0; k < step_length(type); k++, to += KERNEL_COLS)
+    store(to, value_of(type, element_of(type, stored, k), s));
+}
+
+EG_INLINE void pack_rest(eg_type type, const uint8_t *const *lines, int64_t byte, scaling s, int count, eg_word *to) {
+  floats elements[LONGEST_STEP];
+  read_rest(type, lines, byte, count, elements);
+  for (int64_t k = 0; k < count; k++) store(to + k * KERNEL_COLS, value_of(type, elements[k], s));
 }
 
 // One vector of columns at a time, since more would push each other out of L1 if they lie a power of two apart.
@@ -85,13 +98,14 @@ EG_INLINE void pack_type(const eg_cpu_columns *b, eg_type type, int first, int d
         EG_UNROLL
         for (int j = 0; j < LANES; j++) eg_cpu_prefetch((intptr_t)lines[j] + byte + b->ahead);
       }
-      pack_step(b, type, lines, byte, entry, panel + k * KERNEL_COLS + col, KERNEL_COLS);
+      pack_step(type, lines, byte, scaling_at(b, type, entry), panel + k * KERNEL_COLS + col);
       k += step;
       if (!holds_codes(type) || k < run_end) continue;
       entry += KERNEL_COLS;
       run_end += run;
     }
-    if (k < depth) pack_rest(b, type, lines, byte, entry, depth - (int)k, panel + k * KERNEL_COLS + col);
+    if (k < depth)
+      pack_rest(type, lines, byte, scaling_at(b, type, entry), depth - (int)k, panel + k * KERNEL_COLS + col);
   }
 }
 
@@ -109,29 +123,44 @@ static void pack_columns(const eg_cpu_columns *b, int first, int depth, eg_word 
 
 // ---- Multiplying ----
 
+EG_INLINE void list_lines(const void *first, int64_t pitch, const uint8_t **lines) {
+  EG_UNROLL
+  for (int j = 0; j < LANES; j++) lines[j] = (const uint8_t *)first + j * pitch;
+}
+
+EG_INLINE void add_element(const eg_word *a, floats element, int rows, floats *sums) {
+  EG_UNROLL
+  for (int64_t i = 0; i < rows; i++)
+    sums[i] = add_float_products((floats)broadcast(a[i * EG_CPU_A_STRIDE]), element, sums[i]);
+}
+
 // Each sum takes the microkernel's steps in the microkernel's order, and so has its bits. Those depend on one another,
 // so two microtiles take turns.
 EG_INLINE void multiply_pair(const eg_cpu_microtile *pair, eg_type type, int64_t pitch, int rows) {
   floats sums[2][EG_CPU_FUSED_ROWS] = {{{0}}};
   const uint8_t *from[2] = {(const uint8_t *)pair[0].b, (const uint8_t *)pair[1].b};
-  for (int64_t k = 0; k < pair->depth; k += step_length(type)) {
+  const int rest = pair->depth % step_length(type), whole = pair->depth - rest;
+  for (int64_t k = 0; k < whole; k += step_length(type)) {
     EG_UNROLL
     for (int t = 0; t < 2; t++) {
       const uint8_t *lines[LANES];
-      EG_UNROLL
-      for (int j = 0; j < LANES; j++) lines[j] = from[t] + j * pitch;
       words stored[LANES];
+      list_lines(from[t], pitch, lines);
       read_step(type, lines, 0, stored);
       from[t] += step_bytes(type);
       EG_UNROLL
-      for (int n = 0; n < step_length(type); n++) {
-        const floats element = element_of(type, stored, n);
-        EG_UNROLL
-        for (int64_t i = 0; i < rows; i++)
-          sums[t][i] =
-              add_float_products((floats)broadcast(pair[t].a[i * EG_CPU_A_STRIDE + k + n]), element, sums[t][i]);
-      }
+      for (int n = 0; n < step_length(type); n++)
+        add_element(pair[t].a + k + n, element_of(type, stored, n), rows, sums[t]);
     }
+  }
+  EG_UNROLL
+  for (int t = 0; t < 2; t++) {
+    if (rest == 0) continue;
+    const uint8_t *ends[LANES];
+    floats elements[LONGEST_STEP];
+    list_lines(from[t], pitch, ends);
+    read_rest(type, ends, 0, rest, elements);
+    for (int n = 0; n < rest; n++) add_element(pair[t].a + whole + n, elements[n], rows, sums[t]);
   }
   EG_UNROLL
   for (int t = 0; t < 2; t++) {
@@ -162,11 +191,8 @@ static void multiply_columns(const eg_cpu_microtile *pair, eg_type type, int64_t
 // With too few columns to fill a vector, its lanes take neighbouring blocks of K instead.
 EG_INLINE floats sum_blocks(const eg_word *a, int64_t a_stride, eg_type type, const uint8_t *b) {
   const uint8_t *a_blocks[LANES], *b_blocks[LANES];
-  EG_UNROLL
-  for (int64_t i = 0; i < LANES; i++) {
-    a_blocks[i] = (const uint8_t *)(a + i * a_stride);
-    b_blocks[i] = b + i * EG_CPU_DEPTH * bits_of(type) / 8;
-  }
+  list_lines(a, a_stride * (int64_t)sizeof *a, a_blocks);
+  list_lines(b, EG_CPU_DEPTH * bits_of(type) / 8, b_blocks);
   floats sums = {0};
   for (int64_t k = 0; k < EG_CPU_DEPTH; k += step_length(type)) {
     words stored[LANES], factors[LANES];
