@@ -226,12 +226,13 @@ typedef struct eg_candidate {
   int cluster[2];        // the blocks along M and N that share their loads
   int warps;             // that multiply; 0 on the CPU
   int k_split;           // the blocks of one launch that share a tile's K
-  int k_partitions;      // the partial products that a second launch adds up; 1 if there is none
+  int k_partitions;      // always 1
   int swapped;           // it computes the transposed product
   int copies[2];         // it first copies a, or b, into aligned lines
   int loads_elementwise;
   int late_scales;  // the scales multiply sums, and not weights
   int spread;       // the blocks that hold a reduced row between them; 1 if the kernel spreads none
+  int stream_k;     // all blocks share the steps of the tiles that would leave the last wave partly empty
 } eg_candidate;
 
 typedef struct eg_estimate {

@@ -99,6 +99,7 @@ class Candidate(str):
     loads_elementwise: bool
     late_scales: bool
     spread: int
+    stream_k: bool
 
     @staticmethod
     def of(members: Mapping[str, object]) -> "Candidate":

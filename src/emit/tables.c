@@ -148,7 +148,7 @@ static void add_kernel_arguments(eg_text *text, const eg_step *step, const char 
   if (step->field_count > 0) {
     eg_text_add(text, "static const eg_field %s[] = {\n", fields);
     for (const eg_field *field = step->fields; field < step->fields + step->field_count; field++) {
-      eg_text_add(text, "    {.offset = %d, .bytes = %d, .value = %d},\n", field->offset, field->bytes, field->value);
+      eg_text_add(text, "    {.offset = %d, .bytes = %d, .value = %d%s},\n", field->offset, field->bytes, field->value, field->is_nonce ? ", .is_nonce = true" : "");
     }
     eg_text_add(text, "};\n");
   }
@@ -174,16 +174,11 @@ static void add_steps(eg_text *text, const eg_export *export, const eg_build *bu
   eg_text rows = {export->scope};
   for (int i = 0; i < build->cuda->step_count; i++) {
     const eg_step *step = &build->cuda->steps[i];
-    if (step->kind == EG_STEP_CLEAR) {
-      eg_text_add(&rows, "    {EG_STEP_CLEAR, .clear_address = %d, .clear_words = %d},\n", step->clear_address,
-                  step->clear_words);
-      continue;
-    }
     const char *fields = table_name(export, step->field_count, "fields", number, i);
     const char *maps = table_name(export, step->map_count, "maps", number, i);
     add_kernel_arguments(text, step, fields, maps);
     eg_text_add(&rows,
-                "    {EG_STEP_KERNEL, .kernel = %d, .blocks = %d, .threads = %d, .shared_bytes = %d, .cluster = %d,\n"
+                "    {.kernel = %d, .blocks = %d, .threads = %d, .shared_bytes = %d, .cluster = %d,\n"
                 "     .only_resident = %s, .overlaps = %s, .parameter_bytes = %d, .fields = %s, .field_count = %d,\n"
                 "     .maps = %s, .map_count = %d},\n",
                 eg_export_find_kernel(export, build->modules[step->kernel]), step->blocks, step->threads,

@@ -54,8 +54,6 @@ eg_phase eg_formulas_behind(const eg_syms *syms, const eg_sym *roots, int count)
 }
 
 static void want_step(scheduler *self, const eg_step *step) {
-  want(self, step->clear_address);
-  want(self, step->clear_words);
   want(self, step->blocks);
   for (int i = 0; i < step->field_count; i++) want(self, step->fields[i].value);
   for (int i = 0; i < step->map_count; i++) {

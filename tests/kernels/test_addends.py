@@ -31,14 +31,9 @@ def positive(*shape):
     return np.random.default_rng(shape).uniform(0.5, 40, shape).astype(np.float32)
 
 
-def kernels_launched(device):
-    """A split of mma.sync also clears its counters."""
-    return device.last_plan.launches - bool(re.search("_mma_.*_split", device.last_plan.kernel))
-
-
 def check(device, a, b, text, launches=1, **arguments):
     results = reference.check(device, a, b, text, **arguments)
-    assert kernels_launched(device) == launches, device.last_plan.explain()
+    assert device.last_plan.launches == launches, device.last_plan.explain()
     device.assert_family()
     return results
 
@@ -92,12 +87,12 @@ def test_every_kernel_adds_in_one_order(device, rows, count):
     a, b = operands([rows], 136, 2100)
     text, parts = "cast(accum * 0 + sum(parts, dim=-1, keepdim=True), f32)", positive(rows, count)
     candidates = device.plan(a, b, text, parts=parts).candidates
-    ranges = [kernel for kernel in candidates if "_ranges" in kernel][:1]
-    assert ranges or device.target != "sm_90a" or rows <= 64
-    for kernel in spread(rows, candidates, 4 if device.target == "sm_90a" else 2) + ranges:
+    stream_k = [kernel for kernel in candidates if kernel.stream_k][:1]
+    assert stream_k or device.target != "sm_90a"
+    for kernel in spread(rows, candidates, 4 if device.target == "sm_90a" else 2) + stream_k:
         result = device.gemm(a, b, text, parts=parts, options={"allow": f"^{kernel}$"})
         assert device.last_plan.kernel == kernel
-        assert kernels_launched(device) == 1 + (kernel.k_partitions > 1) + sum(kernel.copies)
+        assert device.last_plan.launches == 1 + sum(kernel.copies)
         np.testing.assert_array_equal(result, np.repeat(in_the_documented_order(parts)[:, None], 136, 1), kernel)
 
 

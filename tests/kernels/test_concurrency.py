@@ -79,6 +79,8 @@ def test_a_first_call_during_capture_is_captured(torch):
 CHAINS = {
     "decode": (16, PLAIN, r"wgmma.*_swapped$"),
     "split_k": (16, PLAIN, r"wgmma.*_split"),
+    "stream_k": (512, PLAIN, r"_64x64x64_pingpong_streamk"),
+    "stream_k_pairs": (128, PLAIN, r"_64x64x64_single_pairm_streamk"),
     "clusters": (512, PLAIN, r"wgmma.*_pair[mn]$"),
     "several_launches": (64, MIXING_ROWS, r"wgmma"),
     "mma_split_k": (16, PLAIN, r"_mma_.*_split"),
@@ -107,8 +109,10 @@ def test_ten_thousand_dependent_calls(device, torch, name):
 
 
 @pytest.mark.gpu
-def test_two_streams_run_one_plan_at_once(torch):
-    chains = {torch.cuda.Stream(): Chain(torch, 16, seed=seed, allow="_mma_.*_split") for seed in range(2)}
+@pytest.mark.devices("sm_90a", "sm_80")
+def test_two_streams_run_one_plan_at_once(device, torch):
+    rows, allow = (128, "_64x64x64_single_streamk") if device.target == "sm_90a" else (16, "_mma_.*_split")
+    chains = {torch.cuda.Stream(): Chain(torch, rows, seed=seed, **device.options(allow=allow)) for seed in range(2)}
     plan = next(iter(chains.values())).plan()
     assert plan.workspace_bytes
     torch.cuda.synchronize()

@@ -27,7 +27,7 @@ def launches(plan):
 
 
 def stages_of_kernels(plan):
-    return [(step["stage"], step["last_stage"]) for step in launches(plan) if step["name"] != "clear"]
+    return [(step["stage"], step["last_stage"]) for step in launches(plan)]
 
 
 def bodies(plan):
@@ -74,10 +74,10 @@ def test_each_kind_of_hopper_kernel_joins(device, kind):
         check_rotary(device, plan, m, 264)
 
 
-def test_split_mma_kernels_clear_their_counters_once(device):
+def test_split_mma_kernels_share_a_launch(device):
     a, b, inputs = rotary_arguments(9, 2056)
     plan = device.plan(a, b, ROTARY, options={"allow": "_mma_.*_split2$"}, **inputs)
-    assert [step["name"] for step in launches(plan)] == ["clear", plan.kernel]
+    assert [step["name"] for step in launches(plan)] == [plan.kernel]
     for m in (9, 9, 70):
         check_rotary(device, plan, m, 2056)
 

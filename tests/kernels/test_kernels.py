@@ -63,8 +63,6 @@ def test_the_kernel_for_a_large_problem_is_exact_on_small_ones(device, case):
 @pytest.mark.parametrize(
     ("trait", "case"),
     [
-        ("_ranges", Case("bf16", "nt", "residual", 100, 136, 2100)),
-        ("_ranges", Case("e4m3", "nt", "vectors", 100, 136, 2100, a_scale="f32:1x128", b_scale="f32:128x128")),
         ("_copied", Case("f16", "nt", "narrow", 2048, 72, 200)),
         ("_late_16x256x256", Case("bf16 i4", "nt", "narrow", 16, 264, 600, b_scale="f32:1x128")),
         (

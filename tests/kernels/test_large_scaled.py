@@ -52,7 +52,7 @@ def run(device, a, b, epilogue=None, *, kernels=None, **arguments):
     """On the kernel that planning picks by itself, which at these sizes is of the target's main family."""
     device.last_plan = plan = epigemm.plan(a, b, epilogue, options=device.options(), **arguments)
     device.assert_family()
-    assert kernels in (None, len(plan.kernels))  # a split K on the older targets also clears its counters
+    assert kernels in (None, len(plan.kernels))
     arguments.pop("out_dtype", None)
     return plan(a, b, **arguments)
 

@@ -52,8 +52,8 @@ def test_eight_pairs_fit_the_parameters(device):
         ("swapped_pairm", 270, 264, [72, 130]),
         ("split2", 40, 72, [200, 8, 300]),
         ("split3", 40, 72, [8, 700, 0, 72]),
-        ("ranges2", 100, 136, [1100, 900, 72]),
-        ("ranges2", 100, 136, [2000, 72, 0]),
+        ("streamk", 100, 136, [1100, 900, 72]),
+        ("streamk", 100, 136, [2000, 72, 0]),
     ],
     ids=str,
 )

@@ -71,8 +71,8 @@ def test_a_spread_of_kernels(device, batch, count):
     a, b, text, cache = layer(batch, count, 2112)
     at = positions(count) % 20
     candidates = device.plan(a, b, text, cache=cache, at=at, out=cache).candidates
-    ranges = [kernel for kernel in candidates if "_ranges" in kernel][:1]
-    for kernel in spread(count, candidates, 4 if device.target == "sm_90a" else 2) + ranges:
+    stream_k = [kernel for kernel in candidates if kernel.stream_k][:1]
+    for kernel in spread(count, candidates, 4 if device.target == "sm_90a" else 2) + stream_k:
         cache = -cache
         reference.check(device, a, b, text, options={"allow": f"^{kernel}$"}, cache=cache, at=at, out=cache)
         assert device.last_plan.kernel == kernel

@@ -53,8 +53,8 @@ def test_fields_tell_candidates_apart_and_agree_with_their_names(target):
     assert len({str(vars(each) | {"microseconds": 0}) for each in candidates}) == len(candidates) > 50
     for each in candidates:
         assert "_{}x{}x{}_".format(*each.tile) in each
-        assert (each.swapped, each.k_split > 1, each.k_partitions > 1) == tuple(
-            word in each for word in ("_swapped", "_split", "_ranges")
+        assert (each.swapped, each.k_split > 1, each.stream_k) == tuple(
+            word in each for word in ("_swapped", "_split", "_streamk")
         )
     assert not vars(candidates[0]).keys() & dir(str)
     copy = pickle.loads(pickle.dumps(candidates[0]))

@@ -7,10 +7,11 @@ typedef struct eg_params_member {
   const char *declaration, *name;
   int bytes;
   eg_sym value;
+  bool is_nonce;
   eg_tensor_map map;
 } eg_params_member;
 
-enum { MAP_BYTES = 128, WORD_BYTES = 4 };
+enum { MAP_BYTES = 128, WORD_BYTES = 4, COUNTER_BYTES = 8 };
 
 eg_builder *eg_builder_new(eg_generator *generator, const char *folder, const char *name, bool wide) {
   eg_scope *scope = generator->scope;
@@ -126,12 +127,14 @@ void eg_add_access(eg_builder *builder, const char *name, const eg_access *acces
   }
 }
 
-static const char counters_name[] = "counters";
-
-void eg_add_counters(eg_builder *builder, eg_sym room, eg_sym used) {
-  eg_add_member(builder, EG_MEMBER_POINTER, counters_name, EG_SYM_ZERO);
-  builder->counters = room;
-  builder->used_counters = used;
+void eg_add_partials(eg_builder *builder, eg_sym bytes, eg_sym counters) {
+  eg_workspace *workspace = builder->generator->workspace;
+  const bool any = counters != EG_SYM_ZERO;
+  const eg_sym counter_bytes = eg_sym_times(builder->syms, counters, COUNTER_BYTES);
+  eg_add_member(builder, EG_MEMBER_POINTER, "partials", any ? eg_workspace_take(workspace, bytes) : EG_SYM_ZERO);
+  eg_add_member(builder, EG_MEMBER_POINTER, "counters", any ? eg_workspace_take(workspace, counter_bytes) : EG_SYM_ZERO);
+  eg_add_member(builder, EG_MEMBER_I64, "nonce", EG_SYM_ZERO);
+  builder->members[builder->member_count - 1].is_nonce = any;
 }
 
 eg_params_size eg_size_of_params(const eg_builder *builder, int more_words) {
@@ -161,7 +164,7 @@ static void declare_members(eg_builder *builder, eg_text *prelude) {
         *EG_PUSH(builder->scope, maps, step->map_count) = member->map;
       } else {
         *EG_PUSH(builder->scope, fields, step->field_count) =
-            (eg_field){.offset = offset, .bytes = member->bytes, .value = member->value};
+            (eg_field){.offset = offset, .bytes = member->bytes, .value = member->value, .is_nonce = member->is_nonce};
       }
       offset += member->bytes;
     }
@@ -175,39 +178,6 @@ static void declare_members(eg_builder *builder, eg_text *prelude) {
              "the epilogue's tensors need %d bytes of kernel parameters; the limit is %d", step->parameter_bytes,
              EG_MAX_PARAMETER_BYTES);
   }
-}
-
-static void add_step(eg_generator *generator, eg_step step, const char *name, const char *purpose, int stages) {
-  eg_cuda_program *program = generator->program;
-  eg_report *report = generator->report;
-  *EG_PUSH(generator->scope, program->steps, program->step_count) = step;
-  *EG_PUSH(generator->scope, report->launches, report->launch_count) =
-      (eg_launch_note){.name = name, .purpose = purpose, .stage = generator->stage, .later_stages = stages - 1};
-}
-
-static void set_member(eg_builder *builder, const char *name, eg_sym value) {
-  for (int i = 0; i < builder->member_count; i++) {
-    if (strcmp(builder->members[i].name, name) == 0) builder->members[i].value = value;
-  }
-}
-
-void eg_place_counters(eg_builder *const *builders, int count) {
-  eg_generator *generator = builders[0]->generator;
-  eg_syms *syms = generator->syms;
-  eg_sym room = EG_SYM_ZERO;
-  for (int i = 0; i < count; i++) room = eg_sym_add(syms, room, builders[i]->counters);
-  if (room == EG_SYM_ZERO) return;
-  eg_step clear = {.kind = EG_STEP_CLEAR,
-                   .clear_address = eg_workspace_take(generator->workspace, eg_sym_times(syms, room, WORD_BYTES))};
-  eg_sym first = EG_SYM_ZERO;
-  for (int i = 0; i < count; i++) {
-    const eg_sym used = builders[i]->used_counters;
-    set_member(builders[i], counters_name,
-               eg_sym_add(syms, clear.clear_address, eg_sym_times(syms, first, WORD_BYTES)));
-    clear.clear_words = eg_sym_select(syms, used, eg_sym_add(syms, first, used), clear.clear_words);
-    first = eg_sym_add(syms, first, builders[i]->counters);
-  }
-  add_step(generator, clear, "clear", "zeroes the counts of the blocks that share a tile's K", count);
 }
 
 const char *eg_builder_text(eg_builder *builder, eg_assembly *common) {
@@ -230,11 +200,13 @@ void eg_add_launch(eg_generator *generator, eg_kernel_source kernel, eg_step ste
   eg_cuda_program *program = generator->program;
   step.kernel = program->kernel_count;
   *EG_PUSH(generator->scope, program->kernels, program->kernel_count) = kernel;
-  add_step(generator, step, kernel.name, purpose, stages);
+  *EG_PUSH(generator->scope, program->steps, program->step_count) = step;
+  eg_report *report = generator->report;
+  *EG_PUSH(generator->scope, report->launches, report->launch_count) =
+      (eg_launch_note){.name = kernel.name, .purpose = purpose, .stage = generator->stage, .later_stages = stages - 1};
 }
 
 void eg_builder_finish(eg_builder *builder, const char *purpose) {
-  eg_place_counters(&builder, 1);
   const eg_kernel_source kernel = {builder->name, eg_builder_text(builder, NULL), builder->step.shared_bytes};
   eg_add_launch(builder->generator, kernel, builder->step, purpose, 1);
 }

@@ -36,7 +36,6 @@ typedef struct eg_builder {
   const char *folder;  // of kernels/, with the kernel.cuh and the config.cuh
   int resident;        // the blocks that a multiprocessor's registers must hold
   eg_sym tiles;        // of a product
-  eg_sym counters, used_counters;
 } eg_builder;
 
 eg_builder *eg_builder_new(eg_generator *generator, const char *folder, const char *name, bool wide);
@@ -73,8 +72,9 @@ void eg_add_access(eg_builder *builder, const char *name, const eg_access *acces
 // A C identifier that resembles the user's name and ends in the number, which makes it unique.
 const char *eg_identifier(const eg_builder *builder, const char *name, int number);
 
-// Adds the member `counters`, which points to `room` 32-bit words of the workspace. The first `used` start as zeros.
-void eg_add_counters(eg_builder *builder, eg_sym room, eg_sym used);
+// For blocks that add up their sums through the workspace: the members `partials`, which points to so many bytes, and
+// `counters` and `nonce` (kernels/schedule/arrivals.cuh). With no counters, it takes no workspace.
+void eg_add_partials(eg_builder *builder, eg_sym bytes, eg_sym counters);
 
 // Inlines the includes of kernel.cuh, and appends the kernel and its step to the program.
 void eg_builder_finish(eg_builder *builder, const char *purpose);
@@ -86,9 +86,6 @@ typedef struct eg_params_size {
   int bytes, alignment;
 } eg_params_size;
 eg_params_size eg_size_of_params(const eg_builder *builder, int more_words);
-
-// Gives the counters of one launch's kernels their places, and appends the one step that clears them all.
-void eg_place_counters(eg_builder *const *builders, int count);
 
 // Completes the step's parameters, and gives the text. With `common`, that is enclosed (source.h).
 const char *eg_builder_text(eg_builder *builder, eg_assembly *common);

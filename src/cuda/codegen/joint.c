@@ -104,7 +104,6 @@ void eg_finish_joint(eg_builder *const *builders, int count, const char *purpose
       .step = {.threads = first->step.threads, .cluster = first->step.cluster, .overlaps = first->step.overlaps},
       .resident = first->resident,
       .alignment = 1};
-  eg_place_counters(builders, count);
   for (int i = 0; i < count; i++) add_stage(&self, builders[i]);
   eg_text *text = &self.common.text;
   for (int b = 0; b < self.body_count; b++) {

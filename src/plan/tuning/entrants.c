@@ -22,7 +22,7 @@ static bool have_one_tile(const eg_candidate *x, const eg_candidate *y) {
 static bool have_one_style(const eg_candidate *x, const eg_candidate *y) {
   return strcmp(x->family, y->family) == 0 && strcmp(x->schedule, y->schedule) == 0 &&
          memcmp(x->cluster, y->cluster, sizeof x->cluster) == 0 && x->warps == y->warps && x->k_split == y->k_split &&
-         x->k_partitions == y->k_partitions && x->swapped == y->swapped &&
+         x->stream_k == y->stream_k && x->swapped == y->swapped &&
          memcmp(x->copies, y->copies, sizeof x->copies) == 0 && x->loads_elementwise == y->loads_elementwise &&
          x->late_scales == y->late_scales && x->spread == y->spread;
 }

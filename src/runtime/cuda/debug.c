@@ -4,14 +4,13 @@
 #include <stdio.h>
 
 void eg_print_step(const eg_step *step, int number, const int64_t *values) {
-  if (step->kind == EG_STEP_CLEAR) {
-    fprintf(stderr, "epigemm: step %d clears %" PRId64 " words at 0x%" PRIx64 "\n", number, values[step->clear_words],
-            (uint64_t)values[step->clear_address]);
-    return;
-  }
   fprintf(stderr, "epigemm: step %d runs kernel %d: %" PRId64 " blocks of %d threads, %d bytes of shared memory\n",
           number, step->kernel, values[step->blocks], step->threads, step->shared_bytes);
   for (int i = 0; i < step->field_count; i++) {
+    if (step->fields[i].is_nonce) {
+      fprintf(stderr, "  byte %d: a nonce\n", step->fields[i].offset);
+      continue;
+    }
     int64_t value = values[step->fields[i].value];
     fprintf(stderr, "  byte %d: %" PRId64 " (0x%" PRIx64 ")\n", step->fields[i].offset, value, (uint64_t)value);
   }

@@ -10,6 +10,7 @@ enum { EG_MAX_PARAMETER_BYTES = 4096 };
 typedef struct eg_field {
   int offset, bytes;  // 4 or 8 bytes
   eg_sym value;
+  bool is_nonce;  // in place of the value it gets a random number, another in each launch
 } eg_field;
 
 // A tiled TMA descriptor, innermost dimension first. It is left as zeros when a size is 0.
@@ -26,15 +27,8 @@ typedef struct eg_tensor_map {
 
 enum { EG_MOST_CLUSTER = 8 };  // the largest that is portable
 
-typedef enum eg_step_kind { EG_STEP_KERNEL, EG_STEP_CLEAR } eg_step_kind;
-
+// A launch with a one-dimensional grid. It is skipped for no blocks.
 typedef struct eg_step {
-  eg_step_kind kind;
-
-  // EG_STEP_CLEAR writes this many 32-bit zeros; it is skipped for none.
-  eg_sym clear_address, clear_words;
-
-  // EG_STEP_KERNEL has a one-dimensional grid; it is skipped for no blocks.
   int kernel;
   eg_sym blocks;
   int threads, shared_bytes;

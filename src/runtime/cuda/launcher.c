@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <time.h>
 
 #include "runtime/error.h"
 
@@ -172,6 +173,24 @@ static eg_status keep_to_resident(const eg_launch *launch, const eg_step *step, 
   return EG_OK;
 }
 
+// Kernels tell their counters from whatever else a workspace holds by 62 random bits (kernels/schedule/arrivals.cuh).
+// The bits above keep a nonce far from 0, and from wrapping.
+static int64_t draw_nonce(void) {
+  static const uint64_t odd = UINT64_C(0xD6E8FEB86659FD93);
+  static atomic_uint_least64_t draws;
+  struct timespec now = {0};
+  (void)timespec_get(&now, TIME_UTC);
+  const uint64_t sources[] = {atomic_fetch_add(&draws, 1), (uint64_t)now.tv_sec, (uint64_t)now.tv_nsec,
+                              (uintptr_t)&draws};
+  uint64_t bits = 0;
+  for (size_t i = 0; i < sizeof sources / sizeof *sources; i++) {
+    bits = (bits ^ sources[i]) * odd;
+    bits = (bits ^ bits >> 32) * odd;
+    bits ^= bits >> 32;
+  }
+  return (int64_t)(bits >> 2 | UINT64_C(1) << 62);
+}
+
 static eg_status launch_kernel(const eg_launch *launch, const eg_step *step, const int64_t *values, bool overlap,
                                void *stream) {
   const eg_driver *driver = launch->context->gpu->driver;
@@ -179,7 +198,7 @@ static eg_status launch_kernel(const eg_launch *launch, const eg_step *step, con
   memset(parameters, 0, (size_t)step->parameter_bytes);
   for (int i = 0; i < step->field_count; i++) {
     const eg_field *field = &step->fields[i];
-    int64_t wide = values[field->value];
+    int64_t wide = field->is_nonce ? draw_nonce() : values[field->value];
     uint32_t narrow = (uint32_t)wide;
     if (field->bytes == sizeof wide) {
       memcpy(parameters + field->offset, &wide, sizeof wide);
@@ -208,19 +227,11 @@ static eg_status queue_steps(const eg_launch *launch, const int64_t *values, voi
   const eg_driver *driver = launch->context->gpu->driver;
   // Overlap needs Hopper, and to be captured in a graph it needs CUDA 12.3.
   bool can_overlap = launch->context->gpu->capability >= 90 && driver->version >= 12030;
-  bool after_clear = false;
   eg_status status = EG_OK;
   for (int i = 0; i < launch->step_count && !status; i++) {
     const eg_step *step = &launch->steps[i];
     if (launch->print_step) launch->print_step(step, i, values);
-    if (step->kind == EG_STEP_CLEAR && values[step->clear_words] > 0) {
-      status = EG_DRIVER_CALL(driver, cuMemsetD32Async, (uint64_t)values[step->clear_address], 0,
-                              (size_t)values[step->clear_words], stream);
-      after_clear = true;
-    } else if (step->kind == EG_STEP_KERNEL && values[step->blocks] > 0) {
-      status = launch_kernel(launch, step, values, step->overlaps && can_overlap && !after_clear, stream);
-      after_clear = false;
-    }
+    if (values[step->blocks] > 0) status = launch_kernel(launch, step, values, step->overlaps && can_overlap, stream);
   }
   return status;
 }
@@ -229,7 +240,7 @@ eg_status eg_launch_steps(const eg_launch *launch, const int64_t *values, void *
   const bool in_partition = is_partition(launch->context);
   for (int i = 0; i < launch->step_count; i++) {
     const eg_step *step = &launch->steps[i];
-    if (step->kind != EG_STEP_KERNEL || values[step->blocks] <= 0) continue;
+    if (values[step->blocks] <= 0) continue;
     if (values[step->blocks] > INT32_MAX) {
       return eg_fail(EG_UNSUPPORTED, "these sizes need %" PRId64 " blocks, more than one launch can have",
                      values[step->blocks]);

@@ -14,6 +14,3 @@ INLINE float fma_toward_zero(float x, float y, float z) {
   const float nearest = (float)exact;
   return __builtin_fabs(nearest) > __builtin_fabs(exact) ? as_float(as_bits(nearest) - 1) : nearest;
 }
-
-INLINE u32 count_arrival(u32 *counter) { return (*counter)++; }
-INLINE words<16> load_from_l2(const words<16> *from) { return *from; }

@@ -14,10 +14,8 @@ static double soft_max(double x, double y, double sharpness) {
   return larger > 0 ? larger * pow(1 + pow(fmin(x, y) / larger, sharpness), 1 / sharpness) : 0;
 }
 
-static double operand_bytes(const eg_gemm_problem *problem, const eg_hopper_settings *s, const eg_tma_operand *source,
-                            double extent) {
-  const int k_partitions = source->operand.batch.rank > 0 ? 1 : s->k_partitions;  // the others count among the batches
-  return eg_operand_bytes(problem, &source->operand, extent * (source->paired ? 2 : 1)) * k_partitions;
+static double operand_bytes(const eg_gemm_problem *problem, const eg_tma_operand *source, double extent) {
+  return eg_operand_bytes(problem, &source->operand, extent * (source->paired ? 2 : 1));
 }
 
 // For each accumulator: the addition, a conversion, and a scale of its column's own.
@@ -145,48 +143,157 @@ static double b_slowness(const eg_gemm_problem *problem, const eg_hopper_setting
   return 1 + runs + (waves > 1 && eg_hopper_streams(s) ? eg_fitted->tall_stream * log2(lines / 64) : 0);
 }
 
-double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settings) {
-  const eg_hopper_settings *s = settings;
+// How the clusters' tiles cover a problem.
+typedef struct cover {
+  double batches, rows, cols;  // in the kernel's orientation, and of the whole launch
+  double down, across;         // tiles in a batch
+  double steps;                // of a tile, in each block
+} cover;
+
+static cover cover_of(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
   const double own_rows = fmax(1, (double)(s->swapped ? problem->cols : problem->rows));
   const double own_cols = fmax(1, (double)(s->swapped ? problem->rows : problem->cols));
   const double down_share = s->swapped ? problem->share : 1, across_share = s->swapped ? 1 : problem->share;
-  const double rows = own_rows / down_share, cols = own_cols / across_share;
-  const double batches = fmax(1, (double)problem->batches);
-  const int cluster = eg_hopper_cluster(s);
-  const int cluster_rows = eg_hopper_tile_rows(s) * s->cluster_down,
-            cluster_cols = s->tile.cols * eg_hopper_tiles_across(s);
   const double empty = s->cluster_down == 2 ? eg_fitted->empty_pair : 0.5;
-  const double down = tiles_along(&s->x, own_rows, cluster_rows, empty) / down_share;
-  const double across = tiles_along(&s->y, own_cols, cluster_cols, 0.5) / across_share;
-  const double blocks = batches * down * across * cluster;
-  const double waves =
-      problem->waves ? (double)problem->waves : ceil(blocks / usable_processors(problem, cluster) - rounding_error);
-  const double busy = blocks / waves;
+  return (cover){.batches = fmax(1, (double)problem->batches),
+                 .rows = own_rows / down_share,
+                 .cols = own_cols / across_share,
+                 .down = tiles_along(&s->x, own_rows, eg_hopper_cluster_rows(s), empty) / down_share,
+                 .across = tiles_along(&s->y, own_cols, eg_hopper_cluster_cols(s), 0.5) / across_share,
+                 .steps = ceil(ceil((double)problem->k / eg_hopper_step_k(s)) / s->split)};
+}
 
-  const double steps = ceil(ceil((double)problem->k / eg_hopper_step_k(s)) / s->split);
-  const double wave_down = fmin(down, fmax(1, (double)EG_HOPPER_BAND_LINES / (eg_hopper_x_lines(s) * s->cluster_down)));
-  const double wave_across = fmin(across, fmax(1, problem->processors / (wave_down * cluster)));
-  const double step = step_clocks(
-      s, busy, (grid){wave_down, wave_across, rows / (down * cluster_rows), cols / (across * cluster_cols)});
-  const double epilogue_bytes = batches * rows * cols * problem->epilogues[s->swapped]->bytes;
-  const double table_bytes = batches * rows * cols * reloaded_bytes(problem->epilogues[s->swapped], s);
+static double tiles_of(const cover *c) { return c->batches * c->down * c->across; }
+
+// One step, while `busy` multiprocessors are at work, and the tiles of `abreast` of them are at the same K.
+static double wave_step_clocks(const eg_hopper_settings *s, const cover *c, double busy, double abreast) {
+  const int cluster = eg_hopper_cluster(s);
+  const double band = fmax(1, (double)EG_HOPPER_BAND_LINES / (eg_hopper_x_lines(s) * s->cluster_down));
+  const double down = fmin(fmin(c->down, band), fmax(1, abreast / cluster));
+  const double across = fmin(c->across, fmax(1, abreast / (down * cluster)));
+  return step_clocks(s, busy,
+                     (grid){down, across, c->rows / (c->down * eg_hopper_cluster_rows(s)),
+                            c->cols / (c->across * eg_hopper_cluster_cols(s))});
+}
+
+// ---- Stream-K (kernels/hopper/stream_k.cuh) ----
+
+// Storing so much of a tile's sums, and arriving.
+static double handover_clocks(const eg_hopper_settings *s, double share) {
+  return eg_fitted->stream_arrival + share * eg_hopper_sum_bytes(s) / eg_fitted->stream_store_bytes_per_clock;
+}
+
+// Reading one stint's sums, where so many blocks own some. A thread has only so many loads in flight.
+static double reading_clocks(const eg_hopper_settings *s, double owners) {
+  return soft_max(eg_hopper_sum_bytes(s) / owners / eg_fitted->stream_read_bytes_per_clock,
+                  eg_hopper_accumulators(s) * eg_fitted->stream_read_per_register, eg_fitted->step_sharpness);
+}
+
+// From the end of the partitions' main loops to the finished sums. The tails are stored by then.
+static double summing_clocks(const eg_hopper_settings *s, double partitions, double tail_stints) {
+  const double warps = eg_hopper_tile_warpgroups(s) * EG_WARPGROUP_WARPS;
+  double clocks = 0;
+  for (double left = partitions; left + tail_stints > 1; left = ceil(left / STREAM_FAN_IN), tail_stints = 0) {
+    const double met = fmin(left, STREAM_FAN_IN), owners = fmin(met, warps);
+    clocks += (met > 1 ? handover_clocks(s, 1 - 1 / owners) : 0) + eg_fitted->stream_meeting +
+              (met - 1 + tail_stints) * reading_clocks(s, owners);
+  }
+  return clocks;
+}
+
+static stream_plan stream_plan_of(const eg_gemm_problem *problem, const eg_hopper_settings *s, const cover *c) {
+  const double clusters = usable_processors(problem, eg_hopper_cluster(s)) / eg_hopper_cluster(s);
+  return plan_stream((unsigned)ceil(tiles_of(c)), (unsigned)clusters, (unsigned)c->steps, s->stream);
+}
+
+bool eg_hopper_weigh_stream_k(const eg_gemm_problem *problem, eg_hopper_settings *s) {
+  const cover c = cover_of(problem, s);
+  const double bytes = operand_bytes(problem, &s->x, c.rows) + operand_bytes(problem, &s->y, c.cols);
+  const double steps_of_each = fmax(1, tiles_of(&c) * eg_hopper_cluster(s) * c.steps / problem->processors);
+  const double from_memory = bytes / problem->memory_bytes_per_microsecond * eg_fitted->clocks_per_microsecond;
+  const double step =
+      fmax(wave_step_clocks(s, &c, problem->processors, problem->processors), from_memory / steps_of_each);
+  s->stream.handover = (unsigned)ceil(eg_fitted->stream_lead * handover_clocks(s, 1) / step);
+  s->stream.between = s->pingpong ? 0 : s->stream.handover;
+  // The time falls with more partitions and then rises, but for a jump where the sums take another round.
+  s->stream.most_partitions = 1;
+  double least = c.steps * step;
+  for (int tried = 2; tried <= problem->processors; tried += tried < STREAM_FAN_IN ? 1 : STREAM_FAN_IN) {
+    const double clocks = c.steps * step / tried + summing_clocks(s, tried, 0);
+    if (clocks >= least && tried <= STREAM_FAN_IN) break;
+    if (clocks >= least) continue;
+    least = clocks;
+    s->stream.most_partitions = (unsigned)tried;
+  }
+  return stream_plan_of(problem, s, &c).split_tiles > 0;
+}
+
+// ---- The whole kernel ----
+
+// What the busiest block does.
+typedef struct course {
+  double waves, busy;  // its tiles, and the mean number of multiprocessors at work
+  double loaders;      // those that load at all
+  double main_loop;    // clocks, in the mean
+  double summing;      // clocks that stream-K adds
+  double stored;       // bytes of partial sums, of all blocks
+} course;
+
+static course course_of_tiles(const eg_gemm_problem *problem, const eg_hopper_settings *s, const cover *c) {
+  const double blocks = tiles_of(c) * eg_hopper_cluster(s), usable = usable_processors(problem, eg_hopper_cluster(s));
+  const double waves = problem->waves ? (double)problem->waves : ceil(blocks / usable - rounding_error);
+  return (course){.waves = waves,
+                  .busy = blocks / waves,
+                  .loaders = eg_hopper_streams(s) ? fmin(blocks, usable) : blocks / waves,
+                  .main_loop = c->steps * wave_step_clocks(s, c, blocks / waves, problem->processors)};
+}
+
+static course course_of_stream(const eg_gemm_problem *problem, const eg_hopper_settings *s, const cover *c) {
+  const stream_plan plan = stream_plan_of(problem, s, c);
+  if (plan.split_tiles == 0) {
+    course unsplit = course_of_tiles(problem, s, c);
+    unsplit.summing = eg_fitted->stream_start;
+    return unsplit;
+  }
+  const double usable = usable_processors(problem, eg_hopper_cluster(s));
+  const double whole_waves = plan.whole_tiles * (double)eg_hopper_cluster(s) / usable;
+  const double split_blocks = (double)plan.split_tiles * eg_hopper_cluster(s);
+  const double steps = ceil((c->steps - plan.tail) / plan.partitions), busy = split_blocks * c->steps / steps;
+  const double whole = whole_waves * c->steps * wave_step_clocks(s, c, usable, usable);
+  const double split = steps * wave_step_clocks(s, c, busy, split_blocks) * (plan.tail ? eg_fitted->stream_tails : 1);
+  const double cut_tails = plan.tail && plan.range % plan.tail ? (double)plan.tail / plan.range : 0;
+  const double mean_busy = tiles_of(c) * eg_hopper_cluster(s) * c->steps / (whole_waves * c->steps + steps);
+  return (course){
+      .waves = whole_waves + 1,
+      .busy = mean_busy,
+      .loaders = mean_busy,
+      .main_loop = (whole + split) / (whole_waves + 1),
+      .summing = eg_fitted->stream_start + summing_clocks(s, plan.partitions, (plan.tail > 0) + (cut_tails > 0)),
+      .stored = split_blocks * (plan.partitions - 1 + (plan.tail > 0) + cut_tails) * eg_hopper_sum_bytes(s)};
+}
+
+double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settings) {
+  const eg_hopper_settings *s = settings;
+  const cover c = cover_of(problem, s);
+  const course run = s->stream_k ? course_of_stream(problem, s, &c) : course_of_tiles(problem, s, &c);
+  const double points = c.batches * c.rows * c.cols;
+  const double epilogue_bytes = points * problem->epilogues[s->swapped]->bytes;
+  const double table_bytes = points * reloaded_bytes(problem->epilogues[s->swapped], s);
   const double first_stage = eg_fitted->first_stage * eg_hopper_slot_bytes(s) / eg_fitted->block_bytes_per_clock;
-  const double clocks = first_stage + block_clocks(s, waves, steps * step, (epilogue_bytes + table_bytes) / waves) +
-                        (cluster > 1 ? eg_fitted->cluster : 0);
+  const double clocks = first_stage +
+                        block_clocks(s, run.waves, run.main_loop, (epilogue_bytes + table_bytes) / run.waves) +
+                        (eg_hopper_cluster(s) > 1 ? eg_fitted->cluster : 0);
   // The clock follows the power drawn, so idle multiprocessors give some of their time back.
   const double compute =
-      clocks / eg_fitted->clocks_per_microsecond * (1 - eg_fitted->idle_relief * (1 - busy / problem->processors));
+      clocks / eg_fitted->clocks_per_microsecond * (1 - eg_fitted->idle_relief * (1 - run.busy / problem->processors));
 
-  const double x_bytes = operand_bytes(problem, s, &s->x, rows), y_bytes = operand_bytes(problem, s, &s->y, cols);
+  const double x_bytes = operand_bytes(problem, &s->x, c.rows), y_bytes = operand_bytes(problem, &s->y, c.cols);
   const double a_bytes = s->swapped ? y_bytes : x_bytes, b_bytes = s->swapped ? x_bytes : y_bytes;
-  const double loaders = eg_hopper_streams(s) ? fmin(blocks, usable_processors(problem, cluster)) : busy;
-  const double bytes = (a_bytes + b_bytes * b_slowness(problem, s, waves) + epilogue_bytes) *
-                       (1 + eg_fitted->idle_loaders * (1 - loaders / problem->processors));
+  const double bytes = (a_bytes + b_bytes * b_slowness(problem, s, run.waves) + epilogue_bytes) *
+                       (1 + eg_fitted->idle_loaders * (1 - run.loaders / problem->processors));
   const double memory = bytes / (eg_fitted->memory_share * problem->memory_bytes_per_microsecond);
   const double running = soft_max(compute, memory, eg_fitted->total_sharpness);
-  const double summing =
-      s->k_partitions > 1 ? eg_fitted->summing_microseconds + epilogue_bytes / eg_fitted->summing_bytes_per_microsecond
-                          : 0;
+  const double summing = (run.summing + run.stored / eg_fitted->stream_l2_bytes_per_clock) / eg_fitted->clocks_per_microsecond;
   return eg_fitted->launch_microseconds + running + summing + eg_repack_microseconds(problem, s->x.repacked, x_bytes) +
          eg_repack_microseconds(problem, s->y.repacked, y_bytes);
 }

@@ -1,8 +1,6 @@
 // Writes the prelude of kernels/hopper/kernel.cuh, and its launch.
 #include "cuda/codegen/segments.h"
 #include "cuda/families/hopper/hopper.h"
-#include "cuda/families/parallel_split.h"
-#include "cuda/families/pass/pass.h"
 #include "cuda/families/repack.h"
 #include "runtime/types.h"
 
@@ -86,7 +84,7 @@ static void define_threads(eg_builder *builder, const eg_hopper_settings *s, con
   eg_define(builder, "CLUSTER_DOWN", s->cluster_down);
   eg_define(builder, "CLUSTER_ACROSS", s->cluster_across);
   eg_define(builder, "SPLIT", s->split);
-  eg_define(builder, "K_PARTITIONS", s->k_partitions);
+  eg_define(builder, "STREAM_K", s->stream_k);
   eg_define(builder, "OWNER_WARPS", eg_hopper_owner_warps(epilogue));
   eg_define(builder, "SLOTS", s->slots);
   eg_define(builder, "SLICES", s->slices);
@@ -113,8 +111,29 @@ static void define_eviction(eg_builder *builder, const eg_gemm_problem *problem,
 static eg_sym count_clusters(eg_syms *syms, const eg_schedule *schedule, eg_sym tiles) {
   if (schedule->grid == EG_GRID_OF_JOBS) return tiles;
   const eg_sym resident = eg_resident_clusters(syms, schedule->cluster);
+  if (((const eg_hopper_settings *)schedule->settings)->stream_k) return eg_sym_select(syms, tiles, resident, tiles);
   if (schedule->grid != EG_GRID_LEAN) return eg_sym_min(syms, tiles, resident);
   return eg_sym_ceil_div(syms, tiles, eg_sym_ceil_div(syms, tiles, resident));
+}
+
+// Of a tile. Where groups split K, it is their mean and at least 1.
+static eg_sym usual_steps(eg_syms *syms, const eg_product *product, const eg_hopper_settings *s) {
+  const eg_sym steps = eg_count_steps(syms, product, eg_hopper_step_k(s));
+  if (product->offsets.grouping != EG_GROUPS_SPLIT_K) return steps;
+  return eg_sym_max(syms, eg_sym_ceil_div(syms, steps, product->offsets.count), EG_SYM_ONE);
+}
+
+// The kernel makes its own plan from these, so it suits any sizes and any number of clusters.
+static void add_stream_k(eg_builder *builder, const eg_hopper_settings *s, const eg_epilogue *epilogue) {
+  eg_syms *syms = builder->syms;
+  eg_add_member(builder, EG_MEMBER_U32, "most_partitions", eg_sym_constant(syms, s->stream.most_partitions));
+  eg_add_member(builder, EG_MEMBER_U32, "handover", eg_sym_constant(syms, s->stream.handover));
+  eg_add_member(builder, EG_MEMBER_U32, "between", eg_sym_constant(syms, s->stream.between));
+  const eg_sym clusters = eg_resident_clusters(syms, eg_hopper_cluster(s));
+  const eg_sym stints = eg_sym_add(syms, clusters, eg_sym_min(syms, builder->tiles, clusters));
+  const eg_sym places = eg_sym_times(syms, stints, eg_hopper_cluster(s));
+  const int crews = eg_hopper_tile_warpgroups(s) * EG_WARPGROUP_WARPS / eg_hopper_owner_warps(epilogue);
+  eg_add_partials(builder, eg_sym_times(syms, places, eg_hopper_sum_bytes(s)), eg_sym_times(syms, places, crews));
 }
 
 // About 16 neighbouring blocks share a path to L2, and load least over it when their tiles form a square. Pairs that
@@ -152,16 +171,16 @@ eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *prob
   }
 
   eg_builder *builder = eg_builder_new(generator, "hopper", schedule->name, false);
-  const int ring_bytes = s.slots * eg_hopper_slot_bytes(&s), cluster_rows = eg_hopper_tile_rows(&s) * s.cluster_down;
+  const int ring_bytes = s.slots * eg_hopper_slot_bytes(&s), cluster_rows = eg_hopper_cluster_rows(&s);
   eg_define_sums(builder, product);
   define_arithmetic(builder, &s);
   define_threads(builder, &s, epilogue);
   define_eviction(builder, problem, &s);
   eg_define(builder, "BARRIER_OFFSET", ring_bytes + s.fit.shared_bytes);
-  eg_add_member(builder, EG_MEMBER_COORD, "steps",
-                eg_sym_blocks(syms, eg_count_steps(syms, product, eg_hopper_step_k(&s)), s.k_partitions));
-  const eg_sym tiles = eg_add_tile_order(builder, epilogue, cluster_rows, s.tile.cols * eg_hopper_tiles_across(&s),
+  eg_add_member(builder, EG_MEMBER_COORD, "steps", usual_steps(syms, product, &s));
+  const eg_sym tiles = eg_add_tile_order(builder, epilogue, cluster_rows, eg_hopper_cluster_cols(&s),
                                          EG_HOPPER_BAND_LINES / (cluster_rows * epilogue->row_parts), strip_tiles(&s));
+  if (s.stream_k) add_stream_k(builder, &s, epilogue);
   eg_add_epilogue(builder, epilogue, &s.tile, &s.fit, ring_bytes);
   eg_add_scaling(builder, epilogue, &s.scales, eg_hopper_step_k(&s));
   add_operands(builder, &s, product, sources);
@@ -174,17 +193,5 @@ eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *prob
 
 void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
                         const eg_epilogue *epilogue) {
-  const int k_partitions = ((const eg_hopper_settings *)schedule->settings)->k_partitions;
-  eg_syms *syms = generator->syms;
-  if (k_partitions > 1) {
-    const eg_sym sums = eg_workspace_take(generator->workspace, eg_partial_bytes(syms, problem->stage, k_partitions));
-    epilogue = eg_analyse_epilogue(syms, generator->options, eg_partial_stage(syms, problem->stage, k_partitions, sums),
-                                   schedule->swapped);
-  }
-  eg_builder *builder = eg_hopper_write(generator, problem, schedule, epilogue);
-  eg_builder_finish(builder, k_partitions > 1 ? "the product, in ranges of K" : "the product and its epilogue");
-  if (k_partitions > 1) {
-    eg_generate_pass(generator, eg_summing_stage(syms, problem->stage, epilogue->stage, k_partitions),
-                     "adds the ranges, which made enough tiles to fill the GPU, and runs the epilogue");
-  }
+  eg_builder_finish(eg_hopper_write(generator, problem, schedule, epilogue), "the product and its epilogue");
 }

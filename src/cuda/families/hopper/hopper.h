@@ -6,6 +6,10 @@
 #include "cuda/codegen/tma.h"
 #include "cuda/families/family.h"
 
+#define INLINE static inline
+#include "cuda/kernels/schedule/stream_plan.cuh"
+#undef INLINE
+
 enum {
   EG_WARPGROUP_WARPS = 4,
   EG_WARPGROUP_THREADS = 128,
@@ -20,7 +24,8 @@ typedef struct eg_hopper_settings {
   int cluster_down, cluster_across;
   int spread;        // blocks that hold a row between them; cluster_across is then that too, or 1
   int split;         // partitions of K that a cluster adds up
-  int k_partitions;  // those that a second launch adds up (families/parallel_split.h)
+  bool stream_k;
+  stream_costs stream;  // with stream_k
   int slices;        // 128 bytes of y's K each, in one slot
   int slots;
   int mma_cols;
@@ -49,6 +54,8 @@ static inline int eg_hopper_tiles_across(const eg_hopper_settings *s) {
 static inline int eg_hopper_cluster(const eg_hopper_settings *s) {
   return s->cluster_down * eg_hopper_tiles_across(s) * s->split;
 }
+static inline int eg_hopper_cluster_rows(const eg_hopper_settings *s) { return eg_hopper_tile_rows(s) * s->cluster_down; }
+static inline int eg_hopper_cluster_cols(const eg_hopper_settings *s) { return s->tile.cols * eg_hopper_tiles_across(s); }
 static inline int eg_hopper_step_k(const eg_hopper_settings *s) {
   return s->slices * EG_TMA_SWIZZLE_BYTES * 8 / eg_type_bits(s->y.operand.type);
 }
@@ -73,6 +80,11 @@ static inline int eg_hopper_accumulators(const eg_hopper_settings *s) {
   return s->tile.atoms * s->x.operand.parts * eg_hopper_y_lines(s) / 2;
 }
 
+// Of one block's tile.
+static inline int eg_hopper_sum_bytes(const eg_hopper_settings *s) {
+  return eg_hopper_tile_warpgroups(s) * EG_WARPGROUP_THREADS * eg_hopper_accumulators(s) * (int)sizeof(float);
+}
+
 // With a reduction across rows, a split tile is finished by whole warpgroups.
 static inline int eg_hopper_owner_warps(const eg_epilogue *epilogue) {
   return epilogue->role_count[EG_ROLE_ACROSS_ROWS] > 0 ? EG_WARPGROUP_WARPS : 1;
@@ -87,7 +99,8 @@ static inline int eg_hopper_math_registers(const eg_hopper_settings *s) {
 }
 
 static inline int eg_hopper_threads(const eg_hopper_settings *s) {
-  const int loader_threads = eg_hopper_math_registers(s) ? EG_WARPGROUP_THREADS : 32;  // setmaxnreg needs a warpgroup
+  // setmaxnreg needs a warpgroup, and stream-K a warp that opens its counters.
+  const int loader_threads = eg_hopper_math_registers(s) ? EG_WARPGROUP_THREADS : s->stream_k ? 64 : 32;
   return s->tile.warpgroups * EG_WARPGROUP_THREADS + loader_threads;
 }
 
@@ -97,7 +110,7 @@ static inline bool eg_hopper_streams(const eg_hopper_settings *s) { return s->sw
 // Whether one cluster has all the rows that meet a line of b.
 static inline bool eg_hopper_reads_b_once(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
   const bool serves_every_batch =
-      problem->batches > s->k_partitions && problem->stage->product->b.batch.rank == 0 && !eg_grouping_of(problem);
+      problem->batches > 1 && problem->stage->product->b.batch.rank == 0 && !eg_grouping_of(problem);
   return !serves_every_batch &&
          problem->rows <= (s->swapped ? s->tile.cols * s->cluster_across : eg_hopper_tile_rows(s) * s->cluster_down);
 }
@@ -110,6 +123,8 @@ enum {
 void eg_hopper_offer(eg_gemm_problem *problem);
 eg_candidate eg_hopper_describe(const void *settings);
 double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settings);
+// Sets the costs of stream-K, and returns whether it would split any of the problem's tiles.
+bool eg_hopper_weigh_stream_k(const eg_gemm_problem *problem, eg_hopper_settings *s);
 eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,
                             const eg_epilogue *epilogue);
 void eg_hopper_generate(eg_generator *generator, const eg_gemm_problem *problem, const eg_schedule *schedule,

@@ -1,6 +1,5 @@
 // Lists the schedules that the Hopper family has for a product.
 #include "cuda/families/hopper/hopper.h"
-#include "cuda/families/parallel_split.h"
 #include "runtime/types.h"
 
 const eg_family eg_hopper_family = {.offer = eg_hopper_offer,
@@ -133,7 +132,7 @@ static int inbox_bytes(const eg_gemm_problem *problem, const eg_hopper_settings 
 }
 
 static bool may_split(const eg_gemm_problem *problem, const eg_hopper_settings *s, int64_t tiles) {
-  if (s->pingpong || s->k_partitions > 1 || eg_grouping_of(problem) || problem->options->batch_invariant) return false;
+  if (s->pingpong || eg_grouping_of(problem) || problem->options->batch_invariant) return false;
   const bool fits =
       eg_hopper_cluster(s) <= EG_MOST_CLUSTER && inbox_bytes(problem, s) <= s->slots * eg_hopper_slot_bytes(s);
   const bool each_has_a_step = problem->k >= (int64_t)s->split * eg_hopper_step_k(s);
@@ -149,10 +148,11 @@ eg_candidate eg_hopper_describe(const void *settings) {
                                                                   : "single",
                             .warps = s->tile.warpgroups * EG_WARPGROUP_WARPS,
                             .k_split = s->split,
-                            .k_partitions = s->k_partitions,
+                            .k_partitions = 1,
                             .swapped = s->swapped,
                             .late_scales = s->scales.late,
-                            .spread = s->spread};
+                            .spread = s->spread,
+.stream_k = s->stream_k};
   candidate.tile[x_side] = eg_hopper_x_lines(s);
   candidate.tile[y_side] = eg_hopper_y_lines(s);
   candidate.tile[2] = eg_hopper_step_k(s);
@@ -170,21 +170,21 @@ static const char *name_of(const eg_gemm_problem *problem, const char *product, 
               c.swapped ? "_swapped" : "", c.cluster[0] > 1 ? "_pairm" : "",
               c.cluster[1] > 1 && s->spread == 1 ? "_pairn" : "");
   if (s->spread > 1) eg_text_add(&name, "_spread%d%s", s->spread, s->cluster_across > 1 ? "_multicast" : "");
-  if (s->k_partitions > 1) eg_text_add(&name, "_ranges%d", s->k_partitions);
+  if (s->stream_k) eg_text_add(&name, "_streamk");
   if (s->split > 1) eg_text_add(&name, "_split%d", s->split);
   return eg_text_string(&name);
 }
 
 static int64_t cluster_tiles(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
   const int64_t rows = s->swapped ? problem->cols : problem->rows, cols = s->swapped ? problem->rows : problem->cols;
-  const int tall = eg_hopper_tile_rows(s) * s->cluster_down, wide = s->tile.cols * eg_hopper_tiles_across(s);
+  const int tall = eg_hopper_cluster_rows(s), wide = eg_hopper_cluster_cols(s);
   return problem->batches * ((rows + tall - 1) / tall) * ((cols + wide - 1) / wide);
 }
 
 static eg_grid grid_of(const eg_hopper_settings *s) {
   if (s->split > 1) return EG_GRID_OF_JOBS;
   if (s->spread > 1) return EG_GRID_RESIDENT;
-  return eg_hopper_streams(s) || s->x.grouped || s->y.grouped ? EG_GRID_FULL : EG_GRID_LEAN;
+  return s->stream_k || eg_hopper_streams(s) || s->x.grouped || s->y.grouped ? EG_GRID_FULL : EG_GRID_LEAN;
 }
 
 static void add_offer(eg_gemm_problem *problem, const char *product, const eg_hopper_settings *s) {
@@ -199,11 +199,19 @@ static void add_offer(eg_gemm_problem *problem, const char *product, const eg_ho
                     .tile_rows = s->swapped ? s->tile.cols : warpgroup_rows,
                     .tile_cols = s->swapped ? warpgroup_rows : s->tile.cols,
                     .settings = kept,
-                    .joinable = !s->x.repacked && !s->y.repacked && s->k_partitions == 1 && s->spread == 1,
+                    .joinable = !s->x.repacked && !s->y.repacked && !s->stream_k && s->spread == 1,
                     .threads = eg_hopper_threads(s),
                     .cluster = eg_hopper_cluster(s),
                     .jobs = cluster_tiles(problem, s),
                     .grid = grid_of(s)};
+}
+
+// Where it would split no tile it is right but useless, so only `allow` can ask for it there.
+static void offer_stream_k(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
+  if (problem->options->batch_invariant) return;
+  s.split = 1;
+  s.stream_k = true;
+  if (eg_hopper_weigh_stream_k(problem, &s) || problem->options->allow) add_offer(problem, product, &s);
 }
 
 static void offer_splits(eg_gemm_problem *problem, const char *product, eg_hopper_settings s, int64_t tiles) {
@@ -212,6 +220,7 @@ static void offer_splits(eg_gemm_problem *problem, const char *product, eg_hoppe
     s.split = splits[i];
     if (s.split == 1 || may_split(problem, &s, tiles)) add_offer(problem, product, &s);
   }
+  offer_stream_k(problem, product, s);
 }
 
 static bool has_tiles_to_pair(const eg_tma_operand *along, int64_t tiles) {
@@ -296,47 +305,16 @@ static void offer_widths(eg_gemm_problem *problem, const char *product, eg_hoppe
   }
 }
 
-static bool may_partition_k(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
-  const bool swaps_only_if_needed = s->swapped == eg_hopper_unpacks(s);
-  return swaps_only_if_needed && !s->scales.late && problem->rows > EG_WGMMA_ROWS &&
-         !problem->options->batch_invariant && eg_can_partition_k(problem->stage);
-}
-
-// Offers large tiles on a problem of more batches and a shorter K, where one wave takes them all.
-static void offer_k_partitions(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
-  enum { MOST_K_PARTITIONS = 8, SHORTEST_PARTITION = 1024, LARGE_ROWS = 128, LARGE_COLS = EG_WGMMA_MOST_COLS };
-  static const int widths[] = {128, 192, 256};
-  const int64_t down = (problem->rows + LARGE_ROWS - 1) / LARGE_ROWS;
-  const int64_t tiles = problem->batches * down * ((problem->cols + LARGE_COLS - 1) / LARGE_COLS);
-  for (s.k_partitions = 2; s.k_partitions <= MOST_K_PARTITIONS; s.k_partitions++) {
-    if (tiles * s.k_partitions > problem->processors || problem->k < (int64_t)s.k_partitions * SHORTEST_PARTITION)
-      return;
-    eg_gemm_problem partitioned = *problem;
-    const eg_stage *partial = eg_partial_stage(problem->syms, problem->stage, s.k_partitions, EG_SYM_ZERO);
-    partitioned.epilogues[s.swapped] = eg_analyse_epilogue(problem->syms, problem->options, partial, s.swapped);
-    partitioned.batches *= s.k_partitions;
-    partitioned.k = (problem->k + s.k_partitions - 1) / s.k_partitions;
-    for (int i = 0; i < EG_COUNT(widths); i++) {
-      s.tile.cols = widths[i];
-      offer_depths(&partitioned, product, s);
-    }
-    problem->offers = partitioned.offers;
-    problem->offer_count = partitioned.offer_count;
-    problem->misfits = partitioned.misfits;
-    problem->misfit_count = partitioned.misfit_count;
-  }
-}
-
 typedef struct warp_layout {
   int warpgroups, atoms;
   bool pingpong;
-  bool only_late, partitions_k;
+  bool only_late;
 } warp_layout;
 
 // Late scales keep a multiprocessor nearly as busy as memory does, so they need tiles that leave none idle: those of
 // 192 and 320 lines too.
 static const warp_layout warp_layouts[] = {
-    {.warpgroups = 2, .atoms = 1, .partitions_k = true},
+    {.warpgroups = 2, .atoms = 1},
     {.warpgroups = 2, .atoms = 2},
     {.warpgroups = 2, .atoms = 1, .pingpong = true},
     {.warpgroups = 2, .atoms = 2, .pingpong = true},
@@ -347,7 +325,6 @@ static const warp_layout warp_layouts[] = {
 };
 
 static bool warp_layout_is_wanted(const eg_gemm_problem *problem, const eg_hopper_settings *s, warp_layout layout) {
-  if (layout.pingpong && eg_grouping_of(problem)) return false;  // each must know its partner's steps
   // One such block fills a multiprocessor, which the launcher's count of resident clusters relies on.
   if (problem->epilogues[s->swapped]->spreads && layout.warpgroups != 2) return false;
   if (s->scales.late) return true;
@@ -367,7 +344,6 @@ static void offer_warp_layouts(eg_gemm_problem *problem, const char *product, eg
                             .paired_cols = s.y.paired,
                             .may_spread = !s.swapped};
     offer_widths(problem, product, s);
-    if (layout.partitions_k && may_partition_k(problem, &s)) offer_k_partitions(problem, product, s);
   }
 }
 
@@ -394,7 +370,7 @@ static void offer_orientation(eg_gemm_problem *problem, orientation way) {
   const eg_tma_freedom x = {.transposes = eg_type_bits(swapped ? product->b.type : product->a.type) == 16};
   const eg_tma_freedom y = {.transposes = eg_type_bits(swapped ? product->a.type : product->b.type) == 16,
                             .pairs = true};
-  eg_hopper_settings s = {.swapped = swapped, .spread = 1, .k_partitions = 1};
+  eg_hopper_settings s = {.swapped = swapped, .spread = 1};
   s.x = eg_tma_operand_of(problem->syms, problem->stage, swapped, x);
   s.y = eg_tma_operand_of(problem->syms, problem->stage, !swapped, y);
   s.promoted = eg_scales_sums(product) || (eg_type_is_fp8(product->a.type) && !problem->options->fast_accum);

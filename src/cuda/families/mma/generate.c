@@ -96,13 +96,13 @@ static void define_arithmetic(eg_builder *builder, const eg_mma_settings *s) {
 // A call with more tiles than were chosen for splits less, so the workspace has one size for every M.
 static eg_sym add_split(eg_builder *builder, const eg_gemm_problem *problem, const eg_mma_settings *s, eg_sym tiles) {
   eg_syms *syms = builder->syms;
-  eg_sym splits = EG_SYM_ONE, partials = EG_SYM_ZERO, counters = EG_SYM_ZERO;
+  eg_sym splits = EG_SYM_ONE, partial_bytes = EG_SYM_ZERO, counters = EG_SYM_ZERO;
   if (s->split > 1) {
     const eg_sym most_blocks = eg_sym_constant(syms, eg_mma_tiles(problem, s) * s->split);
     const int64_t block_bytes = 16LL * eg_mma_atoms(s) * eg_mma_eights(s) * eg_mma_threads(s);
     splits = eg_sym_min(syms, eg_sym_div(syms, most_blocks, tiles), eg_sym_constant(syms, s->split));
     splits = eg_sym_max(syms, splits, EG_SYM_ONE);
-    partials = eg_workspace_take(builder->generator->workspace, eg_sym_times(syms, most_blocks, block_bytes));
+    partial_bytes = eg_sym_times(syms, most_blocks, block_bytes);
     counters = most_blocks;
   }
   const eg_product *product = problem->stage->product;
@@ -111,8 +111,7 @@ static eg_sym add_split(eg_builder *builder, const eg_gemm_problem *problem, con
   eg_add_member(builder, EG_MEMBER_COORD, "k", product->segments ? eg_sym_times(syms, steps, s->step_k) : product->k);
   eg_add_member(builder, EG_MEMBER_COORD, "steps", eg_sym_ceil_div(syms, steps, splits));
   eg_add_member(builder, EG_MEMBER_U32, "splits", splits);
-  eg_add_member(builder, EG_MEMBER_POINTER, "partials", partials);
-  eg_add_counters(builder, counters, eg_sym_mul(syms, tiles, eg_sym_less(syms, EG_SYM_ONE, splits)));
+  eg_add_partials(builder, partial_bytes, counters);
   return splits;
 }
 

@@ -28,8 +28,8 @@ inline constexpr int CLUSTER_DOWN = CONFIG_CLUSTER_DOWN;      // those that shar
 inline constexpr int CLUSTER_ACROSS = CONFIG_CLUSTER_ACROSS;  // those that share x
 inline constexpr int MULTICAST_BLOCKS = CLUSTER_DOWN * CLUSTER_ACROSS;
 inline constexpr int SPLIT = CONFIG_SPLIT;                // partitions that the cluster adds up
-inline constexpr int OWNER_WARPS = CONFIG_OWNER_WARPS;    // whose sums go to the same block then
-inline constexpr int K_PARTITIONS = CONFIG_K_PARTITIONS;  // partitions that a second launch adds up
+inline constexpr int OWNER_WARPS = CONFIG_OWNER_WARPS;    // whose sums go to the same block then, and with STREAM_K
+inline constexpr bool STREAM_K = CONFIG_STREAM_K;  // all clusters share the tiles of a last, partial wave
 
 // Shared memory: the ring, the epilogue's, then the barriers.
 inline constexpr int SLOTS = CONFIG_SLOTS;                    // of the ring
@@ -49,7 +49,8 @@ static_assert(!DEQUANTIZED || (X_IN_REGISTERS && !PROMOTED), "weights are dequan
 static_assert(!SCALED || DEQUANTIZED || PROMOTED, "sums are scaled when they are promoted");
 
 static_assert(WARPGROUP_WARPS == 4, "wgmma takes four warps");
-static_assert(THREADS == WARPGROUPS * 128 + (MATH_REGISTERS ? 128 : 32), "setmaxnreg takes a whole warpgroup");
+static_assert(THREADS == WARPGROUPS * 128 + (MATH_REGISTERS ? 128 : 32 + 32 * STREAM_K),
+              "setmaxnreg takes a whole warpgroup, and stream-K a warp beside the loader's");
 static_assert(MATH_REGISTERS == 0 ||
                   (WARPGROUPS * MATH_REGISTERS + LOADER_REGISTERS) * 128 <= 65536 / THREADS / 8 * 8 * THREADS,
               "setmaxnreg would wait forever for registers that the block was not launched with");
@@ -57,13 +58,13 @@ static_assert(!PINGPONG || WARPGROUPS == 2, "two take turns");
 
 static_assert(CLUSTER <= 8 && (SPREAD > 1 || (CLUSTER == MULTICAST_BLOCKS * SPLIT && MULTICAST_BLOCKS <= 2)),
               "no such cluster");
-static_assert(SPREAD == 1 || (CLUSTER == SPREAD && CLUSTER_DOWN * SPLIT * K_PARTITIONS == 1 &&
+static_assert(SPREAD == 1 || (CLUSTER == SPREAD && CLUSTER_DOWN * SPLIT == 1 && !STREAM_K &&
                               (CLUSTER_ACROSS == 1 || CLUSTER_ACROSS == SPREAD)),
               "a row takes the whole cluster");
-static_assert(SPLIT == 1 || (!PINGPONG && K_PARTITIONS == 1), "a split block leaves after one tile");
+static_assert(SPLIT == 1 || (!PINGPONG && !STREAM_K), "a split block leaves after one tile");
 static_assert(ROW_REDUCTIONS == 0 || OWNER_WARPS == WARPGROUP_WARPS, "a reduction across rows needs its warpgroup");
 static_assert(!LATE_SCALES || MULTICAST_BLOCKS == 1, "the loader's fence covers only its own block's reads");
-static_assert(!(GROUPED_M || GROUPED_K) || (!PINGPONG && SPLIT * K_PARTITIONS == 1), "tiles differ in their steps");
+static_assert(!(GROUPED_M || GROUPED_K) || SPLIT == 1, "tiles differ in their steps");
 
 static_assert(SLOTS >= 2, "a slot is released during the next step");
 static_assert(BARRIER_OFFSET >= EPILOGUE_END && BARRIER_OFFSET % 8 == 0, "the barriers follow the epilogue's memory");

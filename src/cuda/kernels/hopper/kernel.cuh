@@ -7,6 +7,7 @@
 #include "hopper/loader.cuh"
 #include "hopper/split.cuh"
 #include "hopper/steps.cuh"
+#include "hopper/stream_k.cuh"
 
 INLINE place place_in(const work &tile, int warp) {
   const int row = tile.row + (PINGPONG ? 0 : warp / WARPGROUP_WARPS * WARPGROUP_ROWS);
@@ -16,56 +17,66 @@ INLINE place place_in(const work &tile, int warp) {
 INLINE void compute_tiles(const params &p, int warp) {
   // The next tile's first scales arrive during the epilogue. Grouped kernels lack the registers for that.
   constexpr bool LOOKS_AHEAD = SCALED && SPLIT == 1 && !GROUPED_M && !GROUPED_K;
-  const int own_warpgroup = warp / WARPGROUP_WARPS, steps = step_count(p);
+  const int own_warpgroup = warp / WARPGROUP_WARPS;
   ring_position ring = {0, 0};
   epilogue_state state;
   state.units_stored = state.exchanges = 0;
-  int number = first_tile(p);
-  if (PINGPONG && own_warpgroup == 1) {
-    number += tile_stride(p);
-    skip(ring, steps);
+  scheduler jobs = first_work(p);
+  work tile, partners;
+  if (PINGPONG && own_warpgroup == 1 && next_work(p, jobs, partners)) {
+    skip(ring, partners.steps);
+    yield_turn(own_warpgroup);
   }
-  group_cursor groups = first_group(p);
-  work tile;
   scales factors;
-  const auto find_tile = [&] {
-    if (number >= p.tiles || !find_work(p, groups, number, tile)) return false;
-    if (SCALED && tile.steps > 0)
-      start_scales(p, place_in(tile, warp), tile.batch / K_PARTITIONS, tile.first_step * STEP_K, factors);
+  const auto take_work = [&] {
+    if (!next_work(p, jobs, tile)) return false;
+    if (SCALED && tile.steps > 0) start_scales(p, place_in(tile, warp), tile.batch, tile.first_step * STEP_K, factors);
     return true;
   };
-  bool found = LOOKS_AHEAD && find_tile();
+  bool found = LOOKS_AHEAD && take_work();
 #pragma unroll 1
-  while (LOOKS_AHEAD ? found : find_tile()) {
+  while (LOOKS_AHEAD ? found : take_work()) {
     place at = place_in(tile, warp);
+    const stint_name stint = tile.stint;
     fetch_inputs(p, at, state);
-    if (PINGPONG && number != first_tile(p)) await_turn(own_warpgroup);
+    const bool partner_follows = PINGPONG && next_work(p, jobs, partners);
+    if constexpr (PINGPONG) await_turn(own_warpgroup);
     accumulators acc;
-    multiply_tile(p, acc, ring, tile, factors, at, PINGPONG && number + tile_stride(p) < p.tiles);
-    if constexpr (PINGPONG) skip(ring, steps);
+    multiply_tile(p, acc, ring, tile, factors, at, partner_follows);
+    if (partner_follows) skip(ring, partners.steps);
     pin(at.lane);  // or the epilogue's addresses would be kept in registers through every main loop
     publish_inputs(p, at, state);
-    number += (PINGPONG ? 2 : 1) * tile_stride(p);
-    if constexpr (LOOKS_AHEAD) found = find_tile();
+    if constexpr (LOOKS_AHEAD) found = take_work();
     if constexpr (SPLIT > 1) {
       if (sum_splits(acc, at)) finish_tile(p, at, state, acc);
       break;
-    } else {
+    } else if (sum_stints(p, stint, at, acc)) {
       finish_tile(p, at, state, acc);
+    } else if constexpr (LOAD_SWEEPS > 0) {
+      copy_async_wait<0>();  // the next tile's inputs take the same buffers
+      warp_sync();
     }
   }
   drain_outputs();
 }
 
 INLINE void run_block(const params &p) {
+  constexpr int LOADER_WARP = WARPGROUPS * WARPGROUP_WARPS;
+  constexpr bool PLANS_LATE = STREAM_K && GROUPED_M;  // the earlier kernels may write the offsets
   const int warp = (int)shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
-  const bool loads = warp == WARPGROUPS * WARPGROUP_WARPS;
+  const bool loads = warp == LOADER_WARP;
+  if (loads && !PLANS_LATE) publish_plan(p);
   if (loads && elect_one()) warm_up_loads(p);
   init_ring();
   await_earlier_kernels();
-  if (warp >= WARPGROUPS * WARPGROUP_WARPS) {
+  if constexpr (PLANS_LATE) {
+    if (loads) publish_plan(p);
+    block_sync();
+  }
+  if (warp >= LOADER_WARP) {
     if constexpr (MATH_REGISTERS > 0) give_up_registers<LOADER_REGISTERS>();
     if (loads && elect_one()) load_tiles(p);
+    if (warp == LOADER_WARP + 1) open_counters(p, threadIdx.x % 32);
     warp_sync();
     if constexpr (SPLIT > 1) cluster_meet();  // the one in sum_splits
   } else {

@@ -24,7 +24,7 @@ template <int S>
 INLINE tile_spans spans_of(const params &p, const work &tile) {
   using X = typename segment<S>::x;
   using Y = typename segment<S>::y;
-  return {tile.batch / K_PARTITIONS, tile.first_step,
+  return {tile.batch, tile.first_step,
           span_from<X>(tile.row, GROUPED_M && !SWAPPED ? tile.end : X::rows(p)),
           span_from<Y>(tile.col * (PAIRED_COLS ? 2 : 1), GROUPED_M && SWAPPED ? tile.end : Y::rows(p))};
 }
@@ -60,11 +60,10 @@ INLINE void prefetch_segments(const params &p, const work &whole) {
 // Gets each segment's first slot, and with it the tensor maps, on their way. This may run while the stream's last
 // kernel still writes the operands: L2 is coherent, and nothing here reads it. Offsets would have to be read.
 INLINE void warm_up_loads(const params &p) {
-  if (GROUPED_M || GROUPED_K || step_count(p) == 0) return;
-  group_cursor none = {};
+  if (GROUPED_M || GROUPED_K) return;
+  scheduler jobs = first_work(p);
   work first;
-  find_work(p, none, first_tile(p), first);
-  prefetch_segments(p, first);
+  if (next_work(p, jobs, first) && first.steps > 0) prefetch_segments(p, first);
 }
 
 template <int S = 0>
@@ -85,11 +84,9 @@ INLINE void load_segments(const params &p, const work &whole, ring_position &rin
 
 INLINE void load_tiles(const params &p) {
   ring_position ring = {0, 1};  // the first phase finds every slot empty
-  group_cursor groups = first_group(p);
+  scheduler jobs = first_work(p);
   work found;
-  for (int number = first_tile(p); number < p.tiles && find_work(p, groups, number, found); number += tile_stride(p)) {
-    load_segments(p, found, ring);
-  }
+  while (next_work(p, jobs, found)) load_segments(p, found, ring);
   // The block must not exit while another may still arrive at its barriers.
 #pragma unroll 1
   for (int slot = 0; MULTICAST_BLOCKS > 1 && slot < SLOTS; slot++) {

@@ -24,6 +24,10 @@ INLINE u32 empty_barrier(u32 slot) { return BARRIER_OFFSET + 8 * (SLOTS + slot);
 
 INLINE u32 inbox_barrier(int warp) { return BARRIER_OFFSET + 8 * (2 * SLOTS + warp); }  // see split.cuh
 
+// Stream-K has no inboxes, and uses their barriers' place (stream_k.cuh).
+constexpr u32 OPENED_BARRIER = BARRIER_OFFSET + 8 * 2 * SLOTS;
+constexpr u32 VERDICT_OFFSET = OPENED_BARRIER + 8, PLAN_OFFSET = VERDICT_OFFSET + 4 * WARPGROUPS;
+
 INLINE void advance(ring_position &ring) {
   if (++ring.slot == SLOTS) ring = {0, ring.phase ^ 1};
 }
@@ -54,6 +58,7 @@ INLINE void init_ring() {
     }
 #pragma unroll
     for (int warp = 0; SPLIT > 1 && warp < WARPGROUPS * WARPGROUP_WARPS; warp++) mbarrier_init(inbox_barrier(warp), 1);
+    if constexpr (STREAM_K) mbarrier_init(OPENED_BARRIER, 1);
     if constexpr (SPREAD > 1) init_mailboxes();
     mbarrier_init_fence();
   }

@@ -1,38 +1,104 @@
-// Which work a block does. Clusters take tiles in turn until none is left; with a split K there is one for each tile.
+// Which work a block does. The loader and each warpgroup walk through the same jobs with next_work.
+//
+// Clusters take whole tiles in turn until none is left; with a split K there is one for each tile. With STREAM_K they
+// stop after the last full wave, and go on with stints of the remaining tiles.
 // A tile that lies past the edge, beside one of its cluster that does not, still loads its half of what they share.
-// With K_PARTITIONS above 1, each batch has that many batch numbers, one for each p.steps steps of K.
 #pragma once
 #include "hopper/ring.cuh"
 #include "schedule/blocks.cuh"
 #include "schedule/groups.cuh"
+#include "schedule/stints.cuh"
 
 struct work {
   int batch, row, col;
   int first_step, steps;
   int begin, end;  // of its group
+  stint_name stint;
 };
 
-constexpr int CLUSTER_COLS = (SPREAD > 1 ? SPREAD : CLUSTER_ACROSS) * TILE_COLS;
+struct scheduler {
+  int number;  // of the next whole tile
+  u32 stints;  // taken so far
+  group_cursor groups;
+};
 
-INLINE int first_tile(const params &p) { return block_number(p) / CLUSTER; }
-INLINE int tile_stride(const params &p) { return block_count(p) / CLUSTER; }
+constexpr int CLUSTER_ROWS = CLUSTER_DOWN * TILE_ROWS, CLUSTER_COLS = (SPREAD > 1 ? SPREAD : CLUSTER_ACROSS) * TILE_COLS;
+
+INLINE int cluster_number(const params &p) { return block_number(p) / CLUSTER; }
+INLINE int cluster_count(const params &p) { return block_count(p) / CLUSTER; }
 
 INLINE int first_step(const params &p) { return (u32)p.steps * split_rank() / SPLIT; }
 INLINE int step_count(const params &p) { return (u32)p.steps * (split_rank() + 1) / SPLIT - first_step(p); }
 
 // Returns false if the tiles have ended early.
-INLINE bool find_work(const params &p, [[maybe_unused]] group_cursor &groups, int number, work &tile) {
+INLINE bool find_tile(const params &p, [[maybe_unused]] group_cursor &groups, int number, work &tile) {
   const int row_in_cluster = multicast_rank() % CLUSTER_DOWN * TILE_ROWS,
             col_in_cluster = (SPREAD > 1 ? spread_rank() : multicast_rank() % CLUSTER_ACROSS) * TILE_COLS;
 #if CONFIG_GROUPED_M || CONFIG_GROUPED_K
-  const grouped_tile at = tile_in_groups<CLUSTER_DOWN * TILE_ROWS, CLUSTER_COLS, STEP_K>(p, groups, number);
+  const grouped_tile at = tile_in_groups<CLUSTER_ROWS, CLUSTER_COLS, STEP_K>(p, groups, number);
   const int steps = (at.end_k - at.first_k + STEP_K - 1) / STEP_K;
-  tile = {at.batch, at.row + row_in_cluster, at.col + col_in_cluster, at.first_k / STEP_K, steps, at.begin, at.end};
+  tile = {at.batch, at.row + row_in_cluster, at.col + col_in_cluster, at.first_k / STEP_K, steps, at.begin, at.end,
+          WHOLE_TILE};
   return at.exists;
 #else
   const tile_position at = tile_at(p, number);
-  tile = {at.batch, at.down * (CLUSTER_DOWN * TILE_ROWS) + row_in_cluster, at.across * CLUSTER_COLS + col_in_cluster,
-          at.batch % K_PARTITIONS * p.steps + first_step(p), step_count(p)};
+  tile = {at.batch, at.down * CLUSTER_ROWS + row_in_cluster, at.across * CLUSTER_COLS + col_in_cluster,
+          first_step(p), step_count(p), 0, 0, WHOLE_TILE};
   return true;
 #endif
 }
+
+INLINE scheduler first_work(const params &p) { return {cluster_number(p), 0, first_group(p)}; }
+
+#if CONFIG_STREAM_K
+
+static_assert(PLAN_OFFSET + sizeof(stream_plan) <= SHARED_BYTES, "the plan must fit");
+
+INLINE const stream_plan &shared_plan() { return shared<stream_plan>(PLAN_OFFSET); }
+
+// A whole warp calls this, and a block_sync must follow.
+INLINE void publish_plan(const params &p) {
+  const u32 tiles = count_tiles<CLUSTER_ROWS, CLUSTER_COLS>(p);
+  const stream_costs costs = {p.most_partitions, p.handover, p.between};
+  const stream_plan plan = plan_stream(tiles, cluster_count(p), p.steps, costs);
+  if (elect_one()) shared<stream_plan>(PLAN_OFFSET) = plan;
+}
+
+// Groups differ in their steps, of which p.steps is then the mean. A stint takes its fraction of them.
+INLINE int own_step(const params &p, const work &tile, u32 step) {
+  if constexpr (GROUPED_K) return (int)((u64)step * tile.steps / p.steps);
+  return GROUPED_M && tile.steps == 0 ? 0 : step;
+}
+
+INLINE bool next_work(const params &p, scheduler &jobs, work &tile) {
+  const stream_plan &plan = shared_plan();
+  int number = jobs.number;
+  stint part = {WHOLE_TILE, 0, 0};
+  if (number < (int)plan.whole_tiles) {
+    jobs.number += cluster_count(p);
+  } else {
+    if (!find_stint(plan, p.steps, cluster_number(p), jobs.stints, part)) return false;
+    jobs.stints++;
+    number = plan.whole_tiles + tile_of(part.name);
+  }
+  find_tile(p, jobs.groups, number, tile);
+  if (is_stint(part.name)) {
+    const int first = own_step(p, tile, part.first_step);
+    tile.steps = own_step(p, tile, part.end_step) - first;
+    tile.first_step += first;
+    tile.stint = part.name;
+  }
+  return true;
+}
+
+#else
+
+INLINE void publish_plan(const params &) {}
+
+INLINE bool next_work(const params &p, scheduler &jobs, work &tile) {
+  const int number = jobs.number;
+  jobs.number += cluster_count(p);
+  return number < p.tiles && find_tile(p, jobs.groups, number, tile);
+}
+
+#endif

@@ -30,7 +30,7 @@ INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &rin
       if (rarely(must_shrink)) shrink_lines(factors, factors.x, acc, at.lane);
       if constexpr (SHRINKS_WEIGHTS) pin_all(acc);
       if (!is_full) mbarrier_wait(full_barrier(slot), ring.phase);
-      if constexpr (GROUPED_K) trim_slot(start.offset, tile, step);
+      if constexpr (GROUPED_K) trim_slot(start.offset, tile, step, at);
       multiply_slot(acc, start, rows, factors, at, step == 0, [&] {
         advance(ring, start);
         if constexpr (PROMOTED) is_full = mbarrier_is_complete(full_barrier(ring.slot), ring.phase);
@@ -61,6 +61,6 @@ INLINE void multiply_tile(const params &p, accumulators &acc, ring_position &rin
   finish_sums(acc, at.lane);
   undo_shrinking(factors.x, acc, at.lane);
   const int first_k = tile.first_step * STEP_K;
-  mend_overflows(p, at, tile.batch / K_PARTITIONS, first_k, first_k + tile.steps * STEP_K, factors, acc);
+  mend_overflows(p, at, tile.batch, first_k, first_k + tile.steps * STEP_K, factors, acc);
   if constexpr (LEAVES_SLOT_BUSY) release_slot(last_slot, at.lane);
 }

@@ -76,6 +76,7 @@ INLINE void run_block(const params &p) {
   scales factors;
   if (SCALED && tile.first_k < tile.end_k) start_scales(p, at, tile.batch, tile.first_k, factors);
   if constexpr (GROUPED_K) trim_first_slot(tile);
+  if constexpr (SPLIT_K) prepare_split(p, tile);
 
   epilogue_state state;
   state.units_stored = 0;

@@ -2,7 +2,14 @@
 // counts itself. The last to arrive adds them all in the order of K, so nobody waits and the bits never vary.
 #pragma once
 #include "mma/schedule.cuh"
-#include "ptx/mma.cuh"
+#include "schedule/arrivals.cuh"
+
+INLINE u64 *counter_of(const params &p, const work &tile) { return (u64 *)p.counters + tile.tile; }
+
+// While the ring first fills, there is time for this.
+INLINE void prepare_split(const params &p, const work &tile) {
+  if (p.splits > 1 && threadIdx.x == 0) open_counter(p, counter_of(p, tile), p.splits);
+}
 
 // Returns whether this block holds the finished sums. Shared memory must be free.
 INLINE bool sum_splits(const params &p, const work &tile, accumulators &acc) {
@@ -17,9 +24,10 @@ INLINE bool sum_splits(const params &p, const work &tile, accumulators &acc) {
     sum[0] = sum[1] = sum[2] = sum[3] = 0;
   }
   block_sync();  // all of the block's sums are written
-  if (threadIdx.x == 0) shared<u32>(0) = count_arrival((u32 *)p.counters + tile.tile);
+  if (threadIdx.x == 0) shared<u32>(0) = arrives_last(p, counter_of(p, tile), p.splits);
   block_sync();
-  if (shared<u32>(0) != p.splits - 1) return false;
+  if (!shared<u32>(0)) return false;
+  if (threadIdx.x == 0) close_counter(counter_of(p, tile));
   block_sync();  // before the epilogue overwrites that word
 
 #pragma unroll(quads <= 4 ? 4 : 1)

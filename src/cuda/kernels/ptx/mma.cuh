@@ -33,21 +33,3 @@ INLINE u32 round_to_tf32(float value) {
 
 // x * y + z, which never overflows to infinity.
 INLINE float fma_toward_zero(float x, float y, float z) { return __fmaf_rz(x, y, z); }
-
-// Adds 1 and returns the count before. What the block wrote before a block_sync that precedes this is visible to the
-// blocks that count later.
-INLINE u32 count_arrival(u32 *counter) {
-  u32 before;
-  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
-  return before;
-}
-
-// Reads what another multiprocessor wrote, past this one's cache.
-INLINE words<16> load_from_l2(const words<16> *from) {
-  words<16> value;
-  asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(value.word[0]), "=r"(value.word[1]), "=r"(value.word[2]), "=r"(value.word[3])
-               : "l"(from)
-               : "memory");
-  return value;
-}

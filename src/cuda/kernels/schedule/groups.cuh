@@ -82,6 +82,32 @@ INLINE grouped_tile tile_in_groups(const params &p, group_cursor &group, coord t
 
 #endif
 
+// p.tiles, or with GROUPED_M their true number, for which a whole warp reads the offsets 32 at a time.
+template <int ROWS, int COLS>
+INLINE coord count_tiles(const params &p) {
+#if CONFIG_GROUPED_M
+  constexpr u32 TILE_M = SWAPPED ? COLS : ROWS;
+  const int lane = (int)(threadIdx.x % 32);
+  u32 down = 0, reached = 0;
+#pragma unroll 1
+  for (coord first = 0; first <= p.groups; first += 32) {
+    group_cursor group = {first + lane, (coord)reached};
+    read_group_end(p, group);
+    u32 end = group.end;
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) end = max(end, shuffle(end, max(lane - distance, 0)));
+    const u32 before = shuffle(end, max(lane - 1, 0));
+    down += (end - (lane > 0 ? before : reached) + TILE_M - 1) / TILE_M;
+    reached = shuffle(end, 31);
+  }
+#pragma unroll
+  for (int mask = 1; mask < 32; mask *= 2) down += shuffle_xor(down, mask);
+  return (coord)down * p.tiles_along_n;
+#else
+  return p.tiles;
+#endif
+}
+
 INLINE u32 low_bytes(int count) { return count >= 4 ? ~0U : count <= 0 ? 0 : (1U << 8 * count) - 1; }
 
 // Of 16 bytes in shared memory, zeroes all but those from `begin` to `end`. Both operands must lose the K of other
