@@ -21,15 +21,15 @@ INLINE void compute_tiles(const params &p, int warp) {
   ring_position ring = {0, 0};
   epilogue_state state;
   state.units_stored = state.exchanges = 0;
-  scheduler jobs = first_work(p);
+  scheduler jobs = first_work_together(p);
   work tile, partners;
-  if (PINGPONG && own_warpgroup == 1 && next_work(p, jobs, partners)) {
+  if (PINGPONG && own_warpgroup == 1 && next_work_together(p, jobs, partners)) {
     skip(ring, partners.steps);
     yield_turn(own_warpgroup);
   }
   scales factors;
   const auto take_work = [&] {
-    if (!next_work(p, jobs, tile)) return false;
+    if (!next_work_together(p, jobs, tile)) return false;
     if (SCALED && tile.steps > 0) start_scales(p, place_in(tile, warp), tile.batch, tile.first_step * STEP_K, factors);
     return true;
   };
@@ -39,9 +39,10 @@ INLINE void compute_tiles(const params &p, int warp) {
     place at = place_in(tile, warp);
     const stint_name stint = tile.stint;
     fetch_inputs(p, at, state);
-    const bool partner_follows = PINGPONG && next_work(p, jobs, partners);
-    if constexpr (PINGPONG) await_turn(own_warpgroup);
+    const bool partner_follows = PINGPONG && next_work_together(p, jobs, partners);
     accumulators acc;
+    if constexpr (STREAM_K) clear(acc);  // or ptxas lets the last tile's additions reach wgmma, and serialises it
+    if constexpr (PINGPONG) await_turn(own_warpgroup);
     multiply_tile(p, acc, ring, tile, factors, at, partner_follows);
     if (partner_follows) skip(ring, partners.steps);
     pin(at.lane);  // or the epilogue's addresses would be kept in registers through every main loop
@@ -65,12 +66,12 @@ INLINE void run_block(const params &p) {
   constexpr bool PLANS_LATE = STREAM_K && GROUPED_M;  // the earlier kernels may write the offsets
   const int warp = (int)shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
   const bool loads = warp == LOADER_WARP;
-  if (loads && !PLANS_LATE) publish_plan(p);
+  if (loads && !PLANS_LATE) plan_work(p);
   if (loads && elect_one()) warm_up_loads(p);
   init_ring();
   await_earlier_kernels();
   if constexpr (PLANS_LATE) {
-    if (loads) publish_plan(p);
+    if (loads) plan_work(p);
     block_sync();
   }
   if (warp >= LOADER_WARP) {

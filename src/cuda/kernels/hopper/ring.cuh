@@ -26,7 +26,7 @@ INLINE u32 inbox_barrier(int warp) { return BARRIER_OFFSET + 8 * (2 * SLOTS + wa
 
 // Stream-K has no inboxes, and uses their barriers' place (stream_k.cuh).
 constexpr u32 OPENED_BARRIER = BARRIER_OFFSET + 8 * 2 * SLOTS;
-constexpr u32 VERDICT_OFFSET = OPENED_BARRIER + 8, PLAN_OFFSET = VERDICT_OFFSET + 4 * WARPGROUPS;
+constexpr u32 VERDICT_OFFSET = OPENED_BARRIER + 8, ITINERARY_OFFSET = VERDICT_OFFSET + 4 * WARPGROUPS;
 
 INLINE void advance(ring_position &ring) {
   if (++ring.slot == SLOTS) ring = {0, ring.phase ^ 1};

@@ -18,7 +18,7 @@ struct work {
 
 struct scheduler {
   int number;  // of the next whole tile
-  u32 stints;  // taken so far
+  u32 left;  // with STREAM_K, of all jobs
   group_cursor groups;
 };
 
@@ -48,20 +48,22 @@ INLINE bool find_tile(const params &p, [[maybe_unused]] group_cursor &groups, in
 #endif
 }
 
-INLINE scheduler first_work(const params &p) { return {cluster_number(p), 0, first_group(p)}; }
-
 #if CONFIG_STREAM_K
 
-static_assert(PLAN_OFFSET + sizeof(stream_plan) <= SHARED_BYTES, "the plan must fit");
+static_assert(ITINERARY_OFFSET + sizeof(itinerary) <= SHARED_BYTES, "the itinerary must fit");
 
-INLINE const stream_plan &shared_plan() { return shared<stream_plan>(PLAN_OFFSET); }
+INLINE itinerary &own_itinerary() { return shared<itinerary>(ITINERARY_OFFSET); }
 
 // A whole warp calls this, and a block_sync must follow.
-INLINE void publish_plan(const params &p) {
+INLINE void plan_work(const params &p) {
   const u32 tiles = count_tiles<CLUSTER_ROWS, CLUSTER_COLS>(p);
-  const stream_costs costs = {p.most_partitions, p.handover, p.between};
-  const stream_plan plan = plan_stream(tiles, cluster_count(p), p.steps, costs);
-  if (elect_one()) shared<stream_plan>(PLAN_OFFSET) = plan;
+  const stream_plan plan = plan_stream(tiles, cluster_count(p), p.steps, {p.most_partitions, p.handover, p.between});
+  const itinerary own = itinerary_of(plan, p.steps, cluster_number(p), cluster_count(p));
+  if (elect_one()) own_itinerary() = own;
+}
+
+INLINE scheduler first_work(const params &p) {
+  return {cluster_number(p), own_itinerary().waves + own_itinerary().stints, first_group(p)};
 }
 
 // Groups differ in their steps, of which p.steps is then the mean. A stint takes its fraction of them.
@@ -71,29 +73,27 @@ INLINE int own_step(const params &p, const work &tile, u32 step) {
 }
 
 INLINE bool next_work(const params &p, scheduler &jobs, work &tile) {
-  const stream_plan &plan = shared_plan();
-  int number = jobs.number;
-  stint part = {WHOLE_TILE, 0, 0};
-  if (number < (int)plan.whole_tiles) {
+  const itinerary &own = own_itinerary();
+  if (jobs.left == 0) return false;
+  const bool is_whole = jobs.left > own.stints;
+  const u32 turn = own.stints - jobs.left--;
+  const stint_name name = is_whole ? WHOLE_TILE : stint_at(own, turn);
+  find_tile(p, jobs.groups, is_whole ? jobs.number : own.whole_tiles + tile_of(name), tile);
+  if (is_whole) {
     jobs.number += cluster_count(p);
-  } else {
-    if (!find_stint(plan, p.steps, cluster_number(p), jobs.stints, part)) return false;
-    jobs.stints++;
-    number = plan.whole_tiles + tile_of(part.name);
+    return true;
   }
-  find_tile(p, jobs.groups, number, tile);
-  if (is_stint(part.name)) {
-    const int first = own_step(p, tile, part.first_step);
-    tile.steps = own_step(p, tile, part.end_step) - first;
-    tile.first_step += first;
-    tile.stint = part.name;
-  }
+  const int first = own_step(p, tile, start_at(own, turn));
+  tile.steps = own_step(p, tile, end_at(own, turn, p.steps)) - first;
+  tile.first_step += first;
+  tile.stint = name;
   return true;
 }
 
 #else
 
-INLINE void publish_plan(const params &) {}
+INLINE void plan_work(const params &) {}
+INLINE scheduler first_work(const params &p) { return {cluster_number(p), 0, first_group(p)}; }
 
 INLINE bool next_work(const params &p, scheduler &jobs, work &tile) {
   const int number = jobs.number;
@@ -102,3 +102,20 @@ INLINE bool next_work(const params &p, scheduler &jobs, work &tile) {
 }
 
 #endif
+
+// The same for a whole warp. The shuffles tell the compiler that the lanes read one itinerary, so that it keeps the main
+// loop's counts in uniform registers.
+INLINE scheduler first_work_together(const params &p) {
+  scheduler jobs = first_work(p);
+  if constexpr (STREAM_K) jobs.left = shuffle(jobs.left, 0);
+  return jobs;
+}
+
+INLINE bool next_work_together(const params &p, scheduler &jobs, work &tile) {
+  if (!next_work(p, jobs, tile)) return false;
+  if constexpr (STREAM_K) {
+    tile.steps = (int)shuffle(tile.steps, 0);
+    tile.stint.bits = shuffle(tile.stint.bits, 0);
+  }
+  return true;
+}

@@ -31,26 +31,25 @@ INLINE meeting meeting_of(u32 number, u32 stints, u32 stride) {
   return {first, stride, left < STREAM_FAN_IN ? left : (u32)STREAM_FAN_IN};
 }
 
-INLINE u32 block_place(const stream_plan &plan, stint_name name, u32 number) {
-  return place_of(plan, name, number) * MULTICAST_BLOCKS + multicast_rank();
+INLINE u32 block_place(stint_name name, u32 number) {
+  return place_of(own_itinerary(), name, number) * MULTICAST_BLOCKS + multicast_rank();
 }
 
 // No other meeting has the same second stint.
-INLINE u64 *counter_of(const params &p, const stream_plan &plan, stint_name name, const meeting &m, u32 crew) {
-  return (u64 *)p.counters + block_place(plan, name, m.first + m.stride) * CREWS + crew;
+INLINE counter counter_of(const params &p, stint_name name, const meeting &m, u32 crew) {
+  return {(u64 *)p.counters + (block_place(name, m.first + m.stride) * CREWS + crew), (u64)p.nonce, m.count};
 }
 
 // A warp that has no other work opens every counter at which its block may arrive.
 INLINE void open_counters(const params &p, u32 lane) {
-  const stream_plan &plan = shared_plan();
-  stint own;
 #pragma unroll 1
-  for (u32 i = lane; find_stint(plan, p.steps, cluster_number(p), i / CREWS, own); i += 32) {
-    const u32 stints = count_stints(plan, own.name);
+  for (u32 i = lane; i / CREWS < own_itinerary().stints; i += 32) {
+    const stint_name name = stint_at(own_itinerary(), i / CREWS);
+    const u32 stints = count_stints(own_itinerary(), name, p.steps);
 #pragma unroll 1
     for (u32 stride = 1; stride < stints; stride *= STREAM_FAN_IN) {
-      const meeting m = meeting_of(number_of(own.name), stints, stride);
-      if (m.count > 1) open_counter(p, counter_of(p, plan, own.name, m, i % CREWS), m.count);
+      const meeting m = meeting_of(number_of(name), stints, stride);
+      if (m.count > 1) open_counter(counter_of(p, name, m, i % CREWS));
     }
   }
   warp_sync();
@@ -70,12 +69,21 @@ INLINE bool crew_decides(const place &at, Decide decide) {
     warpgroup_sync(at);
     if (warpgroup_thread(at) == 0) verdict = decide();
     warpgroup_sync(at);
-    return verdict;
+    return shuffle(verdict, 0);
   }
 }
 
-INLINE words<16> *partials_of(const params &p, const stream_plan &plan, stint_name name, u32 number, const place &at) {
-  const u32 warp = block_place(plan, name, number) * TILE_WARPS + (u32)at.warp % TILE_WARPS;
+// It gives up, since they may not even have started.
+INLINE bool others_arrive_soon(const counter &arrivals, const place &at) {
+#pragma unroll 1
+  for (int look = 0; look < OWNER_LOOKS; look++) {
+    if (crew_decides(at, [&] { return others_have_arrived(arrivals); })) return true;
+  }
+  return false;
+}
+
+INLINE words<16> *partials_of(const params &p, stint_name name, u32 number, const place &at) {
+  const u32 warp = block_place(name, number) * TILE_WARPS + (u32)at.warp % TILE_WARPS;
   return (words<16> *)p.partials + (warp * FOURS * 32 + at.lane);
 }
 
@@ -118,25 +126,26 @@ INLINE void add_partials(accumulators &acc, u32 position, u32 count, u32 owner, 
 }
 
 // Returns whether this crew holds the meeting's sums.
-INLINE bool attend(const params &p, const stream_plan &plan, stint_name name, const meeting &m, const place &at,
+INLINE bool attend(const params &p, stint_name name, const meeting &m, const place &at,
                    accumulators &acc) {
   const u32 crew = (u32)at.warp % TILE_WARPS / OWNER_WARPS, number = number_of(name);
   // Only a partition has time to look out: it is its cluster's last job.
-  const u32 partitions = m.stride > 1 ? m.count : m.first < plan.partitions ? plan.partitions - m.first : 0;
-  const u32 owner = crew * (partitions < m.count ? partitions : m.count) / CREWS;
+  const u32 partitions = shuffle(own_itinerary().partitions, 0);
+  const u32 present = m.stride > 1 ? m.count : min(partitions - min(m.first, partitions), m.count);
+  const u32 owner = crew * present / CREWS;
   const u32 own = m.stride > 1 ? (number - m.first) / m.stride : number - m.first;
-  const auto locate = [&](u32 member) { return partials_of(p, plan, name, m.first + member * m.stride, at); };
-  u64 *counter = counter_of(p, plan, name, m, crew);
+  const auto locate = [&](u32 member) { return partials_of(p, name, m.first + member * m.stride, at); };
+  const counter arrivals = counter_of(p, name, m, crew);
 
-  const bool keeps = own == owner && number < plan.partitions &&
-                     crew_decides(at, [&] { return others_arrive(p, counter, m.count, OWNER_LOOKS); });
+  const bool keeps = own == owner && number < partitions &&
+                     others_arrive_soon(arrivals, at);
   if (!keeps) {
     store_partials(locate(own), acc);
-    if (!crew_decides(at, [&] { return arrives_last(p, counter, m.count); })) return false;
+    if (!crew_decides(at, [&] { return arrives_last(arrivals); })) return false;
 #pragma unroll
     for (int i = 0; i < ACC_ATOMS * ACC_REGISTERS; i++) set_neutral(acc[i / ACC_REGISTERS][i % ACC_REGISTERS]);
   }
-  if (at.warp % OWNER_WARPS == 0 && at.lane == 0) close_counter(counter);
+  if (at.warp % OWNER_WARPS == 0 && at.lane == 0) close_counter(arrivals);
   add_partials(acc, keeps, m.count, owner, locate);
   return true;
 }
@@ -144,13 +153,12 @@ INLINE bool attend(const params &p, const stream_plan &plan, stint_name name, co
 // Returns whether this warp holds finished sums.
 INLINE bool sum_stints(const params &p, stint_name name, const place &at, accumulators &acc) {
   if (!is_stint(name)) return true;
-  const stream_plan &plan = shared_plan();
-  const u32 stints = count_stints(plan, name);
+  const u32 stints = shuffle(count_stints(own_itinerary(), name, p.steps), 0);
   mbarrier_wait(OPENED_BARRIER, 0);
 #pragma unroll 1
   for (u32 stride = 1; stride < stints; stride *= STREAM_FAN_IN) {
     const meeting m = meeting_of(number_of(name), stints, stride);
-    if (m.count > 1 && !attend(p, plan, name, m, at, acc)) return false;
+    if (m.count > 1 && !attend(p, name, m, at, acc)) return false;
   }
   return true;
 }

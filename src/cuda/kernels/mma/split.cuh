@@ -4,11 +4,11 @@
 #include "mma/schedule.cuh"
 #include "schedule/arrivals.cuh"
 
-INLINE u64 *counter_of(const params &p, const work &tile) { return (u64 *)p.counters + tile.tile; }
+INLINE counter counter_of(const params &p, const work &tile) { return {(u64 *)p.counters + tile.tile, (u64)p.nonce, p.splits}; }
 
 // While the ring first fills, there is time for this.
 INLINE void prepare_split(const params &p, const work &tile) {
-  if (p.splits > 1 && threadIdx.x == 0) open_counter(p, counter_of(p, tile), p.splits);
+  if (p.splits > 1 && threadIdx.x == 0) open_counter(counter_of(p, tile));
 }
 
 // Returns whether this block holds the finished sums. Shared memory must be free.
@@ -24,7 +24,7 @@ INLINE bool sum_splits(const params &p, const work &tile, accumulators &acc) {
     sum[0] = sum[1] = sum[2] = sum[3] = 0;
   }
   block_sync();  // all of the block's sums are written
-  if (threadIdx.x == 0) shared<u32>(0) = arrives_last(p, counter_of(p, tile), p.splits);
+  if (threadIdx.x == 0) shared<u32>(0) = arrives_last(counter_of(p, tile));
   block_sync();
   if (!shared<u32>(0)) return false;
   if (threadIdx.x == 0) close_counter(counter_of(p, tile));
