@@ -18,7 +18,7 @@ from reference import check, verify
 MODULUS = 7
 PLAIN = f"accum % {MODULUS}"
 MIXING_ROWS = f"(accum + sum(accum, dim=0)) % {MODULUS}"
-WIDTH = 1024
+WIDTH, STREAM_K_WIDTH = 1024, 4096
 PAUSE_CYCLES = 10_000_000  # lets the host get ahead, so that kernels follow one another with no gap
 
 
@@ -42,9 +42,10 @@ class Chain:
             return torch.tensor(generator.integers(0, MODULUS, shape), dtype=torch.float64, device=where)
 
         generator = np.random.default_rng(seed)
-        unit = torch.eye(WIDTH, device=where)
-        w = (random(WIDTH, WIDTH).tril(-1) + unit) @ (random(WIDTH, WIDTH).triu(1) + unit) % MODULUS
-        self.torch, self.start, self.w = torch, random(rows, WIDTH), w.bfloat16().T
+        width = STREAM_K_WIDTH if "_streamk" in options.get("allow", "") else WIDTH  # it splits only a deep K
+        unit = torch.eye(width, device=where)
+        w = (random(width, width).tril(-1) + unit) @ (random(width, width).triu(1) + unit) % MODULUS
+        self.torch, self.start, self.w = torch, random(rows, width), w.bfloat16().T
         self.mixing = torch.eye(rows, device=where) + int(epilogue == MIXING_ROWS)
         self.x, self.y = self.start.bfloat16(), self.start.bfloat16()
         self.epilogue, self.options = epilogue, options
@@ -79,8 +80,8 @@ def test_a_first_call_during_capture_is_captured(torch):
 CHAINS = {
     "decode": (16, PLAIN, r"wgmma.*_swapped$"),
     "split_k": (16, PLAIN, r"wgmma.*_split"),
-    "stream_k": (512, PLAIN, r"_64x64x64_pingpong_streamk"),
-    "stream_k_pairs": (128, PLAIN, r"_64x64x64_single_pairm_streamk"),
+    "stream_k_tails": (128, PLAIN, r"_64x96x64_pingpong_streamk"),
+    "stream_k_partitions": (128, PLAIN, r"_64x128x64_single_pairm_streamk"),
     "clusters": (512, PLAIN, r"wgmma.*_pair[mn]$"),
     "several_launches": (64, MIXING_ROWS, r"wgmma"),
     "mma_split_k": (16, PLAIN, r"_mma_.*_split"),
@@ -111,7 +112,7 @@ def test_ten_thousand_dependent_calls(device, torch, name):
 @pytest.mark.gpu
 @pytest.mark.devices("sm_90a", "sm_80")
 def test_two_streams_run_one_plan_at_once(device, torch):
-    rows, allow = (128, "_64x64x64_single_streamk") if device.target == "sm_90a" else (16, "_mma_.*_split")
+    rows, allow = (64, "_64x64x64_single_streamk") if device.target == "sm_90a" else (16, "_mma_.*_split")
     chains = {torch.cuda.Stream(): Chain(torch, rows, seed=seed, **device.options(allow=allow)) for seed in range(2)}
     plan = next(iter(chains.values())).plan()
     assert plan.workspace_bytes
