@@ -10,7 +10,10 @@ from ..workloads import Workload
 from .score import Estimates
 from .timings import TARGET
 
-_TYPES = {dtype: name for name, dtype in DTYPES.items() if name not in ("i4", "u4")} | {torch.uint8: "u8", torch.int32: "i32"}
+_TYPES = {dtype: name for name, dtype in DTYPES.items() if name not in ("i4", "u4")} | {
+    torch.uint8: "u8",
+    torch.int32: "i32",
+}
 _questions: dict[str, tuple[Problem, list[Layout]]] = {}
 
 

@@ -8,12 +8,12 @@ enum { LINE_COLUMNS = 112 };
 
 #define SPELL(name) [name] = #name
 static const char *const operation_names[] = {
-    SPELL(EG_F_CONSTANT),   SPELL(EG_F_ADDRESS),     SPELL(EG_F_SHAPE),       SPELL(EG_F_STRIDE), SPELL(EG_F_SCALAR),
-    SPELL(EG_F_WORKSPACE),  SPELL(EG_F_PROCESSORS),  SPELL(EG_F_ADD),         SPELL(EG_F_SUB),    SPELL(EG_F_MUL),
-    SPELL(EG_F_DIV),        SPELL(EG_F_CEIL_DIV),    SPELL(EG_F_MOD),         SPELL(EG_F_MIN),    SPELL(EG_F_MAX),
-    SPELL(EG_F_EQUAL),      SPELL(EG_F_LESS),        SPELL(EG_F_AND),         SPELL(EG_F_OR),     SPELL(EG_F_SELECT),
-    SPELL(EG_F_FLOAT_BITS), SPELL(EG_F_DOUBLE_BITS), SPELL(EG_F_NARROW_BITS), SPELL(EG_F_WHOLE),  SPELL(EG_F_IS_EXACT),
-    SPELL(EG_F_REAL),
+    SPELL(EG_F_CONSTANT),  SPELL(EG_F_ADDRESS),    SPELL(EG_F_SHAPE),       SPELL(EG_F_STRIDE),      SPELL(EG_F_SCALAR),
+    SPELL(EG_F_WORKSPACE), SPELL(EG_F_WITHHELD),   SPELL(EG_F_PROCESSORS),  SPELL(EG_F_ADD),         SPELL(EG_F_SUB),
+    SPELL(EG_F_MUL),       SPELL(EG_F_DIV),        SPELL(EG_F_CEIL_DIV),    SPELL(EG_F_MOD),         SPELL(EG_F_MIN),
+    SPELL(EG_F_MAX),       SPELL(EG_F_EQUAL),      SPELL(EG_F_LESS),        SPELL(EG_F_AND),         SPELL(EG_F_OR),
+    SPELL(EG_F_SELECT),    SPELL(EG_F_FLOAT_BITS), SPELL(EG_F_DOUBLE_BITS), SPELL(EG_F_NARROW_BITS), SPELL(EG_F_WHOLE),
+    SPELL(EG_F_IS_EXACT),  SPELL(EG_F_REAL),
 };
 
 static const char *truth(bool value) { return value ? "true" : "false"; }
@@ -148,7 +148,8 @@ static void add_kernel_arguments(eg_text *text, const eg_step *step, const char 
   if (step->field_count > 0) {
     eg_text_add(text, "static const eg_field %s[] = {\n", fields);
     for (const eg_field *field = step->fields; field < step->fields + step->field_count; field++) {
-      eg_text_add(text, "    {.offset = %d, .bytes = %d, .value = %d%s},\n", field->offset, field->bytes, field->value, field->is_nonce ? ", .is_nonce = true" : "");
+      eg_text_add(text, "    {.offset = %d, .bytes = %d, .value = %d%s},\n", field->offset, field->bytes, field->value,
+                  field->is_nonce ? ", .is_nonce = true" : "");
     }
     eg_text_add(text, "};\n");
   }

@@ -90,7 +90,7 @@ static eg_status run_on_cpu(const eg_plan *plan, eg_binding *binding, void *work
   }
   int64_t values[plan->dispatcher.value_count];
   eg_choice choice;
-  EG_TRY(eg_dispatch_run(&plan->dispatcher, binding, plan->request.processors, workspace, workspace_bytes, values,
+  EG_TRY(eg_dispatch_run(&plan->dispatcher, binding, plan->request.processors, 0, workspace, workspace_bytes, values,
                          &choice));
   return eg_cpu_run(plan->builds[choice.variant]->cpu, values);
 }
@@ -100,7 +100,8 @@ static eg_status run_in(const eg_context *context, const eg_plan *plan, const eg
                         eg_binding *binding, void *workspace, size_t workspace_bytes, void *stream) {
   int64_t values[plan->dispatcher.value_count];
   eg_choice choice;
-  EG_TRY(eg_dispatch_run(&plan->dispatcher, binding, context->processors, workspace, workspace_bytes, values, &choice));
+  EG_TRY(eg_dispatch_run(&plan->dispatcher, binding, context->processors, eg_withheld(context), workspace,
+                         workspace_bytes, values, &choice));
   const eg_build *build = plan->builds[choice.variant];
   const eg_launch launch = {.steps = build->cuda->steps,
                             .step_count = build->cuda->step_count,

@@ -93,10 +93,11 @@ eg_status eg_dispatch(const eg_dispatcher *dispatcher, eg_binding *binding, int 
                 values, choice);
 }
 
-eg_status eg_dispatch_run(const eg_dispatcher *dispatcher, eg_binding *binding, int processors, const void *workspace,
-                          size_t workspace_bytes, int64_t *values, eg_choice *choice) {
+eg_status eg_dispatch_run(const eg_dispatcher *dispatcher, eg_binding *binding, int processors, int withheld,
+                          const void *workspace, size_t workspace_bytes, int64_t *values, eg_choice *choice) {
   const uintptr_t aligned = ((uintptr_t)workspace + EG_WORKSPACE_ALIGNMENT - 1) & -(uintptr_t)EG_WORKSPACE_ALIGNMENT;
-  const eg_call call = {.arguments = binding->views, .workspace = (int64_t)aligned, .processors = processors};
+  const eg_call call = {
+      .arguments = binding->views, .workspace = (int64_t)aligned, .processors = processors, .withheld = withheld};
   EG_TRY(eg_bind_memory(&dispatcher->signature, binding));
   EG_TRY(choose(dispatcher, binding, &call, values, choice));
   if (choice->workspace_bytes > (workspace ? workspace_bytes : 0)) {

@@ -51,8 +51,8 @@ eg_status eg_dispatch(const eg_dispatcher *dispatcher, eg_binding *binding, int 
                       eg_choice *choice);
 
 // The same for running: also reads the host scalars, checks the workspace and overlaps, and fills in all values.
-eg_status eg_dispatch_run(const eg_dispatcher *dispatcher, eg_binding *binding, int processors, const void *workspace,
-                          size_t workspace_bytes, int64_t *values, eg_choice *choice);
+eg_status eg_dispatch_run(const eg_dispatcher *dispatcher, eg_binding *binding, int processors, int withheld,
+                          const void *workspace, size_t workspace_bytes, int64_t *values, eg_choice *choice);
 
 // Given the sizes that output `argument` must have, checks it if it was passed and lays it out if it was not.
 eg_status eg_settle_output(const eg_parameter *parameter, const eg_sym *sizes, const int64_t *values,

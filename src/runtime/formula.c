@@ -37,6 +37,7 @@ static inline bool evaluate(const eg_formula *f, const eg_call *call, const int6
     case EG_F_STRIDE: *result = call->arguments[f->x].strides[f->y]; break;
     case EG_F_SCALAR: *result = call->arguments[f->x].scalar_bits; break;
     case EG_F_WORKSPACE: *result = call->workspace; break;
+    case EG_F_WITHHELD: *result = call->withheld; break;
     case EG_F_PROCESSORS: *result = call->processors; break;
     case EG_F_ADD: return !__builtin_add_overflow(v[f->x], v[f->y], result);
     case EG_F_SUB: return !__builtin_sub_overflow(v[f->x], v[f->y], result);

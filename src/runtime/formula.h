@@ -22,7 +22,8 @@ typedef enum eg_formula_op {
   EG_F_STRIDE,      // likewise, in elements
   EG_F_SCALAR,      // the bits of host scalar x, as its eg_number_type
   EG_F_WORKSPACE,   // its address, a multiple of 256
-  EG_F_PROCESSORS,  // multiprocessors of the GPU, or threads of the CPU
+  EG_F_WITHHELD,    // multiprocessors of the GPU that the context lacks
+  EG_F_PROCESSORS,  // those that it has, or threads of the CPU
   EG_F_ADD,
   EG_F_SUB,
   EG_F_MUL,
@@ -65,7 +66,7 @@ typedef struct eg_view {
 
 typedef struct eg_call {
   const eg_view *arguments;
-  int64_t workspace, processors;
+  int64_t workspace, processors, withheld;
 } eg_call;
 
 // Fills values[first..last); those before first must be filled already. Returns false if anything overflows.

@@ -120,6 +120,20 @@ def test_spread_rows(export):
 
 
 @hopper
+def test_stream_k(export):
+    """Sums that round show that both split K alike."""
+    b = normal((64, 4000), BF16, 1).T
+    exported = export(
+        "streamed", normal((64, 4000), BF16), b, "cast(accum, f32)", {"allow": "_64x64x64_single_streamk$"}
+    )
+    assert exported.plan.launches == 1
+    for m in (64, 250):
+        a = normal((m, 4000), BF16)
+        exported.assert_same_bits(exported.run(a, b), a, b)
+    exported.check(small_integers((130, 4000), BF16), small_integers((64, 4000), BF16, 1).T)
+
+
+@hopper
 def test_host_scalars_and_wide_values(export):
     a, b = small_integers((20, 32), np.int8), small_integers((24, 32), np.int8, 1).T
     inputs = {"ids": np.arange(24, dtype=np.uint64) + 2**63, "short": np.arange(24, dtype=np.int16), "n": 3, "t": 1.7e9}

@@ -120,6 +120,17 @@ def green_context(driver, device):
     np.testing.assert_array_equal(device.get(d), WANTED)
 
 
+def stream_k_in_green_context(driver, device):
+    """Few of its blocks run at once there."""
+    generator = np.random.default_rng(0)
+    a, b = (generator.standard_normal((lines, 20000)).astype(np.float16) for lines in (40, 64))
+    plan = device.plan(a, b.T, out_dtype="f32", options={"allow": "_8x64x128_single_swapped_streamk$"})
+    on_the_whole_gpu = device.run(plan, a, b.T)
+    np.testing.assert_allclose(on_the_whole_gpu, a.astype(np.float64) @ b.T.astype(np.float64), atol=0.05)
+    driver.push_green_context(fine=False)
+    assert device.run(plan, a, b.T).tobytes() == on_the_whole_gpu.tobytes()
+
+
 def fine_green_context(driver, device):
     large_clusters = plan_for(device, r"wgmma.*(_split[48]|_pair._split[24])$")
     driver.push_green_context(fine=True)
@@ -160,7 +171,7 @@ def run_alone(scenario, emulated):
 
 
 @pytest.mark.devices("sm_90a")
-@pytest.mark.parametrize("scenario", [resets, own_context, fine_green_context])
+@pytest.mark.parametrize("scenario", [resets, own_context, stream_k_in_green_context, fine_green_context])
 def test_scenario(device, scenario):
     run_alone(scenario, device.emulated)
 

@@ -215,7 +215,7 @@ def test_tiles_and_stream_k_pick_candidates(bench):
     plan.compile(tile)
     (native,) = bench.run(plan, a, b, c, d).plans
     assert_equal(d, product(a, b))
-    wanted = {"cpu": "cpu", "sm_90a": r"wgmma.*_128x128x\d+_shared.*_split", "sm_80": "_128x128x.*_split"}
+    wanted = {"cpu": "cpu", "sm_90a": r"wgmma.*_128x128x\d+_shared.*_(split|streamk)", "sm_80": "_128x128x.*_split"}
     assert re.search(wanted[bench.device.target], native.kernel)
 
 

@@ -82,9 +82,13 @@ def _warps(kernel: Candidate) -> int | None:
     return kernel.warps if kernel.family == "mma" else None
 
 
+def _splits_k(kernel: Candidate) -> bool:
+    return kernel.k_split > 1 or kernel.stream_k
+
+
 def describe(kernel: Candidate) -> TileDescription:
     """The description that picks this GPU kernel."""
-    return _description(kernel.tile, _warps(kernel), kernel.cluster, kernel.schedule, kernel.k_split > 1)
+    return _description(kernel.tile, _warps(kernel), kernel.cluster, kernel.schedule, _splits_k(kernel))
 
 
 def _traits(kernel: Candidate) -> dict[str, object]:
@@ -92,7 +96,7 @@ def _traits(kernel: Candidate) -> dict[str, object]:
         "rows and columns": kernel.tile[:2],
         "tile": kernel.tile,
         "schedule": kernel.schedule,
-        "splits K": kernel.k_split > 1,
+        "splits K": _splits_k(kernel),
         "cluster": kernel.cluster,
         "warps": _warps(kernel),
     }

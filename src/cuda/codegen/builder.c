@@ -132,7 +132,8 @@ void eg_add_partials(eg_builder *builder, eg_sym bytes, eg_sym counters) {
   const bool any = counters != EG_SYM_ZERO;
   const eg_sym counter_bytes = eg_sym_times(builder->syms, counters, COUNTER_BYTES);
   eg_add_member(builder, EG_MEMBER_POINTER, "partials", any ? eg_workspace_take(workspace, bytes) : EG_SYM_ZERO);
-  eg_add_member(builder, EG_MEMBER_POINTER, "counters", any ? eg_workspace_take(workspace, counter_bytes) : EG_SYM_ZERO);
+  eg_add_member(builder, EG_MEMBER_POINTER, "counters",
+                any ? eg_workspace_take(workspace, counter_bytes) : EG_SYM_ZERO);
   eg_add_member(builder, EG_MEMBER_I64, "nonce", EG_SYM_ZERO);
   builder->members[builder->member_count - 1].is_nonce = any;
 }

@@ -16,9 +16,17 @@ void eg_add_misfit(eg_gemm_problem *problem, const char *name, const char *reaso
   *EG_PUSH(problem->scope, problem->misfits, problem->misfit_count) = (eg_candidate){.name = name, .dropped = reason};
 }
 
-eg_sym eg_resident_clusters(eg_syms *syms, int cluster) {
-  const eg_sym processors = eg_sym_leaf(syms, EG_F_PROCESSORS, 0, 0);
+static eg_sym clusters_on(eg_syms *syms, eg_sym processors, int cluster) {
   return eg_sym_max(syms, eg_sym_div(syms, processors, eg_sym_constant(syms, cluster)), EG_SYM_ONE);
+}
+
+eg_sym eg_resident_clusters(eg_syms *syms, int cluster) {
+  return clusters_on(syms, eg_sym_leaf(syms, EG_F_PROCESSORS, 0, 0), cluster);
+}
+
+eg_sym eg_gpu_clusters(eg_syms *syms, int cluster) {
+  const eg_sym withheld = eg_sym_leaf(syms, EG_F_WITHHELD, 0, 0);
+  return clusters_on(syms, eg_sym_add(syms, eg_sym_leaf(syms, EG_F_PROCESSORS, 0, 0), withheld), cluster);
 }
 
 // For `divide` in kernels/schedule/tile_order.cuh.

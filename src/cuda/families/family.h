@@ -12,6 +12,7 @@ typedef enum eg_grid {
   EG_GRID_FULL,      // persistent: as many as are resident, since each adds to the rate of loading
   EG_GRID_RESIDENT,  // persistent: as many as the driver says are resident, which for large clusters depends on the
                      // card
+  EG_GRID_OF_GPU,    // persistent: as many as the whole GPU holds, in a part of it too, since the bits depend on that
 } eg_grid;
 
 typedef struct eg_schedule {
@@ -85,6 +86,9 @@ const char *eg_product_name(const eg_gemm_problem *problem);
 
 // How many persistent clusters of this many blocks run at once; at least one.
 eg_sym eg_resident_clusters(eg_syms *syms, int cluster);
+
+// The same if the context had the whole GPU.
+eg_sym eg_gpu_clusters(eg_syms *syms, int cluster);
 
 // Defines what kernels/schedule/tile_order.cuh and schedule/groups.cuh need, with the member `tiles`, which it returns.
 eg_sym eg_add_tile_order(eg_builder *builder, const eg_epilogue *epilogue, int tile_rows, int tile_cols, int band_tiles,

@@ -70,8 +70,8 @@ static eg_status run_in(const eg_context *context, eg_binding *binding, void *wo
   const eg_project *project = eg_this_project();
   int64_t values[project->dispatcher.value_count];
   eg_choice choice;
-  EG_TRY(
-      eg_dispatch_run(&project->dispatcher, binding, context->processors, workspace, workspace_bytes, values, &choice));
+  EG_TRY(eg_dispatch_run(&project->dispatcher, binding, context->processors, eg_withheld(context), workspace,
+                         workspace_bytes, values, &choice));
   EG_TRY(load_kernels(context->gpu));
   const eg_step_list *list = &project->step_lists[choice.variant];
   const eg_launch launch = {list->steps, list->count, context, functions_on(context->gpu), project->print_step};

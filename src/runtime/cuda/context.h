@@ -11,6 +11,9 @@ typedef struct eg_context {
   bool owns_stream;  // false if the driver would not say whose the stream is
 } eg_context;
 
+// The multiprocessors of its GPU that a context lacks.
+static inline int eg_withheld(const eg_context *context) { return context->gpu->processors - context->processors; }
+
 // Makes the stream's own context current. For a default stream that is the caller's if it is on this GPU, and otherwise
 // the GPU's primary one. After success, eg_context_leave must follow.
 eg_status eg_context_enter(const eg_gpu *gpu, void *stream, eg_context *context);

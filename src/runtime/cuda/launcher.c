@@ -155,7 +155,7 @@ static eg_status count_resident(const eg_launch *launch, const eg_step *step, co
   return *count > 0 ? EG_OK : refuse_clusters(step);
 }
 
-static bool is_partition(const eg_context *context) { return context->processors < context->gpu->processors; }
+static bool is_partition(const eg_context *context) { return eg_withheld(context) > 0; }
 
 // Clusters past the resident ones would start only when others end, and double the time. Each of these kernels' blocks
 // fills a multiprocessor, so a whole GPU is asked once for each size of cluster.

@@ -293,7 +293,8 @@ double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settin
                        (1 + eg_fitted->idle_loaders * (1 - run.loaders / problem->processors));
   const double memory = bytes / (eg_fitted->memory_share * problem->memory_bytes_per_microsecond);
   const double running = soft_max(compute, memory, eg_fitted->total_sharpness);
-  const double summing = (run.summing + run.stored / eg_fitted->stream_l2_bytes_per_clock) / eg_fitted->clocks_per_microsecond;
+  const double summing =
+      (run.summing + run.stored / eg_fitted->stream_l2_bytes_per_clock) / eg_fitted->clocks_per_microsecond;
   return eg_fitted->launch_microseconds + running + summing + eg_repack_microseconds(problem, s->x.repacked, x_bytes) +
          eg_repack_microseconds(problem, s->y.repacked, y_bytes);
 }

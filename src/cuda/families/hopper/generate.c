@@ -110,8 +110,9 @@ static void define_eviction(eg_builder *builder, const eg_gemm_problem *problem,
 
 static eg_sym count_clusters(eg_syms *syms, const eg_schedule *schedule, eg_sym tiles) {
   if (schedule->grid == EG_GRID_OF_JOBS) return tiles;
+  if (schedule->grid == EG_GRID_OF_GPU)
+    return eg_sym_select(syms, tiles, eg_gpu_clusters(syms, schedule->cluster), tiles);
   const eg_sym resident = eg_resident_clusters(syms, schedule->cluster);
-  if (((const eg_hopper_settings *)schedule->settings)->stream_k) return eg_sym_select(syms, tiles, resident, tiles);
   if (schedule->grid != EG_GRID_LEAN) return eg_sym_min(syms, tiles, resident);
   return eg_sym_ceil_div(syms, tiles, eg_sym_ceil_div(syms, tiles, resident));
 }
@@ -125,11 +126,16 @@ static eg_sym usual_steps(eg_syms *syms, const eg_product *product, const eg_hop
 
 // The kernel makes its own plan from these, so it suits any sizes and any number of clusters.
 static void add_stream_k(eg_builder *builder, const eg_hopper_settings *s, const eg_epilogue *epilogue) {
+  enum { OWNER_LOOKS = 32 };  // each is a trip to L2, so these take a few times as long as giving up
   eg_syms *syms = builder->syms;
   eg_add_member(builder, EG_MEMBER_U32, "most_partitions", eg_sym_constant(syms, s->stream.most_partitions));
   eg_add_member(builder, EG_MEMBER_U32, "handover", eg_sym_constant(syms, s->stream.handover));
   eg_add_member(builder, EG_MEMBER_U32, "between", eg_sym_constant(syms, s->stream.between));
-  const eg_sym clusters = eg_resident_clusters(syms, eg_hopper_cluster(s));
+  // In a part of the GPU the blocks run a few at a time, and would look for each other in vain.
+  const eg_sym withheld = eg_sym_leaf(syms, EG_F_WITHHELD, 0, 0);
+  eg_add_member(builder, EG_MEMBER_U32, "looks",
+                eg_sym_select(syms, withheld, EG_SYM_ZERO, eg_sym_constant(syms, OWNER_LOOKS)));
+  const eg_sym clusters = eg_gpu_clusters(syms, eg_hopper_cluster(s));
   const eg_sym stints = eg_sym_add(syms, clusters, eg_sym_min(syms, builder->tiles, clusters));
   const eg_sym places = eg_sym_times(syms, stints, eg_hopper_cluster(s));
   const int crews = eg_hopper_tile_warpgroups(s) * EG_WARPGROUP_WARPS / eg_hopper_owner_warps(epilogue);

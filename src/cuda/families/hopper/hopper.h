@@ -22,11 +22,11 @@ typedef struct eg_hopper_settings {
   bool swapped, pingpong, promoted;
   eg_warp_tile tile;
   int cluster_down, cluster_across;
-  int spread;        // blocks that hold a row between them; cluster_across is then that too, or 1
-  int split;         // partitions of K that a cluster adds up
+  int spread;  // blocks that hold a row between them; cluster_across is then that too, or 1
+  int split;   // partitions of K that a cluster adds up
   bool stream_k;
   stream_costs stream;  // with stream_k
-  int slices;        // 128 bytes of y's K each, in one slot
+  int slices;           // 128 bytes of y's K each, in one slot
   int slots;
   int mma_cols;
   eg_epilogue_fit fit;
@@ -54,8 +54,12 @@ static inline int eg_hopper_tiles_across(const eg_hopper_settings *s) {
 static inline int eg_hopper_cluster(const eg_hopper_settings *s) {
   return s->cluster_down * eg_hopper_tiles_across(s) * s->split;
 }
-static inline int eg_hopper_cluster_rows(const eg_hopper_settings *s) { return eg_hopper_tile_rows(s) * s->cluster_down; }
-static inline int eg_hopper_cluster_cols(const eg_hopper_settings *s) { return s->tile.cols * eg_hopper_tiles_across(s); }
+static inline int eg_hopper_cluster_rows(const eg_hopper_settings *s) {
+  return eg_hopper_tile_rows(s) * s->cluster_down;
+}
+static inline int eg_hopper_cluster_cols(const eg_hopper_settings *s) {
+  return s->tile.cols * eg_hopper_tiles_across(s);
+}
 static inline int eg_hopper_step_k(const eg_hopper_settings *s) {
   return s->slices * EG_TMA_SWIZZLE_BYTES * 8 / eg_type_bits(s->y.operand.type);
 }

@@ -152,7 +152,7 @@ eg_candidate eg_hopper_describe(const void *settings) {
                             .swapped = s->swapped,
                             .late_scales = s->scales.late,
                             .spread = s->spread,
-.stream_k = s->stream_k};
+                            .stream_k = s->stream_k};
   candidate.tile[x_side] = eg_hopper_x_lines(s);
   candidate.tile[y_side] = eg_hopper_y_lines(s);
   candidate.tile[2] = eg_hopper_step_k(s);
@@ -184,7 +184,8 @@ static int64_t cluster_tiles(const eg_gemm_problem *problem, const eg_hopper_set
 static eg_grid grid_of(const eg_hopper_settings *s) {
   if (s->split > 1) return EG_GRID_OF_JOBS;
   if (s->spread > 1) return EG_GRID_RESIDENT;
-  return s->stream_k || eg_hopper_streams(s) || s->x.grouped || s->y.grouped ? EG_GRID_FULL : EG_GRID_LEAN;
+  if (s->stream_k) return EG_GRID_OF_GPU;
+  return eg_hopper_streams(s) || s->x.grouped || s->y.grouped ? EG_GRID_FULL : EG_GRID_LEAN;
 }
 
 static void add_offer(eg_gemm_problem *problem, const char *product, const eg_hopper_settings *s) {

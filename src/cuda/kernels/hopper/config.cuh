@@ -27,9 +27,9 @@ inline constexpr int CLUSTER = CONFIG_CLUSTER;                // all its blocks
 inline constexpr int CLUSTER_DOWN = CONFIG_CLUSTER_DOWN;      // those that share y
 inline constexpr int CLUSTER_ACROSS = CONFIG_CLUSTER_ACROSS;  // those that share x
 inline constexpr int MULTICAST_BLOCKS = CLUSTER_DOWN * CLUSTER_ACROSS;
-inline constexpr int SPLIT = CONFIG_SPLIT;                // partitions that the cluster adds up
-inline constexpr int OWNER_WARPS = CONFIG_OWNER_WARPS;    // whose sums go to the same block then, and with STREAM_K
-inline constexpr bool STREAM_K = CONFIG_STREAM_K;  // all clusters share the tiles of a last, partial wave
+inline constexpr int SPLIT = CONFIG_SPLIT;              // partitions that the cluster adds up
+inline constexpr int OWNER_WARPS = CONFIG_OWNER_WARPS;  // whose sums go to the same block then, and with STREAM_K
+inline constexpr bool STREAM_K = CONFIG_STREAM_K;       // all clusters share the tiles of a last, partial wave
 
 // Shared memory: the ring, the epilogue's, then the barriers.
 inline constexpr int SLOTS = CONFIG_SLOTS;                    // of the ring

@@ -63,7 +63,7 @@ INLINE void compute_tiles(const params &p, int warp) {
 
 INLINE void run_block(const params &p) {
   constexpr int LOADER_WARP = WARPGROUPS * WARPGROUP_WARPS;
-  constexpr bool PLANS_LATE = STREAM_K && GROUPED_M;  // the earlier kernels may write the offsets
+  constexpr bool PLANS_LATE = STREAM_K && GROUPED_M;   // the earlier kernels may write the offsets
   const int warp = (int)shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
   const bool loads = warp == LOADER_WARP;
   if (loads && !PLANS_LATE) plan_work(p);

@@ -24,8 +24,7 @@ template <int S>
 INLINE tile_spans spans_of(const params &p, const work &tile) {
   using X = typename segment<S>::x;
   using Y = typename segment<S>::y;
-  return {tile.batch, tile.first_step,
-          span_from<X>(tile.row, GROUPED_M && !SWAPPED ? tile.end : X::rows(p)),
+  return {tile.batch, tile.first_step, span_from<X>(tile.row, GROUPED_M && !SWAPPED ? tile.end : X::rows(p)),
           span_from<Y>(tile.col * (PAIRED_COLS ? 2 : 1), GROUPED_M && SWAPPED ? tile.end : Y::rows(p))};
 }
 
@@ -87,7 +86,7 @@ INLINE void load_tiles(const params &p) {
   scheduler jobs = first_work(p);
   work found;
   while (next_work(p, jobs, found)) load_segments(p, found, ring);
-  // The block must not exit while another may still arrive at its barriers.
+    // The block must not exit while another may still arrive at its barriers.
 #pragma unroll 1
   for (int slot = 0; MULTICAST_BLOCKS > 1 && slot < SLOTS; slot++) {
     mbarrier_wait(empty_barrier(ring.slot), ring.phase);

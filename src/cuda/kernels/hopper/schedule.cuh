@@ -18,11 +18,12 @@ struct work {
 
 struct scheduler {
   int number;  // of the next whole tile
-  u32 left;  // with STREAM_K, of all jobs
+  u32 left;    // with STREAM_K, of all jobs
   group_cursor groups;
 };
 
-constexpr int CLUSTER_ROWS = CLUSTER_DOWN * TILE_ROWS, CLUSTER_COLS = (SPREAD > 1 ? SPREAD : CLUSTER_ACROSS) * TILE_COLS;
+constexpr int CLUSTER_ROWS = CLUSTER_DOWN * TILE_ROWS,
+              CLUSTER_COLS = (SPREAD > 1 ? SPREAD : CLUSTER_ACROSS) * TILE_COLS;
 
 INLINE int cluster_number(const params &p) { return block_number(p) / CLUSTER; }
 INLINE int cluster_count(const params &p) { return block_count(p) / CLUSTER; }
@@ -37,13 +38,19 @@ INLINE bool find_tile(const params &p, [[maybe_unused]] group_cursor &groups, in
 #if CONFIG_GROUPED_M || CONFIG_GROUPED_K
   const grouped_tile at = tile_in_groups<CLUSTER_ROWS, CLUSTER_COLS, STEP_K>(p, groups, number);
   const int steps = (at.end_k - at.first_k + STEP_K - 1) / STEP_K;
-  tile = {at.batch, at.row + row_in_cluster, at.col + col_in_cluster, at.first_k / STEP_K, steps, at.begin, at.end,
+  tile = {at.batch,  at.row + row_in_cluster, at.col + col_in_cluster, at.first_k / STEP_K, steps, at.begin, at.end,
           WHOLE_TILE};
   return at.exists;
 #else
   const tile_position at = tile_at(p, number);
-  tile = {at.batch, at.down * CLUSTER_ROWS + row_in_cluster, at.across * CLUSTER_COLS + col_in_cluster,
-          first_step(p), step_count(p), 0, 0, WHOLE_TILE};
+  tile = {at.batch,
+          at.down * CLUSTER_ROWS + row_in_cluster,
+          at.across * CLUSTER_COLS + col_in_cluster,
+          first_step(p),
+          step_count(p),
+          0,
+          0,
+          WHOLE_TILE};
   return true;
 #endif
 }
@@ -103,8 +110,8 @@ INLINE bool next_work(const params &p, scheduler &jobs, work &tile) {
 
 #endif
 
-// The same for a whole warp. The shuffles tell the compiler that the lanes read one itinerary, so that it keeps the main
-// loop's counts in uniform registers.
+// The same for a whole warp. The shuffles tell the compiler that the lanes read one itinerary, so that it keeps the
+// main loop's counts in uniform registers.
 INLINE scheduler first_work_together(const params &p) {
   scheduler jobs = first_work(p);
   if constexpr (STREAM_K) jobs.left = shuffle(jobs.left, 0);

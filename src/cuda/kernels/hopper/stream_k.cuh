@@ -15,7 +15,6 @@
 #if CONFIG_STREAM_K
 
 constexpr int TILE_WARPS = TILE_WARPGROUPS * WARPGROUP_WARPS, CREWS = TILE_WARPS / OWNER_WARPS;
-constexpr int OWNER_LOOKS = 64;  // each is a trip to L2
 
 // The stints first, first + stride, and so on.
 struct meeting {
@@ -74,9 +73,9 @@ INLINE bool crew_decides(const place &at, Decide decide) {
 }
 
 // It gives up, since they may not even have started.
-INLINE bool others_arrive_soon(const counter &arrivals, const place &at) {
+INLINE bool others_arrive_soon(const params &p, const counter &arrivals, const place &at) {
 #pragma unroll 1
-  for (int look = 0; look < OWNER_LOOKS; look++) {
+  for (u32 look = 0; look < p.looks; look++) {
     if (crew_decides(at, [&] { return others_have_arrived(arrivals); })) return true;
   }
   return false;
@@ -126,8 +125,7 @@ INLINE void add_partials(accumulators &acc, u32 position, u32 count, u32 owner, 
 }
 
 // Returns whether this crew holds the meeting's sums.
-INLINE bool attend(const params &p, stint_name name, const meeting &m, const place &at,
-                   accumulators &acc) {
+INLINE bool attend(const params &p, stint_name name, const meeting &m, const place &at, accumulators &acc) {
   const u32 crew = (u32)at.warp % TILE_WARPS / OWNER_WARPS, number = number_of(name);
   // Only a partition has time to look out: it is its cluster's last job.
   const u32 partitions = shuffle(own_itinerary().partitions, 0);
@@ -137,8 +135,7 @@ INLINE bool attend(const params &p, stint_name name, const meeting &m, const pla
   const auto locate = [&](u32 member) { return partials_of(p, name, m.first + member * m.stride, at); };
   const counter arrivals = counter_of(p, name, m, crew);
 
-  const bool keeps = own == owner && number < partitions &&
-                     others_arrive_soon(arrivals, at);
+  const bool keeps = own == owner && number < partitions && others_arrive_soon(p, arrivals, at);
   if (!keeps) {
     store_partials(locate(own), acc);
     if (!crew_decides(at, [&] { return arrives_last(arrivals); })) return false;

@@ -4,7 +4,9 @@
 #include "mma/schedule.cuh"
 #include "schedule/arrivals.cuh"
 
-INLINE counter counter_of(const params &p, const work &tile) { return {(u64 *)p.counters + tile.tile, (u64)p.nonce, p.splits}; }
+INLINE counter counter_of(const params &p, const work &tile) {
+  return {(u64 *)p.counters + tile.tile, (u64)p.nonce, p.splits};
+}
 
 // While the ring first fills, there is time for this.
 INLINE void prepare_split(const params &p, const work &tile) {

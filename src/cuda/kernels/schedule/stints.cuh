@@ -24,7 +24,7 @@ INLINE u32 cutter_of(stint_name name) { return name.bits / NAME_FIELD / NAME_FIE
 // tails. It takes the divisions, once, so that the loader needs neither time nor registers for them.
 struct itinerary {
   u32 whole_tiles, split_tiles, partitions;
-  u32 head;  // the steps that the partitions share
+  u32 head;           // the steps that the partitions share
   u32 waves, stints;  // its jobs
   stint_name first, last;
   u32 end_of_first, start_of_last;
