@@ -40,6 +40,7 @@ INLINE void compute_tiles(const params &p, int warp) {
     const stint_name stint = tile.stint;
     fetch_inputs(p, at, state);
     const bool partner_follows = PINGPONG && next_work_together(p, jobs, partners);
+    if constexpr (STREAM_K && PINGPONG) ring = {shuffle(ring.slot, 0), shuffle(ring.phase, 0)};  // keeps it uniform
     accumulators acc;
     if constexpr (STREAM_K) clear(acc);  // or ptxas lets the last tile's additions reach wgmma, and serialises it
     if constexpr (PINGPONG) await_turn(own_warpgroup);
