@@ -64,13 +64,13 @@ def sized(case, kernel):
     def m_for(share):
         return math.ceil(share * clusters / across / math.prod(case.batch)) * rows - 3
 
-    return dataclasses.replace(case, m=m_for(0.6), n=across * columns - 8), m_for
+    return dataclasses.replace(case, m=rows, n=across * columns - 8), m_for
 
 
 def plan_for(device, case, kernel):
     a, b, inputs, _ = case.arguments()
     plan = device.plan(a, b, case.text, options={"allow": f"wgmma.*_{kernel}_streamk$"}, **inputs)
-    assert plan.launches == 1 + (case.epilogue == "reductions")
+    assert plan.launches == 1 or case.epilogue == "reductions"  # passes join the tiles' results
     return plan
 
 

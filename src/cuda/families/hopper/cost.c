@@ -178,10 +178,12 @@ static double wave_step_clocks(const eg_hopper_settings *s, const cover *c, doub
 
 // ---- Stream-K (kernels/hopper/stream_k.cuh) ----
 
-// Storing so much of a tile's sums, and arriving.
-static double handover_clocks(const eg_hopper_settings *s, double share) {
-  return eg_fitted->stream_arrival + share * eg_hopper_sum_bytes(s) / eg_fitted->stream_store_bytes_per_clock;
+static double storing_clocks(const eg_hopper_settings *s) {
+  return eg_hopper_sum_bytes(s) / eg_fitted->stream_store_bytes_per_clock;
 }
+
+// A tail's cluster arrives while all the others keep L2 busy, which takes longer than at the end.
+static double handover_clocks(const eg_hopper_settings *s) { return eg_fitted->stream_busy_arrival + storing_clocks(s); }
 
 // Reading one stint's sums, where so many blocks own some. A thread has only so many loads in flight.
 static double reading_clocks(const eg_hopper_settings *s, double owners) {
@@ -195,7 +197,7 @@ static double summing_clocks(const eg_hopper_settings *s, double partitions, dou
   double clocks = 0;
   for (double left = partitions; left + tail_stints > 1; left = ceil(left / STREAM_FAN_IN), tail_stints = 0) {
     const double met = fmin(left, STREAM_FAN_IN), owners = fmin(met, warps);
-    clocks += (met > 1 ? handover_clocks(s, 1 - 1 / owners) : 0) + eg_fitted->stream_meeting +
+    clocks += (met > 1 ? eg_fitted->stream_arrival + storing_clocks(s) * (1 - 1 / owners) : 0) + eg_fitted->stream_meeting +
               (met - 1 + tail_stints) * reading_clocks(s, owners);
   }
   return clocks;
@@ -213,7 +215,7 @@ bool eg_hopper_weigh_stream_k(const eg_gemm_problem *problem, eg_hopper_settings
   const double from_memory = bytes / problem->memory_bytes_per_microsecond * eg_fitted->clocks_per_microsecond;
   const double step =
       fmax(wave_step_clocks(s, &c, problem->processors, problem->processors), from_memory / steps_of_each);
-  s->stream.handover = (unsigned)ceil(eg_fitted->stream_lead * handover_clocks(s, 1) / step);
+  s->stream.handover = (unsigned)ceil(handover_clocks(s) / step);
   s->stream.between = s->pingpong ? 0 : s->stream.handover;
   // The time falls with more partitions and then rises, but for a jump where the sums take another round.
   s->stream.most_partitions = 1;
@@ -267,7 +269,7 @@ static course course_of_stream(const eg_gemm_problem *problem, const eg_hopper_s
       .waves = whole_waves + 1,
       .busy = mean_busy,
       .loaders = mean_busy,
-      .main_loop = (whole + split) / (whole_waves + 1),
+      .main_loop = (whole + split) / (whole_waves + 1) * eg_fitted->stream_main_loop,
       .summing = eg_fitted->stream_start + summing_clocks(s, plan.partitions, (plan.tail > 0) + (cut_tails > 0)),
       .stored = split_blocks * (plan.partitions - 1 + (plan.tail > 0) + cut_tails) * eg_hopper_sum_bytes(s)};
 }

@@ -4,8 +4,6 @@
 #include "cuda/families/repack.h"
 #include "runtime/types.h"
 
-enum { LAUNCH_REGISTERS = 168 };  // of each of 384 threads
-
 // The type that wgmma sees.
 static eg_type widened(eg_type type) { return type == EG_I4 ? EG_I8 : type == EG_U4 ? EG_U8 : type; }
 
@@ -73,12 +71,20 @@ static void define_arithmetic(eg_builder *builder, const eg_hopper_settings *s) 
   builder->instruction = wgmma_function(builder->scope, s);
 }
 
+// What the warpgroups that multiply leave of the block's registers.
+static int loader_registers(const eg_hopper_settings *s) {
+  enum { REGISTER_FILE = 65536, GRANULE = 8 };
+  const int warpgroups = s->tile.warpgroups + 1;
+  const int at_launch = REGISTER_FILE / (warpgroups * EG_WARPGROUP_THREADS) / GRANULE * GRANULE;
+  return eg_hopper_math_registers(s) ? warpgroups * at_launch - s->tile.warpgroups * eg_hopper_math_registers(s) : 0;
+}
+
 static void define_threads(eg_builder *builder, const eg_hopper_settings *s, const eg_epilogue *epilogue) {
   eg_step *step = &builder->step;
   step->threads = eg_hopper_threads(s);
   step->cluster = eg_hopper_cluster(s);
   eg_define(builder, "MATH_REGISTERS", eg_hopper_math_registers(s));
-  eg_define(builder, "LOADER_REGISTERS", 3 * LAUNCH_REGISTERS - 2 * eg_hopper_math_registers(s));
+  eg_define(builder, "LOADER_REGISTERS", loader_registers(s));
   eg_define(builder, "PINGPONG", s->pingpong);
   eg_define(builder, "CLUSTER", step->cluster);
   eg_define(builder, "CLUSTER_DOWN", s->cluster_down);

@@ -31,7 +31,7 @@ enum {
 
 // These only keep the list short. They are not fitted to timings, and no result's correctness rests on them.
 enum {
-  MOST_SWAPPED_ROWS = 1536,       // beyond this M, only narrow weights are swapped
+  MOST_SWAPPED_ROWS = 1536,       // beyond this M, swapping needs another reason
   MOST_TILES_OVER_ROWS = 8,       // a swapped tile is at least this fraction of M wide,
   MOST_COUNTED_ROWS = 1024,       // where M counts up to this
   MOST_LATE_ROWS = 32,            // of a, in a tile with late scales
@@ -63,9 +63,8 @@ static void fit_scales(const eg_gemm_problem *problem, eg_hopper_settings *s, in
 }
 
 static int thread_registers(const eg_hopper_settings *s) {
-  return s->tile.warpgroups == 1   ? ONE_WARPGROUP_REGISTERS
-         : s->tile.warpgroups == 2 ? eg_hopper_math_registers(s)
-                                   : THREE_WARPGROUPS_REGISTERS;
+  if (eg_hopper_math_registers(s)) return eg_hopper_math_registers(s);
+  return s->tile.warpgroups == 1 ? ONE_WARPGROUP_REGISTERS : THREE_WARPGROUPS_REGISTERS;
 }
 
 static int fragment_registers(const eg_hopper_settings *s) {
@@ -277,10 +276,10 @@ static void offer_depths(eg_gemm_problem *problem, const char *product, eg_hoppe
   }
 }
 
-// Only two warpgroups get the widths between multiples of 32.
+// Only several warpgroups get the widths between multiples of 32.
 static bool plain_width_is_wanted(const eg_hopper_settings *s) {
   const int lines = eg_hopper_y_lines(s);
-  if (s->tile.warpgroups == 2) return lines >= 2 * NARROWEST_TILE;
+  if (s->tile.warpgroups >= 2) return lines >= 2 * NARROWEST_TILE;
   return lines % NARROWEST_TILE == 0;
 }
 
@@ -321,7 +320,7 @@ static const warp_layout warp_layouts[] = {
     {.warpgroups = 2, .atoms = 2, .pingpong = true},
     {.warpgroups = 1, .atoms = 1},
     {.warpgroups = 1, .atoms = 2},
-    {.warpgroups = 3, .atoms = 1, .only_late = true},
+    {.warpgroups = 3, .atoms = 1},
     {.warpgroups = 1, .atoms = 5, .only_late = true},
 };
 
@@ -330,6 +329,8 @@ static bool warp_layout_is_wanted(const eg_gemm_problem *problem, const eg_hoppe
   if (problem->epilogues[s->swapped]->spreads && layout.warpgroups != 2) return false;
   if (s->scales.late) return true;
   if (layout.only_late) return false;
+  // Three warpgroups have registers for little more than their sums.
+  if (layout.warpgroups == 3) return !s->promoted && !eg_hopper_unpacks(s) && problem->rows > 2 * EG_WGMMA_ROWS;
   // Two atoms for a lone warpgroup serve only blocks of 128 rows.
   return layout.warpgroups >= layout.atoms || problem->epilogues[s->swapped]->row_block != EG_PER_TILE;
 }
@@ -387,8 +388,15 @@ static bool must_swap(const eg_product *product) {
   return eg_type_bits(product->b.type) < eg_type_bits(product->a.type);
 }
 
+// A y that is contiguous along its lines comes in multiples of 64 of them, so few widths could fill the last wave.
+static bool swapping_frees_widths(const eg_product *product) {
+  return product->a.k_stride == EG_SYM_ONE && product->b.k_stride != EG_SYM_ONE && eg_type_bits(product->b.type) == 16;
+}
+
 static bool may_swap(const eg_gemm_problem *problem) {
-  return must_swap(problem->stage->product) || problem->rows <= MOST_SWAPPED_ROWS || problem->options->batch_invariant;
+  const eg_product *product = problem->stage->product;
+  return must_swap(product) || swapping_frees_widths(product) || problem->rows <= MOST_SWAPPED_ROWS ||
+         problem->options->batch_invariant;
 }
 
 static bool family_applies(const eg_gemm_problem *problem) {
