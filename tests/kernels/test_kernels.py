@@ -63,6 +63,9 @@ def test_the_kernel_for_a_large_problem_is_exact_on_small_ones(device, case):
 @pytest.mark.parametrize(
     ("trait", "case"),
     [
+        ("_192x128x64_shared_pairn$", Case("bf16", "tn", "residual", 400, 200, 200)),
+        ("_80x192x128_shared_swapped_pairn$", Case("i8", "nt", "vectors", 200, 400, 400)),
+        ("_160x128x64_shared_swapped$", Case("bf16", "nn", "vectors", 1700, 136, 72)),
         ("_copied", Case("f16", "nt", "narrow", 2048, 72, 200)),
         ("_late_16x256x256", Case("bf16 i4", "nt", "narrow", 16, 264, 600, b_scale="f32:1x128")),
         (
@@ -76,5 +79,5 @@ def test_the_kernel_for_a_large_problem_is_exact_on_small_ones(device, case):
 )
 def test_rare_kinds_of_kernel_are_exact(device, trait, case):
     plan = plan_for(device, case, f".*wgmma.*{trait}.*")
-    assert plan.launches == (1 if "late" in trait else 2)
+    assert plan.launches == 1 + ("copied" in trait)
     check_sizes(device, case, plan, [(case.m, case.k), (130, 65), (3, 0)])

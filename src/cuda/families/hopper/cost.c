@@ -114,7 +114,7 @@ static double block_clocks(const eg_hopper_settings *s, double waves, double mai
     return main_loop + epilogue + (waves - 1) * (turn + eg_fitted->hidden_epilogue * epilogue) + eg_fitted->pingpong;
   }
   const double summing =
-      (eg_fitted->split + eg_fitted->split_per_register * eg_hopper_accumulators(s) * s->tile.warpgroups) *
+      (eg_fitted->split + eg_fitted->split_per_block * (eg_hopper_cluster(s) - 2) + eg_fitted->split_per_register * eg_hopper_accumulators(s) * s->tile.warpgroups) *
       (s->scales.late ? eg_fitted->late_split : 1);
   return waves * (main_loop + epilogue + eg_fitted->tile + (s->split > 1 ? summing : 0));
 }

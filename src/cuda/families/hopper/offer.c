@@ -17,6 +17,7 @@ enum {
   LEAST_PARTIAL_REGISTERS = 32,  // small shares are multiplied together (kernels/hopper/accumulate.cuh)
   ONE_WARPGROUP_REGISTERS = 248,
   THREE_WARPGROUPS_REGISTERS = 112,  // of 128, since with the loader one scheduler has four warps
+  WIDEST_OF_THREE = 192,  // ptxas wants one wgmma to fit in the 128 that they are launched with
   MBARRIER_BYTES = 8,
 };
 
@@ -51,7 +52,8 @@ static bool tile_is_possible(const eg_hopper_settings *s) {
   const bool integer = !eg_type_is_float(s->y.operand.type);
   const bool has_instruction = lines <= EG_WGMMA_MOST_COLS && (!integer || lines <= 32 || lines % 16 == 0);
   const bool has_whole_boxes = s->y.k_major || part_lines % EG_TMA_TRANSPOSED_ROWS == 0;
-  return has_instruction && has_whole_boxes;
+  const bool compiles = s->tile.warpgroups < 3 || lines <= WIDEST_OF_THREE;
+  return has_instruction && has_whole_boxes && compiles;
 }
 
 static void fit_scales(const eg_gemm_problem *problem, eg_hopper_settings *s, int mma_cols) {

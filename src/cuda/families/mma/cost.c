@@ -83,8 +83,8 @@ double eg_mma_microseconds(const eg_gemm_problem *problem, const void *settings)
   const double memory =
       1.1 * (x_bytes + y_bytes + points * problem->epilogues[0]->bytes) / problem->memory_bytes_per_microsecond;
   const double compute = clocks / clocks_per_microsecond;
-  const double clearing_and_meeting = s->split > 1 ? 3.5 : 0;
-  return (s->resident > 1 ? 1.0 : 2.0) + clearing_and_meeting + fmax(compute, memory) + 0.1 * fmin(compute, memory) +
+  const double meeting = s->split > 1 ? 2.5 : 0;
+  return (s->resident > 1 ? 1.0 : 2.0) + meeting + fmax(compute, memory) + 0.1 * fmin(compute, memory) +
          eg_repack_microseconds(problem, s->x.repacked, x_bytes) +
          eg_repack_microseconds(problem, s->y.repacked, y_bytes);
 }
