@@ -1,6 +1,5 @@
 """A product finishes the partial sums that the product before it left, as it loads them."""
 
-
 import ml_dtypes
 import numpy as np
 import pytest

@@ -67,9 +67,24 @@ def test_other_hopper_kernels_compile_cleanly(case):
     check_compiled(best)
     bare = case.epilogue == "narrow"
     for kernel in spread(case, best.candidates, 4 if bare else 1):
-        check_compiled(
-            plan_for(case, "sm_90a", kernel), math.inf if not bare else FEW_BYTES if "split" in kernel else 0
-        )
+        splits = kernel.k_split > 1 or kernel.stream_k
+        check_compiled(plan_for(case, "sm_90a", kernel), math.inf if not bare else FEW_BYTES if splits else 0)
+
+
+@pytest.mark.parametrize(
+    ("case", "kernel"),
+    [
+        (LARGE_CASES[0], "_128x256x64_shared_pairm"),
+        (LARGE_CASES[0], "_192x192x64_shared_pairn"),
+        (LARGE_CASES[1], "_128x128x64_pingpong"),
+        (LARGE_CASES[5], "_late_16x192x256_shared_swapped"),
+        (LARGE_CASES[7], "_128x256x128_shared_pairm"),
+        (LARGE_CASES[8], "_128x192x64_pingpong_pairm"),
+    ],
+    ids=str,
+)
+def test_stream_k_compiles_cleanly(case, kernel):
+    check_compiled(plan_for(case, "sm_90a", f".*{kernel}_streamk"))
 
 
 @pytest.mark.parametrize(

@@ -113,9 +113,9 @@ static double block_clocks(const eg_hopper_settings *s, double waves, double mai
                  (main_loop + epilogue) / 2, eg_fitted->step_sharpness);
     return main_loop + epilogue + (waves - 1) * (turn + eg_fitted->hidden_epilogue * epilogue) + eg_fitted->pingpong;
   }
-  const double summing =
-      (eg_fitted->split + eg_fitted->split_per_block * (eg_hopper_cluster(s) - 2) + eg_fitted->split_per_register * eg_hopper_accumulators(s) * s->tile.warpgroups) *
-      (s->scales.late ? eg_fitted->late_split : 1);
+  const double summing = (eg_fitted->split + eg_fitted->split_per_block * (eg_hopper_cluster(s) - 2) +
+                          eg_fitted->split_per_register * eg_hopper_accumulators(s) * s->tile.warpgroups) *
+                         (s->scales.late ? eg_fitted->late_split : 1);
   return waves * (main_loop + epilogue + eg_fitted->tile + (s->split > 1 ? summing : 0));
 }
 
@@ -183,7 +183,9 @@ static double storing_clocks(const eg_hopper_settings *s) {
 }
 
 // A tail's cluster arrives while all the others keep L2 busy, which takes longer than at the end.
-static double handover_clocks(const eg_hopper_settings *s) { return eg_fitted->stream_busy_arrival + storing_clocks(s); }
+static double handover_clocks(const eg_hopper_settings *s) {
+  return eg_fitted->stream_busy_arrival + storing_clocks(s);
+}
 
 // Reading one stint's sums, where so many blocks own some. A thread has only so many loads in flight.
 static double reading_clocks(const eg_hopper_settings *s, double owners) {
@@ -197,8 +199,8 @@ static double summing_clocks(const eg_hopper_settings *s, double partitions, dou
   double clocks = 0;
   for (double left = partitions; left + tail_stints > 1; left = ceil(left / STREAM_FAN_IN), tail_stints = 0) {
     const double met = fmin(left, STREAM_FAN_IN), owners = fmin(met, warps);
-    clocks += (met > 1 ? eg_fitted->stream_arrival + storing_clocks(s) * (1 - 1 / owners) : 0) + eg_fitted->stream_meeting +
-              (met - 1 + tail_stints) * reading_clocks(s, owners);
+    clocks += (met > 1 ? eg_fitted->stream_arrival + storing_clocks(s) * (1 - 1 / owners) : 0) +
+              eg_fitted->stream_meeting + (met - 1 + tail_stints) * reading_clocks(s, owners);
   }
   return clocks;
 }

@@ -20,6 +20,7 @@ enum {
 typedef struct eg_hopper_settings {
   eg_tma_operand x, y;
   bool swapped, pingpong, promoted;
+  bool walks_groups;  // in ping-pong, where each warpgroup finds its partner's tiles too
   eg_warp_tile tile;
   int cluster_down, cluster_across;
   int spread;  // blocks that hold a row between them; cluster_across is then that too, or 1
@@ -97,10 +98,11 @@ static inline int eg_hopper_owner_warps(const eg_epilogue *epilogue) {
 // A thread's registers where the loader's are handed over; 0 where they are not.
 static inline int eg_hopper_math_registers(const eg_hopper_settings *s) {
   enum { USUAL = 232, MOST = 240, MANY_SUMS = 160 };  // they leave the loader 40 and 24
-  enum { EACH_OF_THREE = 160 };  // they leave it 32
+  enum { EACH_OF_THREE = 160 };                       // they leave it 32
   if (s->tile.warpgroups == 3 && !s->scales.late) return EACH_OF_THREE;
   if (s->tile.warpgroups != 2) return 0;
   const int sums = eg_hopper_accumulators(s) + (s->promoted ? eg_hopper_accumulators(s) / 2 : 0);
+  if (s->walks_groups) return USUAL;  // the loader would spill with 24
   return sums > MANY_SUMS ? MOST : USUAL;
 }
 

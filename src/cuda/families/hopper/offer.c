@@ -11,13 +11,15 @@ const eg_family eg_hopper_family = {.offer = eg_hopper_offer,
 // What fits a block.
 enum {
   MAIN_LOOP_REGISTERS = 24,
+  CURSOR_REGISTERS = 8,
   MOST_FRAGMENT_REGISTERS = 64,
   SLICE_FRAGMENT_REGISTERS = 16,  // for one atom: four instructions of four
   LATE_FRAGMENT_REGISTERS = 4,
   LEAST_PARTIAL_REGISTERS = 32,  // small shares are multiplied together (kernels/hopper/accumulate.cuh)
   ONE_WARPGROUP_REGISTERS = 248,
   THREE_WARPGROUPS_REGISTERS = 112,  // of 128, since with the loader one scheduler has four warps
-  WIDEST_OF_THREE = 192,  // ptxas wants one wgmma to fit in the 128 that they are launched with
+  WIDEST_OF_THREE = 192,             // ptxas wants one wgmma to fit in the 128 that they are launched with
+  MOST_STREAMED_SUMS = 192,          // more leave no registers for reading the other blocks'
   MBARRIER_BYTES = 8,
 };
 
@@ -80,6 +82,11 @@ static int partial_registers(const eg_hopper_settings *s) {
   return s->mma_cols / 2 > LEAST_PARTIAL_REGISTERS ? s->mma_cols / 2 : LEAST_PARTIAL_REGISTERS;
 }
 
+// Swapped, the group's end also masks every column of the epilogue.
+static int walking_registers(const eg_hopper_settings *s) {
+  return !s->walks_groups ? 0 : s->swapped ? 3 * CURSOR_REGISTERS : CURSOR_REGISTERS;
+}
+
 static bool assign_registers(const eg_gemm_problem *problem, eg_hopper_settings *s) {
   const int accumulators = eg_hopper_accumulators(s), lines = eg_hopper_y_lines(s);
   const int spare = s->tile.spare_registers = thread_registers(s) - accumulators;
@@ -88,7 +95,8 @@ static bool assign_registers(const eg_gemm_problem *problem, eg_hopper_settings 
   const bool lacks_partials = s->promoted && lines / 2 + MAIN_LOOP_REGISTERS + s->scales.registers > spare;
   if (lacks_partials && lines % step == 0) fit_scales(problem, s, lines / 2);
   const int fragments = fragment_registers(s), partial = partial_registers(s);
-  s->tile.idle_registers = spare - (MAIN_LOOP_REGISTERS + fragments + partial + s->scales.registers);
+  s->tile.idle_registers =
+      spare - (MAIN_LOOP_REGISTERS + walking_registers(s) + fragments + partial + s->scales.registers);
   // Against 16 bits a slice has half the weights, so as long a line of them takes twice the fragments.
   return s->tile.idle_registers >= 0 && fragments <= MOST_FRAGMENT_REGISTERS * (eg_hopper_dequantizes(s) ? 2 : 1);
 }
@@ -210,7 +218,7 @@ static void add_offer(eg_gemm_problem *problem, const char *product, const eg_ho
 
 // Where it would split no tile it is right but useless, so only `allow` can ask for it there.
 static void offer_stream_k(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
-  if (problem->options->batch_invariant) return;
+  if (problem->options->batch_invariant || eg_hopper_accumulators(&s) > MOST_STREAMED_SUMS) return;
   s.split = 1;
   s.stream_k = true;
   if (eg_hopper_weigh_stream_k(problem, &s) || problem->options->allow) add_offer(problem, product, &s);
@@ -342,6 +350,7 @@ static void offer_warp_layouts(eg_gemm_problem *problem, const char *product, eg
     const warp_layout layout = warp_layouts[i];
     if (!warp_layout_is_wanted(problem, &s, layout)) continue;
     s.pingpong = layout.pingpong;
+    s.walks_groups = s.pingpong && eg_grouping_of(problem);
     s.tile = (eg_warp_tile){.warpgroups = layout.warpgroups,
                             .warpgroup_warps = EG_WARPGROUP_WARPS,
                             .atoms = layout.atoms,
