@@ -83,7 +83,7 @@ def check(device, case, plan, m, k=None):
 
 
 KERNELS = [
-    ("192x64x64_shared", Case("bf16", "nt", "residual", 0, 0, 4100)),
+    ("128x64x64_shared", Case("bf16", "nt", "residual", 0, 0, 4100)),
     ("64x64x64_pingpong_pairn", Case("f16", "tn", "vectors", 0, 0, 4100)),
     ("128x128x64_shared_pairm", Case("f16", "nt", "reductions", 0, 0, 4100)),
     ("64x64x128_pingpong", Case("i8", "nt", "reductions", 0, 0, 8200)),

@@ -65,6 +65,11 @@ static double line_clocks(const eg_tma_operand *source) {
                                    : eg_fitted->line_64;
 }
 
+// Two blocks that share an odd number of y's transposed boxes each load halves of them.
+static bool cuts_shared_boxes(const eg_hopper_settings *s) {
+  return s->cluster_down == 2 && !s->y.k_major && eg_hopper_y_lines(s) / EG_TMA_TRANSPOSED_ROWS * s->slices % 2 == 1;
+}
+
 // The clusters that work on one matrix at a time, and how full their tiles are.
 typedef struct grid {
   double down, across, x_share, y_share;
@@ -81,8 +86,9 @@ static double step_clocks(const eg_hopper_settings *s, double busy, grid tiles) 
   const double from_l2 = asked * crowding * busy / eg_fitted->l2_bytes_per_clock;
   const double straddling =
       (x / s->cluster_across * line_clocks(&s->x) + y / s->cluster_down * line_clocks(&s->y)) / 128;
-  const double feed =
-      soft_max(fmax(from_l2, straddling), (x + y) / eg_fitted->block_bytes_per_clock, eg_fitted->step_sharpness);
+  const double arriving =
+      (x + y * (cuts_shared_boxes(s) ? eg_fitted->cut_boxes : 1)) / eg_fitted->block_bytes_per_clock;
+  const double feed = soft_max(fmax(from_l2, straddling), arriving, eg_fitted->step_sharpness);
   const double supply = soft_max(feed, eg_fitted->latency / (s->slots - 1), eg_fitted->step_sharpness);
   // A slot that several blocks share is free only when the slowest of them has read it.
   const double lockstep = s->cluster_across > 2 ? 1 + eg_fitted->wide_multicast : 1;
@@ -266,14 +272,17 @@ static course course_of_stream(const eg_gemm_problem *problem, const eg_hopper_s
   const double whole = whole_waves * c->steps * wave_step_clocks(s, c, usable, usable);
   const double split = steps * wave_step_clocks(s, c, busy, split_blocks) * (plan.tail ? eg_fitted->stream_tails : 1);
   const double cut_tails = plan.tail && plan.range % plan.tail ? (double)plan.tail / plan.range : 0;
+  // Busy tensor cores are held back by power, which filling the last wave does not lessen.
+  const double power = eg_hopper_dequantizes(s) ? 1 : eg_fitted->stream_main_loop;
+  const double early_stores = ((plan.tail > 0) + cut_tails) * eg_fitted->stream_early_stores;  // partly hidden
   const double mean_busy = tiles_of(c) * eg_hopper_cluster(s) * c->steps / (whole_waves * c->steps + steps);
   return (course){
       .waves = whole_waves + 1,
       .busy = mean_busy,
       .loaders = mean_busy,
-      .main_loop = (whole + split) / (whole_waves + 1) * eg_fitted->stream_main_loop,
+      .main_loop = (whole + split) / (whole_waves + 1) * power,
       .summing = eg_fitted->stream_start + summing_clocks(s, plan.partitions, (plan.tail > 0) + (cut_tails > 0)),
-      .stored = split_blocks * (plan.partitions - 1 + (plan.tail > 0) + cut_tails) * eg_hopper_sum_bytes(s)};
+      .stored = split_blocks * (plan.partitions - 1 + early_stores) * eg_hopper_sum_bytes(s)};
 }
 
 double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settings) {

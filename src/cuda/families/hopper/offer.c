@@ -339,8 +339,9 @@ static bool warp_layout_is_wanted(const eg_gemm_problem *problem, const eg_hoppe
   if (problem->epilogues[s->swapped]->spreads && layout.warpgroups != 2) return false;
   if (s->scales.late) return true;
   if (layout.only_late) return false;
-  // Three warpgroups have registers for little more than their sums.
-  if (layout.warpgroups == 3) return !s->promoted && !eg_hopper_unpacks(s) && problem->rows > 2 * EG_WGMMA_ROWS;
+  // Three warpgroups have registers for little more than their sums, and measured slow with full-size inputs.
+  const bool is_light = !s->promoted && !eg_hopper_unpacks(s) && problem->epilogues[s->swapped]->load_sweeps == 0;
+  if (layout.warpgroups == 3) return is_light && problem->rows > 2 * EG_WGMMA_ROWS;
   // Two atoms for a lone warpgroup serve only blocks of 128 rows.
   return layout.warpgroups >= layout.atoms || problem->epilogues[s->swapped]->row_block != EG_PER_TILE;
 }
@@ -400,13 +401,16 @@ static bool must_swap(const eg_product *product) {
 }
 
 // A y that is contiguous along its lines comes in multiples of 64 of them, so few widths could fill the last wave.
-static bool swapping_frees_widths(const eg_product *product) {
+// Full-size inputs cost a swapped kernel more than that gains.
+static bool swapping_frees_widths(const eg_gemm_problem *problem) {
+  const eg_product *product = problem->stage->product;
+  if (problem->epilogues[PLAIN]->load_sweeps > 0) return false;
   return product->a.k_stride == EG_SYM_ONE && product->b.k_stride != EG_SYM_ONE && eg_type_bits(product->b.type) == 16;
 }
 
 static bool may_swap(const eg_gemm_problem *problem) {
   const eg_product *product = problem->stage->product;
-  return must_swap(product) || swapping_frees_widths(product) || problem->rows <= MOST_SWAPPED_ROWS ||
+  return must_swap(product) || swapping_frees_widths(problem) || problem->rows <= MOST_SWAPPED_ROWS ||
          problem->options->batch_invariant;
 }
 
