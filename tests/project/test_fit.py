@@ -114,7 +114,7 @@ def test_a_fit_varies_the_librarys_own_constants(tmp_path):
     printed = re.findall(r"EG_FITTED\((\w+), \S+\) +// was (\S+)", result.stdout)
     shipped = re.findall(r"^EG_FITTED\((\w+), (\S+)\)", (ROOT / "src/cuda/fitted.def").read_text(), re.MULTILINE)
     assert [(name, float(value)) for name, value in printed] == [(name, float(value)) for name, value in shipped]
-    before, after = map(float, re.findall(r"^fitted, \w+ +1 +12 +([\d.]+)%", result.stdout, re.MULTILINE))
+    before, after = map(float, re.findall(r"^fitted, \w+ +1 +\d+ +([\d.]+)%", result.stdout, re.MULTILINE))
     assert after < before / 2
 
 
