@@ -55,6 +55,8 @@ double eg_bandwidth(const eg_target *target, int processors) {
 
 int eg_widest_row(const eg_target *target) { return EG_CUDA_WIDEST_TILE * (target->wgmma ? EG_MOST_CLUSTER : 1); }
 
+int eg_widest_gang_row(const eg_target *target) { return EG_CUDA_WIDEST_TILE * (target->wgmma ? EG_MOST_GANG : 1); }
+
 // ---- For callers ----
 
 int eg_target_count(void) { return EG_COUNT(targets); }

@@ -29,6 +29,10 @@ double eg_bandwidth(const eg_target *target, int processors);
 // The most columns that the blocks of a cluster hold between them.
 int eg_widest_row(const eg_target *target);
 
+// The same for a gang, whose blocks lie anywhere.
+enum { EG_MOST_GANG = 32 };
+int eg_widest_gang_row(const eg_target *target);
+
 // Every name, for messages.
 const char *eg_target_names(void);
 

@@ -181,10 +181,10 @@ static void add_steps(eg_text *text, const eg_export *export, const eg_build *bu
     eg_text_add(&rows,
                 "    {.kernel = %d, .blocks = %d, .threads = %d, .shared_bytes = %d, .cluster = %d,\n"
                 "     .only_resident = %s, .overlaps = %s, .parameter_bytes = %d, .fields = %s, .field_count = %d,\n"
-                "     .maps = %s, .map_count = %d},\n",
+                "     .maps = %s, .map_count = %d, .gang = %d},\n",
                 eg_export_find_kernel(export, build->modules[step->kernel]), step->blocks, step->threads,
                 step->shared_bytes, step->cluster, truth(step->only_resident), truth(step->overlaps),
-                step->parameter_bytes, fields, step->field_count, maps, step->map_count);
+                step->parameter_bytes, fields, step->field_count, maps, step->map_count, step->gang);
   }
   eg_text_add(text, "static const eg_step %s[] = {\n%s};\n", table_name(export, 1, "steps", number, 0), rows.data);
 }

@@ -60,7 +60,7 @@ typedef struct standin_tensor_map {
 typedef struct standin_launch {
   char kernel[256];
   void *stream, *context;
-  int device, blocks, threads, cluster, shared_bytes, overlaps, parameter_bytes;
+  int device, blocks, threads, cluster, shared_bytes, overlaps, cooperative, parameter_bytes;
   unsigned char parameters[STANDIN_PARAMETER_BYTES];
 } standin_launch;
 

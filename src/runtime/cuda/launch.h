@@ -34,6 +34,7 @@ typedef struct eg_step {
   int threads, shared_bytes;
   int cluster;         // blocks in a cluster, or 1; the kernel declares it too, so the launch need not
   bool only_resident;  // it takes any number of clusters, and gets no more than the GPU runs at once
+  int gang;            // each so many blocks wait for each other, which takes a cooperative launch; or 0
   bool overlaps;       // may start before the stream's last kernel ends, and waits for that itself
   int parameter_bytes;
   const eg_field *fields;

@@ -191,6 +191,21 @@ static int64_t draw_nonce(void) {
   return (int64_t)(bits >> 2 | UINT64_C(1) << 62);
 }
 
+static eg_status refuse_gang(const eg_step *step) {
+  return eg_fail(EG_UNSUPPORTED,
+                 "the kernel needs gangs of %d blocks to run at once, which this context's part of the GPU cannot do; "
+                 "plan with the option deny='_gang'",
+                 step->gang);
+}
+
+// A cooperative launch starts only once all its blocks can run, so none waits for one that never starts.
+static eg_status keep_to_gangs(const eg_step *step, eg_cu_launch_config *config) {
+  config->grid[0] -= config->grid[0] % (unsigned)step->gang;
+  config->attributes[0] = (eg_cu_launch_attribute){EG_CU_LAUNCH_ATTRIBUTE_COOPERATIVE, {.flag = 1}};
+  config->attribute_count = 1;
+  return config->grid[0] > 0 ? EG_OK : refuse_gang(step);
+}
+
 static eg_status launch_kernel(const eg_launch *launch, const eg_step *step, const int64_t *values, bool overlap,
                                void *stream) {
   const eg_driver *driver = launch->context->gpu->driver;
@@ -215,11 +230,13 @@ static eg_status launch_kernel(const eg_launch *launch, const eg_step *step, con
   config.attributes = &attribute;
   config.attribute_count = overlap;
   if (step->only_resident) EG_TRY(keep_to_resident(launch, step, values, &config));
+  if (step->gang) EG_TRY(keep_to_gangs(step, &config));
   void *arguments[] = {parameters};
   void *function = NULL;
   EG_TRY(eg_context_function(launch->context, launch->functions[step->kernel], &function));
   const int result = driver->cuLaunchKernelEx(&config, function, arguments, NULL);
   if (result == EG_CUDA_ERROR_INVALID_CLUSTER_SIZE) return refuse_clusters(step);
+  if (result == EG_CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE) return refuse_gang(step);
   return eg_driver_check(driver, result, "cuLaunchKernelEx");
 }
 

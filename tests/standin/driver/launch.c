@@ -37,12 +37,13 @@ static int check_shape(const eg_cu_launch_config *config, const function *f, con
   return SUCCESS;
 }
 
-static int read_attributes(const eg_cu_launch_config *config, int *overlaps) {
+static int read_attributes(const eg_cu_launch_config *config, int *overlaps, int *cooperative) {
   for (unsigned i = 0; i < config->attribute_count; i++) {
     const eg_cu_launch_attribute *attribute = &config->attributes[i];
-    REQUIRE(attribute->id == EG_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, INVALID_VALUE,
+    const bool cooperates = attribute->id == EG_CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    REQUIRE(cooperates || attribute->id == EG_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, INVALID_VALUE,
             "the stand-in lacks launch attribute %d", attribute->id);
-    *overlaps = attribute->value.flag;
+    *(cooperates ? cooperative : overlaps) = attribute->value.flag;
   }
   REQUIRE(!*overlaps || card_capability() >= 90, NOT_SUPPORTED, "overlapping launches need compute capability 9.0");
   return SUCCESS;
@@ -70,9 +71,11 @@ int cuLaunchKernelEx(const eg_cu_launch_config *config, void *handle,  // NOLINT
   REQUIRE(function_is_loaded(f), INVALID_HANDLE, "%p is not a loaded kernel", handle);
   context_state *context = context_of(config->stream);
   REQUIRE(parameters && parameters[0] && !extra, INVALID_VALUE, "%s takes one parameter", f->name);
-  int overlaps = 0, result = check_shape(config, f, context);
-  if (!result) result = read_attributes(config, &overlaps);
+  int overlaps = 0, cooperative = 0, result = check_shape(config, f, context);
+  if (!result) result = read_attributes(config, &overlaps, &cooperative);
   if (result) return result;
+  REQUIRE(!cooperative || config->grid[0] <= (unsigned)(context->processors ? context->processors : card_processors()),
+          COOPERATIVE_LAUNCH_TOO_LARGE, "%s: %u blocks cannot all run at once", f->name, config->grid[0]);
 
   standin_launch *launch = &launches[launch_count++ % STANDIN_KEPT_LAUNCHES];
   *launch = (standin_launch){.stream = config->stream,
@@ -83,6 +86,7 @@ int cuLaunchKernelEx(const eg_cu_launch_config *config, void *handle,  // NOLINT
                              .cluster = f->cluster,
                              .shared_bytes = (int)config->shared_bytes,
                              .overlaps = overlaps,
+                             .cooperative = cooperative,
                              .parameter_bytes = f->parameter_bytes};
   memcpy(launch->kernel, f->name, sizeof launch->kernel);
   memcpy(launch->parameters, parameters[0], (size_t)f->parameter_bytes);

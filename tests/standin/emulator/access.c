@@ -138,8 +138,8 @@ void *standin_shared_pointer(unsigned address) {
 
 unsigned standin_map_to_rank(unsigned address, unsigned rank) {
   require_capability(90, "mapa");
-  CHECK(rank < (unsigned)machine.block_count, "mapa names rank %u of %d", rank, machine.block_count);
-  return rank << RANK_SHIFT | locate(address, true).offset;
+  CHECK(rank < (unsigned)machine.launch->cluster, "mapa names rank %u of %d", rank, machine.launch->cluster);
+  return (unsigned)first_in_cluster(machine.current->block)[rank].rank << RANK_SHIFT | locate(address, true).offset;
 }
 
 static void touch_other(uintptr_t address, size_t bytes, bool writes) {

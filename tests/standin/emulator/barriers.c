@@ -54,11 +54,13 @@ void standin_named_barrier(unsigned id, unsigned threads, int waits) {
   while (waits && w->awaited_barrier) suspend(WAITS_FOR_NAMED_BARRIER, id, 0);
 }
 
-static void try_to_open_cluster(void) {
-  if (!machine.cluster_arrived || machine.cluster_arrived < (unsigned)machine.live_threads) return;
-  machine.cluster_arrived = 0;
-  machine.cluster_phase++;
-  for (int rank = 0; rank < machine.block_count; rank++) wake_waiters(&machine.blocks[rank], WAITS_FOR_CLUSTER, 0);
+static void try_to_open_cluster(block *cluster) {
+  int live_threads = 0;
+  for (int rank = 0; rank < machine.launch->cluster; rank++) live_threads += cluster[rank].live_threads;
+  if (!cluster->cluster_arrived || cluster->cluster_arrived < (unsigned)live_threads) return;
+  cluster->cluster_arrived = 0;
+  cluster->cluster_phase++;
+  for (int rank = 0; rank < machine.launch->cluster; rank++) wake_waiters(&cluster[rank], WAITS_FOR_CLUSTER, 0);
 }
 
 void standin_cluster_arrive(void) {
@@ -66,20 +68,21 @@ void standin_cluster_arrive(void) {
   require_capability(90, "barrier.cluster");
   CHECK(t->cluster_arrivals == t->cluster_waits, "arrives at the cluster barrier twice without waiting");
   t->cluster_arrivals++;
-  machine.cluster_arrived++;
-  try_to_open_cluster();
+  first_in_cluster(t->block)->cluster_arrived++;
+  try_to_open_cluster(first_in_cluster(t->block));
 }
 
 void standin_cluster_wait(void) {
   thread *t = machine.current;
   CHECK(t->cluster_arrivals == ++t->cluster_waits, "waits at the cluster barrier without arriving");
-  while (machine.cluster_phase < t->cluster_arrivals) suspend(WAITS_FOR_CLUSTER, 0, 0);
+  while (first_in_cluster(t->block)->cluster_phase < t->cluster_arrivals) suspend(WAITS_FOR_CLUSTER, 0, 0);
 }
 
 // Threads that have exited count as having arrived at the barriers that await everyone.
 void leave_barriers(thread *t) {
-  if (t->cluster_arrivals > machine.cluster_phase) machine.cluster_arrived--;
-  try_to_open_cluster();
+  block *cluster = first_in_cluster(t->block);
+  if (t->cluster_arrivals > cluster->cluster_phase) cluster->cluster_arrived--;
+  try_to_open_cluster(cluster);
   if (t->warp->live) return;
   for (unsigned id = 0; id < NAMED_BARRIERS; id++)
     if (t->block->barriers[id].warps) try_to_open(t->block, id);

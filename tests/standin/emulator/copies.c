@@ -131,11 +131,12 @@ void standin_copy_wait(int pending_groups) {
 static void start_load(copy c, unsigned to, unsigned barrier, unsigned ranks) {
   const place destination = locate(to, true), signal = locate(barrier, true);
   CHECK(destination.block == signal.block, "a bulk load and its mbarrier are in different blocks");
-  CHECK(ranks < 1U << machine.block_count, "the multicast mask %#x exceeds the cluster", ranks);
+  CHECK(ranks < 1U << machine.launch->cluster, "the multicast mask %#x exceeds the cluster", ranks);
   check_global_parts(&c, "a bulk load");
-  FOR_LANES(rank, ranks ? ranks : 1U << destination.block->rank) {
-    c.shared = (place){&machine.blocks[rank], destination.offset};
-    c.barrier = (place){&machine.blocks[rank], signal.offset};
+  block *cluster = first_in_cluster(destination.block);
+  FOR_LANES(rank, ranks ? ranks : 1U << (destination.block - cluster)) {
+    c.shared = (place){&cluster[rank], destination.offset};
+    c.barrier = (place){&cluster[rank], signal.offset};
     check_mbarrier(c.barrier);
     for (unsigned offset = 0; offset < c.bytes; offset += GRANULE_BYTES) {
       begin_async_write(granule_of(&c, offset), GRANULE_BYTES, "a bulk load");

@@ -1,4 +1,4 @@
-// The state of the one cluster that is running, and what the emulator's parts ask of each other.
+// The state of the running blocks, which are one cluster or a whole cooperative launch, and what the emulator's parts ask of each other.
 #ifndef STANDIN_MACHINE_H
 #define STANDIN_MACHINE_H
 
@@ -32,7 +32,8 @@ typedef struct named_barrier {
 } named_barrier;
 
 typedef struct block {
-  int rank, live_threads, free_registers;
+  int rank, live_threads, free_registers;   // the rank is among the running blocks
+  unsigned cluster_phase, cluster_arrived;  // only in a cluster's first block
   bool awaited_grid;
   unsigned char *shared;
   unsigned shared_end;
@@ -86,18 +87,19 @@ typedef struct machine_state {
   const function *kernel;
   const standin_launch *launch;
   int first_block, block_count, warps_per_block, live_threads;
-  block blocks[MAX_CLUSTER];
+  block blocks[MAX_RUNNING_BLOCKS];
   warp *warps;
   thread *threads;
   thread *current;  // NULL while the scheduler runs
   unsigned char *windows;
   uint64_t clock;
-  unsigned cluster_phase, cluster_arrived;
   struct copy *loads;  // bulk loads in flight
   int load_count;
 } machine_state;
 
 extern machine_state machine;
+
+static inline block *first_in_cluster(block *b) { return b - b->rank % machine.launch->cluster; }
 
 // schedule.c
 uint64_t random_number(void);

@@ -1,4 +1,4 @@
-// Each CUDA thread is a fiber. Clusters run one at a time, in a shuffled order. Warps and the copy engine get random
+// Each CUDA thread is a fiber. Clusters run one at a time, in a shuffled order, unless the launch is cooperative. Warps and the copy engine get random
 // priorities, and the highest that can run does, so some race as far ahead as they can while others starve.
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 #include "emulator/machine.h"
 
 enum {
-  MAX_FIBERS = MAX_CLUSTER * MAX_THREADS,
+  MAX_FIBERS = MAX_RUNNING_BLOCKS * MAX_THREADS,
   STACK_PITCH = STACK_BYTES + 448,  // spreads the stacks' tops over the cache's sets
   CLUSTER_SECONDS = 30,             // of processor time, after which a cluster counts as looping forever
   REGISTER_FILE = 65536,
@@ -187,7 +187,6 @@ static time_t processor_seconds(void) {
 static void run_cluster(int first_block) {
   machine.first_block = first_block;
   machine.live_threads = machine.block_count * machine.launch->threads;
-  machine.cluster_phase = machine.cluster_arrived = 0;
   for (int rank = 0; rank < machine.block_count; rank++) start_block(rank);
 
   // In half of the clusters a load lands only when no warp can go on without one.
@@ -226,14 +225,15 @@ static void *reserve(size_t bytes) {
 const char *emulate(const function *kernel, const standin_launch *launch, uint64_t seed) {
   if (!stacks) {
     stacks = reserve((size_t)(MAX_FIBERS + 1) * STACK_PITCH);
-    granules = reserve((size_t)MAX_CLUSTER * (WINDOW_BYTES / GRANULE_BYTES) * sizeof(granule));
+    granules = reserve((size_t)MAX_RUNNING_BLOCKS * (WINDOW_BYTES / GRANULE_BYTES) * sizeof(granule));
     machine.threads = reserve(MAX_FIBERS * sizeof(thread));
     machine.warps = reserve(MAX_FIBERS / LANES * sizeof(warp));
-    machine.windows = reserve((size_t)MAX_CLUSTER * WINDOW_BYTES);
+    machine.windows = reserve((size_t)MAX_RUNNING_BLOCKS * WINDOW_BYTES);
   }
   random_state = seed;
   machine.kernel = kernel, machine.launch = launch;
-  machine.block_count = launch->cluster;
+  machine.block_count = launch->cooperative ? launch->blocks : launch->cluster;
+  if (machine.block_count > MAX_RUNNING_BLOCKS) return "the emulator cannot run so many blocks at once";
   machine.warps_per_block = (launch->threads + LANES - 1) / LANES;
   machine.current = NULL, machine.loads = NULL, machine.load_count = 0;
   // The scheduler is a fiber too, so that a fault anywhere can come straight back here.

@@ -61,7 +61,7 @@ typedef struct eg_epilogue {
   int sweeps, first_load_sweep, load_sweeps, store_sweep;
   int row_block, col_block;  // an eg_block length
   int64_t example_rows, example_cols;
-  bool spreads;           // it reduces whole rows that no tile holds, so a cluster's blocks must
+  bool spreads;           // it reduces whole rows that no tile holds, so the blocks of a cluster or a gang must
   int round_reductions;   // if so, the most reductions across columns that one sweep collects
   int64_t input_cycle;    // the columns after which all buffered inputs repeat, as a table does for each head; or 0
   double instructions;    // for one point, over all sweeps
@@ -98,6 +98,7 @@ typedef struct eg_warp_tile {
   bool paired_cols;     // two column parts arrive interleaved
   int idle_registers;   // those that the whole main loop leaves
   bool may_spread;      // it can lay a cluster's blocks along a row
+  bool in_gang;         // it lays a gang's blocks there instead
 } eg_warp_tile;
 
 // From the most shared memory to the least.
@@ -123,6 +124,9 @@ void eg_add_epilogue(eg_builder *builder, const eg_epilogue *epilogue, const eg_
 
 // The blocks of a cluster that hold a row between them, or 1.
 int eg_spread(const eg_epilogue *epilogue, const eg_warp_tile *tile);
+
+// Likewise of a gang. The main loop must run them at once, in a cooperative launch, and may not split K.
+int eg_gang(const eg_epilogue *epilogue, const eg_warp_tile *tile);
 
 // The blocks of a reduction that a warpgroup's rows hold, or 1.
 int eg_row_blocks(const eg_epilogue *epilogue, const eg_warp_tile *tile);

@@ -17,6 +17,7 @@ enum {
   MOST_UNROLLED_INSTRUCTIONS = 5000,  // beyond this the code outgrows its cache
   MOST_BUFFER_BYTES = 72 * 1024,
   EXCHANGE_CLOCKS = 600,  // for a round's shares to cross the cluster, from its slowest block; not fitted to timings
+  GANG_CLOCKS = 1500,     // for those of 16 blocks to come through L2
 };
 
 int eg_buffered_bytes(const eg_port *port, int piece_cols) {
@@ -30,18 +31,33 @@ int eg_row_blocks(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
   return tile->atoms == 1 && length > 0 && length % 16 == 0 && rows % length == 0 ? rows / length : 1;
 }
 
-int eg_spread(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
+static int row_tiles(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
   return epilogue->spreads && tile->may_spread ? (int)((epilogue->example_cols + tile->cols - 1) / tile->cols) : 1;
+}
+
+int eg_spread(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
+  return tile->in_gang ? 1 : row_tiles(epilogue, tile);
+}
+
+int eg_gang(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
+  return tile->in_gang ? row_tiles(epilogue, tile) : 1;
 }
 
 // As in kernels/epilogue/config.cuh.
 static int warp_mailbox_bytes(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
   enum { MAILBOXES = 2, BARRIER_BYTES = 16 };
   const int shares = epilogue->round_reductions * tile->atoms * 16 * eg_spread(epilogue, tile);
-  return epilogue->spreads ? MAILBOXES * (shares * epilogue->function.value_bytes + BARRIER_BYTES) : 0;
+  return eg_spread(epilogue, tile) > 1 ? MAILBOXES * (shares * epilogue->function.value_bytes + BARRIER_BYTES) : 0;
+}
+
+static const char *gang_mismatch(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
+  if (epilogue->function.value_bytes > 4) return "a gang exchanges no wide values";
+  if (epilogue->stage->product->offsets.grouping != EG_NO_GROUPS) return "the tiles of groups form no gangs";
+  return tile->may_spread && eg_gang(epilogue, tile) <= EG_MOST_GANG ? NULL : "no gang of its tiles holds a row";
 }
 
 static const char *block_mismatch(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
+  if (tile->in_gang) return gang_mismatch(epilogue, tile);
   if (epilogue->spreads) {
     return tile->may_spread && eg_spread(epilogue, tile) <= EG_MOST_CLUSTER ? NULL
                                                                             : "no cluster of its tiles holds a row";
@@ -171,6 +187,11 @@ static void keep_inputs(const eg_epilogue *epilogue, const eg_warp_tile *tile, e
   fit->in_depth = tile->atoms * distinct;
 }
 
+static int exchange_clocks(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
+  enum { SENDERS_AT_ONCE = 16 };  // as in kernels/epilogue/gang.cuh
+  return tile->in_gang ? GANG_CLOCKS * ((eg_gang(epilogue, tile) + SENDERS_AT_ONCE - 1) / SENDERS_AT_ONCE) : EXCHANGE_CLOCKS;
+}
+
 eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile *tile, int buffering_level) {
   eg_epilogue_fit fit = {block_mismatch(epilogue, tile)};
   if (fit.refused) return fit;
@@ -203,7 +224,7 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
     fit.clocks += units * (eg_fitted->epilogue_store + eg_fitted->epilogue_store_latency / fit.out_depth);
   const int requests = fit.kept_pieces ? fit.in_depth : units * epilogue->load_sweeps;
   if (fit.in_bytes > 0) fit.clocks += requests * eg_fitted->epilogue_load_latency / fit.in_depth;
-  if (epilogue->spreads) fit.clocks += EXCHANGE_CLOCKS * (epilogue->sweeps - 1);
+  if (epilogue->spreads) fit.clocks += exchange_clocks(epilogue, tile) * (epilogue->sweeps - 1);
   if (spilled > 0) fit.clocks += 2000 + 200.0 * spilled;
   place_vectors(epilogue, tile, &fit);
   return fit;

@@ -157,6 +157,7 @@ static void define_tile(eg_builder *builder, const eg_epilogue *epilogue, const 
   eg_define(builder, "BLOCK_COLS", epilogue->col_block > 0 ? epilogue->col_block : tile->cols);
   eg_define(builder, "ROW_BLOCKS", eg_row_blocks(epilogue, tile));
   eg_define(builder, "SPREAD", eg_spread(epilogue, tile));
+  eg_define(builder, "GANG", eg_gang(epilogue, tile));
   eg_define(builder, "RAGGED_COLS", epilogue->role_count[EG_ROLE_ACROSS_COLS] > 0 && whole_tiles != EG_SYM_ONE);
 }
 

@@ -17,6 +17,8 @@ inline constexpr int BLOCK_COLS = CONFIG_BLOCK_COLS;            // of a reductio
 inline constexpr int ROW_BLOCKS = CONFIG_ROW_BLOCKS;            // of a reduction, in a warpgroup's rows; or else 1
 inline constexpr bool RAGGED_COLS = CONFIG_RAGGED_COLS;         // a reduction may meet columns past the end
 inline constexpr int SPREAD = CONFIG_SPREAD;                    // the blocks of a cluster that hold a row between them
+inline constexpr int GANG = CONFIG_GANG;                        // or those of a gang (gang.cuh)
+inline constexpr int ROW_TILES = SPREAD * GANG;
 
 // The numbers of ports of a role.
 inline constexpr int ROW_INPUTS = CONFIG_ROW_INPUTS;                // PER_ROW
@@ -62,7 +64,8 @@ inline constexpr int EPILOGUE_END =
 static_assert(WARPGROUPS > 0 && WARPGROUP_WARPS > 0 && ATOMS > 0 && WARP_COLS > 0, "a tile cannot be empty");
 static_assert(PIECE_COLS % 8 == 0 && WARP_COLS % (PIECE_COLS * PIECE_ROUNDS) == 0, "rounds take whole pieces");
 static_assert(WARP_COLS % BLOCK_COLS == 0, "a warp holds whole blocks");
-static_assert(SPREAD == 1 || (BLOCK_COLS == WARP_COLS && !SWAPPED), "only whole rows of accum are spread");
+static_assert(GANG == 1 || (SPREAD == 1 && VALUE_BYTES == 4), "a share and its flag fill a word");
+static_assert(ROW_TILES == 1 || (BLOCK_COLS == WARP_COLS && !SWAPPED), "only whole rows of accum are spread");
 static_assert(ROW_BLOCKS == 1 || (ATOMS == 1 && WARPGROUP_WARPS % ROW_BLOCKS == 0), "a warp lies within one block");
 static_assert(PIECE_ROUNDS == 1 || BLOCK_COLS == WARP_COLS, "a block's registers need constant indices");
 static_assert(!PAIRED_COLS || COL_PARTS == 2, "only two parts can be interleaved");

@@ -7,6 +7,7 @@
 #pragma once
 #include "epilogue/buffers.cuh"
 #include "epilogue/carry.cuh"
+#include "epilogue/gang.cuh"
 #include "epilogue/reductions.cuh"
 #include "epilogue/row_blocks.cuh"
 #include "epilogue/spread.cuh"
@@ -156,7 +157,7 @@ INLINE void store_points(const params &p, const place &at, const unit &u) {
       if (inside(p, at, row, col)) store_value<T>(p, at.batch, row, col, element_to_store<T>(u, e));
     } else {
       const bool first = e % 2 == 0 && (u.piece * PIECE_COLS + e / 4 * 8) % BLOCK_COLS == 0 && at.lane % 4 == 0;
-      if (first && (SPREAD == 1 || col == 0) && inside(p, at, row, col))
+      if (first && (ROW_TILES == 1 || col == 0) && inside(p, at, row, col))
         store_value<T>(p, at.batch, row, col / BLOCK_COLS, u.out[e][T::PORT]);
     }
   }
@@ -235,8 +236,9 @@ INLINE void run_sweeps(const params &p, const place &at, epilogue_state &state, 
   }
   if constexpr (SWEEP + 1 < SWEEPS) {
     finish_reductions(at, state, SWEEP);
-    if constexpr (SPREAD > 1) {
-      exchange_shares(at, state, SWEEP);
+    if constexpr (SPREAD > 1) exchange_shares(at, state, SWEEP);
+    if constexpr (GANG > 1) exchange_in_gang(p, at, state, SWEEP);
+    if constexpr (ROW_TILES > 1) {
       FOR_SINKS(renew_result, at, state, SWEEP);
     }
     FOR_SOURCES(renew_sums, at, state);
