@@ -84,7 +84,7 @@ def test_a_table_is_loaded_once_for_the_heads_of_a_tile(device, kernel, width, h
 def test_an_input_of_two_sweeps_is_loaded_once(device):
     a, b, r = whole((700, 72), BF16), whole((128, 72), BF16).T, whole((700, 128), BF16)
     kernel = "_128x128x64_shared$" if device.target == "sm_90a" else "_64x128x32_4warps$"
-    text = "x = accum + r; x - max(x, dim=-1, keepdim=True)"
+    text = "x = accum + r; (x - max(x, dim=-1, keepdim=True)) * r"
     reference.check(device, a, b, text, options={"allow": kernel}, r=r)
     assert constant(device.last_plan, "KEPT_PIECES") == 2
 

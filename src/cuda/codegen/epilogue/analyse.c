@@ -197,7 +197,7 @@ static void assign_sweeps(eg_scope *scope, eg_epilogue *epilogue) {
   for (int s = 0; s < stage->store_count; s++) {
     if (stage->stores[s].block.span == EG_POINT) wanted[stage->stores[s].value] |= 1ULL << epilogue->store_sweep;
   }
-  const uint64_t *taken = epilogue->spreads ? eg_choose_carried(scope, stage, wanted, epilogue->sweeps) : NULL;
+  const uint64_t *taken = eg_choose_carried(scope, stage, wanted, epilogue->sweeps);
   needed = needs_of(scope, stage, wanted, taken);
   uint64_t loading = 0;
   for (int i = 0; i < epilogue->port_count; i++) {
@@ -208,7 +208,7 @@ static void assign_sweeps(eg_scope *scope, eg_epilogue *epilogue) {
   }
   epilogue->first_load_sweep = loading ? __builtin_ctzll(loading) : 0;
   epilogue->load_sweeps = sweeps_spanned(loading) - epilogue->first_load_sweep;
-  if (taken) add_carried(scope, epilogue, taken);
+  add_carried(scope, epilogue, taken);
 }
 
 static void number_within_rounds(eg_epilogue *epilogue) {
