@@ -36,7 +36,7 @@ class Workload:
     block: int = 0
     """The elements of K that share a scale. FP8 has 1 x block for a and block x block for b; u4 has zero points."""
     column_scales: bool = False
-    """FP8 has 1 x block for b too."""
+    """FP8 has 1 x block for b too, laid out like a's."""
     a_scale_layout: str = "t"
     """_scaled_mm demands t, and the epilogue's quantize gives n."""
     groups: int = 0
@@ -115,7 +115,8 @@ KINDS = {
         Workload("block-fp8", "", 0, 0, 0, "e4m3", "e4m3", block=128),
         Workload("block-fp8-rows", "", 0, 0, 0, "e4m3", "e4m3", block=128, a_scale_layout="n"),
         Workload("block-fp8-columns", "", 0, 0, 0, "e4m3", "e4m3", block=128, column_scales=True),
-        Workload("block32-fp8-columns", "", 0, 0, 0, "e4m3", "e4m3", block=32, column_scales=True),
+        Workload("block32-fp8-columns", "", 0, 0, 0, "e4m3", "e4m3", block=32, column_scales=True, a_scale_layout="n"),
+        Workload("block-fp8-columns-rows", "", 0, 0, 0, "e4m3", "e4m3", block=128, column_scales=True, a_scale_layout="n"),
         Workload("grouped", "", 0, 0, 0, groups=8),
         Workload("grouped-uneven", "", 0, 0, 0, groups=8, uneven=True),
         Workload("grouped-swiglu", "", 0, 0, 0, epilogue=SWIGLU, groups=8),

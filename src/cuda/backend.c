@@ -6,6 +6,7 @@
 
 #include "cuda/families/choice.h"
 #include "cuda/families/pass/pass.h"
+#include "cuda/families/scale_tables.h"
 
 static const eg_family *const families[] = {&eg_hopper_family, &eg_mma_family};
 
@@ -163,9 +164,10 @@ static int generate_products(eg_generator *generator, eg_stage *stage) {
     eg_generate_joint(generator, siblings, count);
     stage->microseconds = eg_joint_microseconds(eg_joint_model_new(generator->scope, count), siblings);
   } else {
-    schedule->family->generate(generator, &choices->problem, schedule,
-                               eg_analyse_epilogue(generator->syms, generator->options, stage, schedule->swapped));
     stage->microseconds = schedule->microseconds;
+    const eg_stage *fed = eg_transpose_scale_tables(generator, &choices->problem, schedule, &stage->microseconds);
+    schedule->family->generate(generator, &choices->problem, schedule,
+                               eg_analyse_epilogue(generator->syms, generator->options, fed, schedule->swapped));
   }
   if (choices->apart) {
     eg_launch_note *note = &generator->report->launches[generator->report->launch_count - 1];
