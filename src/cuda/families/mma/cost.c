@@ -6,6 +6,7 @@
 #include "runtime/types.h"
 
 static const double clocks_per_microsecond = 1650, memory_latency = 900, mma_latency = 35;
+static const double blocks_per_microsecond = 820;  // that an H200 was measured to start
 
 // For one instruction on one of a multiprocessor's four tensor cores. Hopper runs FP8 as two f16 instructions.
 static double mma_clocks(const eg_gemm_problem *problem, const eg_mma_settings *s) {
@@ -64,14 +65,14 @@ static double operand_bytes(const eg_gemm_problem *problem, const eg_mma_source 
 double eg_mma_microseconds(const eg_gemm_problem *problem, const void *settings) {
   const eg_mma_settings *s = settings;
   const double blocks = fmax(1, round((double)eg_mma_tiles(problem, s) * s->split / problem->share));
-  const double each = ceil(blocks / problem->processors), waves = ceil(each / s->resident);
+  const double each = ceil(blocks / problem->processors), waves = ceil(each / eg_mma_resident_blocks(problem, s));
   const double steps = ceil(ceil((double)problem->k / s->step_k) / s->split);
   const double main_loop =
       steps * fmax(each * step_clocks(problem, s, blocks / each), waves * step_latency(problem, s));
   const double epilogue = s->fit.clocks * (eg_mma_threads(s) > 128 ? 1.6 : 1);
   double clocks = main_loop + waves * epilogue + (waves - 1) * memory_latency;  // the first wait counts as launching
   if (s->registers > EG_MMA_MOST_REGISTERS) clocks *= 1 + (s->registers - EG_MMA_MOST_REGISTERS) / 32.0;
-  if (s->slots == 2) clocks *= 1.15;
+  if (s->slots == 2 && !eg_mma_has_one_step(problem, s)) clocks *= 1.15;
   if (s->split > 1) {
     const double partial_bytes = eg_mma_atoms(s) * eg_mma_eights(s) * 16.0 * eg_mma_threads(s);
     clocks += (each + s->split) * partial_bytes / 40;
@@ -82,7 +83,7 @@ double eg_mma_microseconds(const eg_gemm_problem *problem, const void *settings)
   const double points = (double)problem->batches * (double)problem->rows * eg_launch_cols(problem);
   const double memory =
       1.1 * (x_bytes + y_bytes + points * problem->epilogues[0]->bytes) / problem->memory_bytes_per_microsecond;
-  const double compute = clocks / clocks_per_microsecond;
+  const double compute = fmax(clocks / clocks_per_microsecond, blocks / blocks_per_microsecond);
   const double meeting = s->split > 1 ? 2.5 : 0;
   return (s->resident > 1 ? 1.0 : 2.0) + meeting + fmax(compute, memory) + 0.1 * fmin(compute, memory) +
          eg_repack_microseconds(problem, s->x.repacked, x_bytes) +

@@ -78,6 +78,13 @@ static inline int64_t eg_mma_tiles(const eg_gemm_problem *problem, const eg_mma_
   return problem->batches * ((problem->rows + rows - 1) / rows) * ((problem->cols + cols - 1) / cols);
 }
 
+// With all of K in one step the ring never turns, and only other blocks can hide the wait for memory.
+static inline bool eg_mma_has_one_step(const eg_gemm_problem *problem, const eg_mma_settings *s) {
+  return problem->k <= s->step_k && !problem->stage->product->segments;
+}
+
+int eg_mma_resident_blocks(const eg_gemm_problem *problem, const eg_mma_settings *s);
+
 // Pairs are formed only where there is one segment.
 static inline const eg_operand *eg_mma_operand_in(const eg_product *product, const eg_mma_source *source, int segment) {
   return source->paired ? &source->operand : eg_operand_in(product, segment, source->is_b);

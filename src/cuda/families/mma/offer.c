@@ -14,6 +14,7 @@ enum {
   EARLY_INPUT_REGISTERS = 12,
   SEGMENT_REGISTERS = 12,  // the strides of the segment in hand, and the tile's place for the next
   REGISTER_FILE = 64 * 1024,
+  MOST_RESIDENT = 16,  // blocks, on every target
   RESERVED_SHARED_BYTES = 1024,  // that CUDA takes for each block
   WIDEST_VECTOR = 16,            // bytes of one cp.async
   NARROWEST_VECTOR = 4,
@@ -113,6 +114,19 @@ static int room_for(const eg_gemm_problem *problem, int resident) {
   return (problem->target->shared_bytes + RESERVED_SHARED_BYTES) / resident - RESERVED_SHARED_BYTES;
 }
 
+// The launch bounds promise `resident`. Small blocks with a ring that never turns fit many times over.
+int eg_mma_resident_blocks(const eg_gemm_problem *problem, const eg_mma_settings *s) {
+  if (!eg_mma_has_one_step(problem, s)) return s->resident;
+  const int ring_bytes = s->slots * eg_mma_slot_bytes(s);
+  const int bytes = ring_bytes > s->fit.shared_bytes ? ring_bytes : s->fit.shared_bytes;
+  int blocks = s->resident;
+  while (blocks < MOST_RESIDENT && room_for(problem, blocks + 1) >= bytes &&
+         (blocks + 1) * eg_mma_threads(s) * s->registers <= REGISTER_FILE) {
+    blocks++;
+  }
+  return blocks;
+}
+
 static bool loads_elementwise(const eg_mma_settings *s) { return !s->x.vector_bytes || !s->y.vector_bytes; }
 
 // Elements that are loaded one by one wait in registers for one step, so a deeper ring would only delay the start.
@@ -123,7 +137,7 @@ static int wanted_slots(const eg_mma_settings *s) {
 }
 
 static bool assign_slots(const eg_gemm_problem *problem, eg_mma_settings *s) {
-  const int slot_bytes = eg_mma_slot_bytes(s), wanted = wanted_slots(s);
+  const int slot_bytes = eg_mma_slot_bytes(s), wanted = eg_mma_has_one_step(problem, s) ? LEAST_SLOTS : wanted_slots(s);
   if (room_for(problem, s->resident) < ENOUGH_SLOTS * slot_bytes) s->resident = 1;
   const int most = room_for(problem, s->resident) / slot_bytes;
   s->slots = most < wanted ? most : wanted;
@@ -202,7 +216,8 @@ static void offer_splits(eg_gemm_problem *problem, const char *product, eg_mma_s
 // A tile that would spill registers is offered only if it is `needed`.
 static void offer_depths(eg_gemm_problem *problem, const char *product, eg_mma_settings s, bool needed) {
   const bool thin = eg_mma_tile_rows(&s) * s.x.operand.parts <= THIN_ROWS;
-  const int shortest = thin && !needed ? LONG_LINE_BYTES : SHORT_LINE_BYTES;
+  const bool is_shallow = problem->k * eg_mma_element_bytes(&s.x) <= SHORT_LINE_BYTES;
+  const int shortest = thin && !needed && !is_shallow ? LONG_LINE_BYTES : SHORT_LINE_BYTES;
   const int longest = thin ? 2 * LONG_LINE_BYTES : LONG_LINE_BYTES;
   for (int line_bytes = shortest; line_bytes <= longest; line_bytes *= 2) {
     s.step_k = line_bytes / eg_mma_element_bytes(&s.x);
@@ -246,12 +261,15 @@ static const eg_warp_tile warp_layouts[] = {
     {.warpgroup_warps = 1, .atoms = 1, .warpgroups = 4, .cols = 32},
     {.warpgroup_warps = 1, .atoms = 1, .warpgroups = 4, .cols = 16},
     {.warpgroup_warps = 1, .atoms = 1, .warpgroups = 2, .cols = 16},
+    {.warpgroup_warps = 1, .atoms = 2, .warpgroups = 1, .cols = 32},
+    {.warpgroup_warps = 1, .atoms = 1, .warpgroups = 1, .cols = 16},
 };
 
 static void offer_tiles(eg_gemm_problem *problem, const char *product, eg_mma_settings s) {
   const eg_epilogue *epilogue = problem->epilogues[0];
   for (int i = 0; i < EG_COUNT(warp_layouts); i++) {
     s.tile = warp_layouts[i];
+    if (eg_mma_threads(&s) == 32 && problem->batches < problem->processors) continue;  // lone warps serve tiny batches
     s.tile.atoms /= epilogue->row_parts;
     while (s.tile.cols * epilogue->col_parts > warp_layouts[i].cols) s.tile.cols /= 2;
     s.tile.paired_cols = s.y.paired;
