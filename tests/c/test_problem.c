@@ -156,7 +156,7 @@ static eg_tensor on_gpu(eg_tensor tensor) {
 
 static void test_questions_about_an_absent_gpu(void) {
   eg_tensor inputs[] = {on_gpu(TENSOR("a", NULL, EG_BF16, 512, 1024)), on_gpu(TENSOR("b", NULL, EG_BF16, 1024, 4096))};
-  const eg_problem *problem = parsed(PLAIN "max_candidates=5;epilogue=softmax(accum, -1)[1:];");
+  const eg_problem *problem = parsed(PLAIN "deny=_gang;max_candidates=5;epilogue=softmax(accum, -1)[1:];");
   eg_shapes *shapes = NULL;
   eg_estimate *hopper = NULL, *ampere = NULL;
   eg_derivative *derivative = NULL;

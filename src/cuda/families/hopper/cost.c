@@ -1,6 +1,7 @@
 // Estimates a schedule's time from the busiest of the tensor cores, L2 and memory.
 #include <math.h>
 
+#include "cuda/families/gang.h"
 #include "cuda/families/hopper/hopper.h"
 #include "cuda/families/repack.h"
 #include "cuda/fitted.h"
@@ -97,9 +98,10 @@ static double step_clocks(const eg_hopper_settings *s, double busy, grid tiles) 
 
 // A cluster lies within one of the chip's groups of 14 to 18 multiprocessors, so larger ones leave some unused.
 // Those of 5 and 7 were not timed, and are taken to do as badly as those of 6.
-static double usable_processors(const eg_gemm_problem *problem, int cluster) {
+static double usable_processors(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
+  const int cluster = eg_hopper_cluster(s), together = eg_hopper_gang_blocks(s);
   const double share = cluster <= 2 ? 1 : cluster > 4 && cluster < 8 ? 0.78 : 0.87;
-  return fmax(1, floor(problem->processors * share / cluster)) * cluster;
+  return fmax(1, floor(problem->processors * share / together)) * together;
 }
 
 static double block_clocks(const eg_hopper_settings *s, double waves, double main_loop, double wave_bytes) {
@@ -174,7 +176,7 @@ static double tiles_of(const cover *c) { return c->batches * c->down * c->across
 // One step, while `busy` multiprocessors are at work, and the tiles of `abreast` of them are at the same K.
 static double wave_step_clocks(const eg_hopper_settings *s, const cover *c, double busy, double abreast) {
   const int cluster = eg_hopper_cluster(s);
-  const double band = fmax(1, (double)EG_HOPPER_BAND_LINES / (eg_hopper_x_lines(s) * s->cluster_down));
+  const double band = s->gang > 1 ? busy / eg_hopper_gang_blocks(s) : fmax(1, (double)EG_HOPPER_BAND_LINES / (eg_hopper_x_lines(s) * s->cluster_down));
   const double down = fmin(fmin(c->down, band), fmax(1, abreast / cluster));
   const double across = fmin(c->across, fmax(1, abreast / (down * cluster)));
   return step_clocks(s, busy,
@@ -212,7 +214,7 @@ static double summing_clocks(const eg_hopper_settings *s, double partitions, dou
 }
 
 static stream_plan stream_plan_of(const eg_gemm_problem *problem, const eg_hopper_settings *s, const cover *c) {
-  const double clusters = usable_processors(problem, eg_hopper_cluster(s)) / eg_hopper_cluster(s);
+  const double clusters = usable_processors(problem, s) / eg_hopper_cluster(s);
   return plan_stream((unsigned)ceil(tiles_of(c)), (unsigned)clusters, (unsigned)c->steps, s->stream);
 }
 
@@ -250,7 +252,7 @@ typedef struct course {
 } course;
 
 static course course_of_tiles(const eg_gemm_problem *problem, const eg_hopper_settings *s, const cover *c) {
-  const double blocks = tiles_of(c) * eg_hopper_cluster(s), usable = usable_processors(problem, eg_hopper_cluster(s));
+  const double blocks = tiles_of(c) * eg_hopper_cluster(s), usable = usable_processors(problem, s);
   const double waves = problem->waves ? (double)problem->waves : ceil(blocks / usable - rounding_error);
   return (course){.waves = waves,
                   .busy = blocks / waves,
@@ -265,7 +267,7 @@ static course course_of_stream(const eg_gemm_problem *problem, const eg_hopper_s
     unsplit.summing = eg_fitted->stream_start;
     return unsplit;
   }
-  const double usable = usable_processors(problem, eg_hopper_cluster(s));
+  const double usable = usable_processors(problem, s);
   const double whole_waves = plan.whole_tiles * (double)eg_hopper_cluster(s) / usable;
   const double split_blocks = (double)plan.split_tiles * eg_hopper_cluster(s);
   const double steps = ceil((c->steps - plan.tail) / plan.partitions), busy = split_blocks * c->steps / steps;
@@ -308,6 +310,7 @@ double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settin
   const double running = soft_max(compute, memory, eg_fitted->total_sharpness);
   const double summing =
       (run.summing + run.stored / eg_fitted->stream_l2_bytes_per_clock) / eg_fitted->clocks_per_microsecond;
-  return eg_fitted->launch_microseconds + running + summing + eg_repack_microseconds(problem, s->x.repacked, x_bytes) +
+  const double launching = eg_fitted->launch_microseconds + (s->gang > 1 ? EG_GANG_MICROSECONDS : 0);
+  return launching + running + summing + eg_repack_microseconds(problem, s->x.repacked, x_bytes) +
          eg_repack_microseconds(problem, s->y.repacked, y_bytes);
 }

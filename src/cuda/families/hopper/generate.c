@@ -1,5 +1,6 @@
 // Writes the prelude of kernels/hopper/kernel.cuh, and its launch.
 #include "cuda/codegen/segments.h"
+#include "cuda/families/gang.h"
 #include "cuda/families/hopper/hopper.h"
 #include "cuda/families/repack.h"
 #include "runtime/types.h"
@@ -148,11 +149,16 @@ static void add_stream_k(eg_builder *builder, const eg_hopper_settings *s, const
   eg_add_partials(builder, eg_sym_times(syms, places, eg_hopper_sum_bytes(s)), eg_sym_times(syms, places, crews));
 }
 
+// A gang's tiles must follow each other, so its bands are one tile high.
+static int band_tiles(const eg_hopper_settings *s) {
+  return s->gang > 1 ? 1 : EG_HOPPER_BAND_LINES / (eg_hopper_x_lines(s) * s->cluster_down);
+}
+
 // About 16 neighbouring blocks share a path to L2, and load least over it when their tiles form a square. Pairs that
 // lie side by side, and lone blocks, measured no faster in strips.
 static int strip_tiles(const eg_hopper_settings *s) {
   enum { NEIGHBOURS = 16 };
-  if (s->cluster_down == 1) return 1;
+  if (s->cluster_down == 1 || s->gang > 1) return 1;
   const int clusters = NEIGHBOURS / eg_hopper_cluster(s);
   const int x = eg_hopper_x_bytes(s) * s->cluster_down, y = eg_hopper_y_bytes(s) * s->cluster_across;
   int width = 1;
@@ -191,15 +197,17 @@ eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *prob
   eg_define(builder, "BARRIER_OFFSET", ring_bytes + s.fit.shared_bytes);
   eg_add_member(builder, EG_MEMBER_COORD, "steps", usual_steps(syms, product, &s));
   const eg_sym tiles = eg_add_tile_order(builder, epilogue, cluster_rows, eg_hopper_cluster_cols(&s),
-                                         EG_HOPPER_BAND_LINES / (cluster_rows * epilogue->row_parts), strip_tiles(&s));
+                                         band_tiles(&s), strip_tiles(&s));
   if (s.stream_k) add_stream_k(builder, &s, epilogue);
   eg_add_epilogue(builder, epilogue, &s.tile, &s.fit, ring_bytes);
+  if (s.gang > 1) eg_add_posts(builder, epilogue, s.gang);
   eg_add_scaling(builder, epilogue, &s.scales, eg_hopper_step_k(&s));
   add_operands(builder, &s, product, sources);
 
   builder->step.shared_bytes = ring_bytes + s.fit.shared_bytes + EG_HOPPER_BARRIER_BYTES;
   builder->step.blocks = eg_sym_times(syms, count_clusters(syms, schedule, tiles), builder->step.cluster);
-  builder->step.only_resident = schedule->grid == EG_GRID_RESIDENT;
+  builder->step.only_resident = schedule->grid == EG_GRID_RESIDENT && schedule->cluster > 1;
+  builder->step.gang = s.gang > 1 ? eg_hopper_gang_blocks(&s) : 0;
   return builder;
 }
 

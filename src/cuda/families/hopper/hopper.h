@@ -24,6 +24,7 @@ typedef struct eg_hopper_settings {
   eg_warp_tile tile;
   int cluster_down, cluster_across;
   int spread;  // blocks that hold a row between them; cluster_across is then that too, or 1
+  int gang;  // or those that hold it through global memory, in any clusters; else 1
   int split;   // partitions of K that a cluster adds up
   bool stream_k;
   stream_costs stream;  // with stream_k
@@ -127,6 +128,11 @@ enum {
   EG_HOPPER_BARRIER_BYTES = 256,
   EG_HOPPER_BAND_LINES = 2048,  // a wave of tiles then reads about as much of x as of y
 };
+
+// The blocks that must run at once: whole clusters, along one row of their tiles.
+static inline int eg_hopper_gang_blocks(const eg_hopper_settings *s) {
+  return (s->gang + s->cluster_across - 1) / s->cluster_across * eg_hopper_cluster(s);
+}
 
 void eg_hopper_offer(eg_gemm_problem *problem);
 eg_candidate eg_hopper_describe(const void *settings);

@@ -160,7 +160,7 @@ eg_candidate eg_hopper_describe(const void *settings) {
                             .k_partitions = 1,
                             .swapped = s->swapped,
                             .late_scales = s->scales.late,
-                            .spread = s->spread,
+                            .spread = s->spread * s->gang,
                             .stream_k = s->stream_k};
   candidate.tile[x_side] = eg_hopper_x_lines(s);
   candidate.tile[y_side] = eg_hopper_y_lines(s);
@@ -179,6 +179,7 @@ static const char *name_of(const eg_gemm_problem *problem, const char *product, 
               c.swapped ? "_swapped" : "", c.cluster[0] > 1 ? "_pairm" : "",
               c.cluster[1] > 1 && s->spread == 1 ? "_pairn" : "");
   if (s->spread > 1) eg_text_add(&name, "_spread%d%s", s->spread, s->cluster_across > 1 ? "_multicast" : "");
+  if (s->gang > 1) eg_text_add(&name, "_spread%d_gang", s->gang);
   if (s->stream_k) eg_text_add(&name, "_streamk");
   if (s->split > 1) eg_text_add(&name, "_split%d", s->split);
   return eg_text_string(&name);
@@ -192,12 +193,14 @@ static int64_t cluster_tiles(const eg_gemm_problem *problem, const eg_hopper_set
 
 static eg_grid grid_of(const eg_hopper_settings *s) {
   if (s->split > 1) return EG_GRID_OF_JOBS;
-  if (s->spread > 1) return EG_GRID_RESIDENT;
+  if (s->spread > 1 || s->gang > 1) return EG_GRID_RESIDENT;
   if (s->stream_k) return EG_GRID_OF_GPU;
   return eg_hopper_streams(s) || s->x.grouped || s->y.grouped ? EG_GRID_FULL : EG_GRID_LEAN;
 }
 
 static void add_offer(eg_gemm_problem *problem, const char *product, const eg_hopper_settings *s) {
+  const int unpaired = eg_hopper_cluster(s) > 1;  // a multiprocessor may lie where no cluster can use it
+  if (s->gang > 1 && eg_hopper_gang_blocks(s) > problem->processors - unpaired) return;
   eg_hopper_settings *kept = EG_NEW(problem->scope, eg_hopper_settings, 1);
   *kept = *s;
   const int warpgroup_rows = s->tile.atoms * EG_WGMMA_ROWS;
@@ -209,7 +212,7 @@ static void add_offer(eg_gemm_problem *problem, const char *product, const eg_ho
                     .tile_rows = s->swapped ? s->tile.cols : warpgroup_rows,
                     .tile_cols = s->swapped ? warpgroup_rows : s->tile.cols,
                     .settings = kept,
-                    .joinable = !s->x.repacked && !s->y.repacked && !s->stream_k && s->spread == 1,
+                    .joinable = !s->x.repacked && !s->y.repacked && !s->stream_k && s->spread * s->gang == 1,
                     .threads = eg_hopper_threads(s),
                     .cluster = eg_hopper_cluster(s),
                     .jobs = cluster_tiles(problem, s),
@@ -229,6 +232,7 @@ static void offer_splits(eg_gemm_problem *problem, const char *product, eg_hoppe
   for (int i = 0; i < EG_COUNT(splits); i++) {
     s.split = splits[i];
     if (s.split == 1 || may_split(problem, &s, tiles)) add_offer(problem, product, &s);
+    if (s.gang > 1) return;  // its blocks must finish their tiles of a row together
   }
   offer_stream_k(problem, product, s);
 }
@@ -311,6 +315,7 @@ static bool width_is_wanted(const eg_gemm_problem *problem, const eg_hopper_sett
 static void offer_widths(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
   for (s.tile.cols = 8; s.tile.cols <= EG_WGMMA_MOST_COLS; s.tile.cols += s.tile.cols < 16 ? 8 : 16) {
     s.spread = eg_spread(problem->epilogues[s.swapped], &s.tile);
+    s.gang = eg_gang(problem->epilogues[s.swapped], &s.tile);
     if (width_is_wanted(problem, &s) && tile_is_possible(&s)) offer_depths(problem, product, s);
   }
 }
@@ -358,6 +363,8 @@ static void offer_warp_layouts(eg_gemm_problem *problem, const char *product, eg
                             .paired_cols = s.y.paired,
                             .may_spread = !s.swapped};
     offer_widths(problem, product, s);
+    s.tile.in_gang = problem->epilogues[s.swapped]->spreads && s.tile.may_spread;
+    if (s.tile.in_gang) offer_widths(problem, product, s);
   }
 }
 
@@ -384,7 +391,7 @@ static void offer_orientation(eg_gemm_problem *problem, orientation way) {
   const eg_tma_freedom x = {.transposes = eg_type_bits(swapped ? product->b.type : product->a.type) == 16};
   const eg_tma_freedom y = {.transposes = eg_type_bits(swapped ? product->a.type : product->b.type) == 16,
                             .pairs = true};
-  eg_hopper_settings s = {.swapped = swapped, .spread = 1};
+  eg_hopper_settings s = {.swapped = swapped, .spread = 1, .gang = 1};
   s.x = eg_tma_operand_of(problem->syms, problem->stage, swapped, x);
   s.y = eg_tma_operand_of(problem->syms, problem->stage, !swapped, y);
   s.promoted = eg_scales_sums(product) || (eg_type_is_fp8(product->a.type) && !problem->options->fast_accum);
