@@ -19,9 +19,11 @@ static double operand_bytes(const eg_gemm_problem *problem, const eg_tma_operand
   return eg_operand_bytes(problem, &source->operand, extent * (source->paired ? 2 : 1));
 }
 
-// For each accumulator: the addition, a conversion, and a scale of its column's own.
+// For each accumulator: the addition, a conversion, and a scale of its column's own, which a warp's atoms share.
+// That saving was not measured with swapped operands.
 static double promotion_instructions(const eg_hopper_settings *s) {
-  return 1 + !eg_type_is_float(s->y.operand.type) + (s->scales.cols == 1 ? eg_fitted->column_scales : 0);
+  const int sharers = s->swapped ? 1 : s->tile.atoms;
+  return 1 + !eg_type_is_float(s->y.operand.type) + (s->scales.cols == 1 ? eg_fitted->column_scales / sharers : 0);
 }
 
 // Fetching the scales of one share of a tile: those of its rows, which blocks side by side each fetch, and those of
@@ -148,7 +150,10 @@ static double b_slowness(const eg_gemm_problem *problem, const eg_hopper_setting
   const double run_bytes = (s->swapped ? eg_hopper_x_bytes(s) : eg_hopper_y_bytes(s)) / lines;
   const double runs = eg_fitted->short_run * 128 / fmax(run_bytes, 128);
   if (!eg_hopper_reads_b_once(problem, s)) return 1 + runs + eg_fitted->second_reading;
-  return 1 + runs + (waves > 1 && eg_hopper_streams(s) ? eg_fitted->tall_stream * log2(lines / 64) : 0);
+  // Blocks that share their lines of b have half as many bytes in flight, too few to cover a reduction's barriers.
+  const bool reduces = problem->epilogues[s->swapped]->role_count[EG_ROLE_ACROSS_ROWS] > 0;
+  const bool stalls = reduces && waves > 1 && eg_hopper_streams(s) && s->cluster_across > 1;
+  return 1 + runs + (stalls ? eg_fitted->second_reading : 0) + (waves > 1 && eg_hopper_streams(s) ? eg_fitted->tall_stream * log2(lines / 64) : 0);
 }
 
 // How the clusters' tiles cover a problem.
