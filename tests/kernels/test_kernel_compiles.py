@@ -122,6 +122,7 @@ def test_kernels_for_lists_compile_cleanly(target, m, depths):
         ("layer norm and statistics", 768, "_128x128x64_pingpong_spread6$"),
         ("rms norm", 768, "_128x192x64_pingpong_spread4_multicast$"),
         ("softmax", 500, "_128x256x64_shared_spread2$"),
+        ("layer norm", 4096, "_128x256x64_shared_pairm_spread16_gang$"),
         ("wide sum", 264, "_128x64x64_shared_spread5$"),
     ],
 )
@@ -129,6 +130,12 @@ def test_kernels_that_spread_rows_compile_cleanly(name, n, kernel):
     a, b, inputs = spread_cases.arguments(name, 512, n, 256)
     options = {"target": "sm_90a", "allow": kernel}
     check_compiled(epigemm.plan(a, b, spread_cases.EPILOGUES[name], options=options, **inputs))
+
+
+def test_an_activation_is_carried_to_its_quantisation():
+    x = np.empty((512, 512), np.float16)
+    options = {"target": "sm_90a", "allow": "_128x256x64_shared$"}
+    check_compiled(epigemm.plan(x, x.T, "Q, S = quantize(gelu(accum), e4m3, block=128); return Q, S", options=options))
 
 
 @pytest.mark.parametrize("axis", ["m", "k"])

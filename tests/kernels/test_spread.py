@@ -149,9 +149,9 @@ def plan_for(m, n, k, **options):
 @pytest.mark.parametrize(
     ("sizes", "options", "spreads"),
     [
-        ((16384, 768, 768), {}, True),
+        ((16384, 384, 384), {}, True),
         ((16, 2048, 4096), {}, False),
-        ((16384, 2056, 768), {}, False),
+        ((16384, 2056, 768), {"deny": "_gang"}, False),
         ((16384, 768, 768), {"deny": "_spread"}, False),
         ((16384, 768, 768), {"batch_invariant": True}, False),
         ((16384, 768, 768), {"target": "sm_89"}, False),
