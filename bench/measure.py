@@ -12,7 +12,7 @@ import torch
 
 import epigemm
 
-from . import check, host, timing
+from . import check, timing
 from .data import Arguments, make_arguments
 from .peers import UNCHECKED, Call, Contender, peers_of
 from .results import COMPILE_MODES, OURS, Machine, Result, Settings
@@ -172,4 +172,6 @@ class Session:
         self._send(result)
 
     def measure_host(self) -> None:
+        from . import host  # it imports Inductor, which takes seconds
+
         host.measure_all(self._settings.device, self._send)
