@@ -116,7 +116,9 @@ KINDS = {
         Workload("block-fp8-rows", "", 0, 0, 0, "e4m3", "e4m3", block=128, a_scale_layout="n"),
         Workload("block-fp8-columns", "", 0, 0, 0, "e4m3", "e4m3", block=128, column_scales=True),
         Workload("block32-fp8-columns", "", 0, 0, 0, "e4m3", "e4m3", block=32, column_scales=True, a_scale_layout="n"),
-        Workload("block-fp8-columns-rows", "", 0, 0, 0, "e4m3", "e4m3", block=128, column_scales=True, a_scale_layout="n"),
+        Workload(
+            "block-fp8-columns-rows", "", 0, 0, 0, "e4m3", "e4m3", block=128, column_scales=True, a_scale_layout="n"
+        ),
         Workload("grouped", "", 0, 0, 0, groups=8),
         Workload("grouped-uneven", "", 0, 0, 0, groups=8, uneven=True),
         Workload("grouped-swiglu", "", 0, 0, 0, epilogue=SWIGLU, groups=8),

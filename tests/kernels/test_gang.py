@@ -1,4 +1,4 @@
-"""A row of any width up to 8192 is spread over a gang of blocks, which exchange its statistics through the workspace."""
+"""A row of up to 8192 columns is spread over a gang of blocks, which exchange its statistics through the workspace."""
 
 import os
 import re

@@ -24,7 +24,8 @@ def operands(m, n, k, order="C"):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "order", "copies"), [((4096, 4096, 4096), "C", 2), ((4096, 4096, 4096), "F", 0), ((16, 4096, 4096), "C", 0)]
+    ("sizes", "order", "copies"),
+    [((4096, 4096, 4096), "C", 2), ((4096, 4096, 4096), "F", 0), ((16, 4096, 4096), "C", 0)],
 )
 def test_tables_are_copied_only_where_that_pays(sizes, order, copies):
     assert epigemm.problem(*operands(*sizes, order)).estimate("sm_90a").launches == 1 + copies

@@ -23,7 +23,11 @@ pytestmark = pytest.mark.devices("sm_90a", "sm_80")
     ids=str,
 )
 def test_a_lone_warp_takes_a_batch_at_any_k(device, kind, sizes, kernel):
-    batch, text, plan = (processors() + 1,), "relu(accum) - max(accum, dim=-1, keepdim=True)" if sizes[1] == 16 else "relu(accum)", None
+    batch, text, plan = (
+        (processors() + 1,),
+        "relu(accum) - max(accum, dim=-1, keepdim=True)" if sizes[1] == 16 else "relu(accum)",
+        None,
+    )
     for k in (sizes[2], 208):
         a, b = kind.operands(Data(), *sizes[:2], k, whole=True, batch=batch, b_batch=batch)
         plan = plan or device.plan(a, b, text, options={"allow": f"_mma_.*_{kernel}$"})

@@ -28,7 +28,8 @@ static bool can_transpose(const eg_syms *syms, const eg_scaling *scaling) {
 
 // `readers` is the number of warps that load each entry.
 static bool repays_copy(const eg_gemm_problem *problem, const eg_operand *operand, int64_t extent, double readers) {
-  if (!can_transpose(problem->syms, operand->scaling) || operand->scaling->scale.line_stride == EG_SYM_ONE) return false;
+  if (!can_transpose(problem->syms, operand->scaling) || operand->scaling->scale.line_stride == EG_SYM_ONE)
+    return false;
   const double blocks = (double)problem->k / (double)operand->scaling->block_k;
   const double loads = (double)problem->batches * (double)extent * operand->parts * blocks * readers;
   return loads / problem->processors / lines_per_microsecond > copy_microseconds;
@@ -39,18 +40,23 @@ static void transpose(eg_generator *generator, const char *name, eg_operand *ope
   eg_scaling *scaling = EG_COPY(generator->scope, operand->scaling, 1);
   eg_table *table = &scaling->scale;
   const int bytes = eg_type_bits(table->type) / 8;
-  const eg_sym last_part = eg_sym_add(syms, scaling->first_line, eg_sym_times(syms, scaling->part_lines, operand->parts - 1));
-  const eg_sym last = eg_sym_add(syms, last_part, eg_sym_mul(syms, eg_sym_sub(syms, extent, EG_SYM_ONE), scaling->outer.stride[0]));
+  const eg_sym last_part =
+      eg_sym_add(syms, scaling->first_line, eg_sym_times(syms, scaling->part_lines, operand->parts - 1));
+  const eg_sym last =
+      eg_sym_add(syms, last_part, eg_sym_mul(syms, eg_sym_sub(syms, extent, EG_SYM_ONE), scaling->outer.stride[0]));
   const eg_sym lines = eg_sym_select(syms, extent, eg_sym_add(syms, last, EG_SYM_ONE), EG_SYM_ZERO);
-  const eg_sym blocks = eg_sym_blocks(syms, k, scaling->block_k), pitch = eg_sym_round_up(syms, lines, LINE_BYTES / bytes);
-  const eg_sym batches = table->batch.rank > 0 ? table->batch.size[0] : EG_SYM_ONE, matrix = eg_sym_mul(syms, blocks, pitch);
+  const eg_sym blocks = eg_sym_blocks(syms, k, scaling->block_k),
+               pitch = eg_sym_round_up(syms, lines, LINE_BYTES / bytes);
+  const eg_sym batches = table->batch.rank > 0 ? table->batch.size[0] : EG_SYM_ONE,
+               matrix = eg_sym_mul(syms, blocks, pitch);
   const eg_access from = {.name = name,
                           .type = table->type,
                           .base = table->address,
                           .batch = table->batch,
                           .row = eg_strided(blocks, table->scale_block_stride),
                           .col = eg_strided(lines, table->line_stride)};
-  table->address = eg_workspace_take(generator->workspace, eg_sym_times(syms, eg_sym_mul(syms, batches, matrix), bytes));
+  table->address =
+      eg_workspace_take(generator->workspace, eg_sym_times(syms, eg_sym_mul(syms, batches, matrix), bytes));
   table->batch.stride[0] = matrix;
   table->line_stride = EG_SYM_ONE;
   table->scale_block_stride = pitch;

@@ -1,4 +1,5 @@
-// The state of the running blocks, which are one cluster or a whole cooperative launch, and what the emulator's parts ask of each other.
+// The state of the running blocks, which are one cluster or a whole cooperative launch, and what the emulator's parts
+// ask of each other.
 #ifndef STANDIN_MACHINE_H
 #define STANDIN_MACHINE_H
 

@@ -1,5 +1,6 @@
-// Each CUDA thread is a fiber. Clusters run one at a time, in a shuffled order, unless the launch is cooperative. Warps and the copy engine get random
-// priorities, and the highest that can run does, so some race as far ahead as they can while others starve.
+// Each CUDA thread is a fiber. Clusters run one at a time, in a shuffled order, unless the launch is cooperative. Warps
+// and the copy engine get random priorities, and the highest that can run does, so some race as far ahead as they can
+// while others starve.
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>

@@ -189,7 +189,8 @@ static void keep_inputs(const eg_epilogue *epilogue, const eg_warp_tile *tile, e
 
 static int exchange_clocks(const eg_epilogue *epilogue, const eg_warp_tile *tile) {
   enum { SENDERS_AT_ONCE = 16 };  // as in kernels/epilogue/gang.cuh
-  return tile->in_gang ? GANG_CLOCKS * ((eg_gang(epilogue, tile) + SENDERS_AT_ONCE - 1) / SENDERS_AT_ONCE) : EXCHANGE_CLOCKS;
+  return tile->in_gang ? GANG_CLOCKS * ((eg_gang(epilogue, tile) + SENDERS_AT_ONCE - 1) / SENDERS_AT_ONCE)
+                       : EXCHANGE_CLOCKS;
 }
 
 eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile *tile, int buffering_level) {

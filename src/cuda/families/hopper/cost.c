@@ -153,7 +153,8 @@ static double b_slowness(const eg_gemm_problem *problem, const eg_hopper_setting
   // Blocks that share their lines of b have half as many bytes in flight, too few to cover a reduction's barriers.
   const bool reduces = problem->epilogues[s->swapped]->role_count[EG_ROLE_ACROSS_ROWS] > 0;
   const bool stalls = reduces && waves > 1 && eg_hopper_streams(s) && s->cluster_across > 1;
-  return 1 + runs + (stalls ? eg_fitted->second_reading : 0) + (waves > 1 && eg_hopper_streams(s) ? eg_fitted->tall_stream * log2(lines / 64) : 0);
+  return 1 + runs + (stalls ? eg_fitted->second_reading : 0) +
+         (waves > 1 && eg_hopper_streams(s) ? eg_fitted->tall_stream * log2(lines / 64) : 0);
 }
 
 // How the clusters' tiles cover a problem.
@@ -181,7 +182,8 @@ static double tiles_of(const cover *c) { return c->batches * c->down * c->across
 // One step, while `busy` multiprocessors are at work, and the tiles of `abreast` of them are at the same K.
 static double wave_step_clocks(const eg_hopper_settings *s, const cover *c, double busy, double abreast) {
   const int cluster = eg_hopper_cluster(s);
-  const double band = s->gang > 1 ? busy / eg_hopper_gang_blocks(s) : fmax(1, (double)EG_HOPPER_BAND_LINES / (eg_hopper_x_lines(s) * s->cluster_down));
+  const double band = s->gang > 1 ? busy / eg_hopper_gang_blocks(s)
+                                  : fmax(1, (double)EG_HOPPER_BAND_LINES / (eg_hopper_x_lines(s) * s->cluster_down));
   const double down = fmin(fmin(c->down, band), fmax(1, abreast / cluster));
   const double across = fmin(c->across, fmax(1, abreast / (down * cluster)));
   return step_clocks(s, busy,

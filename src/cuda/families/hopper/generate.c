@@ -196,8 +196,8 @@ eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *prob
   define_eviction(builder, problem, &s);
   eg_define(builder, "BARRIER_OFFSET", ring_bytes + s.fit.shared_bytes);
   eg_add_member(builder, EG_MEMBER_COORD, "steps", usual_steps(syms, product, &s));
-  const eg_sym tiles = eg_add_tile_order(builder, epilogue, cluster_rows, eg_hopper_cluster_cols(&s),
-                                         band_tiles(&s), strip_tiles(&s));
+  const eg_sym tiles =
+      eg_add_tile_order(builder, epilogue, cluster_rows, eg_hopper_cluster_cols(&s), band_tiles(&s), strip_tiles(&s));
   if (s.stream_k) add_stream_k(builder, &s, epilogue);
   eg_add_epilogue(builder, epilogue, &s.tile, &s.fit, ring_bytes);
   if (s.gang > 1) eg_add_posts(builder, epilogue, s.gang);

@@ -24,7 +24,7 @@ typedef struct eg_hopper_settings {
   eg_warp_tile tile;
   int cluster_down, cluster_across;
   int spread;  // blocks that hold a row between them; cluster_across is then that too, or 1
-  int gang;  // or those that hold it through global memory, in any clusters; else 1
+  int gang;    // or those that hold it through global memory, in any clusters; else 1
   int split;   // partitions of K that a cluster adds up
   bool stream_k;
   stream_costs stream;  // with stream_k

@@ -14,7 +14,7 @@ enum {
   EARLY_INPUT_REGISTERS = 12,
   SEGMENT_REGISTERS = 12,  // the strides of the segment in hand, and the tile's place for the next
   REGISTER_FILE = 64 * 1024,
-  MOST_RESIDENT = 16,  // blocks, on every target
+  MOST_RESIDENT = 16,            // blocks, on every target
   RESERVED_SHARED_BYTES = 1024,  // that CUDA takes for each block
   WIDEST_VECTOR = 16,            // bytes of one cp.async
   NARROWEST_VECTOR = 4,

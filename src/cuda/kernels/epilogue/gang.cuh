@@ -1,6 +1,6 @@
 // Finishes reductions over rows that are spread over a gang: blocks that a cooperative launch runs at once, and that
-// need not form a cluster. A warp posts its shares in global memory, and collects those of the warps with the same rows.
-// All combine them in one order, and so get the same bits.
+// need not form a cluster. A warp posts its shares in global memory, and collects those of the warps with the same
+// rows. All combine them in one order, and so get the same bits.
 //
 // Each atom, reduction and tile has a place of its own, which starts as zeros and is written once. A share and its flag
 // are one word, so no fence is needed.
