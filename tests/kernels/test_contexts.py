@@ -131,6 +131,17 @@ def stream_k_in_green_context(driver, device):
     assert device.run(plan, a, b.T).tobytes() == on_the_whole_gpu.tobytes()
 
 
+def gangs_in_green_contexts(driver, device):
+    options = {"allow": "_128x96x64_shared_spread3_gang$"}
+    plan = device.plan(A, B, "accum - max(accum, dim=-1, keepdim=True)", out_dtype="f32", options=options)
+    driver.push_green_context(fine=False)
+    np.testing.assert_array_equal(device.run(plan, A, B), WANTED - WANTED.max(-1, keepdims=True))
+    driver.pop()
+    driver.push_green_context(fine=True)
+    with pytest.raises(epigemm.Error, match=r"gangs of 3 blocks.*deny='_gang'"):
+        device.run(plan, A, B)
+
+
 def fine_green_context(driver, device):
     large_clusters = plan_for(device, r"wgmma.*(_split[48]|_pair._split[24])$")
     driver.push_green_context(fine=True)
@@ -171,7 +182,9 @@ def run_alone(scenario, emulated):
 
 
 @pytest.mark.devices("sm_90a")
-@pytest.mark.parametrize("scenario", [resets, own_context, stream_k_in_green_context, fine_green_context])
+@pytest.mark.parametrize(
+    "scenario", [resets, own_context, stream_k_in_green_context, gangs_in_green_contexts, fine_green_context]
+)
 def test_scenario(device, scenario):
     run_alone(scenario, device.emulated)
 

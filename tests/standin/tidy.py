@@ -28,6 +28,7 @@ SAMPLES = [
     ("sm_90a", "wgmma", Case("i8 i4", "nt", "vectors", 24, 120, 1100)),
     ("sm_90a", "_streamk", Case("bf16", "nt", "plain", 100, 136, 1100, groups="m")),
     ("sm_90a", "_spread3_multicast", Case("bf16", "nt", "centred", 200, 328, 200)),
+    ("sm_90a", "_spread3_gang", Case("bf16", "nt", "centred", 200, 328, 200)),
     ("sm_80", "_mma_", Case("f16", "tn", "halves", 200, 272, 200)),
     ("sm_89", "repack.*_split", Case("i8", "tn", "centred", 20, 120, 1100)),
     ("sm_90a", "wgmma", Case("bf16 u4", "nt", "experts", 90, 136, 200, b_scale="f32:1x64", zero="u8", groups="m")),
