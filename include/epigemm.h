@@ -226,7 +226,6 @@ typedef struct eg_candidate {
   int cluster[2];        // the blocks along M and N that share their loads
   int warps;             // that multiply; 0 on the CPU
   int k_split;           // the blocks of one launch that share a tile's K
-  int k_partitions;      // always 1
   int swapped;           // it computes the transposed product
   int copies[2];         // it first copies a, or b, into aligned lines
   int loads_elementwise;

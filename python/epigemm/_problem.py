@@ -93,7 +93,6 @@ class Candidate(str):
     cluster: tuple[int, int]
     warps: int
     k_split: int
-    k_partitions: int
     swapped: bool
     copies: tuple[bool, bool]
     loads_elementwise: bool

@@ -67,7 +67,6 @@ static eg_candidate describe(const eg_syms *syms, const eg_stage *stage, const f
                         .tile = {f->isa->kernel_rows, f->isa->kernel_cols, 1},
                         .cluster = {1, 1},
                         .k_split = 1,
-                        .k_partitions = 1,
                         .spread = 1};
 }
 

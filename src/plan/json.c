@@ -96,8 +96,7 @@ static const char *truth(int value) { return value ? "true" : "false"; }
 static void add_design(eg_text *json, const eg_candidate *c) {
   eg_text_add(json, ", \"family\": \"%s\", \"schedule\": \"%s\", \"tile\": [%d, %d, %d], \"cluster\": [%d, %d]",
               c->family, c->schedule, c->tile[0], c->tile[1], c->tile[2], c->cluster[0], c->cluster[1]);
-  eg_text_add(json, ", \"warps\": %d, \"k_split\": %d, \"k_partitions\": %d, \"swapped\": %s", c->warps, c->k_split,
-              c->k_partitions, truth(c->swapped));
+  eg_text_add(json, ", \"warps\": %d, \"k_split\": %d, \"swapped\": %s", c->warps, c->k_split, truth(c->swapped));
   eg_text_add(json, ", \"copies\": [%s, %s], \"loads_elementwise\": %s, \"late_scales\": %s", truth(c->copies[0]),
               truth(c->copies[1]), truth(c->loads_elementwise), truth(c->late_scales));
   eg_text_add(json, ", \"spread\": %d, \"stream_k\": %s", c->spread, truth(c->stream_k));

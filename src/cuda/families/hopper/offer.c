@@ -157,7 +157,6 @@ eg_candidate eg_hopper_describe(const void *settings) {
                                                                   : "single",
                             .warps = s->tile.warpgroups * EG_WARPGROUP_WARPS,
                             .k_split = s->split,
-                            .k_partitions = 1,
                             .swapped = s->swapped,
                             .late_scales = s->scales.late,
                             .spread = s->spread * s->gang,

@@ -169,7 +169,6 @@ eg_candidate eg_mma_describe(const void *settings) {
       .cluster = {1, 1},
       .warps = eg_mma_threads(s) / 32,
       .k_split = s->split,
-      .k_partitions = 1,
       .spread = 1,
       .copies = {s->x.repacked != 0, s->y.repacked != 0},
       .loads_elementwise = loads_elementwise(s)};
