@@ -258,7 +258,7 @@ typedef struct eg_target_info {
   int processors;
   double bytes_per_microsecond;  // of memory
   int widest_tile;               // the most columns whose reduction can feed arithmetic within the product's kernel
-  int widest_row;  // the same for a whole row, which a cluster may share; the estimate says whether a plan does so
+  int widest_row;  // the same for a whole row, which several tiles may share; the estimate says whether a plan does so
 } eg_target_info;
 
 // The targets are numbered from 0, oldest first.

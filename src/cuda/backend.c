@@ -137,7 +137,7 @@ static void choose_tiles(eg_backend *base, eg_stage_list siblings) {
 eg_backend *eg_cuda_backend(eg_syms *syms, const eg_options *options, const eg_target *target, const eg_target *card) {
   cuda_backend *backend = EG_NEW(syms->scope, cuda_backend, 1);
   *backend = (cuda_backend){.base = {.widest_tile = EG_CUDA_WIDEST_TILE,
-                                     .widest_row = eg_widest_gang_row(target),
+                                     .widest_row = eg_widest_row(target),
                                      .most_a_parts = MOST_A_PARTS,
                                      .most_b_parts = MOST_B_PARTS,
                                      .choose_tiles = choose_tiles},

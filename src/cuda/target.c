@@ -53,9 +53,7 @@ double eg_bandwidth(const eg_target *target, int processors) {
   return target->bandwidth * processors / target->processors;
 }
 
-int eg_widest_row(const eg_target *target) { return EG_CUDA_WIDEST_TILE * (target->wgmma ? EG_MOST_CLUSTER : 1); }
-
-int eg_widest_gang_row(const eg_target *target) { return EG_CUDA_WIDEST_TILE * (target->wgmma ? EG_MOST_GANG : 1); }
+int eg_widest_row(const eg_target *target) { return EG_CUDA_WIDEST_TILE * (target->wgmma ? EG_MOST_GANG : 1); }
 
 // ---- For callers ----
 

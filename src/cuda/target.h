@@ -26,12 +26,9 @@ const eg_target *eg_require_target(eg_scope *scope, const char *name);
 // In bytes a microsecond. Among the cards of one target it goes roughly with the multiprocessors.
 double eg_bandwidth(const eg_target *target, int processors);
 
-// The most columns that the blocks of a cluster hold between them.
-int eg_widest_row(const eg_target *target);
-
-// The same for a gang, whose blocks lie anywhere.
+// The most columns that the blocks of a gang hold between them.
 enum { EG_MOST_GANG = 32 };
-int eg_widest_gang_row(const eg_target *target);
+int eg_widest_row(const eg_target *target);
 
 // Every name, for messages.
 const char *eg_target_names(void);

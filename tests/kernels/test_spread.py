@@ -176,4 +176,4 @@ def test_a_ladder_cuts_few_rows_and_spreads_many(nvrtc):
 
 
 def test_targets_tell_their_widest_row():
-    assert (TARGETS["sm_90a"].widest_row, TARGETS["sm_80"].widest_row) == (2048, TARGETS["sm_80"].widest_tile)
+    assert (TARGETS["sm_90a"].widest_row, TARGETS["sm_80"].widest_row) == (8192, TARGETS["sm_80"].widest_tile)

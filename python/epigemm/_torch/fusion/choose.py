@@ -75,7 +75,7 @@ class Chooser:
     def _offer(self, start: Start, deferral: norms.Deferral | None = None) -> Offer:
         """The best of the regions, which compute what the deferral of the norm after them needs."""
         required, spared = (deferral.produced, deferral.spared_bytes) if deferral else ([], 0)
-        # One launch cannot both reduce whole rows over a cluster and leave the sums of their blocks.
+        # One launch cannot both reduce rows that are spread over tiles and leave the sums of their blocks.
         regions = find_regions(start, {*self._precision.self_compared, *required}, may_spread=deferral is None)
         regions = [region for region in regions if region.members.keys() >= set(required)]
         regions = [region._replace(spared_bytes=region.spared_bytes + spared) for region in regions]

@@ -21,7 +21,7 @@ Start = Combination | ExplicitCall
 
 # That one tile holds on any GPU, so that its reduction can feed arithmetic in the same kernel.
 WIDEST_BLOCK = min(target.widest_tile for target in TARGETS.values())
-# That a cluster of tiles holds on some GPU.
+# That several tiles hold between them on some GPU.
 _WIDEST_ROW = max(target.widest_row for target in TARGETS.values())
 _MOST_MEMBERS = 200  # for each product
 _MOST_AXES = 8
@@ -227,7 +227,7 @@ def _trimmed(start: Start, growth: _Growth, wanted: Collection[Node]) -> Region:
 
 
 def _spread_region(start: Start, banned: Collection[Node], wanted: Collection[Node]) -> Region | None:
-    """The region in which a cluster holds each row, if that lets in a reduction that was banned."""
+    """The region in which each row is spread over tiles, if that lets in a reduction that was banned."""
     growth = _largest_growth(start, _Limits(widest=_WIDEST_ROW)) if banned else None
     if growth is None or growth.members.keys().isdisjoint(banned):
         return None
