@@ -72,11 +72,10 @@ class Chooser:
             times = self._judge(region, core, insertion.call)
         return Offer(region, fusion.declaration.epilogue, insertion, times)
 
-    def _offer(self, start: Start, deferral: norms.Deferral | None = None) -> Offer:
+    def _offer(self, start: Start, deferral: norms.Deferral | None = None, may_spread: bool = True) -> Offer:
         """The best of the regions, which compute what the deferral of the norm after them needs."""
         required, spared = (deferral.produced, deferral.spared_bytes) if deferral else ([], 0)
-        # One launch cannot both reduce rows that are spread over tiles and leave the sums of their blocks.
-        regions = find_regions(start, {*self._precision.self_compared, *required}, may_spread=deferral is None)
+        regions = find_regions(start, {*self._precision.self_compared, *required}, may_spread)
         regions = [region for region in regions if region.members.keys() >= set(required)]
         regions = [region._replace(spared_bytes=region.spared_bytes + spared) for region in regions]
         if not regions:
@@ -189,7 +188,8 @@ class Chooser:
         return next((way for way in ways if find_regions(way, ())), Combination((product,)))
 
     def _trial(self, combination: Combination, deferral: norms.Deferral | None = None) -> Times | None:
-        return self._discarded(self._offer(combination, deferral)).times
+        """Spread rows are no rival of a deferral: they take about as long, and their blocks must all run at once."""
+        return self._discarded(self._offer(combination, deferral, may_spread=False)).times
 
     def _take_chain(self, norm: norms.Norm) -> None:
         norms.check_exactness(norm, self._precision.rounded)
@@ -203,7 +203,7 @@ class Chooser:
         except Unsupported:
             deferral.undo()
             raise
-        self._conclude(self._offer(producer, deferral), True, ["leaves the sums for the norm after it"])
+        self._conclude(self._offer(producer, deferral, may_spread=False), True, ["leaves the sums for the norm after it"])
         for number, combination in enumerate(consumers, 1):
             offer = self._offer(deferral.applied(combination))
             if rivals and offer.times:
