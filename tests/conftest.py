@@ -27,6 +27,7 @@ def pytest_configure(config):
         # Workers inherit these; each would otherwise start a thread for every core.
         for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
             os.environ.setdefault(name, "1")
+        os.environ.setdefault("EPIGEMM_THREADS", "2")  # so that the CPU's plans are still tested on several
     if config.getoption("--standin"):
         os.environ.update(standin.environment(BUILD), EPIGEMM_CACHE_DIR=str(BUILD / "standin-cache"))
 
