@@ -38,6 +38,7 @@ enum {
   MOST_TILES_OVER_ROWS = 8,       // a swapped tile is at least this fraction of M wide,
   MOST_COUNTED_ROWS = 1024,       // where M counts up to this
   MOST_LATE_ROWS = 32,            // of a, in a tile with late scales
+  LIGHT_EPILOGUE = 4,             // instructions for each point
   NARROWEST_TILE = 32,            // for each warpgroup, unless swapped
   NARROWEST_MULTICAST = 32,       // columns of a y that two blocks share
   LEAST_GROUP_TILES_TO_PAIR = 4,  // a pair leaves more of each group's last tile empty
@@ -407,10 +408,11 @@ static bool must_swap(const eg_product *product) {
 }
 
 // A y that is contiguous along its lines comes in multiples of 64 of them, so few widths could fill the last wave.
-// Full-size inputs cost a swapped kernel more than that gains.
+// Full-size inputs, or more arithmetic than a bias and a scale, cost a swapped kernel more than that gains.
 static bool swapping_frees_widths(const eg_gemm_problem *problem) {
   const eg_product *product = problem->stage->product;
-  if (problem->epilogues[PLAIN]->load_sweeps > 0) return false;
+  const eg_epilogue *epilogue = problem->epilogues[PLAIN];
+  if (epilogue->load_sweeps > 0 || epilogue->instructions > LIGHT_EPILOGUE) return false;
   return product->a.k_stride == EG_SYM_ONE && product->b.k_stride != EG_SYM_ONE && eg_type_bits(product->b.type) == 16;
 }
 
