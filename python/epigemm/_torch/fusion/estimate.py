@@ -24,6 +24,7 @@ from .translate import Fusion
 _LAUNCH_MICROSECONDS = 2.0
 _ELEMENTWISE_SHARE = 0.9  # of the bandwidth, which is what a simple kernel of Inductor's reaches
 _VECTOR_BYTES = 16
+_SPREAD_IN_A_MODEL = 1.15  # on an H100, spread rows took 8 to 30% longer there than the cost model says
 _TIE = 0.97  # with nothing to fuse, a gain of less than 3% is a tie, which goes to cuBLAS
 
 
@@ -90,7 +91,9 @@ def question_of(call: Node) -> tuple[Problem, list[Layout]]:
 
 @functools.lru_cache(maxsize=256)
 def _microseconds(problem: Problem, layouts: tuple[Layout, ...], target: str) -> float:
-    return problem.estimate(layouts, target).microseconds
+    found = problem.estimate(layouts, target)
+    spreads = any(best.spread > 1 for best in found.candidates[:1])
+    return found.microseconds * (_SPREAD_IN_A_MODEL if spreads else 1)
 
 
 def _bare_microseconds(product: Product, problem: Problem, layouts: list[Layout], target: str) -> float:
