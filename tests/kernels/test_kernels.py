@@ -65,7 +65,7 @@ def test_the_kernel_for_a_large_problem_is_exact_on_small_ones(device, case):
     [
         ("_192x128x64_shared_pairn$", Case("bf16", "tn", "narrow", 400, 200, 200)),
         ("_80x192x128_shared_swapped_pairn$", Case("i8", "nt", "vectors", 200, 400, 400)),
-        ("_160x128x64_shared_swapped$", Case("bf16", "nn", "vectors", 1700, 136, 72)),
+        ("_160x128x64_shared_swapped$", Case("bf16", "nn", "narrow", 1700, 136, 72)),
         ("_copied", Case("f16", "nt", "narrow", 2048, 72, 200)),
         ("_late_16x256x256", Case("bf16 i4", "nt", "narrow", 16, 264, 600, b_scale="f32:1x128")),
         (

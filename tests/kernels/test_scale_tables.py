@@ -10,7 +10,7 @@ from intervals import TYPES
 from reference import check
 from scaled_cases import Kind
 
-pytestmark = pytest.mark.devices("sm_90a", "sm_80")
+pytestmark = pytest.mark.devices("sm_90a")
 
 A_ALONG_K = Kind(("e4m3", "e4m3"), (1, 32), (1, 32))
 B_ALONG_K = Kind(("e4m3", "e4m3"), (1, 128), (1, 32), "bf16", tables={"order": "F"})

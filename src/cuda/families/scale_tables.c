@@ -74,7 +74,8 @@ static void transpose(eg_generator *generator, const char *name, eg_operand *ope
 const eg_stage *eg_transpose_scale_tables(eg_generator *generator, const eg_gemm_problem *problem,
                                           const eg_schedule *schedule, double *microseconds) {
   const eg_product *original = problem->stage->product;
-  if (schedule->swapped || !eg_scales_sums(original) || !has_scale_for_each_line(original->b.scaling)) {
+  const bool was_timed = generator->target->wgmma && !schedule->swapped;
+  if (!was_timed || !eg_scales_sums(original) || !has_scale_for_each_line(original->b.scaling)) {
     return problem->stage;
   }
   eg_stage *stage = EG_COPY(generator->scope, problem->stage, 1);

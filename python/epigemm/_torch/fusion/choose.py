@@ -203,7 +203,9 @@ class Chooser:
         except Unsupported:
             deferral.undo()
             raise
-        self._conclude(self._offer(producer, deferral, may_spread=False), True, ["leaves the sums for the norm after it"])
+        self._conclude(
+            self._offer(producer, deferral, may_spread=False), True, ["leaves the sums for the norm after it"]
+        )
         for number, combination in enumerate(consumers, 1):
             offer = self._offer(deferral.applied(combination))
             if rivals and offer.times:
