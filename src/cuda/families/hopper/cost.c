@@ -311,8 +311,9 @@ double eg_hopper_microseconds(const eg_gemm_problem *problem, const void *settin
 
   const double x_bytes = operand_bytes(problem, &s->x, c.rows), y_bytes = operand_bytes(problem, &s->y, c.cols);
   const double a_bytes = s->swapped ? y_bytes : x_bytes, b_bytes = s->swapped ? x_bytes : y_bytes;
-  // Partial sums are read from L2, which still writes them back.
-  const double bytes = (a_bytes + b_bytes * b_slowness(problem, s, run.waves) + epilogue_bytes + run.stored) *
+  // Partial sums are read from L2, which still writes some back while the operands load.
+  const double written_back = run.stored * eg_fitted->stream_written_back;
+  const double bytes = (a_bytes + b_bytes * b_slowness(problem, s, run.waves) + epilogue_bytes + written_back) *
                        (1 + eg_fitted->idle_loaders * (1 - run.loaders / problem->processors));
   const double memory = bytes / (eg_fitted->memory_share * problem->memory_bytes_per_microsecond);
   const double running = soft_max(compute, memory, eg_fitted->total_sharpness);
