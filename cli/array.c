@@ -5,8 +5,11 @@
 #define MOST_ELEMENTS (INT64_C(1) << 52)
 
 bool is_float(eg_type type) {
-  return type == EG_F32 || type == EG_F16 || type == EG_BF16 || type == EG_E4M3 || type == EG_E5M2 || type == EG_F64;
+  const bool is_narrow = type == EG_E4M3 || type == EG_E5M2 || type == EG_E8M0 || type == EG_E2M1 || type == EG_NF4;
+  return is_narrow || type == EG_F32 || type == EG_F16 || type == EG_BF16 || type == EG_F64;
 }
+
+eg_type unpacked_type(eg_type type) { return eg_type_bits(type) != 4 ? type : is_float(type) ? EG_F32 : EG_I8; }
 
 array *find_array(array *arrays, int count, const char *name) {
   for (int i = 0; i < count; i++) {
@@ -51,6 +54,8 @@ distribution distribution_of(eg_type type) {
     case EG_BOOL: return (distribution){0, 2, true};
     case EG_U4: return (distribution){0, 16, true};
     case EG_I4: return (distribution){-8, 16, true};
+    case EG_E2M1: return (distribution){-6, 12, false};
+    case EG_E8M0: return (distribution){0.5, 2, false};
     case EG_U8:
     case EG_U16:
     case EG_U32:
@@ -79,7 +84,7 @@ void refill(array *self, distribution values) {
 
 void fill_randomly(array *self) {
   const distribution values = distribution_of(self->type);
-  if (eg_type_bits(self->type) == 4) self->type = EG_I8;
+  self->type = unpacked_type(self->type);
   self->data = allocate(byte_count(self), 1);
   self->is_random = true;
   refill(self, values);
@@ -97,6 +102,13 @@ void transpose(array *self) {
   swap_last_two(self->strides, self->rank);
 }
 
+static int nibble_at(const array *values, int64_t index, eg_type type) {
+  if (!is_float(type)) return ((const int8_t *)values->data)[index] & 15;
+  uint8_t code = 0;
+  must(eg_convert(type, &code, EG_F32, (const float *)values->data + index, 1));
+  return code;
+}
+
 static void pack_column(const array *values, array *packed, int64_t column) {
   const int k_axis = values->rank - 2;
   int64_t from = 0, to = 0;
@@ -107,8 +119,8 @@ static void pack_column(const array *values, array *packed, int64_t column) {
     column /= values->shape[axis];
   }
   for (int64_t k = 0; k < values->shape[k_axis]; k++) {
-    const int8_t value = ((const int8_t *)values->data)[from + k * values->strides[k_axis]];
-    ((uint8_t *)packed->data)[(to + k) / 2] |= (uint8_t)((value & 15) << (k % 2 * 4));
+    const int nibble = nibble_at(values, from + k * values->strides[k_axis], packed->type);
+    ((uint8_t *)packed->data)[(to + k) / 2] |= (uint8_t)(nibble << (k % 2 * 4));
   }
 }
 

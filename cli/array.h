@@ -26,6 +26,9 @@ typedef struct array {
 
 bool is_float(eg_type type);
 
+// What an array holds until pack_nibbles. Other types stay as they are.
+eg_type unpacked_type(eg_type type);
+
 // NULL if none has that name.
 array *find_array(array *arrays, int count, const char *name);
 

@@ -34,7 +34,8 @@ const char *describe_element(const array *self, int64_t index) {
 
 static bool is_rounding(eg_type type, long double before, long double after) {
   if (!is_float(type) || !isfinite(before) || !isfinite(after)) return false;
-  if (type == EG_E4M3) return fabsl(before) <= E4M3_HALFWAY;  // the tie goes down, to the even value
+  if (type == EG_E8M0 || eg_type_bits(type) == 4) return false;  // rounding to these is a quantiser's job
+  if (type == EG_E4M3) return fabsl(before) <= E4M3_HALFWAY;     // the tie goes down, to the even value
   return type != EG_E5M2 || fabsl(before) < E5M2_HALFWAY;
 }
 
@@ -55,6 +56,9 @@ static _Noreturn void refuse(const array *self, int64_t index, eg_type type, lon
     shown = format_text("%.17Lg", value);
     problem = format_text("not a whole number, as %s needs", name);
     advice = "round the values, or choose a float type";
+  } else if (is_float(type) && (type == EG_E8M0 || eg_type_bits(type) == 4)) {
+    problem = format_text("not one of %s's values", name);
+    advice = "the file must hold one value in each element, not codes or packed pairs";
   } else if (eg_type_bits(type) == 4) {
     advice = "the file must hold one value in each element, not packed pairs";
   } else if (type == EG_F32) {
@@ -86,7 +90,7 @@ rounding checked_rounding(const array *self, eg_type type) {
 void convert_array(array *self, eg_type type) {
   self->rounding = checked_rounding(self, type);
   const array old = *self;
-  self->type = eg_type_bits(type) == 4 ? EG_I8 : type;
+  self->type = unpacked_type(type);
   if (!old.data || old.type == self->type) return;
   self->data = allocate(byte_count(self), 1);
   must(eg_convert(self->type, self->data, old.type, old.data, element_count(self)));

@@ -5,7 +5,7 @@
 
 #include "value.h"
 
-enum { K_BLOCK_MULTIPLE = 32 };
+enum { K_BLOCK_BITS = 256 };  // a block along K is a multiple of this much of a
 
 // ---- Reading ----
 
@@ -59,7 +59,7 @@ void attach_member(array *inputs, int count, const char *assignment, bool with_d
 // ---- Blocks ----
 
 // Many blocks give one number of entries. Those in use either divide the axis or are powers of two.
-static int64_t infer_block(const array *operand, int axis) {
+static int64_t infer_block(const array *operand, int axis, int k_multiple) {
   const array *scale = operand->scale;
   if (scale->rank < 2) {
     bad_input("'%s' is %s, but it needs two axes or more, as in 1x4096", scale->name, describe_array(scale));
@@ -68,13 +68,13 @@ static int64_t infer_block(const array *operand, int axis) {
   const bool along_k = axis == (*operand->name == 'a');
   if (entries == size && !along_k) return 1;
   if (entries == 1) return 0;
-  if (entries == 0) return K_BLOCK_MULTIPLE;  // any block suits an empty axis
+  if (entries == 0) return k_multiple;  // any block suits an empty axis
   int64_t power = 1;
   while (power * entries < size) power *= 2;
   const int64_t divisor = size / entries;
   const bool power_fits = power * (entries - 1) < size;
   const bool divisor_fits = divisor > 0 && size % entries == 0;
-  if (power_fits && divisor_fits && power != divisor && !(along_k && divisor % K_BLOCK_MULTIPLE)) {
+  if (power_fits && divisor_fits && power != divisor && !(along_k && divisor % k_multiple)) {
     bad_input("'%s' may have an entry for every %lld or every %lld of %lld elements: give %s.block=ROWSxCOLUMNS",
               scale->name, (long long)divisor, (long long)power, (long long)size, operand->name);
   }
@@ -116,12 +116,13 @@ static void refill_offsets(array *offsets, int64_t length) {
 
 // What makes no sense is left as it is, for the library to refuse.
 void settle_metadata(array *inputs, int count) {
+  const array *a = find_array(inputs, count, "a"), *b = find_array(inputs, count, "b");
+  const int k_multiple = K_BLOCK_BITS / (a ? eg_type_bits(a->type) : 8);
   for (array *input = inputs; input < inputs + count; input++) {
     const bool is_inferred = input->scale && !input->has_block && input->rank >= 2;
-    for (int axis = 0; is_inferred && axis < 2; axis++) input->block[axis] = infer_block(input, axis);
+    for (int axis = 0; is_inferred && axis < 2; axis++) input->block[axis] = infer_block(input, axis, k_multiple);
     refill_tables(input);
   }
-  const array *a = find_array(inputs, count, "a"), *b = find_array(inputs, count, "b");
   array *offsets = find_array(inputs, count, "offsets");
   if (a && b && a->rank == 2 && offsets && offsets->is_random && is_integer(offsets->type)) {
     refill_offsets(offsets, a->shape[b->rank == 2]);

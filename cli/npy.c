@@ -24,7 +24,9 @@ static const encoding encodings[] = {
     {'u', 4, EG_U32}, {'u', 8, EG_U64}, {'f', 1, EG_E5M2},
 };
 
-static bool numpy_lacks(eg_type type) { return type == EG_BF16 || type == EG_E4M3 || type == EG_E5M2; }
+static bool numpy_lacks(eg_type type) {
+  return type == EG_BF16 || type == EG_E4M3 || type == EG_E5M2 || type == EG_E8M0;
+}
 
 // ---- Reading ----
 
@@ -123,11 +125,14 @@ static encoding nameless_encoding(const reader *self, const char *spelling, int 
         self->path);
   }
   if (numpy_lacks(declared) && eg_type_bits(declared) == 8 * bytes) return (encoding){'V', bytes, declared};
-  if (eg_type_bits(declared) == 4 && bytes == 1) return (encoding){'V', bytes, EG_I8};
+  if (eg_type_bits(declared) == 4 && bytes == 1) return (encoding){'V', bytes, is_float(declared) ? EG_U8 : EG_I8};
   bad_input(
       "'%s' does not name the type of its %d-byte elements: say what was saved, with %s; save any other type as "
       "float32",
-      self->path, bytes, bytes == 2 ? ":bf16 for bfloat16" : ":e4m3 for float8_e4m3fn, :i4 for int4 or :u4 for uint4");
+      self->path, bytes,
+      bytes == 2 ? ":bf16 for bfloat16"
+                 : ":e4m3 for float8_e4m3fn, :e8m0 for float8_e8m0fnu, :e2m1 for float4_e2m1fn, :i4 for int4 or :u4 "
+                   "for uint4");
 }
 
 static encoding find_encoding(const reader *self, const char *spelling, eg_type declared) {
@@ -151,14 +156,24 @@ static void refuse_possible_bits(const reader *self, encoding stored, eg_type de
       self->path, eg_type_name(stored.type), eg_type_name(declared), stored.bytes);
 }
 
-// ml_dtypes gives each 4-bit integer a byte, whose high half is zero.
+static void look_up_codes(array *codes, eg_type type) {
+  const int64_t count = element_count(codes);
+  float *values = allocate((size_t)count, sizeof *values);
+  for (int64_t i = 0; i < count; i++) must(eg_convert(EG_F32, values + i, type, (const uint8_t *)codes->data + i, 1));
+  release(codes->data);
+  codes->data = values;
+  codes->type = EG_F32;
+}
+
+// ml_dtypes gives each 4-bit number a byte, whose high half is zero.
 static void settle_nameless_bytes(const reader *self, const char *spelling, array *result, eg_type declared) {
   uint8_t *bytes = result->data, bits_in_use = 0;
   const int64_t count = element_count(result);
   for (int64_t i = 0; i < count; i++) bits_in_use |= bytes[i];
   const bool are_nibbles = bits_in_use < 16;
   if (eg_type_bits(declared) == 4 && !are_nibbles) {
-    bad_input("'%s' does not hold ml_dtypes' int4 or uint4: its bytes use more than 4 bits", self->path);
+    bad_input("'%s' does not hold ml_dtypes' int4 or uint4, or 4-bit floats: its bytes use more than 4 bits",
+              self->path);
   }
   if (declared == EG_E4M3 && is_ml_dtypes_byte(spelling) && are_nibbles && bits_in_use) {
     bad_input(
@@ -167,6 +182,7 @@ static void settle_nameless_bytes(const reader *self, const char *spelling, arra
         self->path);
   }
   for (int64_t i = 0; declared == EG_I4 && i < count; i++) bytes[i] = (uint8_t)((bytes[i] ^ 8) - 8);
+  if (eg_type_bits(declared) == 4 && is_float(declared)) look_up_codes(result, declared);
 }
 
 static void swap_bytes(unsigned char *data, int64_t count, int bytes) {

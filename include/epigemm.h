@@ -56,6 +56,9 @@ typedef enum eg_type {
   EG_U16 = 15,
   EG_U32 = 16,
   EG_U64 = 17,
+  EG_E2M1 = 18,  // b only, packed like EG_I4: the FP4 of MXFP4 and NVFP4
+  EG_NF4 = 19,   // likewise: the 16 values of bitsandbytes' NormalFloat
+  EG_E8M0 = 20,  // scales only: 2^(code - 127), or NaN for 255
 } eg_type;
 
 typedef enum eg_device { EG_CPU = 0, EG_CUDA = 1 } eg_device;
@@ -132,7 +135,7 @@ typedef struct eg_problem eg_problem;
 // What a tensor's type and shape do not say about a, or a part of b. All zero is a plain matrix.
 typedef struct eg_operand_kind {
   size_t size;
-  eg_type packed;  // b only: EG_I4 or EG_U4 for 4-bit weights
+  eg_type packed;  // b only: the type of 4-bit weights
   int has_scale, has_zero;
   int64_t block[2];  // as in eg_tensor
 } eg_operand_kind;

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import _native
 from ._arrays.frameworks import set_up_extension as _set_up_extension
-from ._arrays.int4 import Int4, int4, uint4
+from ._arrays.nibbles import Int4, Nibbles, e2m1, int4, nf4, uint4
 from ._arrays.scaled import Scaled, scaled
 from ._call import nvrtc as _nvrtc
 from ._call.dynamo import register_with_torch as _register_with_torch
@@ -92,6 +92,7 @@ __version__ = _native.version
 __all__ = [
     "Error",
     "Int4",
+    "Nibbles",
     "Plan",
     "Scaled",
     "SizedProblem",
@@ -111,6 +112,7 @@ __all__ = [
     "concat",
     "cos",
     "dequantize",
+    "e2m1",
     "e4m3",
     "e5m2",
     "enable_in_inductor",
@@ -150,6 +152,7 @@ __all__ = [
     "min",
     "minimum",
     "multiply_add",
+    "nf4",
     "pack_int4",
     "per_group",
     "permute",

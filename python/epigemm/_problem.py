@@ -14,7 +14,7 @@ class Operand(NamedTuple):
     """What a tensor's type and shape do not say about a, or a part of b."""
 
     packed: str | None = None
-    """i4 or u4 for 4-bit weights, which are passed as u8 [..., N, ceil(K / 2)]."""
+    """The type of 4-bit weights, which are passed as u8 [..., N, ceil(K / 2)]."""
     block: tuple[int | None, int | None] | None = None
     """None unless it has a scale."""
     has_zero: bool = False

@@ -88,7 +88,7 @@ static bool refuse_dtype(PyObject *array) {
   PyObject *dtype = PyObject_GetAttrString(array, "dtype");
   if (!dtype) return false;
   raise_error(
-      "its type is %S, not one of f32, f16, bf16, e4m3, e5m2, f64, i8, u8, i16, u16, i32, u32, i64, u64 and bool",
+      "its type is %S, not one of f32, f16, bf16, e4m3, e5m2, e8m0, f64, i8, u8, i16, u16, i32, u32, i64, u64 and bool",
       dtype);
   Py_DECREF(dtype);
   return false;
@@ -129,7 +129,7 @@ static eg_type type_from_dlpack(const dl_tensor *view) {
   } types[] = {{DL_BFLOAT, 16, EG_BF16}, {DL_FLOAT, 16, EG_F16}, {DL_FLOAT, 32, EG_F32}, {DL_E4M3FN, 8, EG_E4M3},
                {DL_E5M2, 8, EG_E5M2},    {DL_INT, 8, EG_I8},     {DL_UINT, 8, EG_U8},    {DL_INT, 32, EG_I32},
                {DL_INT, 64, EG_I64},     {DL_FLOAT, 64, EG_F64}, {DL_BOOL, 8, EG_BOOL},  {DL_INT, 16, EG_I16},
-               {DL_UINT, 16, EG_U16},    {DL_UINT, 32, EG_U32},  {DL_UINT, 64, EG_U64}};
+               {DL_UINT, 16, EG_U16},    {DL_UINT, 32, EG_U32},  {DL_UINT, 64, EG_U64},  {DL_E8M0, 8, EG_E8M0}};
   for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
     if (types[i].code == view->code && types[i].bits == view->bits && view->lanes == 1) return types[i].type;
   }
@@ -145,6 +145,7 @@ static bool read_view(PyObject *array, const dl_tensor *view, eg_tensor *tensor,
     return REFUSE("it is on neither the CPU nor a CUDA device");
   }
   tensor->type = type_from_dlpack(view);
+  if (view->code == DL_E2M1) return REFUSE("it holds e2m1, which is passed as epigemm.e2m1(packed) of pairs in bytes");
   if (!tensor->type) return refuse_dtype(array);
   if (!set_rank(tensor, view->rank)) return false;
   uint64_t packed = 1;
@@ -291,14 +292,16 @@ static bool set_kind(PyObject *array, backing *store) {
 
 static bool read_nibbles(PyObject *wrapper, void *stream, eg_tensor *tensor, backing *store) {
   PyObject *packed, *parts = PyObject_GetAttr(wrapper, parts_name);
-  int is_signed, transposed;
+  const char *type;
+  int transposed;
   long long k;
-  bool ok = parts && PyArg_ParseTuple(parts, "OpLp", &packed, &is_signed, &k, &transposed) && set_kind(packed, store) &&
+  bool ok = parts && PyArg_ParseTuple(parts, "OsLp", &packed, &type, &k, &transposed) && set_kind(packed, store) &&
             read_whole_elements(packed, stream, tensor, store) && check_plain(packed, "it", store) &&
             split_bytes(tensor, store, k);
+  if (ok) tensor->type = eg_type_from_name(type);
+  ok = ok && (eg_type_bits(tensor->type) == 4 || REFUSE("%s is not a 4-bit type", type));
   Py_XDECREF(parts);
   if (!ok) return false;
-  tensor->type = is_signed ? EG_I4 : EG_U4;
   if (transposed) {
     swap_last_axes(store->shape, tensor->rank);
     swap_last_axes(store->strides, tensor->rank);

@@ -5,7 +5,17 @@
 #include <stdint.h>
 
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_CUDA_MANAGED = 13 };
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6, DL_E4M3FN = 10, DL_E5M2 = 12 };
+enum {
+  DL_INT = 0,
+  DL_UINT = 1,
+  DL_FLOAT = 2,
+  DL_BFLOAT = 4,
+  DL_BOOL = 6,
+  DL_E4M3FN = 10,
+  DL_E5M2 = 12,
+  DL_E8M0 = 14,
+  DL_E2M1 = 17
+};
 enum { DL_MAJOR_VERSION = 1, DL_READ_ONLY = 1, DL_COPIED = 2 };
 
 typedef struct dl_tensor {

@@ -80,7 +80,7 @@ typedef struct eg_table {
 typedef struct eg_scaling {
   eg_table scale, zero;
   int64_t block_lines;  // at least 1; a block that spans all lines has 1, and strides of zero
-  int64_t block_k;      // a multiple of 32; or 0 if one block spans K, and scale_block_stride is zero
+  int64_t block_k;      // a multiple of 32 bytes of a; or 0 if one block spans K, and scale_block_stride is zero
   eg_sym first_line, part_lines;
   eg_map batch, outer;
 } eg_scaling;

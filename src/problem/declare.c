@@ -73,7 +73,7 @@ static eg_operand_kind copy_kind(eg_scope *scope, const eg_operand_kind *theirs,
   eg_operand_kind kind = {0};
   if (theirs) eg_must(scope, eg_sized_read("eg_operand_kind", theirs, &kind, sizeof kind));
   if (kind.packed != EG_NO_TYPE && (side == 0 || eg_type_bits(kind.packed) != 4)) {
-    eg_raise(scope, EG_INVALID, "'%s' is declared as packed, but only b may be, and only as i4 or u4", name);
+    eg_raise(scope, EG_INVALID, "'%s' is declared as packed, but only b may be, and only as i4, u4, e2m1 or nf4", name);
   }
   eg_must(scope, eg_check_scaling(name, kind.has_scale, kind.has_zero, kind.block));
   kind.size = sizeof kind;

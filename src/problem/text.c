@@ -111,7 +111,9 @@ static const char *unescape(eg_scope *scope, const char *start, size_t length) {
 
 static eg_operand_kind read_operand_kind(const char *words) {
   eg_operand_kind kind = {.size = sizeof kind, .has_zero = strstr(words, "zero") != NULL};
-  kind.packed = strstr(words, "i4") ? EG_I4 : strstr(words, "u4") ? EG_U4 : EG_NO_TYPE;
+  for (eg_type type = EG_F32; eg_type_name(type); type++) {
+    if (eg_type_bits(type) == 4 && strstr(words, eg_type_name(type))) kind.packed = type;
+  }
   const char *scale = strstr(words, "scale");
   if (!scale) return kind;
   char *rest = NULL;

@@ -2,6 +2,26 @@
 
 #include <stdbool.h>
 
+const float eg_e2m1_values[] = {0, 0.5f, 1, 1.5f, 2, 3, 4, 6, -0.0f, -0.5f, -1, -1.5f, -2, -3, -4, -6};
+const float eg_nf4_values[] = {
+    -1.0f,
+    -0.6961928009986877f,
+    -0.5250730514526367f,
+    -0.39491748809814453f,
+    -0.28444138169288635f,
+    -0.18477343022823334f,
+    -0.09105003625154495f,
+    0.0f,
+    0.07958029955625534f,
+    0.16093020141124725f,
+    0.24611230194568634f,
+    0.33791524171829224f,
+    0.44070982933044434f,
+    0.5626170039176941f,
+    0.7229568362236023f,
+    1.0f,
+};
+
 static uint32_t get_nibble(const uint8_t *bytes, int64_t index) { return bytes[index >> 1] >> (index & 1) * 4 & 15; }
 
 static void set_nibble(uint8_t *bytes, int64_t index, int32_t value) {
@@ -19,6 +39,31 @@ static float round_to_odd(double value) {
 
 static int32_t to_integer(double value, int32_t lowest, int32_t highest) {
   return eg_saturate(eg_i64_to_i32(eg_f64_to_i64(value)), lowest, highest);
+}
+
+// Of values that ascend. A tie goes to the even code.
+static int32_t nearest_code(const float *values, int count, double value) {
+  int32_t code = 0;
+  for (; code < count - 1; code++) {
+    const double halfway = ((double)values[code] + values[code + 1]) / 2;
+    if (value < halfway || (value == halfway && code % 2 == 0)) break;
+  }
+  return code;
+}
+
+static int32_t to_e2m1(double value) {
+  enum { SIGN = EG_NIBBLE_CODES / 2 };
+  return isnan(value) ? 0 : nearest_code(eg_e2m1_values, SIGN, fabs(value)) | (signbit(value) ? SIGN : 0);
+}
+
+static int32_t to_nf4(double value) { return nearest_code(eg_nf4_values, EG_NIBBLE_CODES, isnan(value) ? 0 : value); }
+
+// It has no sign and no zero. A tie goes up.
+static uint8_t to_e8m0(double value) {
+  if (isnan(value) || value < 0) return 0xff;
+  int exponent = 0;
+  const double fraction = frexp(fmin(fmax(value, 0x1p-127), 0x1p127), &exponent);
+  return (uint8_t)(exponent + 126 + (fraction >= 0.75));
 }
 
 double eg_element_get(eg_type type, const void *array, int64_t index) {
@@ -41,6 +86,9 @@ double eg_element_get(eg_type type, const void *array, int64_t index) {
     case EG_U16: return ((const uint16_t *)array)[index];
     case EG_U32: return ((const uint32_t *)array)[index];
     case EG_U64: return (double)((const uint64_t *)array)[index];
+    case EG_E2M1: return eg_e2m1_values[get_nibble(bytes, index)];
+    case EG_NF4: return eg_nf4_values[get_nibble(bytes, index)];
+    case EG_E8M0: return eg_e8m0_to_f32(bytes[index]);
     case EG_NO_TYPE: break;
   }
   return NAN;
@@ -66,6 +114,9 @@ void eg_element_set(eg_type type, void *array, int64_t index, double value) {
     case EG_U16: ((uint16_t *)array)[index] = (uint16_t)to_integer(value, 0, UINT16_MAX); break;
     case EG_U32: ((uint32_t *)array)[index] = eg_u64_to_u32(eg_f64_to_u64(value)); break;
     case EG_U64: ((uint64_t *)array)[index] = eg_f64_to_u64(value); break;
+    case EG_E2M1: set_nibble(bytes, index, to_e2m1(value)); break;
+    case EG_NF4: set_nibble(bytes, index, to_nf4(value)); break;
+    case EG_E8M0: bytes[index] = to_e8m0(value); break;
     case EG_NO_TYPE: break;
   }
 }

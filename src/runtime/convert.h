@@ -1,5 +1,5 @@
-// Conversions of single elements. Rounding is to nearest even; FP8 and the integers saturate, while f16 and bf16
-// overflow to infinity. The inline functions select instead of branching, so loops over them vectorise.
+// Conversions of single elements. Rounding is to nearest even; the narrow floats and the integers saturate, while f16
+// and bf16 overflow to infinity. The inline functions select instead of branching, so loops over them vectorise.
 #ifndef EG_RUNTIME_CONVERT_H
 #define EG_RUNTIME_CONVERT_H
 
@@ -11,7 +11,7 @@
 // Element `index` of an array of any type. The index counts elements, 4-bit ones too, and may be negative.
 double eg_element_get(eg_type type, const void *array, int64_t index);
 
-// Rounds once. NaN becomes integer 0; a bool is true for anything but zero.
+// Rounds once. NaN becomes 0 in a type that has none; a bool is true for anything but zero.
 void eg_element_set(eg_type type, void *array, int64_t index, double value);
 
 // Sets an element to that of another array, also where a double cannot hold it.
@@ -67,6 +67,15 @@ static inline float eg_e4m3_to_f32(uint32_t code) {
 }
 
 static inline float eg_e5m2_to_f32(uint32_t code) { return eg_f16_to_f32(code << 8); }
+
+// The least code is a subnormal f32.
+static inline float eg_e8m0_to_f32(uint32_t code) {
+  return eg_f32_of_bits(code == 0xff ? EG_F32_NAN : code == 0 ? 1U << 22 : code << 23);
+}
+
+// What the codes of the 4-bit floats stand for.
+enum { EG_NIBBLE_CODES = 16 };
+extern const float eg_e2m1_values[EG_NIBBLE_CODES], eg_nf4_values[EG_NIBBLE_CODES];
 
 static inline uint16_t eg_f32_to_f16(float value) {
   uint32_t bits = eg_bits_of_f32(value), magnitude = bits & EG_F32_MAGNITUDE;

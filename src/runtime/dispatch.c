@@ -13,7 +13,7 @@ static eg_status check_kind(const eg_parameter *parameter, const eg_passed *pass
   const char *name = parameter->name;
   if (parameter->host_scalar) {
     const bool same_kind = eg_number_type(passed->type) == eg_number_type(parameter->type);
-    if (passed->host_scalar && same_kind && eg_type_bits(passed->type) >= 8) return EG_OK;
+    if (passed->host_scalar && same_kind && !eg_type_is_for_operands(passed->type)) return EG_OK;
     return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "'%s' is a host %s", name, scalar_kind(parameter->type));
   }
   if (passed->host_scalar) return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "'%s' is a tensor, not a host scalar", name);

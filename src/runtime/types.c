@@ -28,6 +28,9 @@ static const type_facts types[] = {
     [EG_U16] = {"u16", 16, false, UINT16_MAX},
     [EG_U32] = {"u32", 32, false, UINT32_MAX},
     [EG_U64] = {"u64", 64, false, (double)UINT64_MAX},
+    [EG_E2M1] = {"e2m1", 4, true, 6},
+    [EG_NF4] = {"nf4", 4, true, 1},
+    [EG_E8M0] = {"e8m0", 8, true, 0x1p127},
 };
 enum { TYPE_COUNT = sizeof types / sizeof *types };
 
@@ -37,6 +40,7 @@ const char *eg_type_name(eg_type type) { return facts(type)->name; }
 int eg_type_bits(eg_type type) { return facts(type)->bits; }
 bool eg_type_is_float(eg_type type) { return facts(type)->is_float; }
 bool eg_type_is_fp8(eg_type type) { return type == EG_E4M3 || type == EG_E5M2; }
+bool eg_type_is_for_operands(eg_type type) { return eg_type_bits(type) < 8 || type == EG_E8M0; }
 double eg_type_largest(eg_type type) { return facts(type)->largest; }
 
 eg_type eg_wide_type(eg_type type) { return type == EG_U32 ? EG_I64 : eg_type_bits(type) == 64 ? type : EG_NO_TYPE; }

@@ -10,6 +10,9 @@ bool eg_type_is_float(eg_type type);
 bool eg_type_is_fp8(eg_type type);
 double eg_type_largest(eg_type type);  // the largest finite value
 
+// The 4-bit types and e8m0 describe weights and scales. No input, output or cast of the epilogue has them.
+bool eg_type_is_for_operands(eg_type type);
+
 // The epilogue computes in f32 and i32, and in the wide types i64, u64 and f64. This is the one that holds the type.
 eg_type eg_value_type(eg_type type);
 

@@ -273,13 +273,14 @@ BAD_OPERANDS = {
     "scales_of_a": (activations("i8", scale=(5, 2)), ones("i8", 128, 8), r"a\.scale"),
     "batches_of_scales": (ones("f16", 4, 128), weights(scale=(3, 8, 2)), r"b\.scale"),
     "shape_of_zero": (ones("f16", 4, 128), weights(zero=(8, 3)), r"b\.zero"),
-    "group_of_48": (ones("f16", 4, 128), weights(scale=(8, 3), block=(1, 48)), "multiple of 32"),
+    "group_of_40": (ones("f16", 4, 128), weights(scale=(8, 4), block=(1, 40)), "multiple of 16"),
+    "group_of_16_for_bytes": (ones("i8", 4, 128), weights(scale=(8, 8), block=(1, 16)), "multiple of 32"),
     "zero_on_a": (activations("i8", zero=(4, 2)), ones("i8", 128, 8), "zero"),
     "zero_on_fp8": (ones("e4m3", 4, 128), weights("e4m3", zero=(8, 2)), "zero"),
     "scaled_f16_a": (activations("f16"), weights(), "f16"),
     "scaled_f16_b": (ones("f16", 4, 128), weights("f16"), "f16"),
     "f32_a": (ones("f32", 4, 128), weights(), "f32"),
-    "fp8_weights_alone": (ones("bf16", 4, 128), weights("e4m3"), "e4m3"),
+    "fp8_weights_for_bytes": (ones("i8", 4, 128), weights("e4m3"), "b must be i8, u8, i4 or u4"),
 }
 
 

@@ -121,7 +121,7 @@ def test_the_result_is_the_kind_of_array_that_a_stores(library):
         (lambda: epigemm.gemm(X, weights().T, out=weights()), "only a and b"),
         (lambda: epigemm.gemm(X, EXPERTS, offsets=[4, 4, 9]), "offsets cannot be used"),
         (lambda: epigemm.gemm(X, EXPERTS, offsets=ENDS.astype(np.float32)), "offsets.*i32 or i64"),
-        (lambda: epigemm.gemm(X.astype(ml_dtypes.bfloat16), weights(block=(1, 80)).T), "multiple of 32"),
+        (lambda: epigemm.gemm(X.astype(ml_dtypes.bfloat16), weights(block=(1, 72)).T), "multiple of 16"),
     ],
 )
 def test_bad_input(call, message):

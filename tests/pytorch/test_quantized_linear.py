@@ -84,7 +84,7 @@ def test_the_error_is_that_of_rounding_to_nearest(scheme, monkeypatch):
 @every_scheme
 def test_one_kernel_quantises_and_one_multiplies(scheme, device):
     def on_host(x):
-        if isinstance(x, (epigemm.Scaled, epigemm.Int4)):
+        if isinstance(x, (epigemm.Scaled, epigemm.Nibbles)):
             return type(x)(*map(on_host, x._parts))
         if isinstance(x, torch.Tensor) and x.ndim == 2 and not x.is_contiguous():
             return on_host(x.T).T

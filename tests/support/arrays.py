@@ -3,12 +3,13 @@
 import numpy as np
 
 import epigemm
-from intervals import INTEGER_TYPES, TYPES
+import nibbles
+from intervals import INTEGER_TYPES, SCALE_TYPES, TYPES
 
 # NaN in every float type, so a stray read shows in the result as a stray write does in the margin.
 CANARY = 0xFF
 MARGIN = 256
-CODE_SIZES = {"i4": 4, "u4": 8, "i8": 64, "u8": 128}  # typical magnitudes
+CODE_SIZES = {"i4": 4, "u4": 8, "i8": 64, "u8": 128, "e2m1": 2, "nf4": 0.5}  # typical magnitudes
 
 
 class Data:
@@ -31,9 +32,9 @@ class Data:
         """A row-major a and a column-major b, of one type or a pair. A product of normal floats has a variance of 1."""
         a_type, b_type = (types, types) if isinstance(types, str) else types
         a = self.whole(a_type, *batch, m, k) if whole else self.normal(a_type, *batch, m, k)
-        if b_type in ("i4", "u4"):
+        if b_type in nibbles.VIEWS:
             packed = self.normal("u8", *b_batch, n, (k + 1) // 2)
-            return a, (epigemm.int4 if b_type == "i4" else epigemm.uint4)(packed, k).T
+            return a, nibbles.VIEWS[b_type](packed, k).T
         b = (
             self.whole(b_type, *b_batch, n, k)
             if whole
@@ -46,7 +47,8 @@ class Data:
         if type_name in INTEGER_TYPES:
             return self.whole(type_name, *shape, low=1, high=4)
         sizes = 2.0 ** (self.random.integers(-2, 2, shape) if whole else self.random.uniform(-2, 1, shape))
-        return np.asarray(sizes * self.random.choice([-1, 1], shape) * (1 if whole else around), TYPES[type_name])
+        signs = 1 if type_name == "e8m0" else self.random.choice([-1, 1], shape)
+        return np.asarray(sizes * signs * (1 if whole else around), SCALE_TYPES[type_name])
 
     def zero_points(self, type_name, *shape, whole=False):
         """From 0 to 8. Those of a floating type have fractions: with `whole`, halves."""
@@ -114,9 +116,9 @@ def aligned(operand, *, order=None):
     if isinstance(operand, epigemm.Scaled):
         values, *tables = operand._parts
         return epigemm.Scaled(aligned(values, order=order), *tables)
-    if isinstance(operand, epigemm.Int4):
+    if isinstance(operand, epigemm.Nibbles):
         packed, *layout = operand._parts
-        return epigemm.Int4(aligned(packed), *layout)
+        return epigemm.Nibbles(aligned(packed), *layout)
     width = max(operand.shape[-2 if order else -1], 1)
     return place(operand, order=order, pad=32 + -width % 32)
 

@@ -28,7 +28,8 @@ TYPES = {
     "f64": np.dtype(np.float64),
     "bool": np.dtype(np.bool_),
 }
-TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
+SCALE_TYPES = TYPES | {"e8m0": np.dtype(ml_dtypes.float8_e8m0fnu)}
+TYPE_NAMES = {dtype: name for name, dtype in SCALE_TYPES.items()}
 INTEGER_TYPES = ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "bool")
 WIDE_TYPES = {"u32": "i64", "i64": "i64", "u64": "u64", "f64": "f64"}  # and the types of their values
 

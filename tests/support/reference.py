@@ -11,9 +11,11 @@ import math
 import textwrap
 from dataclasses import dataclass, replace
 
+import ml_dtypes
 import numpy as np
 
 import epigemm
+import nibbles
 from intervals import (
     INTEGER_TYPES,
     TYPE_NAMES,
@@ -316,13 +318,7 @@ def dense(operand):
     """An operand's stored elements as a NumPy array, with 4-bit weights unpacked."""
     if isinstance(operand, epigemm.Scaled):
         return dense(operand._parts[0])
-    if not isinstance(operand, epigemm.Int4):
-        return operand
-    packed, signed, k, transposed = operand._parts
-    nibbles = np.stack([packed & 15, packed >> 4], -1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])
-    weights = nibbles[..., :k].astype(np.int8)
-    weights = (weights ^ 8) - 8 if signed else weights
-    return np.swapaxes(weights, -1, -2) if transposed else weights
+    return nibbles.unpack(operand) if isinstance(operand, epigemm.Nibbles) else operand
 
 
 def per_element(table, block, shape):
@@ -351,8 +347,9 @@ class Operand:
 
     @classmethod
     def of(cls, operand):
-        stored = dense(operand)
-        type_name, stored = TYPE_NAMES[stored.dtype], stored.astype(np.float64)
+        values = operand.values if isinstance(operand, epigemm.Scaled) else operand
+        type_name = values.dtype if isinstance(values, epigemm.Nibbles) else TYPE_NAMES[values.dtype]
+        stored = dense(operand).astype(np.float64)
         if not isinstance(operand, epigemm.Scaled):
             return cls(type_name, False, is_whole(stored[np.isfinite(stored)]), stored, stored, np.abs(stored))
         _, scale, zero, block = operand._parts
@@ -371,6 +368,16 @@ def rounding_of_weights(b, type_name):
     return np.maximum(*(np.abs(convert(b.value + side * slack, type_name) - b.value) for side in (-1, 1)))
 
 
+def rounding_of_nf4(b, type_name):
+    """How far each weight moves if its code's value is rounded to the type, and so are its scale and their product."""
+    of_code = np.abs(convert(b.stored, type_name) - b.stored)
+    if not b.scaled:
+        return of_code
+    info = ml_dtypes.finfo(TYPES[type_name])
+    scale = np.abs(b.value / np.where(b.stored == 0, 1, b.stored))
+    return of_code * scale + 1.01 * float(info.eps) * b.reach + float(info.smallest_subnormal) * (b.stored != 0)
+
+
 def multiply(a, b, options, on_gpu):
     k, exact = a.value.shape[-1], a.value @ b.value
     if a.type_name in INTEGER_TYPES and not (a.scaled or b.scaled):
@@ -384,7 +391,9 @@ def multiply(a, b, options, on_gpu):
         error += 2**-8 * (math.sqrt(max(k / 128, 1)) if options.get("fast_accum") else 1)
         unrounded &= np.abs(a.stored) @ np.abs(b.stored) < 2**13 * grain(a.stored) * grain(b.stored)
     bound = np.where(unrounded, 0, error * magnitude)
-    if a.type_name in ("f16", "bf16") and b.scaled and on_gpu:
+    if b.type_name == "nf4" and on_gpu:
+        bound = bound + a.reach @ rounding_of_nf4(b, a.type_name)
+    elif a.type_name in ("f16", "bf16") and b.scaled and on_gpu:
         is_kept = (convert(b.value, a.type_name) == b.value) & (b.grain > 0)
         bound = bound + a.reach @ np.where(is_kept, 0, rounding_of_weights(b, a.type_name))
     return Value(exact, exact).widened(absolute=bound)
@@ -507,7 +516,7 @@ def verify(results, a, b, epilogue=None, *, options=None, on_gpu=False, most_unk
 def why_wgmma_may_decline(plan, a, b, options, offsets):
     """Every kind of product that Hopper leaves to mma.sync, and whether the plan is of that kind."""
     a_bytes, weights = dense(a).dtype.itemsize, b.values if isinstance(b, epigemm.Scaled) else b
-    narrow = isinstance(weights, epigemm.Int4) or weights.dtype.itemsize < a_bytes
+    narrow = isinstance(weights, epigemm.Nibbles) or weights.dtype.itemsize < a_bytes
     dropped = [
         str(kernel["dropped"]) for kernel in json.loads(plan.explain("json"))["candidates"] if "wgmma" in kernel["name"]
     ]

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, field
 
+import nibbles
 from arrays import aligned, place, with_tables
 
 WEIGHT_ONLY = [(a, b) for a in ("f16", "bf16") for b in ("i4", "u4", "i8", "u8")]
+FLOAT_WEIGHT_ONLY = [(a, b) for a in ("f16", "bf16") for b in ("e4m3", "e5m2", "e2m1", "nf4")]
+FP8_BY_NIBBLES = [(a, b) for a in ("e4m3", "e5m2") for b in ("e2m1", "i4", "u4")]
 FP8 = [(a, b) for a in ("e4m3", "e5m2") for b in ("e4m3", "e5m2")]
 INTEGER = [*((a, b) for a in ("i8", "u8") for b in ("i8", "u8")), ("i8", "i4"), ("i8", "u4")]
 
@@ -33,9 +36,16 @@ class Kind:
     def assert_family(self, device, *, groups_split_k=False):
         a_type, b_type = self.types
         needs_mma = self.zero and a_type in ("i8", "u8")
-        needs_mma = needs_mma or (groups_split_k and (b_type in ("i4", "u4") or self.types in WEIGHT_ONLY))
+        needs_mma = needs_mma or (
+            groups_split_k and (b_type in nibbles.VIEWS or self.types in WEIGHT_ONLY + FLOAT_WEIGHT_ONLY)
+        )
         device.assert_family("mma" if needs_mma and device.is_gpu else None)
 
 
 W4A16 = Kind(("bf16", "u4"), None, (1, 128), "bf16", "u8")
 BLOCK_FP8 = Kind(("e4m3", "e4m3"), (1, 128), (128, 128))
+FP8_WEIGHTS = Kind(("bf16", "e4m3"), None, (128, 128))
+MXFP8 = Kind(("e4m3", "e4m3"), (1, 32), (1, 32), "e8m0")
+MXFP4 = Kind(("bf16", "e2m1"), None, (1, 32), "e8m0")
+NVFP4 = Kind(("bf16", "e2m1"), None, (1, 16), "e4m3")
+NF4 = Kind(("bf16", "nf4"), None, (1, 64))

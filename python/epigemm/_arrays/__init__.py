@@ -2,7 +2,7 @@
 
 import sys
 
-from . import int4, scaled
+from . import nibbles, scaled
 
 # Pickles that release 0.1.0 wrote name these modules.
-sys.modules.update({"epigemm._int4": int4, "epigemm._scaled": scaled})
+sys.modules.update({"epigemm._int4": nibbles, "epigemm._scaled": scaled})

@@ -6,13 +6,13 @@ from typing import Any, final
 import numpy as np
 
 from .._native import Error
-from .int4 import Int4
+from .nibbles import Nibbles
 
 Block = tuple[int | None, int | None]
 
 
 def _transposed(x: Any) -> Any:
-    if isinstance(x, Int4):
+    if isinstance(x, Nibbles):
         return x.T
     if x is None or len(x.shape) == 0:
         return x
@@ -31,7 +31,7 @@ class Scaled:
 
     @property
     def values(self) -> Any:
-        """What is stored: an array, or a view made by `int4` or `uint4`."""
+        """What is stored: an array, or a view made by `int4`, `uint4`, `e2m1` or `nf4`."""
         return self._parts[0]
 
     @property
@@ -79,15 +79,15 @@ def scaled(values: Any, scale: Any, zero: Any = None, block: Block = (1, 128)) -
     """Views `values` as (values - zero) * scale, with one scale and zero point for each block of the last two axes.
 
     Args:
-        values: an array [..., rows, columns], or a view made by `int4` or `uint4`.
+        values: an array [..., rows, columns], or a view made by `int4`, `uint4`, `e2m1` or `nf4`.
         scale: [..., ceil(rows / block[0]), ceil(columns / block[1])].
         zero: for integer weights; it broadcasts to the shape of `scale`.
-        block: None spans an axis. Along K any other size must be a multiple of 32.
+        block: None spans an axis. Along K any other size must be a multiple of 32, or of 16 against a 16-bit a.
     """
     if isinstance(values, Scaled):
         raise Error("these values are scaled already; multiply the two scales, or apply one in the epilogue")
     if len(getattr(values, "shape", ())) < 2:
-        raise Error("scaled takes an array [..., rows, columns], or a view made by int4 or uint4")
+        raise Error("scaled takes an array [..., rows, columns], or a view made by int4, uint4, e2m1 or nf4")
     if not hasattr(scale, "shape"):
         raise Error(f"scale must be an array, not a {type(scale).__name__}; a single number belongs in the epilogue")
     if zero is not None and not hasattr(zero, "shape"):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays.int4 import uint4
+from .._arrays.nibbles import uint4
 from .._arrays.scaled import Scaled, scaled
 from .._native import Error
 from .quantize import converted, library_of, pack_int4, scale_type_name, without_gradient

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._arrays.imported import imported_torch
-from .._arrays.int4 import Int4, int4, uint4
+from .._arrays.nibbles import Nibbles, int4, uint4
 from .._arrays.scaled import Block, Scaled, checked_block, scaled
 from .._arrays.types import NUMPY_TYPES, type_name
 from .._native import Error
@@ -70,14 +70,14 @@ def pack_int4(values: Any) -> Any:
     return packed
 
 
-def unpack_int4(weights: Int4) -> Any:
+def unpack_int4(weights: Nibbles) -> Any:
     """The int8 array that a view made by `int4` or `uint4` stands for."""
-    if not isinstance(weights, Int4):
+    if not isinstance(weights, Nibbles) or weights.dtype not in ("i4", "u4"):
         raise Error("unpack_int4 takes epigemm.int4(packed) or epigemm.uint4(packed), which say what the bytes mean")
-    packed, signed, k, transposed = weights._parts
+    packed, dtype, k, transposed = weights._parts
     nibbles = converted(library_of(packed).stack([packed & 15, (packed >> 4) & 15], -1), "i8")
     values = nibbles.reshape(*packed.shape[:-1], 2 * packed.shape[-1])[..., :k]
-    if signed:
+    if dtype == "i4":
         values = (values ^ 8) - 8
     return values.swapaxes(-1, -2) if transposed else values
 
@@ -183,7 +183,7 @@ def dequantize(operand: Scaled) -> Any:
     if not isinstance(operand, Scaled):
         raise Error(f"dequantize takes what epigemm.scaled gives, not a {type(operand).__name__}")
     stored, scale, zero, block = operand._parts
-    values = converted(unpack_int4(stored) if isinstance(stored, Int4) else stored, "f32")
+    values = converted(unpack_int4(stored) if isinstance(stored, Nibbles) else stored, "f32")
     sides = [(size, step or size or 1) for size, step in zip(values.shape[-2:], block, strict=True)]
     rows, columns = (np.arange(size) // step for size, step in sides)
     counts = tuple(-(-size // step) for size, step in sides)

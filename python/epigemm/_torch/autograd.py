@@ -113,6 +113,10 @@ def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
         problem, given, places = recipe.backward(ignored)
     except Error as error:
         return _refuse_all(recipe, gradients, str(error))
+    if recipe.packed in ("e2m1", "nf4") and recipe.needs[0]:
+        return _refuse_all(
+            recipe, gradients, f"a needs a gradient, but none is supplied through {recipe.packed} weights"
+        )
     tensors = list(ctx.saved_tensors)
     for index in recipe.unread:
         shape, dtype, device = recipe.outlines[index]

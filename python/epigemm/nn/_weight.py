@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 import torch
 from torch import Tensor
 
-from .._arrays.int4 import Int4
+from .._arrays.nibbles import Nibbles
 from .._arrays.scaled import Scaled
 from .._arrays.types import type_name
 from .._native import Error
@@ -144,7 +144,11 @@ class QuantizedWeight(torch.nn.Module):
     def operand(self) -> Scaled:
         """A view of the stored [N, K], whose `.T` is a `b`. With an `order`, its columns meet `x[..., order]`."""
         scheme = self._scheme
-        values = Int4(self.values, not scheme.has_zero, self._shape[1], False) if scheme.is_packed else self.values
+        values = (
+            Nibbles(self.values, "u4" if scheme.has_zero else "i4", self._shape[1], False)
+            if scheme.is_packed
+            else self.values
+        )
         return Scaled(values, self.scale, self.zero, scheme.block)
 
     def dequantize(self) -> Tensor:

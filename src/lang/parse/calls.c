@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "lang/parse/parser.h"
 #include "lang/program.h"
+#include "runtime/types.h"
 
 typedef enum parameter_kind { TENSOR, TENSORS, INTEGER, INTEGERS, FLAG, TYPE } parameter_kind;
 
@@ -132,7 +133,7 @@ static function find_function(const eg_parser *parser, const eg_token *token) {
 static eg_expr *as_type(eg_parser *parser, eg_expr *arg, int position) {
   const char *name = arg->kind == EG_E_INPUT || arg->kind == EG_E_STRING ? arg->name : "";
   eg_type type = eg_type_from_name(name);
-  if (type == EG_NO_TYPE || eg_type_bits(type) < 8) {
+  if (type == EG_NO_TYPE || eg_type_is_for_operands(type)) {
     eg_invalid_at(parser->source, position,
                   "expected one of the types f32 f16 bf16 e4m3 e5m2 f64 i8 u8 i16 u16 i32 u32 i64 u64 bool%s",
                   suggestion(parser->scope, name, NULL));

@@ -1,30 +1,10 @@
 // The types and shapes of a, b and their product.
 #include "base/text.h"
 #include "lang/type/typer.h"
-#include "runtime/types.h"
 
 static const char *const operand_names[] = {"a", "b"};
 
 static bool is_byte(eg_type type) { return type == EG_I8 || type == EG_U8; }
-static bool is_nibble(eg_type type) { return type == EG_I4 || type == EG_U4; }
-static bool is_half(eg_type type) { return type == EG_F16 || type == EG_BF16; }
-
-static void check_types(eg_scope *scope, eg_type a, eg_type b) {
-  if (a == EG_F64 || b == EG_F64) {
-    const char *name = operand_names[a != EG_F64];
-    eg_raise(scope, EG_INVALID,
-             "%s is f64, which is not an operand type. Convert it to f32, f16 or bf16: %s.astype('float32') in NumPy, "
-             "%s.float() in PyTorch, %s=FILE.npy:f32 on the command line",
-             name, name, name, name);
-  }
-  if ((a == b && (a == EG_F32 || is_half(a))) || (eg_type_is_fp8(a) && eg_type_is_fp8(b))) return;
-  if ((is_byte(a) && is_byte(b)) || (a == EG_I8 && is_nibble(b))) return;
-  if (is_half(a) && (is_nibble(b) || is_byte(b))) return;
-  eg_raise(scope, EG_INVALID,
-           "a is %s and b is %s, but the operands must be both f16, both bf16, both f32, any two of e4m3 and e5m2, "
-           "any two of i8 and u8, i8 with an i4 or u4 b, or f16 or bf16 with an i8, u8, i4 or u4 b",
-           eg_type_name(a), eg_type_name(b));
-}
 
 eg_shape eg_read_layout(eg_syms *syms, int argument, eg_argument_type type, int rank, eg_layout *layout) {
   eg_shape shape = {rank};
@@ -161,7 +141,7 @@ void eg_type_product(eg_graph *graph, const eg_argument_type *arguments, const e
   if (arguments[0].rank == 0) shapes_disagree(syms, arguments, "a needs an axis: it is [..., M, K] or [K]");
   if (arguments[1].rank == 0) shapes_disagree(syms, arguments, "b needs an axis: it is [..., K, N] or [K]");
   for (int side = 0; side < 2; side++) graph->is_vector[side] = arguments[side].rank == 1;
-  check_types(syms->scope, arguments[0].type, arguments[1].type);
+  (void)eg_find_pair(syms->scope, arguments[0].type, arguments[1].type);
   if (metadata->offsets) eg_type_offsets(graph, arguments, metadata->offsets);
 
   int rank = arguments[0].rank > arguments[1].rank ? arguments[0].rank : arguments[1].rank;

@@ -3,12 +3,13 @@
 #include "lang/type/typer.h"
 #include "runtime/types.h"
 
-// One scale covers whole steps of the tensor cores, and a block this long is taken to span its axis.
-enum { K_BLOCK_MULTIPLE = 32, LONGEST_BLOCK = 1 << 30 };
+// A block this long is taken to span its axis.
+enum { LONGEST_BLOCK = 1 << 30 };
 
 typedef struct scaled_operand {
   eg_syms *syms;
   const eg_argument_type *arguments;
+  const eg_pair *pair;
   int side, argument;
   const char *name;
   const int64_t *block;
@@ -91,18 +92,21 @@ static int64_t settle_block(const scaled_operand *self, const eg_shape *full, in
   eg_syms *syms = self->syms;
   const int64_t block = self->block[axis - (full->rank - 2)];
   const eg_sym count = full->size[axis];
+  const int multiple = self->pair->k_block_multiple;
   if (count == EG_SYM_ONE) return 0;
-  if (block <= LONGEST_BLOCK && (!along_k || block % K_BLOCK_MULTIPLE == 0)) return block;
+  if (block <= LONGEST_BLOCK && (!along_k || block % multiple == 0)) return block;
   if (eg_sym_require(syms, eg_sym_is(syms, count, 1), "one block of %s spans axis %d", self->name, axis - full->rank)) {
     return 0;
   }
   // There is no scale to read, not even one for the whole axis.
   if (eg_sym_require(syms, eg_sym_is(syms, count, 0), "axis %d of %s is empty", axis - full->rank, self->name)) {
-    return K_BLOCK_MULTIPLE;
+    return multiple;
   }
+  const char *rule =
+      eg_format(syms->scope, "be a multiple of %d there when a is %s", multiple, eg_type_name(self->arguments[0].type));
   eg_raise(syms->scope, EG_UNSUPPORTED, "%s has blocks of %lld along %s, but a block must %s, or span the axis",
            self->name, (long long)block, along_k ? "K" : (self->side ? "N" : "M"),
-           block > LONGEST_BLOCK ? "be at most 2^30 long" : "be a multiple of 32 there");
+           block > LONGEST_BLOCK ? "be at most 2^30 long" : rule);
 }
 
 // Moves the table from the operand's axes to accum's.
@@ -132,6 +136,10 @@ static void check_types(const scaled_operand *self, bool zero) {
     eg_raise(scope, EG_UNSUPPORTED, "%s is %s and has a zero, but only a b of integers takes zero points", self->name,
              eg_type_name(self->side ? b : a));
   }
+  if (zero && !self->pair->takes_zero_points) {
+    eg_raise(scope, EG_UNSUPPORTED, "%s is %s and has a zero, but takes none when a is %s", self->name, eg_type_name(b),
+             eg_type_name(a));
+  }
 }
 
 void eg_type_scales(const eg_graph *graph, const eg_argument_type *arguments, const eg_part_arguments *part, int side,
@@ -139,6 +147,7 @@ void eg_type_scales(const eg_graph *graph, const eg_argument_type *arguments, co
   if (!part->scale) return;
   const scaled_operand self = {.syms = graph->syms,
                                .arguments = arguments,
+                               .pair = eg_find_pair(graph->syms->scope, arguments[0].type, arguments[1].type),
                                .side = side,
                                .argument = part->values,
                                .name = product->names[side],

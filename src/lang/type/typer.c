@@ -19,8 +19,9 @@ static bool only_per_group_reads(const eg_syntax *syntax, const eg_expr *input) 
 static eg_value type_input(eg_typer *typer, const eg_expr *input) {
   eg_syms *syms = typer->syms;
   eg_argument_type given = typer->arguments[input->argument];
-  if (eg_type_bits(given.type) < 8) {
-    EG_TYPE_ERROR(typer, "%s is %s, but an input's type has 8 bits or more", input->name, eg_type_name(given.type));
+  if (eg_type_is_for_operands(given.type)) {
+    EG_TYPE_ERROR(typer, "%s is %s, but an input's type has 8 bits or more, and is not e8m0", input->name,
+                  eg_type_name(given.type));
   }
   bool integer = !eg_type_is_float(given.type);
   eg_value value = {.boolean = given.type == EG_BOOL};
@@ -129,9 +130,10 @@ static void type_output(eg_typer *typer, eg_output *output, const eg_expr *expr,
   }
   output->type = value.declared != EG_NO_TYPE ? value.declared : buffer;
   if (output->type == EG_NO_TYPE) output->type = default_type(typer, value, out_dtype);
-  if (eg_type_bits(output->type) < 8) {
-    eg_raise(typer->syms->scope, EG_INVALID, "output %s would be %s, but an output's type has 8 bits or more",
-             output->name, eg_type_name(output->type));
+  if (eg_type_is_for_operands(output->type)) {
+    eg_raise(typer->syms->scope, EG_INVALID,
+             "output %s would be %s, but an output's type has 8 bits or more, and is not e8m0", output->name,
+             eg_type_name(output->type));
   }
   // A store converts a value of 32 bits itself, but cannot test for zero.
   const bool needs_cast =

@@ -56,6 +56,17 @@ eg_shape eg_read_layout(eg_syms *syms, int argument, eg_argument_type type, int 
 
 const char *eg_argument_shape_text(eg_syms *syms, const eg_argument_type *arguments, int argument);
 
+// ---- pairs.c ----
+
+typedef struct eg_pair {
+  unsigned a, b;           // bit t is type t
+  int k_block_multiple;    // of the scales' blocks, if the operands take any
+  bool takes_zero_points;  // on b
+} eg_pair;
+
+// Refuses types that do not multiply.
+const eg_pair *eg_find_pair(eg_scope *scope, eg_type a, eg_type b);
+
 // ---- scales.c ----
 
 // For a (side 0) or b (side 1), once accum has its shape.

@@ -8,6 +8,7 @@
 static double half_range(eg_type type) { return 1 << (eg_type_bits(type) - 1); }
 
 static double operand_value(double unit, eg_type type, bool exact) {
+  if (type == EG_E2M1 || type == EG_NF4) return exact ? floor(3 * unit - 1) : (2 * unit - 1) * eg_type_largest(type);
   if (eg_type_is_float(type)) return exact ? floor(3 * unit - 1) / 4 : 2 * unit - 1;
   return eg_type_largest(type) - floor(2 * half_range(type) * unit);
 }

@@ -60,6 +60,9 @@ typedef void eg_torch_kernel(uint64_t *stack, uint64_t argument_count, uint64_t 
   X(EG_U32, uint32)         \
   X(EG_U64, uint64)
 
+// float8_e8m0fnu has no such function in 2.10. These numbers are stored in PyTorch's files, and so do not change.
+enum { EG_TORCH_E8M0 = 44 };
+
 // 2.10, whose layout of the stack later releases keep serving.
 #define EG_TORCH_VERSION (UINT64_C(2) << 56 | UINT64_C(10) << 48)
 

@@ -8,7 +8,7 @@
 
 static eg_torch_functions torch;
 static int32_t torch_devices[EG_CUDA + 1];  // by eg_device
-static int32_t torch_dtypes[EG_U64 + 1];    // by eg_type; -1 where PyTorch has none
+static int32_t torch_dtypes[EG_E8M0 + 1];   // by eg_type; -1 where PyTorch has none
 
 const eg_torch_functions *eg_torch(void) { return &torch; }
 
@@ -32,7 +32,8 @@ eg_status eg_torch_find(void) {
   void *library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
   if (!library) library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
   if (!library) return eg_fail(EG_UNAVAILABLE, "PyTorch is not loaded: link or open libtorch first");
-  torch_dtypes[EG_NO_TYPE] = torch_dtypes[EG_I4] = torch_dtypes[EG_U4] = -1;
+  for (int type = EG_NO_TYPE; type < EG_E8M0; type++) torch_dtypes[type] = -1;
+  torch_dtypes[EG_E8M0] = EG_TORCH_E8M0;
   eg_status status = EG_OK;
 #define EG_FIND_FUNCTION(result, name, parameters) \
   status = status ? status : find_in_torch(library, #name, (void *)&torch.name);
@@ -72,8 +73,8 @@ eg_status eg_torch_read(void *handle, const char *name, eg_tensor *tensor) {
     return eg_fail(EG_INVALID, "'%s' is on neither the CPU nor a CUDA device", name);
   }
   int type = EG_F32;
-  while (type <= EG_U64 && torch_dtypes[type] != dtype) type++;
-  if (type > EG_U64) return eg_fail(EG_INVALID, "'%s' has a dtype that epigemm does not support", name);
+  while (type <= EG_E8M0 && torch_dtypes[type] != dtype) type++;
+  if (type > EG_E8M0) return eg_fail(EG_INVALID, "'%s' has a dtype that epigemm does not support", name);
   *tensor = (eg_tensor){.size = sizeof *tensor,
                         .name = name,
                         .data = data,

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from ... import _native
 from ..._arrays.frameworks import CuPy, Framework, Jax, NumPy, Torch
 from ..._arrays.imported import imported_torch
+from ..._arrays.nibbles import NIBBLE_TYPES
 from ..._arrays.scaled import Scaled, parts_of, stored
 from ..._problem import Declaration, Layout, Operand, Problem
 
@@ -77,8 +78,8 @@ def question_of(text: str, signature: Signature) -> tuple[Problem, list[Layout]]
     inputs = {name: Layout(*outline) for name, outline in signature.inputs}
     offsets = [inputs.pop("offsets")] if "offsets" in inputs else []
     a, b = Layout(*signature.a), Layout(*signature.b)
-    if b.dtype in ("i4", "u4"):
-        b = b._replace(dtype="i8")
+    if b.dtype in NIBBLE_TYPES:
+        b = b._replace(dtype="e4m3" if a.dtype in ("e4m3", "e5m2") else "i8")
     declaration = Declaration(text, tuple(inputs), grouped=bool(offsets))
     scale = [Layout("f32", (1, 1))] if signature.is_scaled else []
     if scale:
