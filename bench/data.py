@@ -18,7 +18,18 @@ DTYPES = {
     "i8": torch.int8,
     "i4": torch.int8,
     "u4": torch.uint8,
+    "e8m0": torch.float8_e8m0fnu,
+    "e2m1": torch.uint8,
+    "nf4": torch.uint8,
     "bool": torch.bool,
+}
+_VIEWS = {"i4": epigemm.int4, "u4": epigemm.uint4, "e2m1": epigemm.e2m1, "nf4": epigemm.nf4}
+_CODEBOOKS = {
+    "e2m1": [sign * x for sign in (1, -1) for x in (0, 0.5, 1, 1.5, 2, 3, 4, 6)],
+    "nf4": [
+        *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0),
+        *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+    ],
 }
 _INTEGER_LIMITS = {"i8": 128, "i4": 8, "u4": 8}
 
@@ -58,10 +69,11 @@ def _clone(x: Any) -> Any:
 class Arguments:
     a: torch.Tensor
     b: torch.Tensor
-    """4-bit weights are held here as int8 or uint8, for the reference and the peers."""
+    """4-bit weights are held here as int8 or uint8, for the reference and the peers; floats as their codes."""
     packed: torch.Tensor | None
     inputs: dict[str, Any]
     """The epilogue's, and the offsets of groups."""
+    b_type: str
     a_scales: Scales | None = None
     b_scales: Scales | None = None
 
@@ -71,13 +83,14 @@ class Arguments:
 
     @property
     def our_b(self) -> Any:
-        view = epigemm.uint4 if self.b.dtype == torch.uint8 else epigemm.int4
-        weights = self.b.mT if self.packed is None else view(self.packed, self.b.shape[-2])
+        weights = self.b.mT if self.packed is None else _VIEWS[self.b_type](self.packed, self.b.shape[-2])
         return (self.b_scales.attach(weights) if self.b_scales else weights).mT
 
     def values(self, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
         """The matrices that a and b stand for."""
         a, b = self.a.to(dtype), self.b.to(dtype)
+        if self.b_type in _CODEBOOKS:
+            b = torch.tensor(_CODEBOOKS[self.b_type], dtype=dtype, device=b.device)[self.b.int()]
         return self.a_scales.apply(a) if self.a_scales else a, self.b_scales.apply(b.mT).mT if self.b_scales else b
 
     @property
@@ -95,6 +108,8 @@ def _draw(dtype: str, shape: list[int], device: str, filled: bool, spread: float
         return torch.empty(shape, dtype=DTYPES[dtype], device=device)
     if dtype == "bool":
         return torch.rand(shape, device=device) < 0.75
+    if dtype in _CODEBOOKS:
+        return torch.randint(0, 16, shape, dtype=DTYPES[dtype], device=device)
     if limit := _INTEGER_LIMITS.get(dtype):
         low = 0 if dtype == "u4" else -limit
         return torch.randint(low, low + 2 * limit, shape, dtype=DTYPES[dtype], device=device)
@@ -117,13 +132,16 @@ def _scales(workload: Workload, stored: torch.Tensor, lines: int, spread: float)
     shape = [*batch, -(-rows // lines), -(-k // workload.block)]
     scale = (torch.rand(shape, device=stored.device) + 0.5) * spread
     zero = torch.randint(4, 12, shape, dtype=torch.uint8, device=stored.device) if workload.b == "u4" else None
-    return Scales(scale if workload.is_fp8 else scale.to(DTYPES[workload.a]), zero, (lines, workload.block))
+    return Scales(
+        scale.to(DTYPES[workload.scale or ("f32" if workload.is_fp8 else workload.a)]), zero, (lines, workload.block)
+    )
 
 
 def _add_scales(workload: Workload, arguments: Arguments) -> None:
     if not workload.is_fp8:
-        spread = 3**0.5 / _INTEGER_LIMITS[workload.b] * workload.k**-0.5
-        arguments.b_scales = _scales(workload, arguments.b.mT, 1, spread)
+        limit = _INTEGER_LIMITS.get(workload.b) or max(_CODEBOOKS.get(workload.b, [3**0.5]))
+        lines = workload.block if workload.b == "e4m3" and not workload.column_scales else 1
+        arguments.b_scales = _scales(workload, arguments.b.mT, lines, 3**0.5 / limit * workload.k**-0.5)
         return
     arguments.a_scales = _scales(workload, arguments.a, 1, workload.k**-0.25)
     columns = 1 if workload.column_scales else workload.block
@@ -151,7 +169,8 @@ def make_arguments(workload: Workload, device: str, filled: bool = True) -> Argu
     if BITS[workload.b] == 4:
         shape = [*b_batch, n, (k + 1) // 2]
         packed = epigemm.pack_int4(b.mT) if filled else torch.empty(shape, dtype=torch.uint8, device=device)
-    arguments = Arguments(a, b, packed, {name: _input(workload, name, device, filled) for name in workload.inputs})
+    inputs = {name: _input(workload, name, device, filled) for name in workload.inputs}
+    arguments = Arguments(a, b, packed, inputs, workload.b)
     if workload.groups:
         arguments.inputs["offsets"] = torch.tensor(workload.ends, dtype=torch.int32, device=device)
     if workload.block:

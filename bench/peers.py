@@ -14,7 +14,7 @@ from .data import DTYPES, Arguments
 from .formulas import function_of
 from .results import BARE, COMPILE_MODES, COMPILED_ON_THE_SPOT, INT4PACK, Settings
 from .warming import compiles, is_warm
-from .workloads import BITS, SCALED, Workload
+from .workloads import SCALED, Workload
 
 Call = Callable[[], Any]
 Contender = Callable[[Arguments], Call]
@@ -87,7 +87,12 @@ def _library_peers(workload: Workload, on_gpu: bool) -> dict[str, Contender]:
     name = "_scaled_mm" if workload.is_fp8 else "_grouped_mm" if workload.groups else "cuBLAS" if on_gpu else "matmul"
     peers = {name: _contender(workload, _formula(workload))}
     decodes = workload.m <= 64 and not workload.batch and not workload.groups
-    if workload.block and BITS[workload.b] == 4 and decodes and workload.k % workload.block == workload.n % 16 == 0:
+    if (
+        workload.block
+        and workload.b in ("i4", "u4")
+        and decodes
+        and workload.k % workload.block == workload.n % 16 == 0
+    ):
         peers[INT4PACK] = _int4pack
     return peers
 

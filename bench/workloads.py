@@ -5,7 +5,19 @@ import random
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-BITS = {"f32": 32, "f16": 16, "bf16": 16, "e4m3": 8, "e5m2": 8, "i8": 8, "i4": 4, "u4": 4, "bool": 8}
+BITS = {
+    "f32": 32,
+    "f16": 16,
+    "bf16": 16,
+    "e4m3": 8,
+    "e5m2": 8,
+    "i8": 8,
+    "i4": 4,
+    "u4": 4,
+    "e2m1": 4,
+    "nf4": 4,
+    "bool": 8,
+}
 SCALED = "accum * sa * sb"
 SWIGLU = "gate, up = chunk(accum, 2); D = silu(gate) * up"
 RMS_NORM = "D = H * rsqrt(mean(H * H, dim=-1, keepdim=True) + 1e-6) * weight"
@@ -37,6 +49,8 @@ class Workload:
     """The elements of K that share a scale. FP8 has 1 x block for a and block x block for b; u4 has zero points."""
     column_scales: bool = False
     """FP8 has 1 x block for b too, laid out like a's."""
+    scale: str = ""
+    """The scales' type, where it is neither f32 for FP8 nor a's."""
     a_scale_layout: str = "t"
     """_scaled_mm demands t, and the epilogue's quantize gives n."""
     groups: int = 0
@@ -112,6 +126,14 @@ KINDS = {
         Workload("w4a16", "", 0, 0, 0, b="i4", block=128),
         Workload("w4a16-zero", "", 0, 0, 0, b="u4", block=128),
         Workload("w8a16", "", 0, 0, 0, b="i8", block=128),
+        Workload("w4a16-block32", "", 0, 0, 0, b="i4", block=32),
+        Workload("fp8-weights", "", 0, 0, 0, b="e4m3", block=128, scale="f32"),
+        Workload("mxfp8-weights", "", 0, 0, 0, b="e4m3", block=32, column_scales=True, scale="e8m0"),
+        Workload("mxfp4", "", 0, 0, 0, b="e2m1", block=32, scale="e8m0"),
+        Workload(
+            "nvfp4", "", 0, 0, 0, b="e2m1", block=16, scale="e4m3", epilogue="D = accum * s", inputs={"s": "scalar"}
+        ),
+        Workload("nf4", "", 0, 0, 0, b="nf4", block=64, scale="f32"),
         Workload("block-fp8", "", 0, 0, 0, "e4m3", "e4m3", block=128),
         Workload("block-fp8-rows", "", 0, 0, 0, "e4m3", "e4m3", block=128, a_scale_layout="n"),
         Workload("block-fp8-columns", "", 0, 0, 0, "e4m3", "e4m3", block=128, column_scales=True),

@@ -6,11 +6,11 @@ from epigemm._call.options import parse_options
 from epigemm._problem import Declaration, Layout, Operand, Problem
 
 from ..data import DTYPES, Scales, make_arguments
-from ..workloads import Workload
+from ..workloads import BITS, Workload
 from .score import Estimates
 from .timings import TARGET
 
-_TYPES = {dtype: name for name, dtype in DTYPES.items() if name not in ("i4", "u4")} | {
+_TYPES = {dtype: name for name, dtype in DTYPES.items() if BITS.get(name) != 4} | {
     torch.uint8: "u8",
     torch.int32: "i32",
 }

@@ -99,7 +99,6 @@ static void fix_row_order(const eg_gemm_problem *problem, eg_candidate *candidat
 static void collect_offers(const cuda_backend *backend, const eg_stage *stage, eg_stage_choice *chosen) {
   eg_scope *scope = backend->syms->scope;
   eg_gemm_problem *problem = &chosen->problem;
-  eg_refuse_float_weights(scope, stage->product, "a GPU");
   *problem = problem_of(backend, stage);
   spread_over_groups(problem);
   for (int i = 0; i < EG_COUNT(families); i++) families[i]->offer(problem);

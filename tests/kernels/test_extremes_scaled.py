@@ -8,7 +8,7 @@ import pytest
 
 import epigemm
 from arrays import Data, aligned, ends
-from intervals import TYPES
+from intervals import SCALE_TYPES
 from kernel_cases import spread
 from reference import Operand, check, group_ranges
 from scaled_cases import Kind
@@ -22,10 +22,11 @@ def seeded(*names):
 
 def powers(data, type_name, exponents):
     """Numbers of either sign near 2 ** exponents, clipped to the type's finite range."""
-    info = ml_dtypes.finfo(TYPES[type_name])
+    info = ml_dtypes.finfo(SCALE_TYPES[type_name])
     sizes = np.exp2(exponents + data.random.uniform(0, 1, exponents.shape))
     sizes = sizes.clip(float(info.smallest_subnormal), float(info.max))
-    return (sizes * data.random.choice([-1, 1], sizes.shape)).astype(TYPES[type_name])
+    signs = 1 if type_name == "e8m0" else data.random.choice([-1, 1], sizes.shape)
+    return (sizes * signs).astype(SCALE_TYPES[type_name])
 
 
 def assert_product(result, a, b, relative, offsets=None):
@@ -82,6 +83,7 @@ def test_the_padding_of_k_meets_a_large_zero_times_scale(device):
         (Kind(("f16", "i4"), None, (1, 32), "f32"), 70, 100),
         (Kind(("f16", "u4"), None, (1, 64), "bf16", "f16"), 5, 100),
         (Kind(("f16", "i8"), None, (1, 128), "f16", "i8"), 5, 16),
+        (Kind(("f16", "e2m1"), None, (1, 32), "e8m0"), 70, 100),
     ],
     ids=str,
 )
@@ -110,6 +112,7 @@ def test_weights_beyond_f16_in_groups(device, axis):
         (Kind(("bf16", "u8"), None, (1, 128), "bf16", "u8"), 70),
         (Kind(("bf16", "i8"), None, (1, 64), "f32"), 5),
         (Kind(("bf16", "u4"), None, (1, 128), "bf16", "u8"), 12),
+        (Kind(("bf16", "e2m1"), None, (1, 32), "e8m0"), 12),
     ],
     ids=str,
 )
@@ -122,10 +125,32 @@ def test_bf16_at_one_end_meets_scales_at_the_other(device, kind, m):
     check_kernels(device, kind, aligned(a), b, 2**-7)
 
 
+@pytest.mark.parametrize(
+    "types", [("f16", "e5m2"), ("bf16", "e5m2"), ("bf16", "e4m3"), ("bf16", "nf4"), ("f16", "nf4")], ids="-".join
+)
+def test_the_largest_float_weights_meet_the_largest_scales_and_activations(device, types):
+    a_type, b_type = types
+    a_info, largest = ml_dtypes.finfo(SCALE_TYPES[a_type]), np.finfo(np.float32).max
+    if b_type == "nf4":
+        stored = epigemm.nf4(np.full((8, 128), 0xFF, np.uint8))
+    else:
+        stored = np.full((8, 256), ml_dtypes.finfo(SCALE_TYPES[b_type]).max, SCALE_TYPES[b_type])
+    scale = np.float32([[largest, 2.0**-30], [1, 2.0**-30]] * 4)
+    a = np.zeros((2, 256), SCALE_TYPES[a_type])
+    a[0, 5] = 2.0**-20
+    if a_type == "bf16":
+        a[1, 128:] = a_info.max
+    b = epigemm.scaled(stored, scale).T
+    for options in [{"allow": "wgmma", "deny": "_late"}, {"allow": "_late"}] if device.target == "sm_90a" else [{}]:
+        assert_product(device.gemm(a, b, out_dtype="f32", options=options), a, b, 2**-7)
+        device.assert_family()
+
+
 EIGHT_BITS = [
     Kind(("e4m3", "e4m3"), (1, 128), (128, 128)),
     Kind(("e5m2", "e4m3"), (1, 64), (1, 64), "bf16"),
     Kind(("i8", "i4"), (1, 128), (1, 128)),
+    Kind(("e4m3", "e4m3"), (1, 32), (1, 32), "e8m0"),
 ]
 
 
@@ -146,9 +171,9 @@ def test_two_scales_at_the_ends_of_f32(device, kind):
     check_kernels(device, kind, a, b, 2**-18 if kind.types[0] == "i8" else 2**-8)
 
 
-@pytest.mark.parametrize("form", ["gate", "batch", "m", "k"])
+@pytest.mark.parametrize("form", ["gate", "batch", "m", "k", "e2m1"])
 def test_two_huge_scales_in_parts_batches_and_groups(device, form):
-    kind, m = EIGHT_BITS[0], 40
+    kind, m = Kind(("e4m3", "e2m1"), (1, 128)) if form == "e2m1" else EIGHT_BITS[0], 40
     data, batch = seeded(form), (3,) if form in ("batch", "m") else ()
     a, b = data.scaled_operands(kind.types, m, N, K, a_block=kind.a_block, b_block=(8, 128), whole=True, b_batch=batch)
     codes, a_scale, b_scale = a._parts[0], a._parts[1], b._parts[1]

@@ -20,6 +20,16 @@ CHOSEN = [
     *zip(LARGE_CASES + CASES[1::2] + CASES[-1:], itertools.cycle(OTHER_TARGETS)),
     (dataclasses.replace(LARGE_CASES[-1], epilogue="narrow"), "sm_80"),
     (LARGE_CASES[0], "sm_110"),
+    *[
+        (Case(types, "nt", "narrow", m, 2048, 2048, b_scale=scale), target)
+        for types, scale in [
+            ("bf16 e2m1", "e8m0:1x32"),
+            ("bf16 e2m1", "e4m3:1x16"),
+            ("bf16 nf4", "f32:1x64"),
+            ("bf16 e4m3", "f32:128x128"),
+        ]
+        for m, target in [(16, "sm_90a"), (4096, "sm_90a"), (4096, "sm_80")]
+    ],
 ]
 HOPPER = ".*wgmma.*"
 REGISTER_FILE = 65536

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from devices import processors
-from kernel_cases import CASES, LARGE_CASES, Case, spread
+from kernel_cases import CASES, FORMAT_CASES, LARGE_CASES, Case, spread
 
 pytestmark = pytest.mark.devices("sm_90a", "sm_89", "sm_80")
 
@@ -42,7 +42,7 @@ def check_sizes(device, case, plan, sizes):
             np.testing.assert_array_equal(result.astype(np.float64), expected, f"{plan.kernel} with M = {m}, K = {k}")
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", CASES + FORMAT_CASES, ids=str)
 def test_forced_kernels_are_exact(device, case):
     count = int(os.environ.get("EPIGEMM_TEST_KERNELS", 4 if device.target == "sm_90a" else 1))
     for kernel in spread(case, plan_for(device, case).candidates, count):

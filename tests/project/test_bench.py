@@ -88,7 +88,7 @@ def test_the_check_finds_one_wrong_scale_or_offset(kind):
 
     run_and_check()
     if workload.block:
-        x.b_scales.scale[..., -1, -1] *= 2
+        x.b_scales.scale[..., -1, -1] = 2 * x.b_scales.scale[..., -1, -1].float()
     else:
         x.inputs["offsets"][:-1] += 1
     with pytest.raises(AssertionError, match="WRONG"):

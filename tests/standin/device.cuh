@@ -37,7 +37,7 @@ Parameters standin_parameters_of(void (*)(Parameters));
 
 // Grids and blocks have one dimension.
 struct standin_index {
-  unsigned x;
+  unsigned x, y = 0;
 };
 #define threadIdx (standin_index{standin_special_register(STANDIN_THREAD)})
 #define blockIdx (standin_index{standin_special_register(STANDIN_BLOCK)})

@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 import epigemm
+import nibbles
 
 TYPES = {
     "f32": np.float32,
@@ -19,6 +20,7 @@ TYPES = {
     "bf16": ml_dtypes.bfloat16,
     "e4m3": ml_dtypes.float8_e4m3fn,
     "e5m2": ml_dtypes.float8_e5m2,
+    "e8m0": ml_dtypes.float8_e8m0fnu,
     "i8": np.int8,
     "u8": np.uint8,
     "i32": np.int32,
@@ -72,6 +74,8 @@ EPILOGUES = {
 
 
 def integers(generator, type_name, shape):
+    if type_name == "nf4":
+        return generator.integers(-1, 2, shape)
     least = {"u8": 0, "u4": 0}.get(type_name, -2)
     return generator.integers(least, least + 5, shape)
 
@@ -86,10 +90,9 @@ def padded(values, dtype):
 
 def operand(values, type_name, contiguous_last):
     """`values` as an operand, and its last axis is K."""
-    if type_name in ("i4", "u4"):
-        nibbles = np.pad(values & 15, [(0, 0)] * (values.ndim - 1) + [(0, values.shape[-1] % 2)], constant_values=7)
-        packed = padded(nibbles[..., 0::2] | nibbles[..., 1::2] << 4, np.uint8)
-        return (epigemm.int4 if type_name == "i4" else epigemm.uint4)(packed, values.shape[-1])
+    if type_name in nibbles.VIEWS:
+        packed = padded(nibbles.pack(nibbles.codes_of(values, type_name), padding=6), np.uint8)
+        return nibbles.VIEWS[type_name](packed, values.shape[-1])
     if contiguous_last:
         return padded(values, TYPES[type_name])
     return padded(values.swapaxes(-1, -2), TYPES[type_name]).swapaxes(-1, -2)
@@ -155,6 +158,7 @@ class Case:
     batch: tuple = ()
     option: str = ""
     m_multiple: int = 1  # that the example's kernels rely on
+    in_words: bool = False  # they load b's scales in words, so any other K is lengthened to end in a fourth block
     a_scale: str = ""  # type:block, with K last
     b_scale: str = ""
     zero: str = ""  # its type
@@ -175,6 +179,9 @@ class Case:
     def arguments(self, m=None, k=None):
         """a, b, the inputs, and a function that gives the outputs in float64."""
         m, k = self.m if m is None else m, self.k if k is None else k
+        if self.in_words:
+            block = int(self.b_scale.rpartition("x")[2])
+            k += -k // block % 4 * block
         generator = np.random.default_rng([m, k])
         a_type, b_type = (self.types.split() * 2)[:2]
         b_batch = (GROUPS,) if self.groups == "m" else self.batch
@@ -237,6 +244,15 @@ CASES = [
     Case("bf16", "tn", "experts", 200, 136, 700, groups="k"),
     Case("i8", "nt", "wide", 150, 136, 400),
     Case("e4m3", "nt", "reductions", 101, 264, 900, a_scale="f32:1x128", b_scale="f32:1x128", groups="k"),
+]
+
+FORMAT_CASES = [
+    Case("bf16 e2m1", "nt", "halves", 12, 272, 1152, b_scale="e8m0:1x32", in_words=True),
+    Case("f16 e2m1", "nt", "narrow", 24, 264, 1088, b_scale="e4m3:1x16", in_words=True),
+    Case("bf16 e2m1", "nt", "experts", 300, 136, 384, b_scale="e8m0:1x32", in_words=True, groups="m"),
+    Case("f16 nf4", "tn", "vectors", 100, 136, 330, b_scale="f32:1x48", batch=(2,)),
+    Case("bf16 e4m3", "nn", "narrow", 200, 264, 300, b_scale="f32:128x128"),
+    Case("e4m3 e2m1", "nt", "narrow", 200, 136, 400, a_scale="e8m0:1x32", b_scale="e8m0:1x32"),
 ]
 
 # These bring the kernels that a model's layers get.

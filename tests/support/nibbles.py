@@ -29,8 +29,9 @@ def pack(codes, padding=0):
 
 
 def codes_of(values, type_name):
-    """Those of the nearest values."""
-    return np.abs(np.asarray(values, np.float32)[..., None] - VALUES[type_name]).argmin(-1)
+    """The values must be the type's."""
+    order = np.argsort(VALUES[type_name], kind="stable").astype(np.uint8)
+    return order[np.searchsorted(VALUES[type_name][order], values)]
 
 
 def unpack(view):

@@ -1,15 +1,53 @@
 #include "cuda/codegen/scales.h"
 
 #include "cuda/codegen/lines.h"
-#include "runtime/types.h"
+#include "runtime/convert.h"
+
+enum { WORD_BYTES = 4, SHORTEST_RUN = 16 };
 
 static const eg_operand *operand_of(const eg_epilogue *epilogue, bool along_rows) {
   return along_rows == epilogue->swapped ? &epilogue->stage->product->b : &epilogue->stage->product->a;
 }
 
-bool eg_can_scale_late(const eg_product *product) {
-  const eg_type whole = product->b.type == EG_I4 || product->b.type == EG_I8 ? EG_I8 : EG_U8;
-  return eg_is_dequantized(product) && (!eg_has_zero_points(product) || product->b.scaling->zero.type == whole);
+static bool decodes_floats(const eg_product *product) {
+  return eg_is_dequantized(product) && eg_type_is_float(product->b.type);
+}
+
+int eg_extra_decoding(const eg_product *product) {
+  if (!decodes_floats(product)) return 0;
+  if (eg_is_looked_up(product)) return product->b.type == EG_E2M1 ? 5 : 11;
+  return product->a.type == EG_BF16 ? 6 : 0;
+}
+
+static eg_sym and_in_words(eg_syms *syms, eg_sym holds, const eg_sym *bytes, int count) {
+  for (int i = 0; i < count; i++) holds = eg_sym_and(syms, holds, eg_sym_is_multiple(syms, bytes[i], WORD_BYTES));
+  return holds;
+}
+
+// The condition for loading b's scales in words. Floats have the short blocks for which that pays.
+static eg_sym has_words_of_scales(eg_syms *syms, const eg_product *product) {
+  const eg_scaling *scaling = product->b.scaling;
+  if (!decodes_floats(product) || !scaling || product->offsets.grouping == EG_GROUPS_SPLIT_K) return EG_SYM_ZERO;
+  const eg_table *table = &scaling->scale;
+  if (eg_type_bits(table->type) != 8 || scaling->block_k == 0) return EG_SYM_ZERO;
+  const eg_sym lengths[] = {table->address, table->line_stride, eg_sym_blocks(syms, product->k, scaling->block_k)};
+  eg_sym holds = and_in_words(syms, eg_sym_is(syms, table->scale_block_stride, 1), lengths, EG_COUNT(lengths));
+  holds = and_in_words(syms, holds, table->bases.address, table->bases.count);
+  holds = and_in_words(syms, holds, table->batch.stride, table->batch.rank);
+  return and_in_words(syms, holds, table->outer.stride, table->outer.rank);
+}
+
+bool eg_can_scale_late(eg_syms *syms, const eg_product *product) {
+  if (!eg_is_dequantized(product)) return false;
+  const eg_type type = product->b.type;
+  const eg_scaling *scaling = product->b.scaling;
+  if (scaling && eg_type_bits(type) == 4 && scaling->block_k % (2 * SHORTEST_RUN)) {
+    // A sum has two runs, so the weights are scaled, which only these types do exactly.
+    return type == EG_E2M1 && scaling->scale.type == EG_E4M3 && scaling->block_k == SHORTEST_RUN &&
+           eg_sym_could_assume(syms, has_words_of_scales(syms, product));
+  }
+  // Less its zero point, an integer must be a whole number that a's type holds.
+  return !eg_has_zero_points(product) || scaling->zero.type == (type == EG_I4 || type == EG_I8 ? EG_I8 : EG_U8);
 }
 
 // Whether every aligned run of this many of the stage's coordinates lies within one block of lines.
@@ -55,26 +93,31 @@ static int span_for(const eg_product *product, int cells, bool late) {
 }
 
 // For each register of cells an address, and the entries of two periods.
-static int table_registers(int cells, int span, int runs) {
-  return (cells * span + 31) / 32 * (2 + 2 * ((runs + span - 1) / span));
+static int table_registers(int cells, const eg_scale_fit *fit, int runs) {
+  const int loads = (runs / fit->pack + fit->span - 1) / fit->span;
+  return (cells * fit->span + 31) / 32 * (2 + loads * (1 + fit->pack));
 }
 
 eg_scale_fit eg_fit_scales(eg_syms *syms, const eg_epilogue *epilogue, const eg_warp_tile *tile, int step_k,
                            int cols_at_once, bool late) {
   const eg_operand *x = operand_of(epilogue, true), *y = operand_of(epilogue, false);
+  const eg_product *product = epilogue->stage->product;
   const int widths = tile->cols | cols_at_once;
-  eg_scale_fit fit = {.k = step_k, .cols = cell_cols(syms, epilogue, widths & -widths), .span = 1, .late = late};
+  eg_scale_fit fit = {
+      .k = step_k, .cols = cell_cols(syms, epilogue, widths & -widths), .span = 1, .pack = 1, .late = late};
   if (!x->scaling && !y->scaling) return fit;
   while ((x->scaling && x->scaling->block_k % fit.k) || (y->scaling && y->scaling->block_k % fit.k)) fit.k /= 2;
 
   const int runs = step_k / fit.k, atoms = tile->atoms * epilogue->row_parts;
   const int x_cells = atoms * 16, y_cells = tile->cols * epilogue->col_parts / fit.cols;
-  fit.span =
-      span_for(epilogue->stage->product, y->scaling && (!x->scaling || y_cells > x_cells) ? y_cells : x_cells, late);
-  const int shuffled = table_count(x) * 2 * (eg_is_dequantized(epilogue->stage->product) ? atoms : 1) +
+  if (runs % WORD_BYTES == 0 && product->b.scaling && product->b.scaling->block_k == fit.k &&
+      eg_sym_could_assume(syms, has_words_of_scales(syms, product)))
+    fit.pack = WORD_BYTES;
+  fit.span = span_for(product, y->scaling && (!x->scaling || y_cells > x_cells) ? y_cells : x_cells, late);
+  const int shuffled = table_count(x) * 2 * (eg_is_dequantized(product) ? atoms : 1) +
                        table_count(y) * cols_at_once / (fit.cols > 1 ? fit.cols : 4);
-  fit.registers = table_count(x) * table_registers(x_cells, fit.span, runs) +
-                  table_count(y) * table_registers(y_cells, fit.span, runs) + shuffled;
+  fit.registers = table_count(x) * table_registers(x_cells, &fit, runs) +
+                  table_count(y) * table_registers(y_cells, &fit, runs) + shuffled;
   return fit;
 }
 
@@ -121,7 +164,7 @@ static void add_table(eg_builder *builder, const eg_epilogue *epilogue, const ch
 }
 
 static bool has_wide_range(const eg_table *table) {
-  return table->type == EG_F32 || table->type == EG_BF16 || table->type == EG_F64;
+  return table->type == EG_F32 || table->type == EG_BF16 || table->type == EG_F64 || table->type == EG_E8M0;
 }
 
 // For kernels/decode/overflow.cuh.
@@ -152,12 +195,30 @@ static bool assume_high_nibble(eg_syms *syms, const eg_product *product) {
   return product->b.type == EG_I4 && product->integer && eg_sym_assume(syms, short_k, "K is at most %d", LONGEST_K);
 }
 
+// As an initialiser.
+static const char *codebook_of(eg_scope *scope, const eg_product *product) {
+  static const uint8_t every_code[] = {0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe};
+  const eg_type type = product->a.type;
+  eg_text entries = {scope};
+  for (int code = 0; eg_is_looked_up(product) && code < EG_NIBBLE_CODES; code++) {
+    const float value = (float)eg_element_get(product->b.type, every_code, code);
+    const unsigned bits = type == EG_F16    ? eg_f32_to_f16(value)
+                          : type == EG_BF16 ? eg_f32_to_bf16(value)
+                                            : eg_f32_to_e4m3(value);
+    eg_text_add(&entries, "%s0x%x", code ? ", " : "", bits);
+  }
+  return eg_format(scope, "{%s}", eg_text_string(&entries));
+}
+
 void eg_define_sums(eg_builder *builder, const eg_product *product) {
   eg_define_text(builder, "A_TYPE", eg_device_type(builder->scope, product->a.type));
   eg_define_text(builder, "B_TYPE", eg_device_type(builder->scope, product->b.type));
   eg_define_text(builder, "ACCUM", product->integer ? "int" : "float");
   eg_define_text(builder, "PARTIAL", eg_type_is_float(product->a.type) ? "float" : "int");
   eg_define(builder, "HIGH_NIBBLE", assume_high_nibble(builder->syms, product));
+  eg_define(builder, "DECODES_FLOATS", decodes_floats(product));
+  eg_define(builder, "LOOKED_UP", eg_is_looked_up(product));
+  eg_define_text(builder, "CODEBOOK", codebook_of(builder->scope, product));
 }
 
 void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_scale_fit *fit, int step_k) {
@@ -166,6 +227,10 @@ void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_s
   eg_define(builder, "SCALE_K", fit->k);
   eg_define(builder, "SCALE_RUNS", step_k / fit->k);
   eg_define(builder, "SCALE_SPAN", fit->span);
+  eg_define(builder, "SCALE_PACK", fit->pack);
+  if (fit->pack > 1)
+    eg_sym_assume(builder->syms, has_words_of_scales(builder->syms, product),
+                  "the lines of b.scale are whole, aligned words");
   eg_define(builder, "SCALE_COLS", fit->cols);
   eg_define(builder, "LATE_SCALES", fit->late);
   eg_define(builder, "DEQUANTIZED", eg_is_dequantized(product));

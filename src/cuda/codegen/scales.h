@@ -3,6 +3,7 @@
 #define EG_CUDA_CODEGEN_SCALES_H
 
 #include "cuda/codegen/epilogue/epilogue.h"
+#include "runtime/types.h"
 
 static inline bool eg_is_scaled(const eg_product *product) { return product->a.scaling || product->b.scaling; }
 
@@ -19,16 +20,26 @@ static inline bool eg_has_zero_points(const eg_product *product) {
   return product->b.scaling && product->b.scaling->zero.type != EG_NO_TYPE;
 }
 
-// Whether b's values less their zero points are whole numbers that a's 16-bit type holds, whatever the tables contain.
-bool eg_can_scale_late(const eg_product *product);
+// Whether b's codes are looked up in a table. Against FP8 that gives e4m3, which holds the 4-bit integers too.
+static inline bool eg_is_looked_up(const eg_product *product) {
+  return eg_type_bits(product->b.type) == 4 && (eg_type_is_float(product->b.type) || eg_type_is_fp8(product->a.type));
+}
+
+// How much longer a thread takes to dequantise eight of b's weights than eight integers, in permutations of bytes.
+// It is counted in the machine code, not timed.
+int eg_extra_decoding(const eg_product *product);
+
+// Whether kernels/hopper/late.cuh can take b, whatever the tables contain.
+bool eg_can_scale_late(eg_syms *syms, const eg_product *product);
 
 // How a warp's tile meets the scales.
 typedef struct eg_scale_fit {
   int k;          // over which no scale changes; it divides the step
   int cols;       // likewise: 1, or a multiple of 8
   int span;       // the lanes that share a line of a table, and load successive entries of it
+  int pack;       // the successive entries that one load brings: 1, or 4 bytes
   int registers;  // of a thread
-  bool late;      // dequantised weights are left whole numbers, and their sums are scaled
+  bool late;      // dequantised weights are left as they are stored, and their sums are scaled
 } eg_scale_fit;
 
 // The main loop scales `cols_at_once` columns at a time, counting all parts.

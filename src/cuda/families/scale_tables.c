@@ -49,8 +49,9 @@ static void transpose(eg_generator *generator, const char *name, eg_operand *ope
                pitch = eg_sym_round_up(syms, lines, LINE_BYTES / bytes);
   const eg_sym batches = table->batch.rank > 0 ? table->batch.size[0] : EG_SYM_ONE,
                matrix = eg_sym_mul(syms, blocks, pitch);
+  const eg_type copied = table->type == EG_E8M0 ? EG_U8 : table->type;  // a pass has no e8m0
   const eg_access from = {.name = name,
-                          .type = table->type,
+                          .type = copied,
                           .base = table->address,
                           .batch = table->batch,
                           .row = eg_strided(blocks, table->scale_block_stride),
@@ -61,7 +62,7 @@ static void transpose(eg_generator *generator, const char *name, eg_operand *ope
   table->line_stride = EG_SYM_ONE;
   table->scale_block_stride = pitch;
   const eg_access to = {.name = "transposed",
-                        .type = table->type,
+                        .type = copied,
                         .base = table->address,
                         .batch = table->batch,
                         .row = eg_strided(blocks, pitch),

@@ -9,7 +9,31 @@ typedef long long i64;
 
 #define INLINE static __device__ __forceinline__
 
-enum element_type { F32 = 1, F16, BF16, E4M3, E5M2, I8, U8, I4, U4, I32, I64, F64, BOOL, I16, U16, U32, U64 };
+enum element_type {
+  F32 = 1,
+  F16,
+  BF16,
+  E4M3,
+  E5M2,
+  I8,
+  U8,
+  I4,
+  U4,
+  I32,
+  I64,
+  F64,
+  BOOL,
+  I16,
+  U16,
+  U32,
+  U64,
+  E2M1,
+  NF4,
+  E8M0
+};
+
+template <int TYPE>
+constexpr bool IS_NIBBLE = TYPE == I4 || TYPE == U4 || TYPE == E2M1 || TYPE == NF4;
 
 template <int TYPE>
 constexpr int BYTES = TYPE == I64 || TYPE == U64 || TYPE == F64                   ? 8

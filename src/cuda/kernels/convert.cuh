@@ -60,6 +60,15 @@ INLINE u32 saturate_to_fp8_pair(float low, float high) {
 }
 #endif
 
+// The bytes at bits 8 and 24, as two f16. An e4m3 comes out 256 times too small.
+template <int TYPE>
+INLINE u32 widen_odd_bytes(u32 word) {
+  if (TYPE == E5M2) return word & 0xff00ff00;
+  const u32 magnitudes = word >> 1 & 0x3f803f80;
+  const u32 nans = (magnitudes + 0x00800080) & 0x40004000;  // only NaN's code carries
+  return magnitudes | nans | (word & 0x80008000);
+}
+
 // Two neighbouring elements of one or two bytes, in the low bits of the result.
 template <int TYPE>
 INLINE u32 pack_pair(u32 low, u32 high) {

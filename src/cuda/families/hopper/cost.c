@@ -7,7 +7,8 @@
 #include "cuda/fitted.h"
 #include "runtime/types.h"
 
-static const double rounding_error = 1e-9;  // of dividing by a share
+static const double rounding_error = 1e-9;       // of dividing by a share
+static const double clocks_per_permutation = 2;  // of a warp: the rate of the hardware, not fitted
 
 // Limits that are close together cost more than the worst of them alone.
 static double soft_max(double x, double y, double sharpness) {
@@ -38,9 +39,12 @@ static double scale_clocks(const eg_hopper_settings *s) {
 static double math_clocks(const eg_hopper_settings *s) {
   const int warpgroups = eg_hopper_tile_warpgroups(s);
   const double shares = eg_hopper_x_lines(s) / 64.0 * s->slices * eg_hopper_y_lines(s) / s->mma_cols;
+  // All warpgroups queue for the same integer units, and only wide instructions hide that.
+  const double decoding = 4 * shares * clocks_per_permutation * s->extra_decoding;
+  const double exposed = eg_hopper_streams(s) ? decoding : 0;
   if (s->scales.late) {
     const double each = eg_fitted->late_unpacking + eg_fitted->late_columns * s->mma_cols;
-    return 4 * shares * each * (warpgroups == 1 ? eg_fitted->late_lone_warpgroup : 1) + eg_fitted->late_step;
+    return 4 * shares * each * (warpgroups == 1 ? eg_fitted->late_lone_warpgroup : 1) + eg_fitted->late_step + exposed;
   }
   const double instruction = fmax(s->mma_cols / 2.0, eg_fitted->shortest_instruction + s->mma_cols / 4.0);
   const double tensor = 4 * shares * instruction * (1 + eg_fitted->transposed_share * !s->y.k_major);
@@ -52,12 +56,12 @@ static double math_clocks(const eg_hopper_settings *s) {
   const double waits = s->promoted && layers * s->mma_cols > 64 ? layers : 1;
   const double work = (s->promoted ? layers * eg_fitted->promotion * promotion_instructions(s) * s->mma_cols / 2 : 0) +
                       (eg_hopper_unpacks(s) ? shares / warpgroups * 4 * eg_fitted->unpacking : 0);
-  const double one_warpgroup = tensor / warpgroups + work + waits * eg_fitted->wait;
+  const double one_warpgroup = tensor / warpgroups + work + decoding - exposed + waits * eg_fitted->wait;
   const double in_the_way =
       waits * eg_fitted->shared_wait + (s->promoted ? layers * scale_clocks(s) : shares * eg_fitted->shared_unpacking);
   const bool scaled = s->promoted && (s->x.operand.scaling || s->y.operand.scaling);
   return soft_max(tensor + in_the_way, one_warpgroup, eg_fitted->step_sharpness) +
-         (scaled ? eg_fitted->scaled_step : 0);
+         (scaled ? eg_fitted->scaled_step : 0) + exposed;
 }
 
 // What TMA takes for 128 bytes that straddle two lines of memory.

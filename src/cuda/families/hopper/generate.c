@@ -9,7 +9,8 @@
 static eg_type widened(eg_type type) { return type == EG_I4 ? EG_I8 : type == EG_U4 ? EG_U8 : type; }
 
 static eg_type x_type(const eg_hopper_settings *s) {
-  return eg_hopper_dequantizes(s) ? s->y.operand.type : widened(s->x.operand.type);
+  if (eg_hopper_dequantizes(s)) return s->y.operand.type;
+  return eg_hopper_unpacks(s) && eg_type_is_fp8(s->y.operand.type) ? EG_E4M3 : widened(s->x.operand.type);
 }
 
 static const char *ptx_type(eg_type type) {

@@ -33,6 +33,7 @@ typedef struct eg_hopper_settings {
   int mma_cols;
   eg_epilogue_fit fit;
   eg_scale_fit scales;
+  int extra_decoding;  // see eg_extra_decoding
 } eg_hopper_settings;
 
 static inline bool eg_hopper_unpacks(const eg_hopper_settings *s) {

@@ -391,14 +391,14 @@ static void offer_orientation(eg_gemm_problem *problem, orientation way) {
   const eg_tma_freedom x = {.transposes = eg_type_bits(swapped ? product->b.type : product->a.type) == 16};
   const eg_tma_freedom y = {.transposes = eg_type_bits(swapped ? product->a.type : product->b.type) == 16,
                             .pairs = true};
-  eg_hopper_settings s = {.swapped = swapped, .spread = 1, .gang = 1};
+  eg_hopper_settings s = {.swapped = swapped, .spread = 1, .gang = 1, .extra_decoding = eg_extra_decoding(product)};
   s.x = eg_tma_operand_of(problem->syms, problem->stage, swapped, x);
   s.y = eg_tma_operand_of(problem->syms, problem->stage, !swapped, y);
   s.promoted = eg_scales_sums(product) || (eg_type_is_fp8(product->a.type) && !problem->options->fast_accum);
   offer_warp_layouts(problem, name, s);
   offer_aligned_copies(problem, name, s);
   // It rounds differently, so it must not be chosen for some M alone.
-  s.scales.late = eg_can_scale_late(product) && s.y.k_major && !problem->options->batch_invariant;
+  s.scales.late = eg_can_scale_late(problem->syms, product) && s.y.k_major && !problem->options->batch_invariant;
   if (s.scales.late) offer_warp_layouts(problem, eg_format(problem->scope, "%s_late", name), s);
 }
 

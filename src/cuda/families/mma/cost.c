@@ -17,12 +17,13 @@ static double mma_clocks(const eg_gemm_problem *problem, const eg_mma_settings *
 }
 
 // One warp's instructions in one step, apart from the tensor cores'. Integer ones count double.
-static double other_instructions(const eg_mma_settings *s) {
+static double other_instructions(const eg_gemm_problem *problem, const eg_mma_settings *s) {
+  const eg_product *product = problem->stage->product;
   const int atoms = eg_mma_atoms(s), eights = eg_mma_eights(s), words = atoms * 4 + eights * 2;
   const bool four_bits = eg_type_bits(s->y.operand.type) == 4;
   const double per_word = s->widened ? 16 : s->x.operand.type == EG_F32 ? 4.5 : four_bits ? 2.5 : 0.5;
-  const bool dequantizes = eg_type_bits(s->x.operand.type) == 16 && s->y.operand.type != s->x.operand.type;
-  const double per_product = !s->promoted ? 1 + (dequantizes ? 16.0 / atoms : 0) : s->scales.cols == 1 ? 24 : 5;
+  const double decoding = eg_is_dequantized(product) ? 16 + eg_extra_decoding(product) : 0;
+  const double per_product = !s->promoted ? 1 + decoding / atoms : s->scales.cols == 1 ? 24 : 5;
   const int chunks = eg_mma_chunks(s, &s->x) + eg_mma_chunks(s, &s->y);
   const int element_loads = eg_mma_element_loads(s, &s->x) + eg_mma_element_loads(s, &s->y);
   return eg_mma_slices(s) * (words * per_word + atoms * eights * per_product) + chunks * 6 + element_loads * 7 + 20;
@@ -40,7 +41,7 @@ static double cache_clocks(const eg_mma_settings *s, const eg_mma_source *source
 static double step_clocks(const eg_gemm_problem *problem, const eg_mma_settings *s, double busy) {
   const double warps = eg_mma_threads(s) / 32.0, slices = eg_mma_slices(s);
   const double tensor = warps / 4 * slices * eg_mma_atoms(s) * eg_mma_eights(s) * mma_clocks(problem, s);
-  const double issue = warps / 4 * other_instructions(s);
+  const double issue = warps / 4 * other_instructions(problem, s);
   const double y_reads = eg_mma_eights(s) * (eg_type_bits(s->y.operand.type) == 4 ? 1 : 2);
   const double shared =
       warps * slices * (eg_mma_atoms(s) * 4 + y_reads) + cache_clocks(s, &s->x) + cache_clocks(s, &s->y);
@@ -53,7 +54,8 @@ static double step_clocks(const eg_gemm_problem *problem, const eg_mma_settings 
 static double step_latency(const eg_gemm_problem *problem, const eg_mma_settings *s) {
   const bool elementwise = !s->x.vector_bytes || !s->y.vector_bytes;
   const double slice = fmax(mma_latency, eg_mma_atoms(s) * eg_mma_eights(s) * mma_clocks(problem, s));
-  const double own = eg_mma_slices(s) * (slice + (s->fragment_sets == 1 ? 40 : 0)) + 0.7 * other_instructions(s) + 60;
+  const double own =
+      eg_mma_slices(s) * (slice + (s->fragment_sets == 1 ? 40 : 0)) + 0.7 * other_instructions(problem, s) + 60;
   const bool streams = problem->k > (int64_t)s->split * (s->slots - 1) * s->step_k;
   return fmax(own, elementwise ? memory_latency : streams ? memory_latency / (s->slots - 1.5) : 0);
 }

@@ -11,16 +11,25 @@ typedef CONFIG_PARTIAL partial_t;                        // of the tensor cores'
 inline constexpr bool DEQUANTIZED = CONFIG_DEQUANTIZED;  // b becomes a's 16-bit type in registers
 inline constexpr bool HIGH_NIBBLE = CONFIG_HIGH_NIBBLE;  // an i4 stays in the top of its byte
 
+inline constexpr bool DECODES_FLOATS = CONFIG_DECODES_FLOATS;  // b is dequantised, and holds no integers
+inline constexpr bool LOOKED_UP = CONFIG_LOOKED_UP;            // b's codes are places in the codebook
+inline constexpr u16 CODEBOOK[16] = CONFIG_CODEBOOK;  // their values in a's 16-bit type, or in e4m3 against FP8
+
 inline constexpr bool SCALED = CONFIG_SCALED;                    // an operand has scales that vary along K
 inline constexpr int SCALE_K = CONFIG_SCALE_K;                   // the length of a run
 inline constexpr int SCALE_RUNS = CONFIG_SCALE_RUNS;             // in a step
 inline constexpr int SCALE_SPAN = CONFIG_SCALE_SPAN;             // the lanes that take successive runs of a cell
+inline constexpr int SCALE_PACK = CONFIG_SCALE_PACK;             // the successive entries that one load brings
 inline constexpr int SCALE_COLS = CONFIG_SCALE_COLS;             // of a cell
 inline constexpr bool LATE_SCALES = CONFIG_LATE_SCALES;          // they multiply the sums of dequantised weights
 inline constexpr bool MENDS_OVERFLOWS = CONFIG_MENDS_OVERFLOWS;  // see overflow.cuh
 
 static_assert(!DEQUANTIZED || A_TYPE == F16 || A_TYPE == BF16, "weights are dequantised to 16 bits");
 static_assert(!HIGH_NIBBLE || (B_TYPE == I4 && !DEQUANTIZED), "only an i4 against bytes stays in its byte");
+static_assert(!DECODES_FLOATS || DEQUANTIZED, "against FP8 only the codebook decodes");
+static_assert(!LOOKED_UP || IS_NIBBLE<B_TYPE>, "the codebook has 16 entries");
+static_assert(SCALE_PACK == 1 || (SCALE_PACK == 4 && DECODES_FLOATS && SCALE_RUNS % 4 == 0),
+              "only one table is read in words, of which a step takes whole ones");
 static_assert(!LATE_SCALES || DEQUANTIZED, "only dequantised weights could be scaled earlier");
 static_assert(!MENDS_OVERFLOWS || (SCALED && !DEQUANTIZED), "only scales of 8-bit sums overflow early");
 static_assert(SCALE_SPAN == 1 || SCALE_SPAN == 2 || SCALE_SPAN == 4, "a register holds at least eight cells");

@@ -3,6 +3,7 @@
 // not finite are taken again in f64, straight from global memory. The prelude describes the operands for that as
 // x_codes and y_codes.
 #pragma once
+#include "decode/codebook.cuh"
 #include "decode/scales.cuh"
 
 #if CONFIG_MENDS_OVERFLOWS
@@ -19,9 +20,13 @@ template <class Codes, class Scale>
 INLINE double scaled_element(const params &p, coord batch, int part, coord line, coord k) {
   const i64 offset = Codes::offset(p, batch, part, line, k);
   double code;
-  if constexpr (Codes::TYPE == I4 || Codes::TYPE == U4) {
+  if constexpr (IS_NIBBLE<Codes::TYPE>) {
     const int nibble = Codes::start(p, part)[offset >> 1] >> (offset & 1) * 4 & 15;
+#if CONFIG_LOOKED_UP
+    code = value_of_entry<E4M3>(look_up<0>(nibble, 0));
+#else
     code = Codes::TYPE == I4 ? (nibble ^ 8) - 8 : nibble;
+#endif
   } else {
     code = value_of_entry<Codes::TYPE>(load_entry<Codes::TYPE>(Codes::start(p, part) + offset));
   }

@@ -4,22 +4,25 @@
 // A step of the main loop is SCALE_RUNS runs of SCALE_K, over which no entry changes. The warp's rows, and its columns
 // in cells of SCALE_COLS, are dealt out to the lanes; SCALE_SPAN neighbouring lanes take successive runs of one cell.
 // Each loads its own entries, straight from global memory and so with any type and strides, and the others get them by
-// shuffles. A load is one period ahead of its use, where a period is the steps that one load serves.
+// shuffles. A load is one period ahead of its use, where a period is the steps that one load serves. A
+// table of adjacent bytes may be loaded in words, and a lane then takes SCALE_PACK successive runs at once.
 #pragma once
 #include "convert.cuh"
 #include "epilogue/layout.cuh"
+#include "ptx/global.cuh"
 
 constexpr int PART_CELLS = WARP_COLS / SCALE_COLS;
 constexpr int CELLS_PER_REGISTER = 32 / SCALE_SPAN;
-constexpr int SCALE_LAYERS = (SCALE_RUNS + SCALE_SPAN - 1) / SCALE_SPAN,
-              PERIOD_STEPS = SCALE_LAYERS * SCALE_SPAN / SCALE_RUNS;
+constexpr int STEP_PACKS = SCALE_RUNS / SCALE_PACK, PACK_K = SCALE_PACK * SCALE_K;
+constexpr int SCALE_LOADS = (STEP_PACKS + SCALE_SPAN - 1) / SCALE_SPAN, SCALE_LAYERS = SCALE_LOADS * SCALE_PACK;
+constexpr int PERIOD_STEPS = SCALE_LOADS * SCALE_SPAN / STEP_PACKS;
 
 template <class T>
 struct table_feed {
   static constexpr int CELLS = T::ALONG_ROWS ? ACC_ATOMS * 16 : COL_PARTS * PART_CELLS,
                        REGISTERS = (CELLS + CELLS_PER_REGISTER - 1) / CELLS_PER_REGISTER;
   const char *lines[REGISTERS];
-  u32 next[SCALE_LAYERS][REGISTERS];  // as stored, because converting them would wait for the load
+  u32 next[SCALE_LOADS][REGISTERS];  // as stored, because converting them would wait for the load
   float now[SCALE_LAYERS][REGISTERS];
   float shrinkage[REGISTERS];  // see decode/shrink.cuh
 };
@@ -37,9 +40,19 @@ INLINE u32 load_entry(const char *from) {
   return BYTES<TYPE> == 1 ? *(const u8 *)from : BYTES<TYPE> == 2 ? *(const u16 *)from : load_table_entry<TYPE>(from);
 }
 
+// The least code is a subnormal f32. The greatest would be infinity, which the product with zero makes NaN.
+INLINE float widen_e8m0(u32 byte) {
+  const float power = fmaxf(as_float(byte << 23 & INFINITY_BITS), 0x1p-127f);
+  return fmaf(power, 0.0f, power);
+}
+
+// Bits above the entry are ignored.
 template <int TYPE>
 INLINE float value_of_entry(u32 loaded) {
-  return LOADS_AS_FLOAT<TYPE> ? as_float(widen<TYPE>(loaded)) : (float)(int)widen<TYPE>(loaded);
+  if constexpr (TYPE == E8M0)
+    return widen_e8m0(loaded);
+  else
+    return LOADS_AS_FLOAT<TYPE> ? as_float(widen<TYPE>(loaded)) : (float)(int)widen<TYPE>(loaded);
 }
 
 INLINE bool rarely(bool condition) { return __builtin_expect(condition, false); }
@@ -48,13 +61,16 @@ template <class T>
 INLINE void request_entries(const params &p, const place &at, table_feed<T> &feed, coord k) {
   if constexpr (T::TYPE != 0) {
 #pragma unroll
-    for (int i = 0; i < SCALE_LAYERS * feed.REGISTERS; i++) {
-      const int layer = i / feed.REGISTERS, reg = i % feed.REGISTERS,
-                run = layer * SCALE_SPAN + (int)((u32)at.lane % SCALE_SPAN);
+    for (int i = 0; i < SCALE_LOADS * feed.REGISTERS; i++) {
+      const int load = i / feed.REGISTERS, reg = i % feed.REGISTERS,
+                pack = load * SCALE_SPAN + (int)((u32)at.lane % SCALE_SPAN);
       // Another group's scale may be NaN, which even a sum of zero would pass on.
-      const coord start = k + run * SCALE_K;
+      const coord start = k + pack * PACK_K;
       const coord own = GROUPED_K ? clamp_below(max(start, at.begin), at.end) : clamp_below(start, T::k(p));
-      feed.next[layer][reg] = load_entry<T::TYPE>(feed.lines[reg] + T::depth(p, own));
+      if constexpr (SCALE_PACK > 1)
+        feed.next[load][reg] = load_and_prefetch((const u32 *)(feed.lines[reg] + T::depth(p, own & -PACK_K)));
+      else
+        feed.next[load][reg] = load_entry<T::TYPE>(feed.lines[reg] + T::depth(p, own));
     }
   }
 }
@@ -78,10 +94,15 @@ template <class T>
 INLINE void take_entries(table_feed<T> &feed, float &largest) {
   if constexpr (T::TYPE != 0) {
 #pragma unroll
-    for (int i = 0; i < SCALE_LAYERS * feed.REGISTERS; i++) {
-      const float value = value_of_entry<T::TYPE>(shuffle_xor(feed.next[i / feed.REGISTERS][i % feed.REGISTERS], 0));
-      feed.now[i / feed.REGISTERS][i % feed.REGISTERS] = value;
-      largest = fmaxf(largest, fabsf(value));
+    for (int i = 0; i < SCALE_LOADS * feed.REGISTERS; i++) {
+      const int load = i / feed.REGISTERS, reg = i % feed.REGISTERS;
+      const u32 loaded = shuffle_xor(feed.next[load][reg], 0);
+#pragma unroll
+      for (int j = 0; j < SCALE_PACK; j++) {
+        const float value = value_of_entry<T::TYPE>(loaded >> 8 * j);
+        feed.now[load * SCALE_PACK + j][reg] = value;
+        largest = fmaxf(largest, fabsf(value));
+      }
     }
   }
 }
@@ -113,14 +134,23 @@ INLINE void advance_scales(const params &p, const place &at, scales &s, coord k)
   request_period(p, at, s, k + PERIOD_STEPS * SCALE_RUNS * SCALE_K);
 }
 
-// The entry of cell first + offset, where only the offset differs between lanes and both lie within one aligned run
-// of 8.
+// This lane's entry in the register that holds the run's for cell `first`.
+template <class T>
+INLINE float held_entry(const table_feed<T> &feed, int run, int first) {
+  return feed.now[run / SCALE_PACK / SCALE_SPAN * SCALE_PACK + run % SCALE_PACK][first / CELLS_PER_REGISTER];
+}
+
+// The `bits` of the lane that holds the run's entry for cell first + offset. Only the offset differs between lanes, and
+// both lie within one aligned run of 8.
+INLINE u32 from_holder(u32 bits, const scales &s, int run, int first, int offset) {
+  const u32 in_span = s.step % PERIOD_STEPS * STEP_PACKS + run / SCALE_PACK % SCALE_SPAN;
+  return shuffle(bits, (int)((first % CELLS_PER_REGISTER + offset) * SCALE_SPAN + in_span));
+}
+
 template <class T>
 INLINE float entry(const scales &s, const table_feed<T> &feed, int run, int first, int offset) {
   if constexpr (T::TYPE == 0) return T::ABSENT;
-  const u32 in_span = s.step % PERIOD_STEPS * SCALE_RUNS + run % SCALE_SPAN;
-  const float held = feed.now[run / SCALE_SPAN][first / CELLS_PER_REGISTER];
-  return as_float(shuffle(as_bits(held), (int)((first % CELLS_PER_REGISTER + offset) * SCALE_SPAN + in_span)));
+  return as_float(from_holder(as_bits(held_entry(feed, run, first)), s, run, first, offset));
 }
 
 // The entries for a thread's accumulators in COLS columns.

@@ -4,10 +4,14 @@
 // Each line of weights has a power of two, at first 1, that multiplies its scales and so its sums. It falls when a
 // period brings a scale that needs it to, and is divided out at the end. The lanes that load a line's scales hold it.
 #pragma once
-#include "decode/scales.cuh"
+#include "decode/dequantize.cuh"
 
-constexpr bool SHRINKS_WEIGHTS = DEQUANTIZED && A_TYPE == F16 && SCALED && !LATE_SCALES;
-constexpr float LARGEST_STORED = B_TYPE == I4 || B_TYPE == U4 ? 15 : 255;
+#if CONFIG_DEQUANTIZED
+constexpr bool SHRINKS_WEIGHTS = A_TYPE == F16 && SCALES_WEIGHTS && MAY_LEAVE_F16;
+#else
+constexpr bool SHRINKS_WEIGHTS = false;
+constexpr float LARGEST_STORED = 0;
+#endif
 
 // 1 / x, for x rounded down to a power of two.
 INLINE float inverse_of_power(float x) { return as_float((254 << 23) - (as_bits(x) & INFINITY_BITS)); }

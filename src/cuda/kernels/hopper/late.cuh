@@ -1,6 +1,6 @@
-// Multiplies one slot of integer weights by a few rows of a. A wgmma takes as long for 8 columns as for 64, so each
-// warp uses mma.sync, whose sums are laid out alike. The weights stay whole numbers, and the sums of each run of K,
-// which are fewer, are scaled.
+// Multiplies one slot of narrow weights by a few rows of a. A wgmma takes as long for 8 columns as for 64, so each
+// warp uses mma.sync, whose sums are laid out alike. The weights stay as they are stored, and the sums of each run of
+// K, which are fewer, are scaled.
 //
 // Shared memory is the scarce unit here, so no byte is read twice by a warp. A sum does not depend on which lane holds
 // which k. So of every 16 bytes of weights a lane takes one whole word, and the values of y that go with that word.
@@ -10,7 +10,6 @@
 
 #if CONFIG_LATE_SCALES
 
-constexpr int CHUNK_K = 4 * WORD_WEIGHTS;  // of 16 bytes of weights
 constexpr int EIGHTS = ACC_REGISTERS / 4;
 
 // Column i of an instruction is the line of y whose number has i's three bits in reverse. Lanes that read at the same
@@ -49,8 +48,8 @@ INLINE void multiply_chunk(accum_t *sums, const u32 *weights, const weight_scale
                            const y_values (&y)[EIGHTS]) {
 #pragma unroll
   for (int pair = 0; pair < WORD_WEIGHTS / 2; pair += 2) {
-    const u32 x[4] = {centred_pair(weights[0], pair, upper), centred_pair(weights[1], pair, lower),
-                      centred_pair(weights[0], pair + 1, upper), centred_pair(weights[1], pair + 1, lower)};
+    const u32 x[4] = {late_pair(weights[0], pair, upper), late_pair(weights[1], pair, lower),
+                      late_pair(weights[0], pair + 1, upper), late_pair(weights[1], pair + 1, lower)};
 #pragma unroll
     for (int eight = 0; eight < EIGHTS; eight++) mma<A_TYPE, A_TYPE>(sums + eight * 4, x, y[eight].word + pair);
   }
@@ -66,15 +65,16 @@ INLINE void multiply_late(accumulators &acc, u32 slot, lane_offsets own, const s
     y_values y[EIGHTS];
 #pragma unroll
     for (int eight = 0; eight < EIGHTS; eight++) y[eight] = read_y(slot + own.y, k, eight);
-    if (k % SCALE_K == 0) clear(partial);
+    if (!SCALES_WEIGHTS && k % SCALE_K == 0) clear(partial);
 #pragma unroll
     for (int atom = 0; atom < ACC_ATOMS; atom++) {
       if (chunk % 2 == 0) read_weights(weights[atom], slot + own.x, chunk, atom);
-      multiply_chunk(partial[atom], weights[atom] + chunk % 2 * 2, lines.of[atom][0][run], lines.of[atom][1][run], y);
+      multiply_chunk((SCALES_WEIGHTS ? acc : partial)[atom], weights[atom] + chunk % 2 * 2, lines.of[atom][0][run],
+                     lines.of[atom][1][run], y);
     }
     if ((k + CHUNK_K) % SCALE_K != 0) continue;
 #pragma unroll
-    for (int i = 0; i < ACC_ATOMS * ACC_REGISTERS; i++) {
+    for (int i = 0; !SCALES_WEIGHTS && i < ACC_ATOMS * ACC_REGISTERS; i++) {
       const int atom = i / ACC_REGISTERS, r = i % ACC_REGISTERS;
       acc[atom][r] = fmaf(lines.of[atom][r / 2 % 2][run].scale, partial[atom][r], acc[atom][r]);
     }

@@ -29,7 +29,8 @@ template <bool QUICK>
 INLINE void dequantize_line(u32 (&fragments)[4][4], int half, const u32 *eights, int t, const weight_scale *runs) {
 #pragma unroll
   for (int i = 0; i < 8; i++)
-    fragments[i / 2][i % 2 * 2 + half] = dequantize<QUICK>(eights + i * EIGHT_WEIGHTS, t, runs[i * 8 / SCALE_K]);
+    fragments[i / 2][i % 2 * 2 + half] =
+        dequantize<QUICK>(eights + i / 2 * 2 * EIGHT_WEIGHTS, i % 2, t, runs[i * 8 / SCALE_K]);
 }
 
 // The scales of a thread's two lines in every atom.
@@ -42,6 +43,7 @@ INLINE line_scales scales_of_lines(const scales &factors, int lane) {
 #pragma unroll
   for (int i = 0; i < SCALE_RUNS * ACC_ATOMS * 2; i++) {
     const int run = i / (ACC_ATOMS * 2), atom = i / 2 % ACC_ATOMS;
+    if (HAS_HALF_RUNS && run % 2 == 1) continue;
     lines.of[atom][i % 2][run] = weight_scale_of(factors.x, factors, run, atom * 16 + i % 2 * 8, lane / 4);
   }
   return lines;
@@ -61,7 +63,9 @@ INLINE void unpack_slice(u32 (&fragments)[4][4], u32 slot, int slice, int row, c
     const words<16> chunk = shared<words<16>>(box + (start ^ (slice * SLICE % LINE + i / 2 * 16)) + i % 2 * 8 * LINE);
 #pragma unroll
     for (int j = 0; j < 4; j++) eights[i % 2][i / 2 * 4 + j] = chunk.word[j];
-    quick &= lines[i % 2][(slice * 64 + i / 2 * 1024 / SLICE) / SCALE_K].quick;
+    const weight_scale *runs = lines[i % 2] + (slice * 64 + i / 2 * CHUNK_K) / SCALE_K;
+    quick &= runs[0].quick;
+    if constexpr (SCALE_K < CHUNK_K) quick &= runs[1].quick;
   }
   if (quick) {
 #pragma unroll
@@ -76,6 +80,12 @@ INLINE void unpack_slice(u32 (&fragments)[4][4], u32 slot, int slice, int row, c
 
 #else
 
+#if CONFIG_LOOKED_UP
+
+INLINE u32 widen_nibbles(u32 word, int half) { return look_up<0>(word >> 16 * half, 0); }
+
+#else
+
 // Spreads one half of a word's nibbles over four bytes. With HIGH_NIBBLE they stay in the top of the byte, which
 // needs no sign extension.
 INLINE u32 widen_nibbles(u32 word, int half) {
@@ -84,6 +94,8 @@ INLINE u32 widen_nibbles(u32 word, int half) {
   const u32 nibbles = pick_bytes(word, word >> 4, selector) & 0x0F0F0F0F;
   return MMA_X_TYPE == I8 ? ((nibbles ^ 0x08080808) + 0x78787878) ^ 0x80808080 : nibbles;
 }
+
+#endif
 
 // A thread's fragments of one slice. Register r of a quarter holds row lane / 4 + 8 * (r % 2) of the warp's 16, at
 // four values of k from 4 * (lane % 4) + 16 * (r / 2).

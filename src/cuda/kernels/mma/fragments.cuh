@@ -8,7 +8,7 @@
 #include "decode/dequantize.cuh"
 #include "mma/ring.cuh"
 
-constexpr bool FOUR_BITS = (Y_TYPE == I4 || Y_TYPE == U4) && !DEQUANTIZED;
+constexpr bool FOUR_BITS = IS_NIBBLE<Y_TYPE> && !DEQUANTIZED;
 constexpr int Y_COLS = WARP_COLS * COL_PARTS / y_operand::PARTS;  // of one part, for one warp
 constexpr int EIGHTS = WARP_COLS * COL_PARTS / 8;
 
@@ -71,9 +71,8 @@ INLINE void read_y(fragments &f, u32 slot, int slice, const scales &factors, u32
     const weight_scale scale = weight_scale_of(factors.y, factors, slice * 16 / SCALE_K, n * 8, lane / 4);
 #pragma unroll
     for (int r = 0; r < 2; r++) {
-      const u32 *eight = stored.word + r * EIGHT_WEIGHTS;
-      f.y[2 * n + r] =
-          scale.quick ? dequantize<true>(eight, lane % 4, scale) : dequantize<false>(eight, lane % 4, scale);
+      f.y[2 * n + r] = scale.quick ? dequantize<true>(stored.word, r, lane % 4, scale)
+                                   : dequantize<false>(stored.word, r, lane % 4, scale);
     }
   }
 }

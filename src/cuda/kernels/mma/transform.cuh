@@ -6,26 +6,20 @@
 #include "mma/fragments.cuh"
 #include "ptx/mma.cuh"
 
+constexpr int Y_WORD_TYPE = LOOKED_UP ? E4M3 : Y_TYPE;  // of what y_word gives, unless that is dequantised
+
 template <int TYPE>
-constexpr int MULTIPLIED = WIDENED       ? F16
-                           : DEQUANTIZED ? X_TYPE
-                           : TYPE == I4  ? I8
-                           : TYPE == U4  ? U8
-                                         : TYPE;
+constexpr int MULTIPLIED = WIDENED                      ? F16
+                           : DEQUANTIZED                ? X_TYPE
+                           : LOOKED_UP &&TYPE == Y_TYPE ? E4M3
+                           : TYPE == I4                 ? I8
+                           : TYPE == U4                 ? U8
+                                                        : TYPE;
 
 struct terms {
   u32 x[2][ACC_ATOMS][4];
   u32 y[2][EIGHTS][2];
 };
-
-// The bytes at bits 8 and 24, as two f16. An e4m3 comes out 256 times too small.
-template <int TYPE>
-INLINE u32 widen_odd_bytes(u32 word) {
-  if (TYPE == E5M2) return word & 0xff00ff00;
-  const u32 magnitudes = word >> 1 & 0x3f803f80;
-  const u32 nans = (magnitudes + 0x00800080) & 0x40004000;  // only NaN's code carries
-  return magnitudes | nans | (word & 0x80008000);
-}
 
 template <int TYPE>
 INLINE void transform_word(u32 word, u32 &first, u32 &second) {
@@ -62,15 +56,24 @@ INLINE void unpack_four_bits(const fragments &f, terms &t) {
   }
 }
 
+INLINE u32 y_word(const fragments &f, int i) {
+#if CONFIG_LOOKED_UP && !CONFIG_DEQUANTIZED
+  return look_up<0>(f.y[i / 2], i % 2);
+#else
+  return f.y[i];
+#endif
+}
+
 INLINE void transform(const fragments &f, terms &t) {
-  if constexpr (FOUR_BITS) {
+  if constexpr (FOUR_BITS && !LOOKED_UP) {
     unpack_four_bits(f, t);
   } else {
 #pragma unroll
     for (int i = 0; i < ACC_ATOMS * 4; i++)
       transform_word<X_TYPE>(f.x[i / 4][i % 4], t.x[0][i / 4][i % 4], t.x[1][i / 4][i % 4]);
 #pragma unroll
-    for (int i = 0; i < EIGHTS * 2; i++) transform_word<Y_TYPE>(f.y[i], t.y[0][i / 2][i % 2], t.y[1][i / 2][i % 2]);
+    for (int i = 0; i < EIGHTS * 2; i++)
+      transform_word<Y_WORD_TYPE>(y_word(f, i), t.y[0][i / 2][i % 2], t.y[1][i / 2][i % 2]);
   }
 }
 
@@ -79,6 +82,6 @@ INLINE float rescale(float sum) {
 #if CONFIG_DEQUANTIZED
   sum *= SUM_GAIN;
 #endif
-  return WIDENED ? sum * ((X_TYPE == E4M3 ? 256.0f : 1.0f) * (Y_TYPE == E4M3 ? 256.0f : 1.0f)) : sum;
+  return WIDENED ? sum * ((X_TYPE == E4M3 ? 256.0f : 1.0f) * (Y_WORD_TYPE == E4M3 ? 256.0f : 1.0f)) : sum;
 }
 INLINE int rescale(int sum) { return HIGH_NIBBLE ? sum >> 4 : sum; }

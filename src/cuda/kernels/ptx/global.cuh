@@ -1,4 +1,4 @@
-// How blocks pass data through global memory.
+// How blocks pass data through global memory, and other loads from it.
 #pragma once
 #include "base.cuh"
 
@@ -28,6 +28,13 @@ INLINE u64 read_count(const u64 *counter) {
 
 INLINE void write_count(u64 *counter, u64 count) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(counter), "l"(count) : "memory");
+}
+
+// Also asks L2 for the rest of the word's 128 bytes.
+INLINE u32 load_and_prefetch(const u32 *from) {
+  u32 value;
+  asm volatile("ld.global.L2::128B.u32 %0, [%1];" : "=r"(value) : "l"(from));
+  return value;
 }
 
 // Reads what another multiprocessor wrote, past this one's cache.

@@ -1,0 +1,101 @@
+// The decoder (see dequantize.cuh) of floating-point weights: FP8, which is widened to f16, and codebooks.
+//
+// The quick way multiplies a pair by the scale in a's type, and so needs both in that type. The other goes through f32.
+// Either rounds once, but for nf4: a's type holds none of its values, so its scale is rounded too.
+#pragma once
+#include "decode/codebook.cuh"
+#include "decode/weights.cuh"
+
+#if CONFIG_DECODES_FLOATS
+
+constexpr int SCALE_TYPE = SWAPPED ? x_scale::TYPE : y_scale::TYPE;
+constexpr int DECODED_TYPE = LOOKED_UP ? A_TYPE : F16;
+constexpr int WEIGHT_BITS = B_TYPE == E5M2 ? 16 : B_TYPE == E4M3 ? 9 : B_TYPE == E2M1 ? 3 : 1;  // of a bound
+
+// Each e2m1 times each e4m3 is a normal number of both 16-bit types.
+constexpr bool IS_EXACT = B_TYPE == E2M1 && SCALE_TYPE == E4M3;
+constexpr bool MAY_LEAVE_F16 = !IS_EXACT;
+static_assert(!HAS_HALF_RUNS || (IS_EXACT && SCALE_PACK > 1), "two runs' scales travel as one pair");
+
+// Powers of two that come off the weights before late scales, or else off the scales. For bf16 they bring any weight
+// below 1, so that no scale makes it overflow. For e5m2 in f16 they keep the shrinkage within the range of f32.
+constexpr int WEIGHT_SHIFT = A_TYPE == BF16 && SCALED && !SCALES_WEIGHTS ? WEIGHT_BITS + RUN_BITS : 0;
+constexpr int SCALE_SHIFT = !SCALES_WEIGHTS || IS_EXACT ? 0 : A_TYPE == BF16 ? WEIGHT_BITS : B_TYPE == E5M2;
+constexpr float SUM_GAIN = 1 << (WEIGHT_SHIFT + SCALE_SHIFT);
+
+// An e5m2 counts as less than it is: it may use the upper half of f16's range, which integers keep clear of.
+constexpr float LARGEST_STORED = B_TYPE == E5M2 ? 0x1p14f : B_TYPE == E4M3 ? 448 : B_TYPE == E2M1 ? 6 : 1;
+
+// Where the scales' type promises that the quick way serves.
+constexpr bool IS_ALWAYS_QUICK =
+    !SCALES_WEIGHTS || IS_EXACT || B_TYPE == NF4 || (A_TYPE == BF16 && (SCALE_TYPE == BF16 || SCALE_TYPE == E8M0));
+
+struct weight_scale {
+  float scale;
+  u32 scales;
+  bool quick;
+};
+
+// With half runs, lanes 2 and 3 of four get the scale of the run after this one.
+template <class Scale>
+INLINE weight_scale weight_scale_of(const table_feed<Scale> &feed, const scales &s, int run, int first, int offset) {
+  if constexpr (HAS_HALF_RUNS) {
+    const u32 both = halves_of(held_entry(feed, run, first), held_entry(feed, run + 1, first));
+    return {1, pick_bytes_or_signs(from_holder(both, s, run, first, offset), 0, threadIdx.x & 2 ? 0x3232 : 0x1010),
+            true};
+  } else {
+    const float scale = entry(s, feed, run, first, offset) * (1.0f / (1 << SCALE_SHIFT));
+    const u32 scales = halves_of(scale, scale);
+    return {scale, scales, DECODED_TYPE == A_TYPE && (IS_ALWAYS_QUICK || widen<A_TYPE>(scales) == as_bits(scale))};
+  }
+}
+
+#if CONFIG_LOOKED_UP
+
+INLINE u32 decode_pair(u32 word, int pair) {
+  return pick_bytes(look_up<0, WEIGHT_SHIFT>(word, pair / 2), look_up<1, WEIGHT_SHIFT>(word, pair / 2),
+                    0x5140 + pair % 2 * 0x2222);
+}
+
+// The two halves share a look-up.
+INLINE u32 decode_own_pair(const u32 *sixteen, int half, int t) {
+  return decode_pair(pick_bytes_or_signs(sixteen[0], sixteen[1], 0x40 + t * 0x11), half);
+}
+
+#else
+
+INLINE u32 decode_pair(u32 word, int pair) {
+#if __CUDA_ARCH__ >= 890
+  if (B_TYPE == E4M3) return e4m3_pair_to_f16(word >> 16 * pair);
+#endif
+  const u32 top_bytes = pick_bytes(word, 0, 0x1404 + pair * 0x2020);
+  return B_TYPE == E5M2 ? top_bytes : multiply_halves<F16>(widen_odd_bytes<E4M3>(top_bytes), 0x5C005C00);  // 256
+}
+
+INLINE u32 decode_own_pair(const u32 *sixteen, int half, int t) {
+  return decode_pair(pick_bytes_or_signs(sixteen[2 * half], sixteen[2 * half + 1], 0x10 + t * 0x22), 0);
+}
+
+#endif
+
+INLINE u32 through_f32(u32 decoded, float factor) {
+  u32 low, high;
+  unpack_pair<DECODED_TYPE>(decoded, low, high);
+  return halves_of(as_float(low) * factor, as_float(high) * factor);
+}
+
+template <bool QUICK>
+INLINE u32 dequantize(const u32 *sixteen, int half, int t, const weight_scale &line) {
+  const u32 decoded = decode_own_pair(sixteen, half, t);
+  if (!QUICK) return through_f32(decoded, line.scale);
+  return SCALES_WEIGHTS ? multiply_halves<A_TYPE>(decoded, line.scales) : decoded;
+}
+
+INLINE u32 late_pair(u32 word, int pair, const weight_scale &line) {
+  const u32 decoded = decode_pair(word, pair);
+  if (DECODED_TYPE == A_TYPE) return SCALES_WEIGHTS ? multiply_halves<A_TYPE>(decoded, line.scales) : decoded;
+  const u32 exact = through_f32(decoded, 1);
+  return WEIGHT_SHIFT > 0 ? multiply_halves<BF16>(exact, (127 - WEIGHT_SHIFT) * 0x00800080) : exact;
+}
+
+#endif

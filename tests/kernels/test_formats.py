@@ -1,0 +1,151 @@
+"""Weights of FP8, e2m1 and nf4, scales of e8m0, and blocks of 16."""
+
+import numpy as np
+import pytest
+
+import epigemm
+import nibbles
+from arrays import Data, aligned, assert_canaries_live, blank, ends, place, with_tables
+from intervals import SCALE_TYPES, TYPES
+from reference import Operand, check
+from scaled_cases import ALONG_K, FLOAT_WEIGHT_ONLY, FP8_BY_NIBBLES, MXFP4, MXFP8, NF4, NVFP4, Kind
+
+ROWS, N, K = 32, 264, 384
+
+# Every pair of types once, and between them every way of applying a scale.
+KINDS = [
+    Kind(("f16", "e4m3"), None, (1, 32), "e8m0", tables=ALONG_K),
+    Kind(("f16", "e5m2"), None, (8, 16), "f16"),
+    Kind(("f16", "e2m1"), None, (1, 32), "f32", tables=ALONG_K),
+    Kind(("f16", "nf4"), None, (1, 64)),
+    Kind(("bf16", "e4m3"), None, (128, 128)),
+    Kind(("bf16", "e5m2")),
+    NVFP4,
+    NF4,
+    Kind(("e4m3", "e2m1"), (1, 32), (1, 32), "e8m0"),
+    Kind(("e4m3", "i4"), None, (1, 128)),
+    Kind(("e4m3", "u4")),
+    Kind(("e5m2", "e2m1")),
+    Kind(("e5m2", "i4"), (1, None), (1, 64), "bf16"),
+    Kind(("e5m2", "u4"), (1, 128), None),
+]
+
+
+def test_the_kinds_have_every_pair_of_types():
+    assert [kind.types for kind in KINDS] == FLOAT_WEIGHT_ONLY + FP8_BY_NIBBLES
+
+
+def main_loops(device, a, b):
+    """A plan for each way in which the device multiplies these operands. They have few rows."""
+    ways = [{}] if device.target != "sm_90a" else [{"allow": "wgmma", "deny": "_late"}]
+    if device.target == "sm_90a" and np.dtype(getattr(a, "values", a).dtype).itemsize == 2:
+        ways.append({"allow": "_late"})
+    for options in ways:
+        plan = device.plan(a, b, out_dtype="f32", options=options)
+        device.assert_family()
+        assert ("_late" in plan.kernel) == (options.get("allow") == "_late")
+        yield plan
+
+
+def picking_rows(type_name):
+    """Each row has a single 1, and together they have one at every place in 16 bytes of weights."""
+    return np.eye(K, dtype=np.float32)[np.arange(ROWS) * 33 % K].astype(TYPES[type_name])
+
+
+def every_code(type_name):
+    """Weights [N, K] with every finite code at every K. Any other code has a line to itself, since it spoils it."""
+    lines, depth = np.ogrid[:N, :K]
+    if type_name in nibbles.VIEWS:
+        return nibbles.VIEWS[type_name](nibbles.pack(lines + depth * (1 + lines // 16)))
+    codes = np.arange(256, dtype=np.uint8).view(TYPES[type_name])
+    is_finite = np.isfinite(codes.astype(np.float32))
+    finite, others = codes[is_finite], codes[~is_finite]
+    weights = finite[(lines + 7 * depth) % len(finite)]
+    own = np.arange(len(others))
+    weights[N - 1 - own, own * 33] = others
+    return weights
+
+
+def with_scales(data, kind, a, weights):
+    a, weights = aligned(a), aligned(weights)
+    a = data.scaled(a, kind.a_block, scale=kind.scale, whole=True) if kind.a_block else a
+    weights = data.scaled(weights, kind.b_block, scale=kind.scale, whole=True) if kind.b_block else weights
+    return (with_tables(x, lambda table: place(table, **kind.tables)) for x in (a, weights.T))
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=str)
+def test_every_pair_of_types(device, kind, plans_made):
+    """Each code comes out as its value, and then random operands are multiplied, at a K that ends within a block."""
+    data = Data()
+    a, b = with_scales(data, kind, picking_rows(kind.types[0]), every_code(kind.types[1]))
+    with np.errstate(invalid="ignore"):
+        exact = Operand.of(a).value @ Operand.of(b).value
+    for plan in main_loops(device, a, b):
+        plans_made()
+        if kind.types[1] == "nf4":
+            check(device, a, b, plan=plan, out_dtype="f32")
+        else:
+            np.testing.assert_array_equal(device.run(plan, a, b), exact, plan.kernel)
+        for m, k, whole in [(70, 1021, True), (3, 256, False)]:
+            out = blank("f32", m, N)
+            check(device, *kind.operands(data, m, N, k, whole=whole), plan=plan, out=out)
+            assert_canaries_live(out)
+        assert plans_made() == 0, "another kernel ran"
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [MXFP4, Kind(("f16", "e2m1"), None, (1, 32), "e8m0"), Kind(("f16", "e2m1"), None, (1, 16), "e4m3"), MXFP8],
+    ids=str,
+)
+def test_every_code_of_a_scale(device, kind):
+    """Each line has another. Only where numerics.md lets a weight underflow may the result be other than exact."""
+    a_type, b_type = kind.types
+    codes = np.arange(N).astype(np.uint8).view(SCALE_TYPES[kind.scale])
+    scale = np.repeat(codes[:, None], K // kind.b_block[1], 1)
+    stored = every_code(b_type) if b_type == "e2m1" else Data().whole(b_type, N, K, low=-4, high=4)
+    a, b = picking_rows(a_type), epigemm.scaled(aligned(stored), scale, block=kind.b_block).T
+    a *= TYPES[a_type].type(1 / 8)
+    exact = a.astype(np.float64) @ Operand.of(b).value
+    lost = 2.0**-28 if (a_type, kind.scale) == ("f16", "e8m0") else 2.0**-136
+    for plan in main_loops(device, a, b):
+        np.testing.assert_allclose(device.run(plan, a, b), exact, rtol=0, atol=lost, err_msg=plan.kernel)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        Kind(("bf16", "u4"), None, (1, 16), "f32", "f16"),
+        Kind(("f16", "i8"), None, (1, 16), "e8m0"),
+        Kind(("bf16", "e2m1"), None, (1, 48), "e4m3"),
+    ],
+    ids=str,
+)
+def test_blocks_of_sixteen(device, kind):
+    data, plan = Data(), None
+    for m, k, whole in [(150, 400, True), (5, 301, True), (70, 544, False)]:
+        a, b = kind.operands(data, m, 136, k, whole=whole)
+        if kind.scale == "f32":
+            b.scale[::2] = 1  # every other block could take the quick way
+            b.zero[::2] = 3
+        check(device, a, b, plan=plan, out_dtype="f32")
+        plan = device.last_plan
+    kind.assert_family(device)
+
+
+@pytest.mark.parametrize("change", ["count", "pitch", "address"])
+def test_a_plan_serves_scales_that_are_no_whole_words(device, change):
+    data = Data()
+    plan = device.plan(*NVFP4.operands(data, 5, 136, 256), out_dtype="f32")
+    tables = {"count": {"pad": 1}, "pitch": {"pad": 2}, "address": {"offset": 1}}[change]
+    kind = Kind(NVFP4.types, None, NVFP4.b_block, NVFP4.scale, tables=ALONG_K | tables)
+    check(device, *kind.operands(data, 5, 136, 240 if change == "count" else 256), plan=plan, out_dtype="f32")
+
+
+def test_another_groups_nan_weights_are_not_read(device):
+    kind = Kind(("bf16", "e4m3"), None, (1, 32), "e8m0")
+    a, b = kind.operands(Data(), 40, 136, 300, whole=True)
+    b.values[100:107] = np.nan
+    result = check(device, a, b, out_dtype="f32", offsets=ends(100, 7, 193))
+    assert np.isnan(result).any((1, 2)).tolist() == [False, True, False]
+    kind.assert_family(device, groups_split_k=True)
