@@ -28,10 +28,11 @@ INLINE u32 pick_from_eight(u32 places) {
   return LOW == 0 && HIGH == 0 ? 0 : pick_bytes_or_signs(kept_in_register(LOW), HIGH, places);
 }
 
-// That BYTE of the values of the four codes in one half of a word. The halves share the masking.
+// That BYTE of the values of the four codes in one half of a word. The halves share the masking, which the
+// compiler would otherwise rewrite for each.
 template <int BYTE, int SHIFT = 0>
 INLINE u32 look_up(u32 word, int half) {
-  const u32 places = (word & 0x77777777) >> 16 * half;
+  const u32 places = mask_and_flip(word, 0x77777777, 0) >> 16 * half;
   const u32 upper = pick_from_eight<8, BYTE, SHIFT>(places);
   if constexpr (B_TYPE != E2M1) {
     const u32 choices = mask_and_flip(word >> 1, 0x44444444, 0x32103210) >> 16 * half;

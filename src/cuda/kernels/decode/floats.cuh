@@ -19,8 +19,14 @@ static_assert(!HAS_HALF_RUNS || (IS_EXACT && SCALE_PACK > 1), "two runs' scales 
 
 // Powers of two that come off the weights before late scales, or else off the scales. For bf16 they bring any weight
 // below 1, so that no scale makes it overflow. For e5m2 in f16 they keep the shrinkage within the range of f32.
-constexpr int WEIGHT_SHIFT = A_TYPE == BF16 && SCALED && !SCALES_WEIGHTS ? WEIGHT_BITS + RUN_BITS : 0;
-constexpr int SCALE_SHIFT = !SCALES_WEIGHTS || IS_EXACT ? 0 : A_TYPE == BF16 ? WEIGHT_BITS : B_TYPE == E5M2;
+// Before sm_89 an e4m3 is widened to 2^-8 of its value anyway.
+constexpr int WEIGHT_SHIFT = A_TYPE != BF16                          ? 0
+                             : B_TYPE == E4M3 && __CUDA_ARCH__ < 890 ? 8
+                             : SCALED && !SCALES_WEIGHTS             ? WEIGHT_BITS + RUN_BITS
+                                                                     : 0;
+constexpr int SCALE_SHIFT = !SCALES_WEIGHTS || IS_EXACT ? 0
+                            : A_TYPE == BF16            ? WEIGHT_BITS - WEIGHT_SHIFT
+                                                        : B_TYPE == E5M2;
 constexpr float SUM_GAIN = 1 << (WEIGHT_SHIFT + SCALE_SHIFT);
 
 // An e5m2 counts as less than it is: it may use the upper half of f16's range, which integers keep clear of.
@@ -62,40 +68,44 @@ INLINE u32 decode_own_pair(const u32 *sixteen, int half, int t) {
   return decode_pair(pick_bytes_or_signs(sixteen[0], sixteen[1], 0x40 + t * 0x11), half);
 }
 
-#else
+#elif __CUDA_ARCH__ >= 890
 
 INLINE u32 decode_pair(u32 word, int pair) {
-#if __CUDA_ARCH__ >= 890
-  if (B_TYPE == E4M3) return e4m3_pair_to_f16(word >> 16 * pair);
-#endif
-  const u32 top_bytes = pick_bytes(word, 0, 0x1404 + pair * 0x2020);
-  return B_TYPE == E5M2 ? top_bytes : multiply_halves<F16>(widen_odd_bytes<E4M3>(top_bytes), 0x5C005C00);  // 256
+  return B_TYPE == E4M3 ? e4m3_pair_to_f16(word >> 16 * pair) : pick_bytes(word, 0, 0x1404 + pair * 0x2020);
 }
 
 INLINE u32 decode_own_pair(const u32 *sixteen, int half, int t) {
   return decode_pair(pick_bytes_or_signs(sixteen[2 * half], sixteen[2 * half + 1], 0x10 + t * 0x22), 0);
 }
 
-#endif
+#else
 
-INLINE u32 through_f32(u32 decoded, float factor) {
-  u32 low, high;
-  unpack_pair<DECODED_TYPE>(decoded, low, high);
-  return halves_of(as_float(low) * factor, as_float(high) * factor);
+INLINE u32 decode_own_pair(const u32 *sixteen, int half, int t) {
+  const u32 pair =
+      widen_odd_bytes<B_TYPE>(pick_bytes_or_signs(sixteen[2 * half], sixteen[2 * half + 1], 0x1000 + t * 0x2020));
+  return B_TYPE == E4M3 && A_TYPE == F16 ? multiply_halves<F16>(pair, 0x5C005C00) : pair;  // by 256
 }
+
+#endif
 
 template <bool QUICK>
 INLINE u32 dequantize(const u32 *sixteen, int half, int t, const weight_scale &line) {
   const u32 decoded = decode_own_pair(sixteen, half, t);
-  if (!QUICK) return through_f32(decoded, line.scale);
-  return SCALES_WEIGHTS ? multiply_halves<A_TYPE>(decoded, line.scales) : decoded;
+  if (QUICK) return SCALES_WEIGHTS ? multiply_halves<A_TYPE>(decoded, line.scales) : decoded;
+  u32 low, high;
+  unpack_pair<DECODED_TYPE>(decoded, low, high);
+  return halves_of(as_float(low) * line.scale, as_float(high) * line.scale);
 }
+
+#if CONFIG_LATE_SCALES
 
 INLINE u32 late_pair(u32 word, int pair, const weight_scale &line) {
   const u32 decoded = decode_pair(word, pair);
   if (DECODED_TYPE == A_TYPE) return SCALES_WEIGHTS ? multiply_halves<A_TYPE>(decoded, line.scales) : decoded;
-  const u32 exact = through_f32(decoded, 1);
+  const u32 exact = pick_bytes(as_bits(widen_f16<0>(decoded)), as_bits(widen_f16<1>(decoded)), 0x7632);  // FP8 in bf16
   return WEIGHT_SHIFT > 0 ? multiply_halves<BF16>(exact, (127 - WEIGHT_SHIFT) * 0x00800080) : exact;
 }
+
+#endif
 
 #endif
