@@ -82,7 +82,6 @@ static choice *choose(const cpu_backend *self, const eg_stage *stage) {
     result->candidates[result->candidate_count++] = describe(self->syms, stage, f);
   }
   if (stage->product) {
-    eg_refuse_float_weights(scope, stage->product, "the CPU");
     result->best =
         eg_filter_candidates(scope, self->options, self->interface.preferred, stage == self->interface.main_stage,
                              result->candidates, result->candidate_count);

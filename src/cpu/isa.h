@@ -16,7 +16,7 @@ enum {
   EG_CPU_PADDING = EG_CPU_MOST_LANES,  // keeps rows and panels from competing for the same cache sets
   EG_CPU_MOST_KERNEL_COLS = 32,
   EG_CPU_FUSED_ROWS = 4,                              // the most that multiply_columns and multiply_codes take
-  EG_CPU_SHORTEST_RUN = 32,                           // of K with one scale; the longer ones are multiples of it
+  EG_CPU_SHORTEST_RUN = 16,                           // of K with one scale; the longer ones are multiples of it
   EG_CPU_DEPTH = 256,                                 // words of K that one call of a microkernel sums
   EG_CPU_A_STRIDE = EG_CPU_DEPTH + EG_CPU_MOST_LANES  // words from one packed row of a to the next
 };
@@ -43,14 +43,14 @@ typedef struct eg_cpu_microtile {
   bool accumulate;
 } eg_cpu_microtile;
 
-// The columns of one panel of b, each contiguous along K, where they lie. Integers stand for (stored - zero) * scale.
+// The columns of one panel of b, each contiguous along K, where they lie. Codes stand for (stored - zero) * scale.
 typedef struct eg_cpu_columns {
-  eg_type type;  // f32, f16, bf16, or an integer of 8 or 4 bits
+  eg_type type;  // f32, f16, bf16, or any type of 8 or 4 bits but bool
   int count;
   const uint8_t *lines[EG_CPU_MOST_KERNEL_COLS];  // past `count` they repeat a real one
   const eg_word *scales, *zeros;                  // kernel_cols of f32 for each run of K
   bool has_scales, has_zeros;                     // if not, they are there but all 1, or all 0
-  int run, into_run;  // a run's length, and how much of the first lies before the lines; multiples of 32
+  int run, into_run;  // a run's length, and how much of the first lies before the lines; multiples of 16
   int64_t ahead;      // bytes from what is read to what is prefetched meanwhile
 } eg_cpu_columns;
 

@@ -81,9 +81,26 @@ EG_INLINE integers load_bytes(bool is_signed, const uint8_t *from) {
   return (integers)(is_signed ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
 }
 
-EG_INLINE floats decode_nibbles(bool is_signed, const uint8_t *from, floats zero, floats scale) {
+EG_INLINE void load_run_of_bytes(const uint8_t *from, run_of_halves *to) {
+  *to = (run_of_halves)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+}
+
+// A permutation reaches eight values. e2m1 needs no more, since its top bit is a sign: the whole code is laid over the
+// value's top bits, where the table has the other three already to cancel them.
+EG_INLINE floats look_up(eg_type type, words codes) {
+  const words low = load((const eg_word *)values_of(type)), high = load((const eg_word *)values_of(type) + LANES);
+  if (type == EG_E2M1) {
+    const words marked = low ^ (words) { 0, 1, 2, 3, 4, 5, 6, 7 } << 28;
+    return (floats)((words)_mm256_permutevar8x32_ps((floats)marked, (__m256i)codes) ^ codes << 28);
+  }
+  return _mm256_blendv_ps(_mm256_permutevar8x32_ps((floats)low, (__m256i)codes),
+                          _mm256_permutevar8x32_ps((floats)high, (__m256i)codes), (floats)(codes << 28));
+}
+
+EG_INLINE floats decode_nibbles(eg_type type, const uint8_t *from, floats zero, floats scale) {
   const words word = broadcast(*(const eg_word *)from), below = {0, 4, 8, 12, 16, 20, 24, 28};
-  const integers codes = is_signed ? (integers)(word << (28 - below)) >> 28 : (integers)(word >> below & 15);
+  if (is_looked_up(type)) return look_up(type, word >> below) * scale;
+  const integers codes = is_signed_code(type) ? (integers)(word << (28 - below)) >> 28 : (integers)(word >> below & 15);
   return (__builtin_convertvector(codes, floats) - zero) * scale;
 }
 

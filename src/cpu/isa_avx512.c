@@ -84,10 +84,18 @@ EG_INLINE integers load_bytes(bool is_signed, const uint8_t *from) {
   return (integers)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
 }
 
+EG_INLINE void load_run_of_bytes(const uint8_t *from, run_of_halves *to) {
+  *to = (run_of_halves)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+}
+
+EG_INLINE floats look_up(eg_type type, words codes) {
+  return _mm512_permutexvar_ps((__m512i)codes, _mm512_loadu_ps(values_of(type)));
+}
+
 // A vector holds the values of all sixteen codes. It is made once for each scale, outside the caller's loop.
-EG_INLINE floats decode_nibbles(bool is_signed, const uint8_t *from, floats zero, floats scale) {
+EG_INLINE floats decode_nibbles(eg_type type, const uint8_t *from, floats zero, floats scale) {
   const integers lane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  const floats values = (__builtin_convertvector(is_signed ? (lane ^ 8) - 8 : lane, floats) - zero) * scale;
+  const floats values = (_mm512_loadu_ps(values_of(type)) - zero) * scale;
   const eg_word *pair = (const eg_word *)from;
   const words word = (words)_mm512_mask_set1_epi32((__m512i)broadcast(pair[0]), 0xff00, (int)pair[1]);
   return _mm512_permutexvar_ps((__m512i)(word >> (words)((lane & 7) * 4)), values);

@@ -69,9 +69,21 @@ EG_INLINE integers load_bytes(bool is_signed, const uint8_t *from) {
   return is_signed ? (codes ^ 128) - 128 : codes;
 }
 
-// Not every processor shifts each lane by its own count, so the codes are converted where they are, and then divided.
-EG_INLINE floats decode_nibbles(bool is_signed, const uint8_t *from, floats zero, floats scale) {
-  const integers mask = {0xf, 0xf0, 0xf00, 0xf000}, sign = is_signed ? mask & 0x8888 : (integers){0};
+EG_INLINE void load_run_of_bytes(const uint8_t *from, run_of_halves *to) {
+  typedef int8_t bytes __attribute__((vector_size(EG_CPU_SHORTEST_RUN), may_alias, aligned(1)));
+  *to = __builtin_convertvector(*(const bytes *)from, run_of_halves);
+}
+
+EG_INLINE floats look_up(eg_type type, words codes) {
+  const float *values = values_of(type);
+  codes &= EG_NIBBLE_CODES - 1;
+  return (floats){values[codes[0]], values[codes[1]], values[codes[2]], values[codes[3]]};
+}
+
+// Not every processor shifts each lane by its own count, so integers are converted where they are, and then divided.
+EG_INLINE floats decode_nibbles(eg_type type, const uint8_t *from, floats zero, floats scale) {
+  if (is_looked_up(type)) return look_up(type, (words){from[0], from[0] >> 4, from[1], from[1] >> 4}) * scale;
+  const integers mask = {0xf, 0xf0, 0xf00, 0xf000}, sign = is_signed_code(type) ? mask & 0x8888 : (integers){0};
   const integers codes = (((integers)broadcast(from[0] | (uint32_t)from[1] << 8) & mask) ^ sign) - sign;
   return (__builtin_convertvector(codes, floats) * (floats){1, 0x1p-4f, 0x1p-8f, 0x1p-12f} - zero) * scale;
 }

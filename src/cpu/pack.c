@@ -17,7 +17,7 @@ static bool can_stream(const eg_cpu_source *source, eg_grouping grouping) {
   if (source->form != EG_AS_F32) return false;
   if (source->along_outer) return source->bits >= 16;
   if (source->call->values[operand->k_stride] != 1) return false;
-  return source->bits >= 16 || (!eg_type_is_float(operand->type) && grouping != EG_GROUPS_SPLIT_K);
+  return source->bits >= 16 || grouping != EG_GROUPS_SPLIT_K;
 }
 
 static eg_cpu_source open_source(const eg_cpu_call *call, const eg_operand *operand, eg_cpu_packing packing,
@@ -45,7 +45,9 @@ void eg_cpu_open_sources(const eg_cpu_call *call, const eg_product *product, eg_
   *b = open_source(call, &product->b, packing, product->offsets.grouping);
   a->k = b->k = call->values[product->k];
   b->is_interleaved = b->streams && b->bits <= 8;
-  b->scales_sums = b->is_interleaved && product->b.scaling && !product->b.scaling->block_k;
+  // Floating codes may be small enough for a term to underflow without its scale.
+  b->scales_sums =
+      b->is_interleaved && !eg_type_is_float(product->b.type) && product->b.scaling && !product->b.scaling->block_k;
   // Quads multiply unsigned bytes by signed ones. If b is of a's kind it is moved by 128, and the sums are moved back.
   eg_type type = product->b.type;
   if (packing == EG_PACK_SIGNED_QUADS && (type == EG_I8 || type == EG_I4)) a->row_weight = -128;

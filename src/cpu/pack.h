@@ -18,7 +18,7 @@ typedef struct eg_cpu_source {
   bool along_outer;     // memory is contiguous along the rows of a or the columns of b, and not along K
   bool streams;         // the inner loops can read it where it lies
   bool is_interleaved;  // of b: it has codes that stream, so its sums are in the order of multiply_codes
-  bool scales_sums;     // and then, if each scale spans K: the finished sums are scaled, and not the elements
+  bool scales_sums;     // and then, for integers whose scales span K: the finished sums are scaled, not the elements
   int64_t pitch;        // bytes between the lines along which memory is contiguous
   int32_t row_weight;   // of a: what one unit of a row's sum must add to undo the flipping of b's bytes
   int64_t k;            // the whole length

@@ -106,8 +106,8 @@ void eg_cpu_leave_unscaled(eg_cpu_columns *columns) {
 // A table whose entries are neighbours along K is itself a panel of columns, with one element for each run.
 static bool reads_as_columns(const cursor *c, const eg_table *table) {
   const eg_type type = table->type;
-  return c->call->values[table->scale_block_stride] == 1 &&
-         (type == EG_F32 || type == EG_F16 || type == EG_BF16 || type == EG_I8 || type == EG_U8);
+  const bool is_read = type == EG_I8 || type == EG_U8 || (eg_type_is_float(type) && type != EG_F64);
+  return is_read && c->call->values[table->scale_block_stride] == 1;
 }
 
 static void read_runs(const cursor *c, entries *e, int64_t first_run, int runs, eg_word *to) {

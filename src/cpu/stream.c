@@ -5,9 +5,9 @@
 #include "cpu/task.h"
 
 enum {
-  BYTES_AHEAD = 512,  // how far the prefetching runs ahead along a line of the wide operand
-  BYTE_BANDS = 3,  // of rows, that may each decode 8-bit codes again before it pays to pack them; for 4 bits it is one
-  FEW_SUMS = 8,    // with no more in a panel, each is taken by itself
+  BYTES_AHEAD = 512,      // how far the prefetching runs ahead along a line of the wide operand
+  BYTE_BANDS = 3,         // of rows, that may each decode i8 or u8 again before it pays to pack; for others it is one
+  FEW_SUMS = 8,           // with no more in a panel, each is taken by itself
   CROWDING_PITCH = 1024,  // lines that lie a multiple of this many bytes apart share few sets of L1
 };
 
@@ -81,7 +81,8 @@ static int stream_lines(const span *s, int col, int cols) {
 
 static void stream_panels(const span *s, int first_col) {
   const eg_cpu_isa *isa = s->wide->call->isa;
-  const int most_rows = EG_CPU_FUSED_ROWS * (s->wide->bits == 8 ? BYTE_BANDS : 1);
+  const bool has_bytes = s->wide->operand->type == EG_I8 || s->wide->operand->type == EG_U8;
+  const int most_rows = EG_CPU_FUSED_ROWS * (has_bytes ? BYTE_BANDS : 1);
   const bool decodes = s->wide->is_interleaved && s->thin_lines.count <= most_rows;
   eg_cpu_panel panel;
   for (int col = first_col; col < s->wide_lines.count; col += isa->kernel_cols) {

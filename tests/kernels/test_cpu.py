@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import epigemm
+import nibbles
 
 STRIP_ROWS, WIDEST_TILE, CHUNK = 48, 512, 1024
 INT32 = np.iinfo(np.int32)
@@ -190,6 +191,8 @@ def test_a_rows_bits_do_not_depend_on_m_or_its_position(gemm, dtype, orders, col
     [
         (2400, 96, True, "C"),  # groups cross the blocks of K, and the 2048 that are opened at once
         (2400, 32, False, "F"),
+        (2138, 16, True, "C"),  # a step of 4-bit codes has two groups, and so has the part of one at the end
+        (2416, 48, False, "C"),
         (4600, 2080, False, "C"),
         (610, None, False, "C"),
         (610, None, True, "C"),
@@ -209,6 +212,76 @@ def test_codes_give_the_same_bits_decoded_in_registers_and_packed(gemm, name, k,
     a = normal(STRIP_ROWS + 7, k).astype(ml_dtypes.bfloat16)
     b = epigemm.scaled(stored, scale, zero if has_zero else None, block=(1, group)).T
     assert_is_product(assert_rows_keep_their_bits(gemm, a, b), a, ((codes - zero[:, groups]) * scale[:, groups]).T)
+
+
+SCALE_TYPES = NARROW_FLOATS | {"e8m0": ml_dtypes.float8_e8m0fnu, "f32": np.float32}
+
+
+def float_weights(codes, name):
+    """What holds the codes [N, K], and their values."""
+    if name in nibbles.VIEWS:
+        return nibbles.VIEWS[name](nibbles.pack(codes), codes.shape[1]), nibbles.VALUES[name][codes & 15]
+    stored = codes.view(NARROW_FLOATS[name])
+    return stored, stored.astype(np.float32)
+
+
+@pytest.mark.parametrize("name", ["e2m1", "nf4", "e4m3", "e5m2"])
+@pytest.mark.parametrize(
+    ("k", "group", "scale_type", "order"),
+    [
+        (2400, 32, "e8m0", "C"),
+        (2139, 16, "e4m3", "C"),
+        (2416, 48, "e5m2", "C"),
+        (608, 16, "e8m0", "F"),
+        (610, None, "f32", "C"),
+        (624, None, None, "C"),
+    ],
+)
+def test_floats_give_the_same_bits_decoded_in_registers_and_packed(gemm, name, k, group, scale_type, order):
+    random, cols, groups = np.random.default_rng(k), 37, np.arange(k) // (group or k)
+    finite = random.integers(0, 0x7C, (cols, k), np.uint8) | random.integers(0, 2, (cols, k), np.uint8) << 7
+    b, values = float_weights(finite, name)
+    if scale_type:
+        scale = np.exp2(random.uniform(-8, 2, (cols, groups[-1] + 1))).astype(SCALE_TYPES[scale_type], order)
+        b, values = epigemm.scaled(b, scale, block=(1, group)), values * scale.astype(np.float64)[:, groups]
+    a = normal(STRIP_ROWS + 7, k).astype(ml_dtypes.bfloat16)
+    assert_is_product(assert_rows_keep_their_bits(gemm, a, b.T), a, values.T)
+
+
+@pytest.mark.parametrize("name", ["e2m1", "nf4", "e4m3", "e5m2"])
+@pytest.mark.parametrize("rows", [1, 32])
+def test_every_code_of_a_weight_is_decoded_at_every_position(gemm, name, rows):
+    codes = (np.arange(256, dtype=np.uint8)[:, None, None] * np.eye(32, dtype=np.uint8)).reshape(-1, 32)
+    (b, values), a = float_weights(codes, name), np.eye(32, dtype=np.float16)
+    actual = np.concatenate([gemm(a[i : i + rows], b.T, "cast(accum, f32)") for i in range(0, 32, rows)])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(actual, a.astype(np.float64) @ values.T)
+
+
+@pytest.mark.parametrize("scale_type", ["e8m0", "e4m3", "e5m2"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_every_code_of_a_scale_is_decoded(gemm, scale_type, order):
+    scale = np.arange(256, dtype=np.uint8).view(SCALE_TYPES[scale_type]).reshape(-1, 1).repeat(17, 1).copy(order)
+    ones, a = epigemm.e2m1(np.full((256, 17 * 8), 0x22, np.uint8)), np.eye(17 * 16, dtype=np.float16)[::16]
+    actual = gemm(a, epigemm.scaled(ones, scale, block=(1, 16)).T, "cast(accum, f32)")
+    wanted = scale.astype(np.float32).T
+    np.testing.assert_array_equal(actual, np.where(np.isinf(wanted), np.nan, wanted))  # infinity also meets zeros
+
+
+@pytest.mark.parametrize("rows", [1, STRIP_ROWS + 1])
+def test_a_weight_may_overflow_with_its_scale(gemm, rows):
+    a, sixes = np.full((rows, 64), 2.0**-100, ml_dtypes.bfloat16), epigemm.e2m1(np.full((3, 32), 0x77, np.uint8))
+    b = epigemm.scaled(sixes, np.full((3, 2), 2.0**127, SCALE_TYPES["e8m0"]), block=(1, 32)).T
+    np.testing.assert_array_equal(gemm(a, b, "cast(accum, f32)"), np.full((rows, 3), 64 * 6 * 2.0**27))
+
+
+@pytest.mark.parametrize("cols", [3, 37])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_fp8_rows_keep_their_bits(gemm, cols, order):
+    """A row-major b of few columns lets a stream."""
+    a = normal(STRIP_ROWS + 7, 600).astype(NARROW_FLOATS["e4m3"])
+    b = normal(600, cols).astype(NARROW_FLOATS["e5m2"], order)
+    assert_is_product(assert_rows_keep_their_bits(gemm, a, b), a, b)
 
 
 @pytest.mark.parametrize("rows", [1, STRIP_ROWS + 1])

@@ -1,6 +1,6 @@
-// The product of a few packed rows of a with columns of integers, which are decoded in registers and never stored. The
+// The product of a few packed rows of a with columns of codes, which are decoded in registers and never stored. The
 // lanes of a vector are neighbours along K, so each holds one of multiply_interleaved's chains, and the sums have its
-// bits. The including file defines load_bytes and decode_nibbles.
+// bits. The including file defines load_bytes, load_run_of_bytes and decode_nibbles.
 
 enum { MOST_COLS_AT_ONCE = 4 };
 
@@ -16,21 +16,35 @@ typedef struct code_shape {
 // Enough for four sums or more, where the registers have room for them.
 EG_INLINE int cols_at_once(int rows) { return rows == 1 || LANES == 16 ? MOST_COLS_AT_ONCE : 2; }
 
-EG_INLINE floats decode(eg_type type, const uint8_t *from, floats zero, floats scale) {
-  if (bits_of(type) == 4) return decode_nibbles(is_signed_code(type), from, zero, scale);
+// The steps on 16 bits take a whole shortest run, and the compiler shares them between its vectors.
+EG_INLINE floats load_fp8(eg_type type, const uint8_t *run, int64_t vector) {
+  run_of_halves codes;
+  load_run_of_bytes(run, &codes);
+  codes = type == EG_E5M2 ? codes * 256 : E4M3_AS_F16(codes * 128);
+  uint16_t f16[EG_CPU_SHORTEST_RUN];
+  memcpy(f16, &codes, sizeof f16);
+  return load_f16(f16 + vector * LANES) * fp8_factor(type);
+}
+
+// One of the vectors of codes that follow `first`.
+EG_INLINE floats decode(eg_type type, const uint8_t *first, int64_t vector, floats zero, floats scale) {
+  if (is_fp8(type)) return load_fp8(type, first, vector) * scale;
+  const uint8_t *from = first + vector * LANES * bits_of(type) / 8;
+  if (bits_of(type) == 4) return decode_nibbles(type, from, zero, scale);
   return (__builtin_convertvector(load_bytes(is_signed_code(type), from), floats) - zero) * scale;
 }
 
-// Where a microtile starts in its columns and in their tables, and how much of that run of K is left.
+// Where a microtile starts in its columns and in their tables.
 typedef struct code_start {
-  int64_t byte, entry, run;
+  int64_t byte;
+  run_cursor run;
 } code_start;
 
 // Leaves the chains of row i and column j in chains[i][j % LANES].
 EG_INLINE void sum_chains(const eg_cpu_microtile *tile, const eg_cpu_columns *b, code_start start, code_shape shape,
                           int64_t col, words (*chains)[LANES]) {
   const int cols = cols_at_once(shape.rows), vector_bytes = LANES * bits_of(shape.type) / 8;
-  const int unrolled = shape.rows == 1 ? EG_CPU_SHORTEST_RUN / LANES : 1;
+  const int unrolled = shape.rows == 1 || is_fp8(shape.type) ? EG_CPU_SHORTEST_RUN / LANES : 1;
   floats sums[EG_CPU_FUSED_ROWS][MOST_COLS_AT_ONCE] = {{{0}}};
   const uint8_t *lines[MOST_COLS_AT_ONCE];
   EG_UNROLL
@@ -41,7 +55,8 @@ EG_INLINE void sum_chains(const eg_cpu_microtile *tile, const eg_cpu_columns *b,
       eg_cpu_prefetch((intptr_t)lines[j] + byte + b->ahead);
   }
   const eg_word *a = tile->a, *end = a + tile->depth;
-  for (int64_t byte = 0, run = start.run, entry = start.entry + col; a < end; run = b->run, entry += KERNEL_COLS) {
+  for (int64_t byte = 0, run = start.run.left, entry = start.run.entry + col; a < end;
+       run = b->run, entry += KERNEL_COLS) {
     floats scale[MOST_COLS_AT_ONCE], zero[MOST_COLS_AT_ONCE];
     EG_UNROLL
     for (int j = 0; j < cols; j++) {
@@ -51,10 +66,10 @@ EG_INLINE void sum_chains(const eg_cpu_microtile *tile, const eg_cpu_columns *b,
     const eg_word *run_end = a + eg_least(run, end - a);
     do {
       EG_UNROLL
-      for (int n = 0; n < unrolled; n++, a += LANES, byte += vector_bytes) {
+      for (int n = 0; n < unrolled; n++, a += LANES) {
         floats values[MOST_COLS_AT_ONCE];
         EG_UNROLL
-        for (int j = 0; j < cols; j++) values[j] = decode(shape.type, lines[j] + byte, zero[j], scale[j]);
+        for (int j = 0; j < cols; j++) values[j] = decode(shape.type, lines[j] + byte, n, zero[j], scale[j]);
         EG_UNROLL
         for (int64_t i = 0; i < shape.rows; i++) {
           const floats factors = (floats)load(a + i * EG_CPU_A_STRIDE);
@@ -62,6 +77,7 @@ EG_INLINE void sum_chains(const eg_cpu_microtile *tile, const eg_cpu_columns *b,
           for (int j = 0; j < cols; j++) sums[i][j] = add_float_products(factors, values[j], sums[i][j]);
         }
       }
+      byte += (int64_t)unrolled * vector_bytes;
     } while (a < run_end);
   }
   EG_UNROLL
@@ -83,9 +99,7 @@ EG_INLINE void add_chains(const words *chains, bool accumulate, eg_word *to) {
 }
 
 EG_INLINE void multiply_code_shape(const eg_cpu_microtile *tile, const eg_cpu_columns *b, int first, code_shape shape) {
-  const int k = first + b->into_run;
-  const code_start start = {(int64_t)first * bits_of(shape.type) / 8, (int64_t)(k / b->run) * KERNEL_COLS,
-                            b->run - k % b->run};
+  const code_start start = {(int64_t)first * bits_of(shape.type) / 8, run_at(b, first)};
   for (int col = 0; col < tile->cols; col += LANES) {
     words chains[EG_CPU_FUSED_ROWS][LANES];
     for (int j = col; j < col + LANES; j += cols_at_once(shape.rows)) sum_chains(tile, b, start, shape, j, chains);
@@ -105,7 +119,8 @@ EG_INLINE void multiply_code_type(const eg_cpu_microtile *tile, const eg_cpu_col
   }
 }
 
-// Signed codes seldom have zero points, and those of 8 bits often have no scales that vary along K.
+// Signed codes seldom have zero points, and floating ones never. Those of 8 bits often have no scales that vary along
+// K.
 static void multiply_codes(const eg_cpu_microtile *tile, const eg_cpu_columns *b, int first) {
   if (b->type == EG_U4)
     multiply_code_type(tile, b, first, EG_U4, BOTH_STEPS);
@@ -115,6 +130,16 @@ static void multiply_codes(const eg_cpu_microtile *tile, const eg_cpu_columns *b
     multiply_code_type(tile, b, first, EG_I4, BOTH_STEPS);
   else if (b->type == EG_I4)
     multiply_code_type(tile, b, first, EG_I4, SCALE_ONLY);
+  else if (b->type == EG_E2M1)
+    multiply_code_type(tile, b, first, EG_E2M1, SCALE_ONLY);
+  else if (b->type == EG_NF4)
+    multiply_code_type(tile, b, first, EG_NF4, SCALE_ONLY);
+  else if (b->type == EG_E5M2)
+    multiply_code_type(tile, b, first, EG_E5M2, SCALE_ONLY);
+  else if (b->type == EG_E4M3 && b->has_scales)
+    multiply_code_type(tile, b, first, EG_E4M3, SCALE_ONLY);
+  else if (b->type == EG_E4M3)
+    multiply_code_type(tile, b, first, EG_E4M3, NO_STEPS);
   else if (b->has_zeros)
     multiply_code_type(tile, b, first, EG_I8, BOTH_STEPS);
   else if (b->has_scales)

@@ -1,15 +1,8 @@
 // Reads columns of b where they lie, contiguous along K, and transposes them in registers. The values either fill a
-// panel or meet a few packed rows of a at once. The including file defines load_transposed and half_as_f16.
+// panel or meet a few packed rows of a at once. The including file defines load_transposed, half_as_f16 and
+// look_up.
 
 enum { SHORT_STEP = 4, LONGEST_STEP = 32 };  // in words, and in elements
-
-EG_INLINE bool holds_codes(eg_type type) { return type != EG_F32 && type != EG_F16 && type != EG_BF16; }
-EG_INLINE bool is_signed_code(eg_type type) { return type == EG_I4 || type == EG_I8; }
-
-EG_INLINE int bits_of(eg_type type) {
-  if (holds_codes(type)) return type == EG_I4 || type == EG_U4 ? 4 : 8;
-  return type == EG_F32 ? 32 : 16;
-}
 
 // What is read of each column at once. Sixteen columns may not fit one set of L1, so they give whole cache lines if the
 // reading is most of the work.
@@ -27,6 +20,16 @@ EG_INLINE void read_step(eg_type type, const uint8_t *const *lines, int64_t byte
   transpose_square(stored);
 }
 
+EG_INLINE floats byte_as_fp8(eg_type type, words word, int byte) {
+  const halves codes = (halves)((byte % 2 ? word : word << 8) & 0xff00ff00);
+  return half_as_f16((words)(type == EG_E5M2 ? codes : E4M3_AS_F16(codes >> 1)), byte / 2) * fp8_factor(type);
+}
+
+// The code is f32's exponent. At both ends the next bit is set too, which makes 2^-127 and NaN.
+EG_INLINE floats e8m0_as_f32(words codes) {
+  return (floats)(codes << 23 | ((words)((codes == 0) | (codes == 0xff)) & 1 << 22));
+}
+
 // Element k of a step, as an f32.
 EG_INLINE floats element_of(eg_type type, const words *step, int k) {
   const int bits = bits_of(type), below = k * bits % 32;
@@ -34,6 +37,9 @@ EG_INLINE floats element_of(eg_type type, const words *step, int k) {
   if (type == EG_F32) return (floats)word;
   if (type == EG_F16) return half_as_f16(word, k % 2);
   if (type == EG_BF16) return (floats)(below ? word & 0xffff0000 : word << 16);
+  if (is_fp8(type)) return byte_as_fp8(type, word, k % 4);
+  if (type == EG_E8M0) return e8m0_as_f32(word >> below & 0xff);
+  if (is_looked_up(type)) return look_up(type, word >> below);
   if (is_signed_code(type))
     return __builtin_convertvector((integers)(word << (32 - bits - below)) >> (32 - bits), floats);
   return __builtin_convertvector((integers)(word >> below & ((1u << bits) - 1)), floats);
@@ -62,50 +68,70 @@ typedef struct scaling {
   floats scale, zero;
 } scaling;
 
-EG_INLINE scaling scaling_at(const eg_cpu_columns *b, eg_type type, int64_t entry) {
-  return holds_codes(type) ? (scaling){(floats)load(b->scales + entry), (floats)load(b->zeros + entry)}
-                           : (scaling){{0}, {0}};
+// A place in the columns' tables, and how much of that run of K is left.
+typedef struct run_cursor {
+  int64_t entry, left;
+} run_cursor;
+
+EG_INLINE run_cursor run_at(const eg_cpu_columns *b, int first) {
+  const int k = first + b->into_run;
+  return (run_cursor){(int64_t)(k / b->run) * KERNEL_COLS, b->run - k % b->run};
+}
+
+// That of the next EG_CPU_SHORTEST_RUN elements.
+EG_INLINE scaling next_scaling(const eg_cpu_columns *b, eg_type type, run_cursor *run) {
+  if (!holds_codes(type)) return (scaling){{0}, {0}};
+  const scaling s = {(floats)load(b->scales + run->entry), (floats)load(b->zeros + run->entry)};
+  run->left -= EG_CPU_SHORTEST_RUN;
+  if (run->left == 0) *run = (run_cursor){run->entry + KERNEL_COLS, b->run};
+  return s;
 }
 
 EG_INLINE words value_of(eg_type type, floats element, scaling s) {
   return (words)(holds_codes(type) ? (element - s.zero) * s.scale : element);
 }
 
-EG_INLINE void pack_step(eg_type type, const uint8_t *const *lines, int64_t byte, scaling s, eg_word *to) {
-  words stored[LANES];
-  read_step(type, lines, byte, stored);
+EG_INLINE void pack_step(const eg_cpu_columns *b, eg_type type, const words *stored, run_cursor *run, eg_word *to) {
+  scaling s;
   EG_UNROLL
-  for (int k = 0; k < step_length(type); k++, to += KERNEL_COLS)
+  for (int k = 0; k < step_length(type); k++, to += KERNEL_COLS) {
+    if (k % EG_CPU_SHORTEST_RUN == 0) s = next_scaling(b, type, run);
     store(to, value_of(type, element_of(type, stored, k), s));
+  }
 }
 
-EG_INLINE void pack_rest(eg_type type, const uint8_t *const *lines, int64_t byte, scaling s, int count, eg_word *to) {
-  floats elements[LONGEST_STEP];
-  read_rest(type, lines, byte, count, elements);
-  for (int64_t k = 0; k < count; k++) store(to + k * KERNEL_COLS, value_of(type, elements[k], s));
+EG_INLINE void pack_rest(const eg_cpu_columns *b, eg_type type, const floats *elements, int count, run_cursor *run,
+                         eg_word *to) {
+  for (int64_t k = 0; k < count;) {
+    const scaling s = next_scaling(b, type, run);
+    for (const int64_t end = eg_least(count, k + EG_CPU_SHORTEST_RUN); k < end; k++)
+      store(to + k * KERNEL_COLS, value_of(type, elements[k], s));
+  }
 }
 
 // One vector of columns at a time, since more would push each other out of L1 if they lie a power of two apart.
 EG_INLINE void pack_type(const eg_cpu_columns *b, eg_type type, int first, int depth, eg_word *panel) {
-  const int step = step_length(type), start = first + b->into_run, run = holds_codes(type) ? b->run : 1;
+  const int step = step_length(type);
+  const run_cursor start = holds_codes(type) ? run_at(b, first) : (run_cursor){0};
   for (int col = 0; col < b->count; col += LANES) {
     const uint8_t *lines[LANES];
     EG_UNROLL
     for (int j = 0; j < LANES; j++) lines[j] = b->lines[col + j];
-    int64_t byte = (int64_t)first * bits_of(type) / 8, entry = (int64_t)(start / run) * KERNEL_COLS + col, k = 0;
-    for (int64_t run_end = run - start % run; k + step <= depth; byte += step_bytes(type)) {
+    run_cursor run = {start.entry + col, start.left};
+    int64_t byte = (int64_t)first * bits_of(type) / 8, k = 0;
+    for (; k + step <= depth; k += step, byte += step_bytes(type)) {
       if (byte % EG_CACHE_LINE == 0) {
         EG_UNROLL
         for (int j = 0; j < LANES; j++) eg_cpu_prefetch((intptr_t)lines[j] + byte + b->ahead);
       }
-      pack_step(type, lines, byte, scaling_at(b, type, entry), panel + k * KERNEL_COLS + col);
-      k += step;
-      if (!holds_codes(type) || k < run_end) continue;
-      entry += KERNEL_COLS;
-      run_end += run;
+      words stored[LANES];
+      read_step(type, lines, byte, stored);
+      pack_step(b, type, stored, &run, panel + k * KERNEL_COLS + col);
     }
-    if (k < depth)
-      pack_rest(type, lines, byte, scaling_at(b, type, entry), depth - (int)k, panel + k * KERNEL_COLS + col);
+    if (k == depth) continue;
+    floats elements[LONGEST_STEP];
+    read_rest(type, lines, byte, depth - (int)k, elements);
+    pack_rest(b, type, elements, depth - (int)k, &run, panel + k * KERNEL_COLS + col);
   }
 }
 
@@ -116,6 +142,11 @@ static void pack_columns(const eg_cpu_columns *b, int first, int depth, eg_word 
     case EG_BF16: pack_type(b, EG_BF16, first, depth, panel); break;
     case EG_I8: pack_type(b, EG_I8, first, depth, panel); break;
     case EG_U8: pack_type(b, EG_U8, first, depth, panel); break;
+    case EG_E4M3: pack_type(b, EG_E4M3, first, depth, panel); break;
+    case EG_E5M2: pack_type(b, EG_E5M2, first, depth, panel); break;
+    case EG_E8M0: pack_type(b, EG_E8M0, first, depth, panel); break;
+    case EG_E2M1: pack_type(b, EG_E2M1, first, depth, panel); break;
+    case EG_NF4: pack_type(b, EG_NF4, first, depth, panel); break;
     case EG_I4: pack_type(b, EG_I4, first, depth, panel); break;
     default: pack_type(b, EG_U4, first, depth, panel);
   }

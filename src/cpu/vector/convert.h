@@ -70,6 +70,10 @@ static void narrow_f16_line(const float *restrict from, uint16_t *restrict to, i
   memcpy(to + i, codes, (size_t)(count - i) * sizeof *to);
 }
 
+static void look_up_line(const float *values, const uint8_t *restrict from, float *restrict to, int count) {
+  for (int i = 0; i < count; i++) to[i] = values[from[i / 2] >> i % 2 * 4 & 15];
+}
+
 static void widen(eg_type type, eg_cpu_form form, const void *restrict from, void *restrict to, int count) {
   switch (type) {
     case EG_F32:
@@ -78,6 +82,9 @@ static void widen(eg_type type, eg_cpu_form form, const void *restrict from, voi
     case EG_BF16: CONVERT(float, uint16_t, eg_bf16_to_f32(x));
     case EG_E4M3: CONVERT(float, uint8_t, eg_e4m3_to_f32(x));
     case EG_E5M2: CONVERT(float, uint8_t, eg_e5m2_to_f32(x));
+    case EG_E8M0: CONVERT(float, uint8_t, eg_e8m0_to_f32(x));
+    case EG_E2M1:
+    case EG_NF4: look_up_line(values_of(type), from, to, count); break;
     case EG_F64: CONVERT(float, double, x);
     case EG_I64: CONVERT(int32_t, int64_t, eg_i64_to_i32(x));
     case EG_BOOL: CONVERT(int32_t, uint8_t, x != 0);
