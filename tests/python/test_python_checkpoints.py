@@ -70,7 +70,9 @@ class Layer:
 
 
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize(("k", "group_size", "bits", "batch"), [(320, 128, 4, ()), (64, 32, 8, ()), (72, -1, 4, (3,))])
+@pytest.mark.parametrize(
+    ("k", "group_size", "bits", "batch"), [(320, 128, 4, ()), (64, 32, 8, ()), (80, 16, 4, ()), (72, -1, 4, (3,))]
+)
 def test_gptq(convert, k, group_size, bits, batch, version):
     layer = Layer(k, group_size, bits, batch)
     w = epigemm.from_gptq(*map(convert, layer.gptq(version)), group_size=group_size, bits=bits, version=version)
@@ -163,7 +165,7 @@ QWEIGHT, QZEROS, SCALES, G_IDX = Layer(128, 64).gptq()
     [
         (lambda: epigemm.from_gptq(QWEIGHT, QZEROS, SCALES, group_size=32), r"scales has .* need \(4, 16\)"),
         (lambda: epigemm.from_gptq(QWEIGHT, QZEROS[:1], SCALES, group_size=64), "qzeros"),
-        (lambda: epigemm.from_gptq(QWEIGHT, QZEROS, SCALES, group_size=16), "multiple of 32"),
+        (lambda: epigemm.from_gptq(QWEIGHT, QZEROS, SCALES, group_size=8), "multiple of 16"),
         (lambda: epigemm.from_gptq(QWEIGHT, QZEROS, SCALES, group_size=64, bits=3), "4 or 8"),
         (lambda: epigemm.from_gptq(QWEIGHT, QZEROS, SCALES, group_size=64, version=3), "version"),
         (lambda: epigemm.from_gptq(QWEIGHT, QZEROS, SCALES, group_size=64, dtype="i8"), "scales must be"),

@@ -2,10 +2,12 @@
 
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import epigemm
+import nibbles
 
 RANDOM = np.random.default_rng(0)
 X, W = RANDOM.standard_normal((2, 24, 65), np.float32)
@@ -85,9 +87,41 @@ def test_blocks_at_the_ends_of_the_range_come_back(convert, dtype, steps, scale_
     assert np.all(abs(back - x) <= (1 / steps + rounding_of_scale) * maxima + unresolved)
 
 
-def test_a_scale_beyond_its_type_is_refused(convert):
-    with pytest.raises(epigemm.Error, match="needs scales beyond f16"):
-        epigemm.quantize_blocks(convert(np.full((2, 32), 1e6, np.float32)), "i4", (1, 32), "f16")
+@pytest.mark.parametrize(("scale_dtype", "value"), [("f16", 1e6), ("e4m3", 7 * 465)])
+def test_a_scale_beyond_its_type_is_refused(convert, scale_dtype, value):
+    with pytest.raises(epigemm.Error, match=f"needs scales beyond {scale_dtype}"):
+        epigemm.quantize_blocks(convert(np.full((2, 32), value, np.float32)), "i4", (1, 32), scale_dtype)
+
+
+@pytest.mark.parametrize("scale_dtype", ["f32", "bf16", "e4m3"])
+@pytest.mark.parametrize("dtype", ["e2m1", "nf4"])
+def test_4_bit_floats_take_the_nearest_value(convert, dtype, scale_dtype):
+    q = epigemm.quantize_blocks(convert(W), dtype, (1, 16), scale_dtype)
+    values, scale = nibbles.VALUES[dtype], as_f64(q.scale).repeat(16, 1)[:, :65]
+    largest = np.maximum.reduceat(abs(W), range(0, 65, 16), 1)
+    np.testing.assert_allclose(as_f64(q.scale), largest / values.max(), rtol=2**-4, atol=2**-9)
+    wanted = (values[nibbles.codes_of(W / scale, dtype)] * scale).astype(np.float32)
+    np.testing.assert_array_equal(as_f64(epigemm.dequantize(q)), wanted)
+    np.testing.assert_array_equal(as_f64(epigemm.dequantize(q.T)), wanted.T)
+
+
+def test_ties_of_e2m1_go_to_even(convert):
+    x = np.arange(-6, 6.25, 0.25, dtype=np.float32)[None]
+    back = epigemm.dequantize(epigemm.quantize_blocks(convert(x), "e2m1", (1, None)))
+    np.testing.assert_array_equal(as_f64(back), x.astype(ml_dtypes.float4_e2m1fn).astype(np.float64))
+
+
+@pytest.mark.parametrize(("dtype", "top"), [("e2m1", 2), ("e4m3", 8), ("e5m2", 15)])
+def test_scales_of_e8m0_step_up_at_one_and_three_quarters(convert, dtype, top):
+    """`top` is the exponent of the type's largest value."""
+    exponents, fractions = (x.ravel() for x in np.meshgrid(np.arange(-140, 128), [1, 1.74, 1.75, 1.99]))
+    x = np.float32([*(fractions * 2.0**exponents), 0, np.inf, np.nan])[:, None] * np.float32([-1, 0.5])
+    with np.errstate(invalid="ignore"):
+        q = epigemm.quantize_blocks(convert(x), dtype, (1, 32), "e8m0")
+    wanted = 2.0 ** (exponents + (fractions >= 1.75) - top).clip(-127, 127 - top)
+    np.testing.assert_array_equal(as_f64(q.scale)[:, 0], [*wanted, 1, np.nan, np.nan])
+    back = as_f64(epigemm.dequantize(q))[:-2]
+    assert (abs(back - x[:-2]) <= abs(x[:-2, :1]) / 4 + 2.0**-128).all()
 
 
 def test_a_layer_in_groups_is_close(convert):
@@ -120,6 +154,7 @@ BYTES = np.zeros((4, 8), np.uint8)
         (lambda: epigemm.quantize_weights(W, "f16"), "one of i4, i8"),
         (lambda: epigemm.quantize_blocks(W, "f16"), "one of i4, i8"),
         (lambda: epigemm.quantize_blocks(W, "i8", scale_dtype="i8"), "scales must be"),
+        (lambda: epigemm.quantize_blocks(W, "nf4", scale_dtype="e8m0"), "only for e2m1, e4m3, e5m2"),
         (lambda: epigemm.quantize_blocks(W[0], "i8"), "shape"),
         (lambda: epigemm.dequantize(W), "epigemm.scaled"),
         (lambda: epigemm.dequantize(epigemm.scaled(BYTES, np.ones((4, 2)))), r"need \(4, 1\)"),

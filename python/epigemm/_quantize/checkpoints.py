@@ -16,7 +16,8 @@ from .quantize import converted, library_of, pack_int4, scale_type_name, without
 _GPTQ_SHIFTS = {4: range(0, 32, 4), 8: range(0, 32, 8)}
 _AWQ_SHIFTS = (0, 16, 4, 20, 8, 24, 12, 28)
 
-K_BLOCK_MULTIPLE = 32
+# What a block along K must be a multiple of, against activations of 16 bits and of 8.
+K_BLOCK_MULTIPLE, K_BLOCK_MULTIPLE_FOR_BYTES = 16, 32
 
 _Indices = NDArray[np.int64]
 
@@ -39,7 +40,7 @@ def unpacked_words(words: Any, shifts: Sequence[int]) -> Any:
 def _group_length(group_size: int, k: int) -> int:
     is_integer = isinstance(group_size, (int, np.integer))
     if not is_integer or (group_size != -1 and (group_size <= 0 or group_size % K_BLOCK_MULTIPLE)):
-        raise Error(f"group_size must be a multiple of 32, or -1 for whole rows, not {group_size!r}")
+        raise Error(f"group_size must be a multiple of 16, or -1 for whole rows, not {group_size!r}")
     return max(k, 1) if group_size == -1 else int(group_size)
 
 
@@ -93,8 +94,13 @@ def _block_length(rows: _Indices, group_size: int) -> int | None:
     return None if group_size == -1 else math.gcd(group_size, *starts.tolist())
 
 
+def _shortest_block(group_size: int) -> int:
+    """Cutting a layer into shards must not narrow the choice of activations."""
+    return math.gcd(max(group_size, 0), K_BLOCK_MULTIPLE_FOR_BYTES)
+
+
 def _fits_blocks(rows: _Indices, group_size: int) -> bool:
-    return (_block_length(rows, group_size) or 0) % K_BLOCK_MULTIPLE == 0
+    return (_block_length(rows, group_size) or 0) % _shortest_block(group_size) == 0
 
 
 def _assembled(weights: Any, zero: Any, scales: Any, rows: _Indices, bits: int, group_size: int, dtype: Any) -> Scaled:
@@ -125,7 +131,7 @@ def _unpacked_gptq(qweight: Any, qzeros: Any, scales: Any, bits: int, version: i
     return unpacked_words(qweight.swapaxes(-1, -2), shifts), unpacked_words(qzeros, shifts)
 
 
-def _sorted_and_padded(rows: _Indices) -> tuple[_Indices, _Indices]:
+def _sorted_and_padded(rows: _Indices, block: int) -> tuple[_Indices, _Indices]:
     """The columns in the order of their groups, and their rows. Every group but the last fills whole blocks.
 
     Padding names the column after the last, so that an x without a column of zeros there cannot be indexed. One of its
@@ -133,7 +139,7 @@ def _sorted_and_padded(rows: _Indices) -> tuple[_Indices, _Indices]:
     """
     order = rows.argsort(kind="stable")
     groups, sizes = np.unique(rows, return_counts=True)
-    missing = -sizes % K_BLOCK_MULTIPLE
+    missing = -sizes % block
     missing[-1:] = 0
     return np.insert(order, sizes.cumsum().repeat(missing), len(rows)), groups.repeat(sizes + missing)
 
@@ -164,7 +170,8 @@ def from_gptq(
     rows = _checked_rows(weights, zero, scales, g_idx, bits, group_size)
     if not _fits_blocks(rows, group_size):
         raise Error(
-            "g_idx does not make groups of consecutive columns that start at multiples of 32; "
+            "g_idx does not make groups of consecutive columns "
+            f"that start at multiples of {_shortest_block(group_size)}; "
             "for a checkpoint with act-order (desc_act), or a shard that is cut elsewhere, use from_gptq_act_order"
         )
     return _assembled(weights, zero, scales, rows, bits, group_size, dtype)
@@ -187,7 +194,8 @@ def from_gptq_act_order(
     of zeros to a shard's x, for those to read.
     """
     weights, zero = _unpacked_gptq(qweight, qzeros, scales, bits, version)
-    order, rows = _sorted_and_padded(_checked_rows(weights, zero, scales, g_idx, bits, group_size))
+    rows = _checked_rows(weights, zero, scales, g_idx, bits, group_size)
+    order, rows = _sorted_and_padded(rows, _shortest_block(group_size))
     k = weights.shape[-1]
     padding = np.flatnonzero(order == k)
     library = library_of(weights)
@@ -208,5 +216,8 @@ def from_awq(
     weights, zero = unpacked_words(qweight, _AWQ_SHIFTS).swapaxes(-1, -2), unpacked_words(qzeros, _AWQ_SHIFTS)
     rows = _checked_rows(weights, zero, scales, g_idx, 4, group_size)
     if not _fits_blocks(rows, group_size):
-        raise Error("the groups of g_idx must start at multiples of 32: cut the layer into shards at such columns")
+        raise Error(
+            f"the groups of g_idx must start at multiples of {_shortest_block(group_size)}: "
+            "cut the layer into shards at such columns"
+        )
     return _assembled(weights, zero, scales, rows, 4, group_size, dtype)
