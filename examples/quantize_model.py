@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationMixin
 
 import epigemm.nn
 
-SCHEMES = ["w8a16", "w8a8", "fp8", "fp8-block", "w4a16", "w4a8"]
+SCHEMES = ["w8a16", "fp8-weights", "w8a8", "fp8", "fp8-block", "w4a16", "nvfp4", "nf4", "mxfp4", "w4a8"]
 WINDOW = 512
 
 

@@ -18,6 +18,10 @@ safetensors = pytest.importorskip("safetensors.torch")
 FIXTURES = Path(__file__).parents[1] / "fixtures/checkpoints"
 WRITTEN = Path(os.environ.get("EPIGEMM_TEST_CHECKPOINTS", FIXTURES))
 K_PROJ = "model.layers.0.self_attn.k_proj"
+NF4_STATE = f"{K_PROJ}.weight.quant_state.bitsandbytes__nf4"
+MXFP8 = (
+    "e4m3 weights in blocks of 1x32 with e8m0 scales, e4m3 activations in blocks of 32 with powers of two for scales"
+)
 
 # The schemes of the attention's layers and of down_proj.
 CASES = {
@@ -39,7 +43,24 @@ CASES = {
     ),
     "ct-fp8": ("e4m3 weights in blocks of 1xK, static e4m3 activations", "fp8"),
     "ct-fp8-block": ("e4m3 weights in blocks of 32x32, e4m3 activations in blocks of 32",) * 2,
+    "ct-fp8-weights": ("fp8-weights", "e4m3 weights in blocks of 32x32, 16-bit activations"),
+    "ct-groups-of-16": (
+        "u4 weights in blocks of 1x16, 16-bit activations",
+        "i8 weights in blocks of 1x16, 16-bit activations",
+    ),
+    "ct-mxfp4": ("mxfp4",) * 2,
+    "ct-nvfp4": ("nvfp4",) * 2,
+    "ct-mxfp8": (MXFP8, "e4m3 weights in blocks of 1x32 with e8m0 scales, 16-bit activations"),
+    "ct-w4-fp8": (
+        "e2m1 weights in blocks of 1x32 with e8m0 scales, e4m3 activations in blocks of 32",
+        "i4 weights in blocks of 1x32, e4m3 activations",
+    ),
+    "gptq-groups-of-16": ("reordered u4 weights in blocks of 1x16, 16-bit activations",) * 2,
+    "fp8-e8m0": (MXFP8,) * 2,
+    # The blocks of the tiny down_proj run on from row to row.
+    "bnb-nf4": ("nf4", "nf4 weights in blocks of 1x32, 16-bit activations" if WRITTEN == FIXTURES else "nf4"),
 }
+CASES["bnb-nf4-double"] = CASES["bnb-nf4"]
 
 
 @pytest.fixture(autouse=True)
@@ -80,10 +101,11 @@ def test_weights_and_logits(case, place):
     assert len(layers) == 7 * model.config.num_hidden_layers and model.dtype == torch.float16
     assert (layers[K_PROJ].scheme, model.model.layers[0].mlp.down_proj.scheme) == CASES[case]
     assert K_PROJ in wanted
-    for name, weight in wanted.items():  # the libraries round to f16
-        torch.testing.assert_close(layers[name].weight.dequantize().cpu(), weight.float(), rtol=2**-10, atol=2**-24)
+    precision = 2**-8 if case == "ct-nvfp4" else 2**-10  # the libraries round to f16, and FP4 to bf16
+    for name, weight in wanted.items():
+        torch.testing.assert_close(layers[name].weight.dequantize().cpu(), weight.float(), rtol=precision, atol=2**-24)
     # Quantised activations turn a difference of rounding into one of a whole step.
-    limit = 0.004 if "16-bit" in CASES[case][0] else 0.1
+    limit = 0.1 if layers[K_PROJ].weight._scheme.activations else 4 * precision
     assert relative_error(model(tokens.to(place)).logits, logits) < limit
 
 
@@ -99,7 +121,30 @@ def test_a_stored_scale_or_order_of_the_input(case, compiled, place, fresh_compi
         layer(torch.ones(5, 65, device=place))
 
 
-@pytest.mark.parametrize("case", ["gptq-order", "ct-fp8"])
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_mxfp8_gives_its_activations_powers_of_two_for_scales(compiled, place, fresh_compiler):
+    layer = load(FIXTURES / "ct-mxfp8", dtype=torch.float32).get_submodule(K_PROJ).to(place)
+    x = torch.randn(2, 3, 2, 32) * torch.tensor([0, 1e-3, 50])[:, None, None]
+    largest = x.abs().amax(-1, keepdim=True).clamp(min=1e-30)
+    seen = rounded_to(x, "e4m3", (largest / 0.875).log2().floor().exp2() / 256).flatten(-2)
+    run = torch.compile(layer, backend="aot_eager", fullgraph=True) if compiled else layer
+    assert_close(run(x.flatten(-2).to(place)), seen.double() @ layer.weight.dequantize().cpu().double().T, 2**-10)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_scales_of_e8m0_may_be_stored_as_bytes_or_floats(dtype, tmp_path):
+    def retype(state):
+        scales = {name: x for name, x in state.items() if x.dtype == torch.float8_e8m0fnu}
+        state.update({name: x.view(dtype) if dtype == torch.uint8 else x.to(dtype) for name, x in scales.items()})
+
+    method = "mxfp8" if "mxfp8" in transformers.quantizers.auto.AUTO_QUANTIZER_MAPPING else "fp8"
+    folder = changed("fp8-e8m0", tmp_path, lambda settings: settings.update(quant_method=method), retype)
+    ours, original = (load(each).get_submodule(K_PROJ).weight for each in (folder, FIXTURES / "fp8-e8m0"))
+    assert ours.scale.dtype == dtype and torch.equal(ours.dequantize(), original.dequantize())
+
+
+@pytest.mark.parametrize("case", ["gptq-order", "ct-fp8", "ct-mxfp8", "ct-nvfp4", "bnb-nf4-double"])
 def test_a_loaded_model_saves_and_loads_in_our_format(case, tmp_path):
     model = load(FIXTURES / case, dtype=torch.bfloat16)
     assert_same_state(model.get_submodule(K_PROJ), load(FIXTURES / case).get_submodule(K_PROJ))
@@ -157,30 +202,47 @@ def in_group(part, **changes):
     return lambda settings: next(iter(settings["config_groups"].values()))[part].update(changes)
 
 
+def with_activations(**settings):
+    floats = {"type": "float", "dynamic": True, "strategy": "token"} | settings
+    return lambda whole: next(iter(whole["config_groups"].values())).update(input_activations=floats)
+
+
 @pytest.mark.parametrize(
     ("case", "change", "message"),
     [
-        ("awq", {"quant_method": "mxfp4"}, "quantised by mxfp4 are not supported"),
-        ("awq", {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}, r"\(nf4\)"),
+        ("awq", {"quant_method": "mxfp4"}, "quantised by mxfp4, which quantises only experts, are not supported"),
+        ("awq", {"quant_method": "hqq"}, "quantised by hqq are not supported"),
+        ("bnb-nf4", {"load_in_4bit": False, "load_in_8bit": True}, r"bitsandbytes \(load_in_8bit\)"),
+        ("bnb-nf4", {"bnb_4bit_quant_type": "fp4"}, "bnb_4bit_quant_type='fp4'"),
         ("awq", {"version": "GEMV"}, "awq checkpoint: version='gemv' is not supported"),
         ("awq", {"zero_point": False}, "zero_point=False"),
         ("awq", {"group_size": 64}, "_proj: scales has the shape"),
         ("gptq", {"bits": 3}, "bits=3 is not supported; it must be 4 or 8"),
-        ("gptq", {"group_size": 16}, "group_size=16"),
+        ("gptq", {"group_size": 8}, "group_size=8"),
         ("gptq", {"checkpoint_format": "marlin"}, "checkpoint_format='marlin'"),
         ("gptq", {"dynamic": {"+:.*mlp.*": {"bits": 8}}}, "dynamic="),
         ("fp8", {"weight_block_size": None}, "weight_block_size=None"),
         ("fp8", {"activation_scheme": "static"}, "activation_scheme='static'"),
-        ("fp8", {"scale_fmt": "ue8m0"}, "scale_fmt='ue8m0'"),
+        ("fp8", {"scale_fmt": "e4m3"}, "scale_fmt='e4m3'"),
+        ("fp8", {"weight_block_size": [16, 16]}, "must be a multiple of 32"),
+        ("fp8-e8m0", {"scale_fmt": "float"}, r"scales of torch\.float8_e8m0fnu"),
+        ("fp8-e8m0", {"weight_block_size": [1, 128]}, "a short last block is not supported"),
         ("fp8", {"weight_block_size": [64, 64]}, "its scale has the shape"),
         ("fp8", {"quant_method": "gptq", "bits": 4}, r"is torch\.float8_e4m3fn, but is not the weight of a layer"),
-        ("ct-fp8", {"format": "mxfp4-pack-quantized"}, "format='mxfp4-pack-quantized'"),
+        ("ct-fp8", {"format": "mxfp6-pack-quantized"}, "format='mxfp6-pack-quantized'"),
         ("ct-fp8", {"kv_cache_scheme": {"num_bits": 8}}, "kv_cache_scheme="),
         ("ct-fp8", {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparsity_config="),
         ("ct-fp8", {"config_groups": {}}, "no group in config_groups"),
-        ("ct-fp8", in_group("weights", num_bits=4), "in weights, num_bits=4"),
+        ("ct-fp8", in_group("weights", num_bits=6), "in weights, num_bits=6"),
+        ("ct-mxfp4", with_activations(num_bits=4), "in input_activations, num_bits=4"),
+        ("ct-nvfp4", with_activations(num_bits=4), "in input_activations, num_bits=4"),
+        ("ct-nvfp4", with_activations(num_bits=8), "against weights in groups of 16"),
+        ("ct-nvfp4", in_group("weights", group_size=32), "group_size=32"),
+        ("ct-mxfp4", in_group("weights", scale_dtype="torch.bfloat16"), r"scale_dtype='torch\.bfloat16'"),
+        ("ct-mxfp8", in_group("input_activations", group_size=64), r"scale_dtype='torch\.uint8'"),
+        ("ct-w4a16-asymmetric", with_activations(num_bits=8), "in input_activations, type='float'"),
         ("ct-w4a8-w8a8", in_group("input_activations", symmetric=False), "in input_activations, symmetric=False"),
-        ("ct-w4a8-w8a8", in_group("input_activations", type="float"), "in input_activations, type='float'"),
+        ("ct-fp8", in_group("input_activations", type="int"), "in input_activations, type='int'"),
         ("ct-w4a16-asymmetric", in_group("weights", symmetric=True), "weight_zero_point is not zero"),
     ],
 )
@@ -202,6 +264,32 @@ def test_settings_are_refused_by_name(case, change, message, tmp_path):
 def test_tensors_are_refused_by_name(change, message, tmp_path):
     with pytest.raises(epigemm.Error, match=message):
         load(changed("awq", tmp_path, tensors=change))
+
+
+def in_nf4_state(**changes):
+    def change(state):
+        fields = json.loads(bytes(state[NF4_STATE].tolist())) | changes
+        state[NF4_STATE] = torch.tensor(list(json.dumps(fields).encode()), dtype=torch.uint8)
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("case", "change", "message"),
+    [
+        ("bnb-nf4", lambda state: state[f"{K_PROJ}.weight.quant_map"].neg_(), "does not hold the values of NF4"),
+        ("bnb-nf4", lambda state: state[NF4_STATE].zero_(), "is damaged"),
+        ("bnb-nf4", in_nf4_state(shape=[64, 32]), r"the shape \[64, 32\]"),
+        ("bnb-nf4", in_nf4_state(blocksize=128), "absmax has 32 elements, but must have 16"),
+        ("bnb-nf4-double", lambda state: state.pop(f"{K_PROJ}.weight.nested_absmax"), r"scales of torch\.uint8"),
+        ("ct-nvfp4", lambda state: state.pop(f"{K_PROJ}.weight_global_scale"), "weight_global_scale is missing"),
+        ("ct-nvfp4", lambda state: state.update({f"{K_PROJ}.input_global_scale": torch.ones(1)}), "input_global"),
+        ("ct-mxfp4", lambda state: state.update({f"{K_PROJ}.weight_global_scale": torch.ones(1)}), "tensor_scale"),
+    ],
+)
+def test_tensors_of_4_bit_floats_are_refused_by_name(case, change, message, tmp_path):
+    with pytest.raises(epigemm.Error, match=message):
+        load(changed(case, tmp_path, tensors=change))
 
 
 def test_quantised_experts_are_refused(tmp_path):

@@ -15,7 +15,7 @@ import epigemm
 from compiling import FORCE, PLACES, assert_close, random, run, torch
 from epigemm._problem import Problem
 from epigemm.nn import QuantizedLinear, QuantizedWeight, _product, _weight
-from quantized_layers import SCHEMES, as_multiplied, assert_same_state, expected, relative_error, round_to_nearest
+from quantized_layers import SCHEMES, as_multiplied, assert_same_state, expected, relative_error, rounded_weight
 from torch_arrays import to_host
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
@@ -24,11 +24,25 @@ everywhere = pytest.mark.parametrize("place", PLACES)
 
 TOLERANCE = 2**-6
 """Covers the output's rounding, and that of each 4-bit weight to bf16."""
+DIFFERENTIABLE = ["w8a16", "fp8-weights"]
 
 
 def layer_of(scheme, k=256, n=160, place="cpu", dtype=torch.bfloat16, bias=True, **settings):
     linear = torch.nn.Linear(k, n, bias).to(place, dtype).requires_grad_(False)
     return QuantizedLinear.from_linear(linear, scheme, **settings)
+
+
+def scales_times(weight, power_of_two):
+    """The name of a buffer, and what it must hold for the weight to be that much greater."""
+    if weight.tensor_scale is not None:
+        return "tensor_scale", weight.tensor_scale * power_of_two
+    is_exponent = weight.scale.dtype == torch.uint8
+    return "scale", weight.scale + power_of_two.bit_length() - 1 if is_exponent else weight.scale * power_of_two
+
+
+def enlarge(weight, power_of_two):
+    name, greater = scales_times(weight, power_of_two)
+    weight.get_buffer(name).copy_(greater)
 
 
 def exactly_quantizable(*shape, place):
@@ -72,13 +86,21 @@ def test_the_error_is_that_of_rounding_to_nearest(scheme, monkeypatch):
     linear = torch.nn.Linear(328, 300, bias=False).requires_grad_(False)
     linear.weight.copy_(torch.randn(300, 328) * torch.rand(300, 1) * torch.rand(328))
     x = random(64, 328, dtype=torch.float32)
-    layer, rounded = QuantizedLinear.from_linear(linear, scheme), round_to_nearest(linear.weight, *SCHEMES[scheme][:2])
+    layer, rounded = QuantizedLinear.from_linear(linear, scheme), rounded_weight(linear.weight, scheme)
     weight_error, output_error = (
         relative_error(layer.weight.dequantize(), linear.weight),
         relative_error(layer(x), linear(x)),
     )
     assert weight_error == pytest.approx(relative_error(rounded, linear.weight), rel=0.05)
     assert output_error == pytest.approx(relative_error(as_multiplied(x, scheme) @ rounded.T, linear(x)), rel=0.05)
+
+
+@pytest.mark.parametrize("scheme", ["mxfp4", "nvfp4", "nf4"])
+@pytest.mark.parametrize("size", [0, 1e-30, 1e37])
+def test_4_bit_floats_hold_weights_of_any_size(scheme, size):
+    weight = torch.randn(8, 64) * size
+    error = QuantizedWeight.from_float(weight, scheme).dequantize().double() - weight
+    assert error.norm() <= 0.13 * weight.double().norm()
 
 
 @every_scheme
@@ -140,7 +162,7 @@ def test_autocast(scheme, place):
 @every_scheme
 def test_a_layer_of_f32_gives_what_f16_cannot_hold(scheme):
     layer, x = layer_of(scheme, dtype=torch.float32), random(3, 256, dtype=torch.float16, scale=1000)
-    layer.weight.scale.mul_(1024)
+    enlarge(layer.weight, 1024)
     assert layer(x).dtype == torch.float32
     assert_close(layer(x), expected(layer, x), TOLERANCE)
 
@@ -162,7 +184,7 @@ def test_bad_input_is_refused():
 # ---- Gradients ----
 
 
-@pytest.mark.parametrize("scheme", [name for name in SCHEMES if name != "w8a16"])
+@pytest.mark.parametrize("scheme", [name for name in SCHEMES if name not in DIFFERENTIABLE])
 @pytest.mark.parametrize("trained", ["input", "bias"])
 def test_a_backward_through_the_layer_is_refused(scheme, trained):
     layer, x = layer_of(scheme), random(3, 256)
@@ -181,8 +203,9 @@ def test_what_follows_a_frozen_layer_trains():
 
 
 @everywhere
-def test_w8a16_has_gradients(place):
-    layer = layer_of("w8a16", place=place).requires_grad_()
+@pytest.mark.parametrize("scheme", DIFFERENTIABLE)
+def test_8_bit_weights_alone_have_gradients(scheme, place):
+    layer = layer_of(scheme, place=place).requires_grad_()
     x, dy = random(2, 3, 256, place=place).requires_grad_(), random(2, 3, 160, place=place)
     layer(x).backward(dy)
     dy = dy.cpu().double()
@@ -225,6 +248,30 @@ def test_the_stored_format():
     layer = QuantizedLinear(3, 1, "w4a16", bias=False, dtype=torch.bfloat16)
     layer.load_state_dict(state)
     assert torch.equal(layer.weight.dequantize(), torch.tensor([[-1.0, 0, 13]]) * (1 + 2**-10))
+
+
+@pytest.mark.parametrize(
+    ("scheme", "fields", "tensors", "values"),
+    [
+        ("mxfp4", '"e2m1", "block": [1, 32], "scales": "e8m0"', {"scale": torch.tensor([[126]]).byte()}, [0.25, 3, -3]),
+        (
+            "nvfp4",
+            '"e2m1", "block": [1, 16], "scales": "e4m3"',
+            {"scale": torch.tensor([[1.5]]).to(torch.float8_e4m3fn), "tensor_scale": torch.tensor([4.0])},
+            [3, 36, -36],
+        ),
+        ("nf4", '"nf4", "block": [1, 64], "scales": null', {"scale": torch.tensor([[2.0]])}, [-1.3923856, 0, 2]),
+    ],
+)
+def test_the_stored_format_of_4_bit_floats(scheme, fields, tensors, values):
+    record = (
+        f'{{"version": 1, "shape": [1, 3], "weights": {fields}, "activations": null, "activation_block": null, '
+        '"static": false, "reordered": false' + (', "tensor_scale": true}' if "tensor_scale" in tensors else "}")
+    )
+    stored = {"values": torch.tensor([[0x71, 0x0F]]).byte(), "format": torch.tensor(list(record.encode())).byte()}
+    weight = QuantizedWeight((1, 3), scheme)
+    weight.load_state_dict(stored | tensors)
+    assert torch.equal(weight.dequantize(), torch.tensor([values], dtype=torch.float32))
 
 
 def test_a_state_of_another_meaning_is_refused():
@@ -280,11 +327,12 @@ def test_copies(scheme):
 def test_a_call_follows_every_change_of_the_tensors(scheme):
     layer, x = layer_of(scheme, bias=False), random(3, 256)
     y, weight = layer(x), layer.weight
-    weight.scale.mul_(2)
+    enlarge(weight, 2)
     assert torch.equal(layer(x), 2 * y)
-    weight.scale.data = weight.scale * 2
+    name, greater = scales_times(weight, 2)
+    weight.get_buffer(name).data = greater
     assert torch.equal(layer(x), 4 * y)
-    assert torch.equal(torch.func.functional_call(layer, {"weight.scale": weight.scale * 2}, x), 8 * y)
+    assert torch.equal(torch.func.functional_call(layer, {f"weight.{name}": scales_times(weight, 2)[1]}, x), 8 * y)
     assert torch.equal(layer(x), 4 * y)
     layer.weight = QuantizedWeight((160, 256), scheme)
     assert not layer(x).any()
@@ -303,7 +351,7 @@ def test_inference_mode():
 
 @pytest.mark.slow
 @everywhere
-@pytest.mark.parametrize("scheme", ["fp8", "w4a8", "w4a16"])
+@pytest.mark.parametrize("scheme", ["fp8", "w4a8", "w4a16", "mxfp4", "nvfp4"])
 def test_the_back_end_appends_what_follows(scheme, place):
     layer, x = layer_of(scheme, place=place), exactly_quantizable(2, 5, 256, place=place)
     compiled = torch.compile(lambda x: layer(x).relu(), backend="epigemm", options=FORCE, fullgraph=True)
@@ -315,7 +363,7 @@ def test_the_back_end_appends_what_follows(scheme, place):
 
 @pytest.mark.slow
 @everywhere
-@pytest.mark.parametrize(("scheme", "k"), [("fp8-block", 256), ("fp8-block", 200), ("w4a16", 201)])
+@pytest.mark.parametrize(("scheme", "k"), [("fp8-block", 256), ("fp8-block", 200), ("w4a16", 201), ("mxfp4", 201)])
 def test_plain_inductor_with_dynamic_shapes(scheme, k, place):
     layer = layer_of(scheme, k, place=place)
     compiled = torch.compile(layer, fullgraph=True, dynamic=True)
@@ -342,7 +390,18 @@ def test_a_compiled_backward_is_refused():
 
 @pytest.mark.slow
 @everywhere
-@pytest.mark.parametrize(("scheme", "strict"), [("fp8", False), ("fp8-block", True), ("w4a8", True), ("w4a16", False)])
+@pytest.mark.parametrize(
+    ("scheme", "strict"),
+    [
+        ("fp8", False),
+        ("fp8-block", True),
+        ("w4a8", True),
+        ("w4a16", False),
+        ("mxfp4", False),
+        ("mxfp4", True),
+        ("nvfp4", True),
+    ],
+)
 def test_export(scheme, strict, place):
     layer, x, file = layer_of(scheme, place=place), exactly_quantizable(7, 256, place=place), io.BytesIO()
     rows = {0: torch.export.Dim("rows")}

@@ -2,6 +2,8 @@
 
 import pytest
 
+import nibbles
+
 torch = pytest.importorskip("torch")
 
 LARGEST = {"e4m3": 448, "i8": 127, "i4": 7}
@@ -13,7 +15,11 @@ SCHEMES = {
     "w8a8": ("i8", (1, None), "i8", None),
     "w4a8": ("i4", (1, 128), "i8", None),
     "w8a16": ("i8", (1, None), None, None),
+    "fp8-weights": ("e4m3", (1, None), None, None),
     "w4a16": ("u4", (1, 128), None, None),
+    "mxfp4": ("e2m1", (1, 32), None, None),
+    "nvfp4": ("e2m1", (1, 16), None, None),
+    "nf4": ("nf4", (1, 64), None, None),
 }
 
 
@@ -40,6 +46,21 @@ def round_to_nearest(x, dtype, block):
         blocks = [part] if rows == 1 else [each.reshape(1, -1) for each in part.split(rows)]
         result.append(torch.cat([_rounded_rows(each, dtype).reshape(-1, part.shape[-1]) for each in blocks]))
     return torch.cat(result, -1).reshape(x.shape).double()
+
+
+def rounded_weight(weight, scheme):
+    dtype, block, *_ = SCHEMES[scheme]
+    if dtype not in ("e2m1", "nf4"):
+        return round_to_nearest(weight, dtype, block)
+    values, result = torch.from_numpy(nibbles.VALUES[dtype]), []
+    for part in weight.split(block[1], -1):
+        scale = part.abs().amax(-1, keepdim=True)
+        if scheme == "mxfp4":  # the maximum is first rounded to one bit of mantissa
+            scale = (scale / 0.875).log2().floor().exp2() / 4
+        elif scheme == "nvfp4":
+            scale = rounded_to(scale / 6, "e4m3", weight.abs().max() / (6 * 448))
+        result.append(values[nibbles.codes_of((part / scale).nan_to_num(), dtype)] * scale)
+    return torch.cat(result, -1).double()
 
 
 def as_multiplied(x, scheme):

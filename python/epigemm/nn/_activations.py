@@ -6,13 +6,21 @@ from torch import Tensor
 from ._schemes import Scheme
 
 _TYPES = {"e4m3": (torch.float8_e4m3fn, -448.0, 448.0), "i8": (torch.int8, -128.0, 127.0)}
+_LEAST_NORMAL = 2.0**-126  # a quick logarithm takes anything less for zero
 
 
 def text_of(scheme: Scheme) -> str:
     """Of the input `x`. A static scheme reads `scale` and gives the codes; any other gives them and their scales."""
     if scheme.static:
         return f"cast(x / scale, {scheme.activations})"
-    return f"q, scale = quantize(x, {scheme.activations}, block={scheme.activation_block}); return q, scale"
+    dtype, block = scheme.activations, scheme.activation_block
+    text = f"q, scale = quantize(x, {dtype}, block={block}); "
+    if not scheme.powers_of_two:
+        return text + "return q, scale"
+    return text + (
+        f"power = exp2(ceil(log2(maximum(scale, {_LEAST_NORMAL})))); "
+        f"return flatten(cast(unflatten(x, -1, (-1, {block})) / unflatten(power, -1, (-1, 1)), {dtype}), -2), power"
+    )
 
 
 def _codes(x: Tensor, dtype: str) -> Tensor:
@@ -25,7 +33,9 @@ def _scales(x: Tensor, dtype: str) -> Tensor:
     return torch.where(ratio == 0, 1.0, ratio)
 
 
-def by_operators(x: Tensor, dtype: str, block: int | None, scale: Tensor | None) -> tuple[Tensor, Tensor]:
+def by_operators(
+    x: Tensor, dtype: str, block: int | None, powers_of_two: bool, scale: Tensor | None
+) -> tuple[Tensor, Tensor]:
     """The codes and their scales, for a compiler to fuse with whatever computes x. `scale` is a static scheme's."""
     x = x.float()
     if block is None:
@@ -33,4 +43,6 @@ def by_operators(x: Tensor, dtype: str, block: int | None, scale: Tensor | None)
         return _codes(x / scale, dtype), scale
     blocks = torch.unflatten(x, -1, (-1, block))
     scale = _scales(blocks, dtype)
+    if powers_of_two:
+        scale = scale.clamp(min=_LEAST_NORMAL).log2().ceil().exp2()
     return _codes(blocks / scale, dtype).flatten(-2), scale.squeeze(-1)

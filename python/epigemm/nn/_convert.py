@@ -67,7 +67,7 @@ def quantize_model(
     """Replaces each `torch.nn.Linear` and GPT-2 `Conv1D` of the model with a `QuantizedLinear`, and returns the model.
 
     Args:
-        scheme: fp8, fp8-block, w8a8, w4a8, w8a16 or w4a16.
+        scheme: fp8, fp8-block, w8a8, w4a8, w8a16, fp8-weights, w4a16, mxfp4, nvfp4 or nf4.
         train: must be false.
         skip: the modules to leave, with all that they hold: whole parts of names, in which * matches anything, or
             "<head>" for the output head and "<routers>" for the routers of experts.

@@ -43,7 +43,7 @@ class QuantizedLinear(torch.nn.Module):
     """`x @ weight.T + bias`, with a quantised weight. A new one is all zeros, for `load_state_dict` to fill.
 
     Args:
-        scheme: fp8, fp8-block, w8a8, w4a8, w8a16 or w4a16.
+        scheme: fp8, fp8-block, w8a8, w4a8, w8a16, fp8-weights, w4a16, mxfp4, nvfp4 or nf4.
         options: those of `gemm`, for the layer's product.
     """
 

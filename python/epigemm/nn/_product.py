@@ -21,7 +21,7 @@ _OUTPUT_TYPES = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "f
 # The others choose among a product's kernels.
 _OPTIONS_OF_A_PASS = ("target", "debug")
 _NO_GRADIENT = (
-    "a backward would pass through a quantised layer, and of the schemes only w8a16 has gradients; "
+    "a backward would pass through a quantised layer, and of the schemes only w8a16 and fp8-weights have gradients; "
     "freeze the parameters that come before the layer, and its bias"
 )
 
@@ -44,12 +44,14 @@ class Product:
         """`dtype` is the result's."""
         scheme, operand = weight._scheme, weight.operand().T
         self.activations, self.block = scheme.activations, scheme.activation_block
+        self.powers_of_two = scheme.powers_of_two
         self.order, self.input_scale = weight.order, weight.input_scale
         self.b = operand.values if scheme.scales_the_sums else operand
-        self.inputs: Inputs = {"sb": weight.scale.squeeze(-1)} if scheme.scales_the_sums else {}
+        sb = weight.scale.squeeze(-1) if scheme.scales_the_sums else weight.tensor_scale
+        self.inputs: Inputs = {} if sb is None else {"sb": sb}
 
         value = "accum * sa" if self.activations and not self.block else "accum"
-        value += (" * sb" if scheme.scales_the_sums else "") + (" + bias" if has_bias else "")
+        value += ("" if sb is None else " * sb") + (" + bias" if has_bias else "")
         self.settings = _settings(f"cast({value}, {_OUTPUT_TYPES[dtype]})", options)
         self.quantizing: Settings | None = None
         """None where the compiler is left to do it."""
@@ -75,7 +77,7 @@ class Product:
         else:
             scale = self.input_scale
             if self.quantizing is None:
-                a, scale = _activations.by_operators(x, self.activations, self.block, scale)
+                a, scale = _activations.by_operators(x, self.activations, self.block, self.powers_of_two, scale)
             elif scale is None:
                 a, scale = run(self.unused, self.unused, {"x": x}, None, None, self.quantizing, None)  # type: ignore[misc]
             else:

@@ -3,9 +3,12 @@
 import json
 from typing import NamedTuple
 
+from .._arrays.nibbles import NIBBLE_TYPES
 from .._native import Error
 
 _RECORD_VERSION = 1
+_OPTIONAL_FIELDS = ("tensor_scale", "powers_of_two")
+"""A record has these only where they are true, so that the other schemes' records keep their bytes."""
 
 
 class Scheme(NamedTuple):
@@ -23,6 +26,10 @@ class Scheme(NamedTuple):
     """The activations have one scale, which is stored."""
     reordered: bool = False
     """The weight's columns are stored in another order than the activations have."""
+    tensor_scale: bool = False
+    """One more scale, for the whole weight, gives scales of e4m3 their range. The epilogue applies it."""
+    powers_of_two: bool = False
+    """The scales of the activations' blocks are rounded up to these."""
 
     @property
     def has_zero(self) -> bool:
@@ -30,7 +37,7 @@ class Scheme(NamedTuple):
 
     @property
     def is_packed(self) -> bool:
-        return self.weights[1:] == "4"
+        return self.weights in NIBBLE_TYPES
 
     @property
     def scales_the_sums(self) -> bool:
@@ -44,27 +51,19 @@ SCHEMES = {
     "w8a8": Scheme("i8", activations="i8"),
     "w4a8": Scheme("i4", (1, 128), activations="i8"),
     "w8a16": Scheme("i8"),
+    "fp8-weights": Scheme("e4m3"),
     "w4a16": Scheme("u4", (1, 128), scales=None),
-}
-
-_NO_KERNELS = {
-    "fp8-weights": "FP8 weights against 16-bit activations",
-    "mxfp4": "e2m1 weights with e8m0 scales",
-    "nvfp4": "e2m1 weights in groups of 16",
-    "nf4": "NF4 weights",
+    "mxfp4": Scheme("e2m1", (1, 32), scales="e8m0"),
+    "nvfp4": Scheme("e2m1", (1, 16), scales="e4m3", tensor_scale=True),
+    "nf4": Scheme("nf4", (1, 64), scales=None),
 }
 
 
 def scheme_of(scheme: str | Scheme) -> Scheme:
     if isinstance(scheme, Scheme):
         return scheme
-    if not isinstance(scheme, str) or scheme not in SCHEMES | _NO_KERNELS:
+    if not isinstance(scheme, str) or scheme not in SCHEMES:
         raise Error(f"there is no scheme {scheme!r}; the schemes are {', '.join(SCHEMES)}")
-    if scheme in _NO_KERNELS:
-        raise Error(
-            f"the scheme {scheme!r} is not supported, since no kernel reads {_NO_KERNELS[scheme]}; "
-            f"the schemes are {', '.join(SCHEMES)}"
-        )
     return SCHEMES[scheme]
 
 
@@ -77,12 +76,19 @@ def name_of(scheme: Scheme) -> str:
     activations = f"{'static ' if scheme.static else ''}{scheme.activations or '16-bit'} activations"
     if scheme.activation_block:
         activations += f" in blocks of {scheme.activation_block}"
+    if scheme.powers_of_two:
+        activations += " with powers of two for scales"
     weights = f"{'reordered ' if scheme.reordered else ''}{scheme.weights} weights in blocks of {rows}x{columns or 'K'}"
+    if scheme.scales not in ("f32", None):
+        weights += f" with {scheme.scales} scales"
+    if scheme.tensor_scale:
+        weights += " and one for the tensor"
     return f"{weights}, {activations}"
 
 
 def record_of(scheme: Scheme, shape: tuple[int, ...]) -> bytes:
-    return json.dumps({"version": _RECORD_VERSION, "shape": shape, **scheme._asdict()}).encode()
+    fields = {name: x for name, x in scheme._asdict().items() if x or name not in _OPTIONAL_FIELDS}
+    return json.dumps({"version": _RECORD_VERSION, "shape": shape, **fields}).encode()
 
 
 def parse_record(record: bytes) -> tuple[Scheme, tuple[int, ...]]:

@@ -10,7 +10,7 @@ from .._arrays.nibbles import Nibbles
 from .._arrays.scaled import Scaled
 from .._arrays.types import type_name
 from .._native import Error
-from .._quantize.quantize import dequantize, quantize_blocks
+from .._quantize.quantize import dequantize, quantize_blocks, tensor_scale_of
 from .._torch.shapes import torch_type
 from ._schemes import Scheme, name_of, parse_record, record_of, scheme_of
 
@@ -43,6 +43,22 @@ def _stored_type(scheme: Scheme) -> torch.dtype:
     return torch.uint8 if scheme.is_packed else torch_type(scheme.weights)
 
 
+def _stored_scale_type(scheme: Scheme, dtype: torch.dtype) -> torch.dtype:
+    """e8m0 is kept as its bytes, since transformers and some releases of safetensors cannot store the type."""
+    if scheme.scales is None:
+        return torch.float16 if dtype == torch.float16 else torch.bfloat16
+    return torch.uint8 if scheme.scales == "e8m0" else torch_type(scheme.scales)
+
+
+def _e8m0(codes: Tensor) -> Tensor:
+    if torch.compiler.is_exporting():
+        from ._export import cannot_hold_e8m0, e8m0_as_bf16
+
+        if cannot_hold_e8m0():
+            return e8m0_as_bf16(codes)
+    return codes.view(torch.float8_e8m0fnu)
+
+
 def stored_format(record: Tensor) -> tuple[Scheme, tuple[int, ...]]:
     """The scheme and the shape that a weight's `format` holds."""
     return parse_record(bytes(record.flatten().to("cpu", torch.uint8).tolist()))
@@ -64,6 +80,7 @@ class QuantizedWeight(torch.nn.Module):
 
     values: Tensor
     scale: Tensor
+    tensor_scale: Tensor | None
     zero: Tensor | None
     order: Tensor | None
     input_scale: Tensor | None
@@ -78,13 +95,13 @@ class QuantizedWeight(torch.nn.Module):
         n, k = self._shape = tuple(shape)
         rows, columns = scheme.block
         blocks = -(-n // rows), -(-k // columns) if columns else 1
-        scales = torch_type(scheme.scales or ("f16" if self.dtype == torch.float16 else "bf16"))
 
         def add(name: str, is_used: bool, sizes: tuple[int, ...], element: torch.dtype) -> None:
             self.register_buffer(name, torch.zeros(sizes, dtype=element, device=device) if is_used else None)
 
         add("values", True, (n, -(-k // 2) if scheme.is_packed else k), _stored_type(scheme))
-        add("scale", True, blocks, scales)
+        add("scale", True, blocks, _stored_scale_type(scheme, self.dtype))
+        add("tensor_scale", scheme.tensor_scale, (1,), torch.float32)
         add("zero", scheme.has_zero, blocks, torch.uint8)
         add("order", scheme.reordered, (k,), torch.int32)
         add("input_scale", scheme.static, (1,), torch.float32)
@@ -107,11 +124,16 @@ class QuantizedWeight(torch.nn.Module):
     def _fill(self, weight: Tensor) -> None:
         scheme, rows = self._scheme, self._scheme.block[0]
         blocks = max(_SLAB_ELEMENTS // (rows * weight.shape[1]), 1)
+        scale = self._typed_scale()
+        if self.tensor_scale is not None:
+            largest = float(torch.maximum(weight.amax(), -weight.amin()))
+            self.tensor_scale.fill_(tensor_scale_of(largest, scheme.weights, type_name(scale.dtype)))
         for index, slab in enumerate(weight.split(blocks * rows)):  # type: ignore[no-untyped-call]
-            part = quantize_blocks(slab, scheme.weights, scheme.block, type_name(self.scale.dtype))
+            x = slab if self.tensor_scale is None else slab.float() / self.tensor_scale
+            part = quantize_blocks(x, scheme.weights, scheme.block, type_name(scale.dtype))
             first = index * blocks
             self.values[first * rows :][: len(slab)] = part.values.packed if scheme.is_packed else part.values
-            self.scale[first : first + blocks] = part.scale
+            scale[first : first + blocks] = part.scale
             if self.zero is not None:
                 self.zero[first : first + blocks] = part.zero
 
@@ -141,19 +163,23 @@ class QuantizedWeight(torch.nn.Module):
     def device(self) -> torch.device:
         return self.values.device
 
+    def _typed_scale(self) -> Tensor:
+        return _e8m0(self.scale) if self._scheme.scales == "e8m0" else self.scale
+
     def operand(self) -> Scaled:
-        """A view of the stored [N, K], whose `.T` is a `b`. With an `order`, its columns meet `x[..., order]`."""
+        """A view of the stored [N, K], whose `.T` is a `b`.
+
+        With an `order`, its columns meet `x[..., order]`. A `tensor_scale` is left for the epilogue to multiply by.
+        """
         scheme = self._scheme
-        values = (
-            Nibbles(self.values, "u4" if scheme.has_zero else "i4", self._shape[1], False)
-            if scheme.is_packed
-            else self.values
-        )
-        return Scaled(values, self.scale, self.zero, scheme.block)
+        values = Nibbles(self.values, scheme.weights, self._shape[1], False) if scheme.is_packed else self.values
+        return Scaled(values, self._typed_scale(), self.zero, scheme.block)
 
     def dequantize(self) -> Tensor:
         """The f32 [N, K] that it stands for."""
         stored: Tensor = dequantize(self.operand())
+        if self.tensor_scale is not None:
+            stored *= self.tensor_scale
         return stored if self.order is None else stored[:, self.order.argsort()]
 
     def extra_repr(self) -> str:
@@ -225,9 +251,14 @@ class QuantizedWeight(torch.nn.Module):
         state: dict[str, object] = super().__getstate__()  # type: ignore[no-untyped-call]
         # `pickle` cannot load PyTorch's FP8 tensors.
         buffers = self._buffers | {"values": self.values.view(torch.uint8)}
+        if self._scheme.scales == "e4m3":
+            buffers["scale"] = self.scale.view(torch.uint8)
         return state | {"_products": {}, "_scheme": record_of(self._scheme, self._shape), "_buffers": buffers}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._scheme, self._shape = parse_record(vars(self)["_scheme"])
+        self._buffers.setdefault("tensor_scale", None)
         self.values = self.values.view(_stored_type(self._scheme))
+        if self._scheme.scales == "e4m3":
+            self.scale = self.scale.view(torch.float8_e4m3fn)

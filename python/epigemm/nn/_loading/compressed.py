@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ..._native import Error
-from ..._quantize.checkpoints import unpacked_words
+from ..._quantize.checkpoints import K_BLOCK_MULTIPLE_FOR_BYTES, unpacked_words
 from ..._quantize.quantize import pack_int4
-from .._schemes import Scheme
+from .._schemes import SCHEMES, Scheme
 from .._weight import QuantizedWeight
 from .formats import (
     Format,
@@ -23,7 +23,20 @@ from .formats import (
     widened,
 )
 
-_FORMATS = ("pack-quantized", "int-quantized", "float-quantized", "naive-quantized", "mixed-precision")
+_FORMATS = (
+    "pack-quantized",
+    "int-quantized",
+    "float-quantized",
+    "naive-quantized",
+    "mxfp4-pack-quantized",
+    "nvfp4-pack-quantized",
+    "mxfp8-quantized",
+    "mixed-precision",
+)
+_MX_BLOCK, _NVFP4_BLOCK = 32, 16
+_ACTIVATION_TYPES = {"e4m3": ("float",), "e2m1": ("float",), "i4": ("int", "float")}
+"""For these weights. The others take only integers."""
+_PLAIN_SCALES = (None, "torch.float32", "torch.float16", "torch.bfloat16")
 
 
 def _strategy(settings: Settings, allowed: tuple[str, ...]) -> object:
@@ -31,27 +44,52 @@ def _strategy(settings: Settings, allowed: tuple[str, ...]) -> object:
     return expect(settings, "strategy", allowed, implied)
 
 
+def _has_mx_scales(settings: Settings) -> bool:
+    """Only for floats in groups of 32 do scales of u8 mean e8m0. Any other type that rounds them is refused."""
+    may = settings.get("type") == "float" and settings.get("group_size") == _MX_BLOCK
+    return expect(settings, "scale_dtype", (*_PLAIN_SCALES, *["torch.uint8"] * may)) == "torch.uint8"
+
+
+def _fp4_weights(settings: Settings) -> Scheme:
+    is_nvfp4 = _strategy(settings, ("group", "tensor_group")) == "tensor_group"
+    expect(settings, "group_size", (_NVFP4_BLOCK if is_nvfp4 else _MX_BLOCK,))
+    scales = "torch.float8_e4m3fn" if is_nvfp4 else "torch.uint8"
+    expect(settings, "scale_dtype", (scales,), scales)
+    return SCHEMES["nvfp4" if is_nvfp4 else "mxfp4"]
+
+
 def _weights(settings: Settings) -> Scheme:
     is_float = expect(settings, "type", ("int", "float"), "int") == "float"
-    bits = expect(settings, "num_bits", (8,) if is_float else (4, 8), 8)
+    bits = expect(settings, "num_bits", (4, 8), 8)
     is_symmetric = expect(settings, "symmetric", (True,) if is_float else (True, False), True)
     expect_none(settings, "dynamic", "sub_block_structure")
+    if is_float and bits == 4:
+        return _fp4_weights(settings)
+    scales = "e8m0" if _has_mx_scales(settings) else "f32"
     dtype = "e4m3" if is_float else f"{'i' if is_symmetric else 'u'}{bits}"
     strategy = _strategy(settings, ("tensor", "channel", "group", "block"))
     if strategy == "group":
-        return Scheme(dtype, (1, length_along_k(settings.get("group_size"), "group_size")))
+        return Scheme(dtype, (1, length_along_k(settings.get("group_size"), "group_size")), scales)
     return Scheme(dtype, block_of(settings, "block_structure")) if strategy == "block" else Scheme(dtype)
 
 
 def _with_activations(scheme: Scheme, settings: Settings) -> Scheme:
-    is_float = scheme.weights == "e4m3"
-    expect(settings, "type", ("float" if is_float else "int",), "int")
+    is_float = expect(settings, "type", _ACTIVATION_TYPES.get(scheme.weights, ("int",)), "int") == "float"
     expect(settings, "num_bits", (8,), 8)
+    if (scheme.block[1] or 0) % K_BLOCK_MULTIPLE_FOR_BYTES:
+        raise Error(f"num_bits=8 is not supported against weights in groups of {scheme.block[1]}")
     expect(settings, "symmetric", (True,), True)
     is_dynamic = expect(settings, "dynamic", (True, False), False)
     strategy = _strategy(settings, ("token", "group") if is_dynamic else ("tensor",))
-    block = length_along_k(settings.get("group_size"), "group_size") if strategy == "group" else None
-    return scheme._replace(activations="e4m3" if is_float else "i8", activation_block=block, static=not is_dynamic)
+    block = None
+    if strategy == "group":
+        block = length_along_k(settings.get("group_size"), "group_size", K_BLOCK_MULTIPLE_FOR_BYTES)
+    return scheme._replace(
+        activations="e4m3" if is_float else "i8",
+        activation_block=block,
+        static=not is_dynamic,
+        powers_of_two=_has_mx_scales(settings) and block is not None,
+    )
 
 
 def _scheme(group: Settings) -> Scheme:
@@ -66,9 +104,7 @@ def _scheme(group: Settings) -> Scheme:
             return _with_activations(scheme, cast(Settings, group[part]))
     except Error as error:
         raise Error(f"in {part}, {error}") from None
-    if scheme.weights == "e4m3":
-        raise Error("FP8 weights without input_activations are not supported")
-    return scheme if scheme.scales_the_sums else scheme._replace(scales=None)
+    return scheme._replace(scales=None) if scheme.scales == "f32" and not scheme.scales_the_sums else scheme
 
 
 def _unsigned(x: Tensor, bits: int, count: int) -> Tensor:
@@ -113,6 +149,13 @@ def _for_each_row(table: Tensor, layer: StoredLayer, scheme: Scheme) -> Tensor:
     return table.reshape(1, 1).expand(layer.shape[0], 1) if is_single else table
 
 
+def _tensor_scale(layer: StoredLayer, scheme: Scheme) -> Tensor | None:
+    """The checkpoint has its reciprocal."""
+    if not scheme.tensor_scale and "weight_global_scale" not in layer.tensors:
+        return None
+    return 1 / widened(layer.need("weight_global_scale")).reshape(-1)
+
+
 def _zero_points(layer: StoredLayer, scheme: Scheme) -> Tensor | None:
     unused = ["input_zero_point"] if scheme.has_zero else ["input_zero_point", "weight_zero_point"]
     for name in unused:
@@ -129,6 +172,7 @@ class CompressedTensors(Format):
         "weight",
         "weight_packed",
         "weight_scale",
+        "weight_global_scale",
         "weight_zero_point",
         "weight_g_idx",
         "weight_shape",
@@ -159,15 +203,17 @@ class CompressedTensors(Format):
     def read(self, layer: StoredLayer) -> QuantizedWeight:
         scheme = self._scheme_of(layer)
         order = _order(layer, scheme)
-        if scheme.weights == "e4m3" and order is not None:
-            raise Error("weight_g_idx is not supported for FP8 weights")
+        floats = {"e4m3": "weight", "e2m1": "weight_packed"}.get(scheme.weights)
+        if floats and order is not None:
+            raise Error("weight_g_idx is not supported for FP8 and FP4 weights")
         if scheme.activation_block and order is not None:
             raise Error("weight_g_idx is not supported with activations in groups")
         scale = _for_each_row(layer.need("weight_scale"), layer, scheme)
         return layer.weight(
             scheme._replace(reordered=order is not None),
-            values=layer.need("weight") if scheme.weights == "e4m3" else _integers(layer, scheme, order),
-            scale=widened(scale) if scheme.scales else scale,
+            values=layer.need(floats) if floats else _integers(layer, scheme, order),
+            scale=widened(scale) if scheme.scales == "f32" else scale,
+            tensor_scale=_tensor_scale(layer, scheme),
             zero=_zero_points(layer, scheme),
             order=order,
             input_scale=widened(layer.need("input_scale")).reshape(-1) if scheme.static else None,

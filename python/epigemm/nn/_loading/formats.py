@@ -10,7 +10,7 @@ from torch import Tensor
 from ..._arrays.nibbles import Nibbles
 from ..._arrays.scaled import Scaled
 from ..._native import Error
-from ..._quantize.checkpoints import K_BLOCK_MULTIPLE, from_awq, from_gptq_act_order
+from ..._quantize.checkpoints import K_BLOCK_MULTIPLE, K_BLOCK_MULTIPLE_FOR_BYTES, from_awq, from_gptq_act_order
 from .._schemes import Scheme
 from .._weight import QuantizedWeight, stored_format
 
@@ -32,6 +32,8 @@ class StoredLayer(NamedTuple):
         return self.tensors[name]
 
     def weight(self, scheme: Scheme, **tensors: Tensor | None) -> QuantizedWeight:
+        if scheme.powers_of_two and self.shape[1] % cast(int, scheme.activation_block):
+            raise Error(f"a short last block is not supported with e8m0 scales, and its rows have {self.shape[1]}")
         given = {name: x for name, x in tensors.items() if x is not None}
         return QuantizedWeight._holding(given, self.shape, scheme, self.dtype)
 
@@ -51,17 +53,17 @@ def expect_none(settings: Settings, *names: str) -> None:
             raise Error(f"{name}={settings[name]!r} is not supported")
 
 
-def length_along_k(value: object, name: str) -> int:
-    if not isinstance(value, int) or value <= 0 or value % K_BLOCK_MULTIPLE:
-        raise Error(f"{name}={value!r} is not supported; along K a block must be a multiple of {K_BLOCK_MULTIPLE}")
+def length_along_k(value: object, name: str, multiple: int = K_BLOCK_MULTIPLE) -> int:
+    if not isinstance(value, int) or value <= 0 or value % multiple:
+        raise Error(f"{name}={value!r} is not supported; along K a block must be a multiple of {multiple}")
     return value
 
 
-def block_of(settings: Settings, name: str) -> tuple[int, int]:
+def block_of(settings: Settings, name: str, multiple: int = K_BLOCK_MULTIPLE) -> tuple[int, int]:
     block = settings.get(name)
     if not isinstance(block, (list, tuple)) or len(block) != 2 or not isinstance(block[0], int) or block[0] <= 0:
         raise Error(f"{name}={block!r} is not supported; it must be two sizes")
-    return block[0], length_along_k(block[1], name)
+    return block[0], length_along_k(block[1], name, multiple)
 
 
 def widened(scale: Tensor) -> Tensor:
@@ -76,6 +78,10 @@ class Format(abc.ABC):
     tensors: tuple[str, ...]
     """What a layer may have besides its bias. Any but `weight` shows that it is quantised."""
 
+    def held_as(self, tensor: str) -> str:
+        """The name under which a placeholder takes it. A `weight` that is a tensor cannot have others under it."""
+        return tensor.replace(".", "_") if "weight" in self.tensors else tensor
+
     @abc.abstractmethod
     def __init__(self, settings: Settings) -> None: ...
 
@@ -86,7 +92,9 @@ class Format(abc.ABC):
 class Own(Format):
     """Each weight has a record of its own meaning."""
 
-    tensors = tuple(f"weight.{name}" for name in ("values", "scale", "zero", "order", "input_scale", "format"))
+    tensors = tuple(
+        f"weight.{name}" for name in ("values", "scale", "tensor_scale", "zero", "order", "input_scale", "format")
+    )
 
     def __init__(self, settings: Settings) -> None:
         pass
@@ -165,10 +173,13 @@ class BlockFp8(Format):
     def __init__(self, settings: Settings) -> None:
         expect(settings, "activation_scheme", ("dynamic",), "dynamic")
         expect(settings, "fmt", ("e4m3",), "e4m3")
-        expect(settings, "scale_fmt", ("float",), "float")
+        powers_of_two = expect(settings, "scale_fmt", ("float", "ue8m0"), "float") == "ue8m0"
         expect_none(settings, "dequantize")
-        block = block_of(settings, "weight_block_size")
-        self.scheme = Scheme("e4m3", block, activations="e4m3", activation_block=block[1])
+        block = block_of(settings, "weight_block_size", K_BLOCK_MULTIPLE_FOR_BYTES)
+        self.scheme = Scheme("e4m3", block, activations="e4m3", activation_block=block[1], powers_of_two=powers_of_two)
 
     def read(self, layer: StoredLayer) -> QuantizedWeight:
-        return layer.weight(self.scheme, values=layer.need("weight"), scale=widened(layer.need("weight_scale_inv")))
+        values, scale = map(layer.need, self.tensors)
+        if self.scheme.powers_of_two and scale.dtype in (torch.uint8, torch.float8_e8m0fnu):
+            return layer.weight(self.scheme._replace(scales="e8m0"), values=values, scale=scale.view(torch.uint8))
+        return layer.weight(self.scheme, values=values, scale=widened(scale))

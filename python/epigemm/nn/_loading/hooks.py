@@ -7,22 +7,27 @@ from typing import cast
 
 import torch
 from transformers import PreTrainedModel
+from transformers.core_model_loading import WeightRenaming
 from transformers.quantizers import auto
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from ..._native import Error
 from .._weight import QuantizedWeight
+from .bitsandbytes import Bitsandbytes
 from .compressed import CompressedTensors
 from .formats import Awq, BlockFp8, Format, Gptq, Own
-from .placeholders import MISFIT_SHAPE, convert_placeholders, put_placeholders
+from .placeholders import MISFIT_SHAPE, convert_placeholders, put_placeholders, renamings_of
 
 _METHOD = "epigemm"  # the `quant_method` of a checkpoint whose layers are ours
+_BITSANDBYTES = "bitsandbytes_4bit"  # transformers' name for a checkpoint with `load_in_4bit`
 _FORMATS: dict[str, type[Format]] = {
     "gptq": Gptq,
     "awq": Awq,
     "compressed-tensors": CompressedTensors,
     "fp8": BlockFp8,
+    "mxfp8": BlockFp8,
+    _BITSANDBYTES: Bitsandbytes,
     _METHOD: Own,
 }
 
@@ -32,12 +37,16 @@ class Config(QuantizationConfigMixin):
 
     def __init__(self, **settings: object) -> None:
         vars(self).update(settings)
+        if settings.get("load_in_4bit"):  # under the checkpoint's own name for it, transformers insists on its class
+            vars(self)["quant_method"] = _BITSANDBYTES
 
 
 class _Refused(QuantizationConfigMixin):
     def __init__(self, **settings: object) -> None:
         method = settings.get("quant_method", "bitsandbytes")
-        kind = f" ({settings.get('bnb_4bit_quant_type', 'fp4')})" if settings.get("load_in_4bit") else ""
+        kind = " (load_in_8bit)" if settings.get("load_in_8bit") else ""
+        if method == "mxfp4":
+            kind = ", which quantises only experts,"
         raise Error(f"checkpoints quantised by {method}{kind} are not supported; epigemm reads {', '.join(_FORMATS)}")
 
 
@@ -53,6 +62,9 @@ class Quantizer(HfQuantizer):
             self.format = _FORMATS[settings["quant_method"]](settings)
         except Error as error:
             raise Error(f"cannot read this {settings['quant_method']} checkpoint: {error}") from None
+
+    def get_weight_conversions(self) -> list[WeightRenaming]:
+        return renamings_of(self.format)
 
     def _process_model_before_weight_loading(self, model: PreTrainedModel, **given: object) -> None:
         if not given.get("checkpoint_files"):

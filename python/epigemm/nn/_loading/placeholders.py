@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import cast
 
 import torch
+from safetensors import safe_open
 from torch import Tensor
 from torch.nn import Module
 from transformers import PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
-from transformers.modeling_utils import load_state_dict
+from transformers.modeling_utils import load_state_dict, str_to_torch_dtype
 
 from ..._call.progress import with_bar
 from ..._native import Error
@@ -26,7 +27,7 @@ _NARROW_TYPES = (torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
 
 class Placeholder(Module):
     def __init__(
-        self, linear: Module, names: tuple[str, ...], dtype: torch.dtype, outlines: Mapping[str, Tensor]
+        self, linear: Module, names: tuple[str, ...], dtype: torch.dtype, outlines: Mapping[str, Tensor], format: Format
     ) -> None:
         super().__init__()
         weight = matrix_of(linear)
@@ -40,20 +41,24 @@ class Placeholder(Module):
             self.weight = Module()
             vars(self.weight)["_is_hf_initialized"] = True
         for path, outline in self.outlines.items():
-            owner, _, name = path.rpartition(".")
+            owner, _, name = format.held_as(path).rpartition(".")
             self.get_submodule(owner).register_buffer(name, outline)
 
     def converted(self, format: Format, options: Mapping[str, object] | None) -> QuantizedLinear:
         # transformers widens the tensors of modules that a model wants in f32.
-        tensors = {name: self.get_buffer(name).to(outline.dtype) for name, outline in self.outlines.items()}
+        tensors = {name: self.get_buffer(format.held_as(name)).to(x.dtype) for name, x in self.outlines.items()}
         weight = format.read(self.layer._replace(tensors=tensors))
         return QuantizedLinear.from_weight(weight, cast(torch.nn.Parameter | None, self.bias), options=options)
 
 
-def _renaming(model: PreTrainedModel) -> Callable[[str], str | None]:
+def renamings_of(format: Format) -> list[WeightRenaming]:
+    return [WeightRenaming(name, held) for name in format.tensors if (held := format.held_as(name)) != name]
+
+
+def _renaming(model: PreTrainedModel, format: Format) -> Callable[[str], str | None]:
     """From a name in the checkpoint to that in the model. None for a tensor that transformers would merge or split."""
     transforms, state = get_model_conversion_mapping(model), model.state_dict()
-    renamings = [each for each in transforms if isinstance(each, WeightRenaming)]
+    renamings = [each for each in transforms if isinstance(each, WeightRenaming)] + renamings_of(format)
     converters = [each for each in transforms if isinstance(each, WeightConverter)]
 
     def rename(key: str) -> str | None:
@@ -67,7 +72,7 @@ def _renaming(model: PreTrainedModel) -> Callable[[str], str | None]:
 
 def _by_layer(model: PreTrainedModel, outlines: Mapping[str, Tensor], format: Format) -> dict[str, dict[str, Tensor]]:
     """The tensors of each quantised layer, by the checkpoint's names."""
-    rename, state = _renaming(model), model.state_dict()
+    rename, state = _renaming(model, format), model.state_dict()
     marks = [f".{name}" for name in format.tensors if name != "weight"]
     names = {
         key.removesuffix(mark) for key in outlines for mark in marks if key.endswith(mark) and rename(key) not in state
@@ -85,11 +90,23 @@ def _by_layer(model: PreTrainedModel, outlines: Mapping[str, Tensor], format: Fo
     return layers
 
 
+def _outlines(file: str) -> dict[str, Tensor]:
+    """transformers loads tensors of e8m0, but cannot list them."""
+    if not file.endswith(".safetensors"):
+        return load_state_dict(file, map_location="meta")
+    types = str_to_torch_dtype | {"F8_E8M0": torch.float8_e8m0fnu}
+    with safe_open(file, "pt") as opened:
+        slices = {key: opened.get_slice(key) for key in opened.keys()}  # noqa: SIM118
+        if unknown := next((key for key, x in slices.items() if x.get_dtype() not in types), None):
+            raise Error(f"the checkpoint's {unknown} is {slices[unknown].get_dtype()}, which is not supported")
+        return {key: torch.empty(x.get_shape(), dtype=types[x.get_dtype()], device="meta") for key, x in slices.items()}
+
+
 def put_placeholders(model: PreTrainedModel, files: Iterable[str], format: Format) -> None:
     """The tensors tell which layers are quantised. A configuration often does not."""
-    outlines = {key: x for file in files for key, x in load_state_dict(file, map_location="meta").items()}
+    outlines = {key: x for file in files for key, x in _outlines(file).items()}
     outlines = {key: x for key, x in outlines.items() if f"{key}.format" not in outlines}  # less the misfits
-    stored, linear, rename = _by_layer(model, outlines, format), _places.linear_layers(model), _renaming(model)
+    stored, linear, rename = _by_layer(model, outlines, format), _places.linear_layers(model), _renaming(model, format)
     if not stored:
         raise Error(f"the checkpoint has no quantised layer: none has a tensor named {' or '.join(format.tensors)}")
     destinations: dict[str, str] = {}
@@ -104,12 +121,12 @@ def put_placeholders(model: PreTrainedModel, files: Iterable[str], format: Forma
         dtype = next(
             (kept for part, kept in model._get_dtype_plan(dtype).items() if _places.matches(name, part)), dtype
         )
-        _places.replace(model, name, Placeholder(linear[name], (source, name), dtype, tensors))
-        destinations |= {f"{source}.{each}": f"{name}.{each}" for each in tensors}
+        _places.replace(model, name, Placeholder(linear[name], (source, name), dtype, tensors, format))
+        destinations |= {f"{source}.{each}": f"{name}.{format.held_as(each)}" for each in tensors}
     _places.untie(model)
     misfits = {rf"(^|\.){re.escape(name)}$" for name, module in model.named_modules() if name.endswith(".weight")}
     model._keys_to_ignore_on_load_unexpected = {*(model._keys_to_ignore_on_load_unexpected or ()), *misfits}
-    rename = _renaming(model)
+    rename = _renaming(model, format)
     for key, destination in destinations.items():
         if rename(key) != destination:
             raise Error(f"transformers would not load the checkpoint's {key} as {destination}")
