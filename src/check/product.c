@@ -89,18 +89,27 @@ static double element_at(const eg_exact_product *self, int side, const matrices 
   return eg_matrix_at(self->graph, &self->operands[i], side, &from->segments[i], line, k);
 }
 
+// How far the weight may move on its way to a 16-bit a's type.
+static double rounding_of(const eg_exact_product *self, double weight) {
+  const eg_type type = eg_type_of_a(self->graph);
+  if (eg_type_bits(type) != 16 || !isfinite(weight)) return 0;
+  if (self->operands->b.type != EG_NF4)
+    return eg_has_scales(self->operands) ? eg_round_to_type(type, weight) - weight : 0;
+  // The code's value, the scale and their product are each rounded.
+  return type == EG_F16 ? 0x1.9p-10 * fabs(weight) + 0x1p-24 : 0x1.9p-7 * fabs(weight);
+}
+
 static void read_columns(eg_exact_product *self, int64_t batch, int64_t group) {
   const eg_graph *graph = self->graph;
   const struct columns_source source = {find_matrices(self, 1, batch, group), span_of(self, batch)};
   if (self->column_lengths && memcmp(&source, &self->source, sizeof source) == 0) return;
-  const bool may_round = eg_has_scales(self->operands) && eg_type_bits(eg_type_of_a(graph)) == 16;
   self->source = source;
   self->column_lengths = EG_NEW(graph->syms->scope, column_length, self->n);
   for (int64_t j = 0; j < self->n; j++) {
     double squares = 0, rounding_squares = 0;
     for (int64_t k = 0; k < source.k.length; k++) {
       const double value = element_at(self, 1, &source.b, j, source.k.first + k);
-      const double rounding = may_round && isfinite(value) ? eg_round_to_type(eg_type_of_a(graph), value) - value : 0;
+      const double rounding = rounding_of(self, value);
       self->columns[j * self->k + k] = (float)value;
       squares += value * value;
       rounding_squares += rounding * rounding;

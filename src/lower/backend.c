@@ -25,21 +25,6 @@ eg_stage *eg_copy_stage(eg_scope *scope, const char *reason, eg_sym batches, eg_
   return stage;
 }
 
-static bool has_e8m0(const eg_scaling *scaling) {
-  return scaling && (scaling->scale.type == EG_E8M0 || scaling->zero.type == EG_E8M0);
-}
-
-void eg_refuse_float_weights(eg_scope *scope, const eg_product *product, const char *backend) {
-  const eg_type a = product->a.type, b = product->b.type;
-  const bool has_floats = eg_type_bits(b) < eg_type_bits(a) && (eg_type_is_float(b) || eg_type_is_fp8(a));
-  const bool has_short_blocks = product->b.scaling && product->b.scaling->block_k % 32;
-  if (!has_floats && !has_short_blocks && !has_e8m0(product->a.scaling) && !has_e8m0(product->b.scaling)) return;
-  eg_raise(scope, EG_UNSUPPORTED, "%s does not multiply %s by %s%s", backend, eg_type_name(a), eg_type_name(b),
-           has_floats         ? ""
-           : has_short_blocks ? " in blocks of 16"
-                              : " with e8m0 scales");
-}
-
 int64_t eg_identity_bits(eg_op op, eg_type type) {
   const bool lowest = op == EG_OP_MAXIMUM;
   if (op == EG_OP_ADD) return 0;

@@ -54,9 +54,6 @@ eg_stage *eg_copy_stage(eg_scope *scope, const char *reason, eg_sym batches, eg_
 // The bits of what ADD, MAXIMUM or MINIMUM gives over no values of this type.
 int64_t eg_identity_bits(eg_op op, eg_type type);
 
-// For a back end that multiplies only integer weights by a wider a, in blocks of 32.
-void eg_refuse_float_weights(eg_scope *scope, const eg_product *product, const char *backend);
-
 // Whether any of the stage's instructions has a wide value.
 bool eg_stage_is_wide(const eg_stage *stage);
 

@@ -1,7 +1,7 @@
 // The decoder (see dequantize.cuh) of floating-point weights: FP8, which is widened to f16, and codebooks.
 //
 // The quick way multiplies a pair by the scale in a's type, and so needs both in that type. The other goes through f32.
-// Either rounds once, but for nf4: a's type holds none of its values, so its scale is rounded too.
+// Either rounds once, but for nf4: a's type does not hold its values, and its scale is rounded likewise.
 #pragma once
 #include "decode/codebook.cuh"
 #include "decode/weights.cuh"
