@@ -5,8 +5,6 @@
 
 #include "value.h"
 
-enum { K_BLOCK_BITS = 256 };  // a block along K is a multiple of this much of a
-
 // ---- Reading ----
 
 bool is_operand_member(const char *assignment) {
@@ -68,7 +66,7 @@ static int64_t infer_block(const array *operand, int axis, int k_multiple) {
   const bool along_k = axis == (*operand->name == 'a');
   if (entries == size && !along_k) return 1;
   if (entries == 1) return 0;
-  if (entries == 0) return k_multiple;  // any block suits an empty axis
+  if (entries == 0) return 32;  // any block suits an empty axis
   int64_t power = 1;
   while (power * entries < size) power *= 2;
   const int64_t divisor = size / entries;
@@ -117,7 +115,7 @@ static void refill_offsets(array *offsets, int64_t length) {
 // What makes no sense is left as it is, for the library to refuse.
 void settle_metadata(array *inputs, int count) {
   const array *a = find_array(inputs, count, "a"), *b = find_array(inputs, count, "b");
-  const int k_multiple = K_BLOCK_BITS / (a ? eg_type_bits(a->type) : 8);
+  const int k_multiple = a && eg_type_bits(a->type) > 8 ? 16 : 32;  // of a block along K
   for (array *input = inputs; input < inputs + count; input++) {
     const bool is_inferred = input->scale && !input->has_block && input->rank >= 2;
     for (int axis = 0; is_inferred && axis < 2; axis++) input->block[axis] = infer_block(input, axis, k_multiple);

@@ -80,7 +80,7 @@ typedef struct eg_table {
 typedef struct eg_scaling {
   eg_table scale, zero;
   int64_t block_lines;  // at least 1; a block that spans all lines has 1, and strides of zero
-  int64_t block_k;      // a multiple of 32 bytes of a; or 0 if one block spans K, and scale_block_stride is zero
+  int64_t block_k;      // a multiple of 16, or of 32 for an 8-bit a; or 0 if one spans K, with a stride of zero
   eg_sym first_line, part_lines;
   eg_map batch, outer;
 } eg_scaling;
@@ -95,7 +95,7 @@ typedef struct eg_operand {
   eg_sym k_stride;
   int parts;
   eg_sym part_stride;
-  const eg_scaling *scaling;  // may be NULL; only a b of integers has zero points, and an a of 16 bits has no scales
+  const eg_scaling *scaling;  // may be NULL; only a b of integers has zero points, and only an 8-bit a has scales
   eg_bases bases;             // in place of the address; part_stride is then zero
 } eg_operand;
 

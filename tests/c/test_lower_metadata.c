@@ -120,7 +120,6 @@ static void test_types(void) {
   r = LOWER("accum", A(EG_E4M3, M, K), scaled(B(EG_E5M2, K, N), TABLE(BLOCKS, 4), NULL, 128, 128));
   assert(r.graph->outputs[0].type == EG_BF16 && r.product->b.scaling->block_lines == 128);
 
-  REFUSES(EG_INVALID, "a is f32 and b is i8", "accum", A(EG_F32, M, K), B(EG_I8, K, N));
   REFUSES(EG_UNSUPPORTED, "a is f16 and has a scale", "accum", scaled(A(EG_F16, M, K), TABLE(1, 1), NULL, 0, 0),
           B(EG_I8, K, N));
   REFUSES(EG_UNSUPPORTED, "b is f16 and has a scale", "accum", A(EG_F16, M, K),
@@ -131,6 +130,32 @@ static void test_types(void) {
           scaled(B(EG_E4M3, K, N), TABLE(1, 1), TABLE(1, 1), 0, 0));
   REFUSES(EG_INVALID, "b.scale is u4", "accum", A(EG_F16, M, K),
           scaled(B(EG_I8, K, N), &TENSOR(NULL, NULL, EG_U4, 1, 1), NULL, 0, 0));
+}
+
+static void test_pairs(void) {
+  const eg_tensor *e8m0 = &TENSOR(NULL, NULL, EG_E8M0, K / 16, N);
+  result r = LOWER("accum", A(EG_F16, M, K), scaled(B(EG_E4M3, K, N), e8m0, NULL, 16, 1));
+  assert(r.graph->outputs[0].type == EG_F16 && r.product->b.scaling->block_k == 16);
+  r = LOWER("accum", A(EG_F32, M, K), B(EG_I8, K, N));
+  assert(r.graph->outputs[0].type == EG_F32 && !r.product->integer);
+
+  REFUSES(EG_INVALID, "a is e4m3 and b is nf4, but with that a, b must be e4m3, e5m2, i4, u4 or e2m1", "accum",
+          A(EG_E4M3, M, K), B(EG_NF4, K, N));
+  REFUSES(EG_INVALID, "a is u8 and b is i4, but with that a, b must be i8 or u8", "accum", A(EG_U8, M, K),
+          B(EG_I4, K, N));
+  REFUSES(EG_INVALID, "a is e2m1 and b is e2m1, but a must be f32, f16, bf16, e4m3, e5m2, i8 or u8", "accum",
+          A(EG_E2M1, M, K), B(EG_E2M1, K, N));
+  REFUSES(EG_INVALID, "a is i8 and b is e2m1", "accum", A(EG_I8, M, K), B(EG_E2M1, K, N));
+  REFUSES(EG_INVALID, "a is f16 and b is e8m0", "accum", A(EG_F16, M, K), B(EG_E8M0, K, N));
+  REFUSES(EG_INVALID, "a is f32 and b is bf16", "accum", A(EG_F32, M, K), B(EG_BF16, K, N));
+  REFUSES(EG_UNSUPPORTED, "multiple of 32 there when a is e4m3", "accum", A(EG_E4M3, M, K),
+          scaled(B(EG_E4M3, K, N), e8m0, NULL, 16, 1));
+  REFUSES(EG_UNSUPPORTED, "b is nf4 and has a zero", "accum", A(EG_F16, M, K),
+          scaled(B(EG_NF4, K, N), TABLE(1, 1), TABLE(1, 1), 0, 0));
+  REFUSES(EG_UNSUPPORTED, "b is u4 and has a zero, but takes none when a is e4m3", "accum", A(EG_E4M3, M, K),
+          scaled(B(EG_U4, K, N), TABLE(1, 1), TABLE(1, 1), 0, 0));
+  REFUSES(EG_INVALID, "s is e8m0", "accum * s", A(EG_F16, M, K), B(EG_F16, K, N), TENSOR("s", NULL, EG_E8M0, N));
+  REFUSES(EG_INVALID, "expected one of the types", "cast(accum, e8m0)", A(EG_F16, M, K), B(EG_F16, K, N));
 }
 
 #define WEIGHTS(k, scale, zero, block) A(EG_F16, M, k), scaled(B(EG_I8, k, N), scale, zero, block, 1)
@@ -266,6 +291,7 @@ static void test_all(eg_scope *in, void *unused) {
   (void)unused;
   scope = in;
   test_types();
+  test_pairs();
   test_shapes_of_scales();
   test_k_stays_free();
   test_lines_follow_views();

@@ -221,7 +221,7 @@ def test_epilogue_from_a_file(folder):
         ("run accum a=f16:4x64 b=i8:64x8 b.scale=f32:2x8 b.block=32", "as in 128x1"),
         ("run accum a=f16:4x64 b=i8:64x8 b.scale=f32:2x8 b.block=32x4", "b.scale"),
         ("run accum a=f16:4x64 b=i8:64x8 b.scale=f32:2x7", "suggests no block"),
-        ("run accum a=f16:4x64 b=i8:64x8 b.scale=f32:4x8", "multiple of 32"),
+        ("run accum a=f16:4x64 b=i8:64x8 b.scale=f32:8x8", "multiple of 16"),
         ("run accum a=f16:4x64 b=i8:64x8 b.scale=f32:8", "needs two axes"),
         ("run accum a=f16:4x288 b=i8:288x8 b.scale=f32:3x8", "every 96 or every 128 of 288 elements"),
         ("run accum a=x.npy b=w.npy:T offsets=f32:3", "i32 or i64"),

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import nibbles
 from commands import cli, result
 
 FLOATS = {
@@ -133,6 +134,26 @@ def test_four_bit_integers(name, dtype, lowest):
     ):
         np.save("w", wrong)
         assert cause in refusal("accum", "a=one.npy:i8", f"b=w.npy:{name}")
+
+
+@pytest.mark.parametrize("name", ["e2m1", "nf4"])
+def test_four_bit_floats_come_as_values_or_as_nameless_codes(name):
+    values = nibbles.VALUES[name][None]
+    for stored in (values, np.arange(16, dtype=np.uint8)[None].view("V1")):
+        np.save("w", stored)
+        np.testing.assert_array_equal(result("accum", "a=one.npy:f32", f"b=w.npy:{name}"), values)
+    np.save("w", np.float32([[0.3]]))
+    assert f"not one of {name}'s values" in refusal("accum", "a=one.npy:f32", f"b=w.npy:{name}")
+
+
+def test_e8m0_scales():
+    powers = 2.0 ** np.float32([[-100, 0, 3, 127]])
+    np.save("w", np.ones((1, 4), np.float32))
+    for stored in (powers, powers.astype(ml_dtypes.float8_e8m0fnu)):
+        np.save("s", stored)
+        np.testing.assert_array_equal(result("accum", "a=one.npy:f32", "b=w.npy:e2m1", "b.scale=s.npy:e8m0"), powers)
+    np.save("s", powers * 0.75)
+    assert "not one of e8m0's values" in refusal("accum", "a=one.npy:f32", "b=w.npy:e2m1", "b.scale=s.npy:e8m0")
 
 
 @pytest.mark.parametrize("dtype", ["i2", "u2", "i4", "u4", "i8", "u8", "f8"])

@@ -126,7 +126,9 @@ def test_bf16_at_one_end_meets_scales_at_the_other(device, kind, m):
 
 
 @pytest.mark.parametrize(
-    "types", [("f16", "e5m2"), ("bf16", "e5m2"), ("bf16", "e4m3"), ("bf16", "nf4"), ("f16", "nf4")], ids="-".join
+    "types",
+    [("f16", "e5m2"), ("bf16", "e5m2"), ("bf16", "e4m3"), ("bf16", "nf4"), ("f16", "nf4"), ("f32", "e5m2")],
+    ids="-".join,
 )
 def test_the_largest_float_weights_meet_the_largest_scales_and_activations(device, types):
     a_type, b_type = types
@@ -138,12 +140,13 @@ def test_the_largest_float_weights_meet_the_largest_scales_and_activations(devic
     scale = np.float32([[largest, 2.0**-30], [1, 2.0**-30]] * 4)
     a = np.zeros((2, 256), SCALE_TYPES[a_type])
     a[0, 5] = 2.0**-20
-    if a_type == "bf16":
+    if a_type != "f16":
         a[1, 128:] = a_info.max
     b = epigemm.scaled(stored, scale).T
-    for options in [{"allow": "wgmma", "deny": "_late"}, {"allow": "_late"}] if device.target == "sm_90a" else [{}]:
+    has_wgmma = device.target == "sm_90a" and a_type != "f32"
+    for options in [{"allow": "wgmma", "deny": "_late"}, {"allow": "_late"}] if has_wgmma else [{}]:
         assert_product(device.gemm(a, b, out_dtype="f32", options=options), a, b, 2**-7)
-        device.assert_family()
+        Kind(types).assert_family(device)
 
 
 EIGHT_BITS = [

@@ -1,4 +1,4 @@
-"""Weights of FP8, e2m1 and nf4, scales of e8m0, and blocks of 16."""
+"""Weights of FP8, e2m1 and nf4, narrow weights against FP8 and f32, scales of e8m0, and blocks of 16."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ import nibbles
 from arrays import Data, aligned, assert_canaries_live, blank, ends, place, with_tables
 from intervals import SCALE_TYPES, TYPES
 from reference import Operand, check
-from scaled_cases import ALONG_K, FLOAT_WEIGHT_ONLY, FP8_BY_NIBBLES, MXFP4, MXFP8, NF4, NVFP4, Kind
+from scaled_cases import ALONG_K, F32_BY_NARROW, FLOAT_WEIGHT_ONLY, FP8_BY_NIBBLES, MXFP4, MXFP8, NF4, NVFP4, Kind
 
 ROWS, N, K = 32, 264, 384
 
@@ -28,21 +28,30 @@ KINDS = [
     Kind(("e5m2", "e2m1")),
     Kind(("e5m2", "i4"), (1, None), (1, 64), "bf16"),
     Kind(("e5m2", "u4"), (1, 128), None),
+    Kind(("f32", "i4")),
+    Kind(("f32", "u4"), None, (1, 16), "f32", "u8"),
+    Kind(("f32", "i8"), None, (1, 64), "f16", "f32"),
+    Kind(("f32", "u8")),
+    Kind(("f32", "e4m3"), None, (128, 128)),
+    Kind(("f32", "e5m2"), None, (1, 32), "e8m0"),
+    Kind(("f32", "e2m1"), None, (1, 16), "e4m3"),
+    Kind(("f32", "nf4"), None, (1, 64)),
 ]
 
 
 def test_the_kinds_have_every_pair_of_types():
-    assert [kind.types for kind in KINDS] == FLOAT_WEIGHT_ONLY + FP8_BY_NIBBLES
+    assert [kind.types for kind in KINDS] == FLOAT_WEIGHT_ONLY + FP8_BY_NIBBLES + F32_BY_NARROW
 
 
-def main_loops(device, a, b):
+def main_loops(device, kind, a, b):
     """A plan for each way in which the device multiplies these operands. They have few rows."""
-    ways = [{}] if device.target != "sm_90a" else [{"allow": "wgmma", "deny": "_late"}]
-    if device.target == "sm_90a" and np.dtype(getattr(a, "values", a).dtype).itemsize == 2:
+    has_wgmma = device.target == "sm_90a" and kind.types[0] != "f32"
+    ways = [{"allow": "wgmma", "deny": "_late"}] if has_wgmma else [{}]
+    if has_wgmma and kind.types[0] in ("f16", "bf16"):
         ways.append({"allow": "_late"})
     for options in ways:
         plan = device.plan(a, b, out_dtype="f32", options=options)
-        device.assert_family()
+        kind.assert_family(device)
         assert ("_late" in plan.kernel) == (options.get("allow") == "_late")
         yield plan
 
@@ -69,7 +78,8 @@ def every_code(type_name):
 def with_scales(data, kind, a, weights):
     a, weights = aligned(a), aligned(weights)
     a = data.scaled(a, kind.a_block, scale=kind.scale, whole=True) if kind.a_block else a
-    weights = data.scaled(weights, kind.b_block, scale=kind.scale, whole=True) if kind.b_block else weights
+    if kind.b_block:
+        weights = data.scaled(weights, kind.b_block, scale=kind.scale, zero=kind.zero, whole=True)
     return (with_tables(x, lambda table: place(table, **kind.tables)) for x in (a, weights.T))
 
 
@@ -80,7 +90,7 @@ def test_every_pair_of_types(device, kind, plans_made):
     a, b = with_scales(data, kind, picking_rows(kind.types[0]), every_code(kind.types[1]))
     with np.errstate(invalid="ignore"):
         exact = Operand.of(a).value @ Operand.of(b).value
-    for plan in main_loops(device, a, b):
+    for plan in main_loops(device, kind, a, b):
         plans_made()
         if kind.types[1] == "nf4":
             check(device, a, b, plan=plan, out_dtype="f32")
@@ -108,7 +118,7 @@ def test_every_code_of_a_scale(device, kind):
     a *= TYPES[a_type].type(1 / 8)
     exact = a.astype(np.float64) @ Operand.of(b).value
     lost = 2.0**-28 if (a_type, kind.scale) == ("f16", "e8m0") else 2.0**-136
-    for plan in main_loops(device, a, b):
+    for plan in main_loops(device, kind, a, b):
         np.testing.assert_allclose(device.run(plan, a, b), exact, rtol=0, atol=lost, err_msg=plan.kernel)
 
 
@@ -140,6 +150,12 @@ def test_a_plan_serves_scales_that_are_no_whole_words(device, change):
     tables = {"count": {"pad": 1}, "pitch": {"pad": 2}, "address": {"offset": 1}}[change]
     kind = Kind(NVFP4.types, None, NVFP4.b_block, NVFP4.scale, tables=ALONG_K | tables)
     check(device, *kind.operands(data, 5, 136, 240 if change == "count" else 256), plan=plan, out_dtype="f32")
+
+
+def test_tf32_takes_narrow_weights(device):
+    kind = Kind(("f32", "nf4"), None, (1, 64))
+    check(device, *kind.operands(Data(), 150, 136, 301), options={"tf32": True})
+    kind.assert_family(device)
 
 
 def test_another_groups_nan_weights_are_not_read(device):

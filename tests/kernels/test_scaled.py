@@ -279,7 +279,7 @@ BAD_OPERANDS = {
     "zero_on_fp8": (ones("e4m3", 4, 128), weights("e4m3", zero=(8, 2)), "zero"),
     "scaled_f16_a": (activations("f16"), weights(), "f16"),
     "scaled_f16_b": (ones("f16", 4, 128), weights("f16"), "f16"),
-    "f32_a": (ones("f32", 4, 128), weights(), "f32"),
+    "f32_a_and_f16_b": (ones("f32", 4, 128), ones("f16", 128, 8), "a is f32 and b is f16"),
     "fp8_weights_for_bytes": (ones("i8", 4, 128), weights("e4m3"), "b must be i8, u8, i4 or u4"),
 }
 

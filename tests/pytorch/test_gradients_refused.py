@@ -17,6 +17,7 @@ PAIRS = [
     *((name, name) for name in FLOATS),
     *itertools.product(FP8, FP8),
     *itertools.product(("f16", "bf16"), INTEGERS),
+    *[("f16", "e5m2"), ("bf16", "e4m3"), ("f32", "e4m3"), ("f32", "i4"), ("f32", "u8"), ("e4m3", "u4")],
     ("i8", "i8"),
     ("i8", "i4"),
 ]
@@ -86,6 +87,27 @@ def test_4_bit_weights_under_compile(b_type):
     (a, _), (b, exact), s = make("f16", M, K), make(b_type, K, N), torch.rand(N)
     run(a.requires_grad_(), b, s).sum().backward()
     assert_right(a.grad, (exact @ s.double()).expand(M, K), 2e-3)
+
+
+@pytest.mark.parametrize("view", [epigemm.e2m1, epigemm.nf4])
+def test_4_bit_floats_refuse_only_the_gradient_of_a(view):
+    a, s = torch.randn(M, K, requires_grad=True), torch.rand(N, requires_grad=True)
+    b = view(torch.randint(0, 256, (N, (K + 1) // 2), dtype=torch.uint8), K).T
+    with pytest.raises(epigemm.Error, match=f"none is supplied through {b.dtype} weights"):
+        product(a, b, s).sum().backward()
+    (gradient,) = torch.autograd.grad(product(a.detach(), b, s).sum(), s)
+    assert_right(gradient, epigemm.gemm(a.detach(), b).double().sum(0))
+
+
+def test_pytorchs_own_fp4_and_e8m0(wrap):
+    """Code 3 is 1.5 and code 12 is -2."""
+    packed = torch.full((N, 32), 0xC3, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    a, scale = torch.randn(M, 64), 2.0 ** torch.randint(-9, 9, (N, 2))
+    b = epigemm.scaled(epigemm.e2m1(packed), scale.to(torch.float8_e8m0fnu), block=(1, 32)).T
+    exact = torch.tensor([1.5, -2]).repeat(32) * scale.repeat_interleave(32, 1)
+    assert_right(wrap(lambda a: epigemm.gemm(a, b, lambda accum: accum + 1))(a), (a @ exact.T + 1).double(), 1e-5)
+    with pytest.raises(epigemm.Error, match=r"epigemm\.e2m1\(packed\)"):
+        epigemm.gemm(a, packed.T)
 
 
 def test_weights_packed_in_signed_bytes():

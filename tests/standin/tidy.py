@@ -42,6 +42,7 @@ SAMPLES = [
     ("sm_89", "_mma_", Case("bf16 e4m3", "nt", "plain", 40, 136, 300, b_scale="e8m0:1x32")),
     ("sm_90a", "wgmma", Case("e4m3 e2m1", "nt", "plain", 40, 136, 300, a_scale="f32:1x64", b_scale="e8m0:1x32")),
     ("sm_80", "_mma_", Case("e4m3 i4", "nt", "plain", 40, 136, 300)),
+    ("sm_80", "_mma_", Case("f32 nf4", "nt", "plain", 40, 136, 300, b_scale="f32:1x64")),
 ]
 
 # The files under ptx/ are checked as they are, so they need what their host versions do without.

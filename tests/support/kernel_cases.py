@@ -253,6 +253,7 @@ FORMAT_CASES = [
     Case("f16 nf4", "tn", "vectors", 100, 136, 330, b_scale="f32:1x48", batch=(2,)),
     Case("bf16 e4m3", "nn", "narrow", 200, 264, 300, b_scale="f32:128x128"),
     Case("e4m3 e2m1", "nt", "narrow", 200, 136, 400, a_scale="e8m0:1x32", b_scale="e8m0:1x32"),
+    Case("f32 u4", "nt", "narrow", 100, 136, 330, b_scale="f16:1x16", zero="u8"),
 ]
 
 # These bring the kernels that a model's layers get.

@@ -391,7 +391,7 @@ def multiply(a, b, options, on_gpu):
         error += 2**-8 * (math.sqrt(max(k / 128, 1)) if options.get("fast_accum") else 1)
         unrounded &= np.abs(a.stored) @ np.abs(b.stored) < 2**13 * grain(a.stored) * grain(b.stored)
     bound = np.where(unrounded, 0, error * magnitude)
-    if b.type_name == "nf4" and on_gpu:
+    if b.type_name == "nf4" and a.type_name != "f32" and on_gpu:
         bound = bound + a.reach @ rounding_of_nf4(b, a.type_name)
     elif a.type_name in ("f16", "bf16") and b.scaled and on_gpu:
         is_kept = (convert(b.value, a.type_name) == b.value) & (b.grain > 0)
@@ -522,6 +522,7 @@ def why_wgmma_may_decline(plan, a, b, options, offsets):
     ]
     return {
         "f32 without tf32": a_bytes == 4 and not options.get("tf32"),
+        "narrow weights against f32": narrow and a_bytes == 4,
         "zero points against an 8-bit a": a_bytes == 1 and isinstance(b, epigemm.Scaled) and b.zero is not None,
         "narrow weights in groups along K": narrow and offsets is not None and len(b.shape) == 2,
         "narrow weights, whose tiles are swapped, under a reduction": narrow

@@ -7,6 +7,7 @@ from arrays import aligned, place, with_tables
 
 WEIGHT_ONLY = [(a, b) for a in ("f16", "bf16") for b in ("i4", "u4", "i8", "u8")]
 FLOAT_WEIGHT_ONLY = [(a, b) for a in ("f16", "bf16") for b in ("e4m3", "e5m2", "e2m1", "nf4")]
+F32_BY_NARROW = [("f32", b) for b in ("i4", "u4", "i8", "u8", "e4m3", "e5m2", "e2m1", "nf4")]
 FP8_BY_NIBBLES = [(a, b) for a in ("e4m3", "e5m2") for b in ("e2m1", "i4", "u4")]
 FP8 = [(a, b) for a in ("e4m3", "e5m2") for b in ("e4m3", "e5m2")]
 INTEGER = [*((a, b) for a in ("i8", "u8") for b in ("i8", "u8")), ("i8", "i4"), ("i8", "u4")]
@@ -35,7 +36,7 @@ class Kind:
 
     def assert_family(self, device, *, groups_split_k=False):
         a_type, b_type = self.types
-        needs_mma = self.zero and a_type in ("i8", "u8")
+        needs_mma = a_type == "f32" or (self.zero and a_type in ("i8", "u8"))
         needs_mma = needs_mma or (
             groups_split_k and (b_type in nibbles.VIEWS or self.types in WEIGHT_ONLY + FLOAT_WEIGHT_ONLY)
         )

@@ -82,7 +82,7 @@ def scaled(values: Any, scale: Any, zero: Any = None, block: Block = (1, 128)) -
         values: an array [..., rows, columns], or a view made by `int4`, `uint4`, `e2m1` or `nf4`.
         scale: [..., ceil(rows / block[0]), ceil(columns / block[1])].
         zero: for integer weights; it broadcasts to the shape of `scale`.
-        block: None spans an axis. Along K any other size must be a multiple of 32, or of 16 against a 16-bit a.
+        block: None spans an axis. Along K any other size must be a multiple of 16, or of 32 with an 8-bit a.
     """
     if isinstance(values, Scaled):
         raise Error("these values are scaled already; multiply the two scales, or apply one in the epilogue")

@@ -10,7 +10,7 @@ static const eg_operand *operand_of(const eg_epilogue *epilogue, bool along_rows
 }
 
 static bool decodes_floats(const eg_product *product) {
-  return eg_is_dequantized(product) && eg_type_is_float(product->b.type);
+  return eg_is_dequantized(product) && product->a.type != EG_F32 && eg_type_is_float(product->b.type);
 }
 
 int eg_extra_decoding(const eg_product *product) {
@@ -195,17 +195,22 @@ static bool assume_high_nibble(eg_syms *syms, const eg_product *product) {
   return product->b.type == EG_I4 && product->integer && eg_sym_assume(syms, short_k, "K is at most %d", LONGEST_K);
 }
 
+static uint32_t entry_for(eg_type a, float value) {
+  switch (a) {
+    case EG_F32: return eg_bits_of_f32(value);
+    case EG_F16: return eg_f32_to_f16(value);
+    case EG_BF16: return eg_f32_to_bf16(value);
+    default: return eg_f32_to_e4m3(value);
+  }
+}
+
 // As an initialiser.
 static const char *codebook_of(eg_scope *scope, const eg_product *product) {
   static const uint8_t every_code[] = {0x10, 0x32, 0x54, 0x76, 0x98, 0xba, 0xdc, 0xfe};
-  const eg_type type = product->a.type;
   eg_text entries = {scope};
   for (int code = 0; eg_is_looked_up(product) && code < EG_NIBBLE_CODES; code++) {
     const float value = (float)eg_element_get(product->b.type, every_code, code);
-    const unsigned bits = type == EG_F16    ? eg_f32_to_f16(value)
-                          : type == EG_BF16 ? eg_f32_to_bf16(value)
-                                            : eg_f32_to_e4m3(value);
-    eg_text_add(&entries, "%s0x%x", code ? ", " : "", bits);
+    eg_text_add(&entries, "%s0x%x", code ? ", " : "", entry_for(product->a.type, value));
   }
   return eg_format(scope, "{%s}", eg_text_string(&entries));
 }
@@ -216,6 +221,9 @@ void eg_define_sums(eg_builder *builder, const eg_product *product) {
   eg_define_text(builder, "ACCUM", product->integer ? "int" : "float");
   eg_define_text(builder, "PARTIAL", eg_type_is_float(product->a.type) ? "float" : "int");
   eg_define(builder, "HIGH_NIBBLE", assume_high_nibble(builder->syms, product));
+  const bool to_f32 = eg_is_dequantized(product) && product->a.type == EG_F32;
+  eg_define(builder, "DECODES_TO_F32", to_f32);
+  eg_define(builder, "DECODES_INTEGERS", eg_is_dequantized(product) && !to_f32 && !decodes_floats(product));
   eg_define(builder, "DECODES_FLOATS", decodes_floats(product));
   eg_define(builder, "LOOKED_UP", eg_is_looked_up(product));
   eg_define_text(builder, "CODEBOOK", codebook_of(builder->scope, product));

@@ -7,9 +7,9 @@
 
 static inline bool eg_is_scaled(const eg_product *product) { return product->a.scaling || product->b.scaling; }
 
-// Whether b is turned into a's 16-bit type before it is multiplied. Otherwise scales apply to partial sums.
+// Whether b is turned into a's wider type before it is multiplied. Otherwise scales apply to partial sums.
 static inline bool eg_is_dequantized(const eg_product *product) {
-  return eg_type_bits(product->a.type) == 16 && product->b.type != product->a.type;
+  return eg_type_bits(product->a.type) >= 16 && product->b.type != product->a.type;
 }
 
 static inline bool eg_scales_sums(const eg_product *product) {

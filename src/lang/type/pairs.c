@@ -5,7 +5,7 @@
 #define TYPE(name) (1U << EG_##name)
 
 enum {
-  HALVES = TYPE(F16) | TYPE(BF16),
+  WIDE = TYPE(F32) | TYPE(F16) | TYPE(BF16),
   FP8 = TYPE(E4M3) | TYPE(E5M2),
   BYTES = TYPE(I8) | TYPE(U8),
   NIBBLES = TYPE(I4) | TYPE(U4),
@@ -16,8 +16,8 @@ static const eg_pair pairs[] = {
     {TYPE(F32), TYPE(F32)},
     {TYPE(F16), TYPE(F16)},
     {TYPE(BF16), TYPE(BF16)},
-    {HALVES, FP8 | TYPE(E2M1) | TYPE(NF4), .k_block_multiple = 16},
-    {HALVES, BYTES | NIBBLES, .k_block_multiple = 16, .takes_zero_points = true},
+    {WIDE, FP8 | TYPE(E2M1) | TYPE(NF4), .k_block_multiple = 16},
+    {WIDE, BYTES | NIBBLES, .k_block_multiple = 16, .takes_zero_points = true},
     {FP8, FP8 | TYPE(E2M1) | NIBBLES, .k_block_multiple = 32},
     {BYTES, BYTES, .k_block_multiple = 32, .takes_zero_points = true},
     {TYPE(I8), NIBBLES, .k_block_multiple = 32, .takes_zero_points = true},

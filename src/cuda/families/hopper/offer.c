@@ -429,6 +429,7 @@ static bool family_applies(const eg_gemm_problem *problem) {
     if (!eg_tma_can_read_copy(&eg_segment(product, i)->a) || !eg_tma_can_read_copy(&eg_segment(product, i)->b))
       return false;
   }
+  if (product->a.type == EG_F32 && eg_is_dequantized(product)) return false;
   // The sums of a's rows would double the work.
   if (eg_scales_sums(product) && eg_has_zero_points(product)) return false;
   return !must_swap(product) || eg_grouping_of(problem) != EG_GROUPS_SPLIT_K;

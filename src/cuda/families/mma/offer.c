@@ -220,6 +220,7 @@ static void offer_depths(eg_gemm_problem *problem, const char *product, eg_mma_s
   const int longest = thin ? 2 * LONG_LINE_BYTES : LONG_LINE_BYTES;
   for (int line_bytes = shortest; line_bytes <= longest; line_bytes *= 2) {
     s.step_k = line_bytes / eg_mma_element_bytes(&s.x);
+    if (s.step_k * eg_type_bits(s.y.operand.type) < 8 * WIDEST_VECTOR) continue;  // 4-bit weights against f32
     assign_registers(problem, &s);
     const char *misfit = s.registers > EG_MMA_MOST_REGISTERS && !needed ? EG_LACKS_REGISTERS
                          : assign_slots(problem, &s)                    ? assign_epilogue(problem, &s)

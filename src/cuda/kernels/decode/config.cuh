@@ -8,12 +8,16 @@ inline constexpr element_type A_TYPE = CONFIG_A_TYPE;    // as stored
 inline constexpr element_type B_TYPE = CONFIG_B_TYPE;    // likewise
 typedef CONFIG_ACCUM accum_t;                            // of the sums that the epilogue gets: float or int
 typedef CONFIG_PARTIAL partial_t;                        // of the tensor cores' own sums
-inline constexpr bool DEQUANTIZED = CONFIG_DEQUANTIZED;  // b becomes a's 16-bit type in registers
+inline constexpr bool DEQUANTIZED = CONFIG_DEQUANTIZED;  // b becomes a's wider type in registers
 inline constexpr bool HIGH_NIBBLE = CONFIG_HIGH_NIBBLE;  // an i4 stays in the top of its byte
 
-inline constexpr bool DECODES_FLOATS = CONFIG_DECODES_FLOATS;  // b is dequantised, and holds no integers
-inline constexpr bool LOOKED_UP = CONFIG_LOOKED_UP;            // b's codes are places in the codebook
-inline constexpr u16 CODEBOOK[16] = CONFIG_CODEBOOK;  // their values in a's 16-bit type, or in e4m3 against FP8
+// Which of the decoders of dequantize.cuh does that.
+inline constexpr bool DECODES_INTEGERS = CONFIG_DECODES_INTEGERS;
+inline constexpr bool DECODES_FLOATS = CONFIG_DECODES_FLOATS;
+inline constexpr bool DECODES_TO_F32 = CONFIG_DECODES_TO_F32;
+
+inline constexpr bool LOOKED_UP = CONFIG_LOOKED_UP;   // b's codes are places in the codebook
+inline constexpr u32 CODEBOOK[16] = CONFIG_CODEBOOK;  // their values in a's type, or in e4m3 against any FP8
 
 inline constexpr bool SCALED = CONFIG_SCALED;                    // an operand has scales that vary along K
 inline constexpr int SCALE_K = CONFIG_SCALE_K;                   // the length of a run
@@ -24,9 +28,9 @@ inline constexpr int SCALE_COLS = CONFIG_SCALE_COLS;             // of a cell
 inline constexpr bool LATE_SCALES = CONFIG_LATE_SCALES;          // they multiply the sums of dequantised weights
 inline constexpr bool MENDS_OVERFLOWS = CONFIG_MENDS_OVERFLOWS;  // see overflow.cuh
 
-static_assert(!DEQUANTIZED || A_TYPE == F16 || A_TYPE == BF16, "weights are dequantised to 16 bits");
+static_assert(DECODES_INTEGERS + DECODES_FLOATS + DECODES_TO_F32 == DEQUANTIZED, "weights have one decoder");
+static_assert(!DEQUANTIZED || BYTES<A_TYPE> == (DECODES_TO_F32 ? 4 : 2), "the decoder gives a's type");
 static_assert(!HIGH_NIBBLE || (B_TYPE == I4 && !DEQUANTIZED), "only an i4 against bytes stays in its byte");
-static_assert(!DECODES_FLOATS || DEQUANTIZED, "against FP8 only the codebook decodes");
 static_assert(!LOOKED_UP || IS_NIBBLE<B_TYPE>, "the codebook has 16 entries");
 static_assert(SCALE_PACK == 1 || (SCALE_PACK == 4 && DECODES_FLOATS && SCALE_RUNS % 4 == 0),
               "only one table is read in words, of which a step takes whole ones");

@@ -6,7 +6,7 @@
 #pragma once
 #include "decode/weights.cuh"
 
-#if CONFIG_DEQUANTIZED && !CONFIG_DECODES_FLOATS
+#if CONFIG_DECODES_INTEGERS
 
 constexpr int WEIGHT_BIAS = B_TYPE == I4 ? 8 : B_TYPE == I8 ? 128 : 0;  // makes them unsigned
 constexpr float LARGEST_STORED = NIBBLES ? 15 : 255;

@@ -18,6 +18,8 @@ constexpr bool SCALES_WEIGHTS = SCALED && (!LATE_SCALES || HAS_HALF_RUNS);
 constexpr int RUN_BITS = SCALE_K <= 128 ? 7 : 9;
 static_assert(SCALE_K <= 1 << RUN_BITS, "a run's sum may overflow");
 
+#if !CONFIG_DECODES_TO_F32
 INLINE u32 halves_of(float low, float high) { return pack_pair<A_TYPE>(as_bits(low), as_bits(high)); }
+#endif
 
 #endif

@@ -79,6 +79,6 @@ INLINE void finish_sums(sums &s) {
     accum_t &total = s.total[i / ACC_REGISTERS][i % ACC_REGISTERS];
     total = rescale(total);
     if (COMPENSATED && (as_bits(total) & INFINITY_BITS) != INFINITY_BITS)
-      total += s.correction[i / ACC_REGISTERS][i % ACC_REGISTERS];
+      total += rescale(s.correction[i / ACC_REGISTERS][i % ACC_REGISTERS]);
   }
 }

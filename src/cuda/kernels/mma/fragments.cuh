@@ -3,7 +3,7 @@
 // 8 * n + g.
 //
 // For bytes against 4-bit weights a thread instead holds K = 8 * t to 8 * t + 7 of both: x's words 2 * t + r / 2, and
-// y[n]. Weights against a 16-bit x become its type here.
+// y[n]. Weights against a wider x become its type here.
 #pragma once
 #include "decode/dequantize.cuh"
 #include "mma/ring.cuh"
@@ -62,13 +62,13 @@ INLINE void read_x(fragments &f, u32 slot, int slice, u32 warp, u32 lane) {
 #if CONFIG_DEQUANTIZED
 
 INLINE void read_y(fragments &f, u32 slot, int slice, const scales &factors, u32 warp, u32 lane) {
-  constexpr int SLICE = 8 * EIGHT_WEIGHTS;
+  constexpr int SLICE_K = 32 / BYTES<X_TYPE>, SLICE = SLICE_K / 2 * EIGHT_WEIGHTS;
 #pragma unroll
   for (int n = 0; n < EIGHTS; n++) {
     const u32 line = warp / WARPGROUP_WARPS * Y_COLS + n * 8 % Y_COLS + lane / 4;
     const words<SLICE> stored =
         shared<words<SLICE>>(slot + ring_offset<y_operand>(n * 8 / Y_COLS, line, slice * SLICE));
-    const weight_scale scale = weight_scale_of(factors.y, factors, slice * 16 / SCALE_K, n * 8, lane / 4);
+    const weight_scale scale = weight_scale_of(factors.y, factors, slice * SLICE_K / SCALE_K, n * 8, lane / 4);
 #pragma unroll
     for (int r = 0; r < 2; r++) {
       f.y[2 * n + r] = scale.quick ? dequantize<true>(stored.word, r, lane % 4, scale)

@@ -6,7 +6,7 @@
 #include "mma/fragments.cuh"
 #include "ptx/mma.cuh"
 
-constexpr int Y_WORD_TYPE = LOOKED_UP ? E4M3 : Y_TYPE;  // of what y_word gives, unless that is dequantised
+constexpr int Y_WORD_TYPE = DEQUANTIZED ? X_TYPE : LOOKED_UP ? E4M3 : Y_TYPE;  // of what y_word gives
 
 template <int TYPE>
 constexpr int MULTIPLIED = WIDENED                      ? F16
