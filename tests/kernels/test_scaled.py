@@ -140,6 +140,19 @@ def test_gates(device, kind, gate):
     assert device.last_plan.launches == 1
 
 
+@pytest.mark.parametrize(
+    ("head", "used", "shared"), [(128, 128, True), (96, 64, True), (72, 72, False), (68, 64, False)]
+)
+def test_the_columns_of_half_a_head_share_a_scale_if_they_lie_in_one_block(device, head, used, shared):
+    text = f"x = unflatten(accum, -1, (4, {head})); x[..., :{used // 2}] - x[..., {used // 2}:{used}]"
+    check(
+        device, *BLOCK_FP8.operands(Data(), 130, 4 * head, 256, whole=True), text, options={"deny": "swapped|90a_mma"}
+    )
+    BLOCK_FP8.assert_family(device)
+    if device.is_gpu:
+        assert ("#define CONFIG_SCALE_COLS 1\n" not in device.last_plan.source) == shared
+
+
 @pytest.mark.devices("cpu")
 @pytest.mark.parametrize(
     "text",

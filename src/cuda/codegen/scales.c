@@ -50,18 +50,28 @@ bool eg_can_scale_late(eg_syms *syms, const eg_product *product) {
   return !eg_has_zero_points(product) || scaling->zero.type == (type == EG_I4 || type == EG_I8 ? EG_I8 : EG_U8);
 }
 
+static bool is_constant_multiple(const eg_syms *syms, eg_sym value, int64_t factor) {
+  return eg_sym_is_constant(syms, value) && eg_sym_example(syms, value) % factor == 0;
+}
+
 // Whether every aligned run of this many of the stage's coordinates lies within one block of lines.
 static bool runs_share_a_scale(const eg_syms *syms, const eg_operand *operand, int length) {
   const eg_scaling *scaling = operand->scaling;
   if (scaling->scale.outer.rank > 0 || scaling->zero.outer.rank > 0) return false;
   if (scaling->scale.line_stride == EG_SYM_ZERO && scaling->zero.line_stride == EG_SYM_ZERO) return true;
-  if (scaling->batch.rank > 0 || scaling->outer.rank != 1) return false;
-  const eg_sym terms[] = {scaling->first_line, scaling->part_lines, scaling->outer.stride[0]};
+  if (scaling->batch.rank > 0 || scaling->outer.rank == 0) return false;
+  const eg_map *lines = &scaling->outer;
+  const int innermost = lines->rank - 1;
+  const eg_sym terms[] = {scaling->first_line, scaling->part_lines, lines->stride[innermost]};
   for (int i = 0; i < EG_COUNT(terms); i++) {
     if (!eg_sym_is_constant(syms, terms[i])) return false;
   }
-  const int64_t step = eg_sym_example(syms, scaling->outer.stride[0]), span = step * length;
+  const int64_t step = eg_sym_example(syms, lines->stride[innermost]), span = step * length;
   bool shared = step > 0 && scaling->block_lines % span == 0;
+  // With more modes, as the halves of rotary heads have, a run must stay in the innermost, and the others keep it
+  // aligned.
+  if (innermost > 0) shared = shared && is_constant_multiple(syms, lines->size[innermost], length);
+  for (int mode = 0; shared && mode < innermost; mode++) shared = is_constant_multiple(syms, lines->stride[mode], span);
   for (int part = 0; shared && part < operand->parts; part++) {
     shared =
         (eg_sym_example(syms, scaling->first_line) + part * eg_sym_example(syms, scaling->part_lines)) % span < step;
