@@ -166,7 +166,7 @@ static void test_shapes_of_scales(void) {
   REFUSES(EG_INVALID, "so it must be [3, 512]", "accum", WEIGHTS(K, TABLE(1, N), NULL, 128));
   REFUSES(EG_INVALID, "b.scale has 3 axes", "accum", WEIGHTS(K, TABLE(2, BLOCKS, N), NULL, 128));
   REFUSES(EG_INVALID, "b.zero is [2, 512]", "accum", WEIGHTS(K, TABLE(BLOCKS, N), TABLE(2, N), 128));
-  REFUSES(EG_UNSUPPORTED, "blocks of 16 along K", "accum", WEIGHTS(K, TABLE(K / 16, N), NULL, 16));
+  REFUSES(EG_UNSUPPORTED, "blocks of 8 along K", "accum", WEIGHTS(K, TABLE(K / 8, N), NULL, 8));
   REFUSES(EG_INVALID, "or broadcast along the leading axes", "accum", A(EG_F16, M, K),
           scaled(B(EG_I8, 3, K, N), TABLE(2, 1, N), NULL, 0, 1));
 
