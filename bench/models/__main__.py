@@ -16,7 +16,7 @@ from ..options import parse_option
 from . import report
 from .job import Job
 from .worker import Worker, run_stage, stop
-from .workloads import WORKLOADS, Workload
+from .workloads import QUANTIZED, WORKLOADS, Workload
 
 _TIMING_LIMIT_SECONDS = 20
 _TURN_LIMIT_SECONDS = 1
@@ -27,6 +27,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench.models", description=__doc__)
     add = parser.add_argument
     add("--only", default="", metavar="REGEX", help="the workloads whose names match")
+    add("--quantized", action="store_true", help="each scheme, against bf16 and torchao under plain torch.compile")
     add("--option", action="append", default=[], metavar="NAME[=VALUE]", help="for the back end, such as force=1")
     add("--cache", type=Path, metavar="DIR", help="keep compiled code there between runs, and report no compile times")
     add("--json", type=Path, default=Path("build/models.json"), help="also has kernels and decisions (%(default)s)")
@@ -40,7 +41,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _select(args: argparse.Namespace) -> list[Workload]:
-    chosen = [workload for workload in WORKLOADS if re.search(args.only, workload.name)]
+    chosen = [
+        workload for workload in (QUANTIZED if args.quantized else WORKLOADS) if re.search(args.only, workload.name)
+    ]
     if not chosen:
         raise ValueError("no workload matches")
     if args.device == "cpu":
@@ -67,17 +70,20 @@ def _run(workers: list[Worker], args: argparse.Namespace) -> None:
             print(report.failures(worker.result), flush=True)
         report.write_json([each.result for each in workers], args.json)
 
+    def line(worker: Worker) -> str:
+        return report.line(worker.result, [each.result for each in workers])
+
     for worker in run_stage("prepare", workers, args.compile_limit):
         note(worker, f"{worker.result.workload.name} {'is ready' if worker.alive else 'FAILED'}")
     print(report.LEGEND, flush=True)
     for each in workers:
         for worker in run_stage("time", [each], _TIMING_LIMIT_SECONDS + _TURN_LIMIT_SECONDS * args.turns):
-            note(worker, report.line(worker.result))
+            note(worker, line(worker))
     for worker in run_stage("profile", [] if args.no_profile else workers, _PROFILING_LIMIT_SECONDS):
         note(worker, f"{worker.result.workload.name} {'is profiled' if worker.alive else 'FAILED'}")
     print(f"\n{max(worker.result.machine for worker in workers)}")
     for worker in workers:
-        print(report.line(worker.result), flush=True)
+        print(line(worker), flush=True)
         if worker.alive and worker.result.failures:
             print(report.failures(worker.result), flush=True)
 

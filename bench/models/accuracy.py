@@ -4,8 +4,9 @@ import math
 
 from torch import Tensor
 
-from .results import EAGER, INDUCTOR, OURS, Result
+from .results import Result
 from .steps import OUTPUT
+from .workloads import OURS
 
 _MOST_ERROR_OVER_PEERS = 2.0
 _ONE_ROUNDING = 2**-9
@@ -25,6 +26,6 @@ def compare(results: dict[str, dict[str, Tensor]], exact: dict[str, Tensor], res
             result.gradient_error[side] = math.hypot(*(distance[name] for name in gradients)) / whole
     # One by one, because a wrong gradient of a gain would vanish among those of the matrices.
     for name, ours in distances[OURS].items():
-        peers = max(distances[EAGER][name], distances[INDUCTOR][name])
+        peers = max(distance[name] for side, distance in distances.items() if side != OURS)
         if not ours <= _MOST_ERROR_OVER_PEERS * peers + _ONE_ROUNDING * sizes[name]:
             result.failures.append(f"{name}, of norm {sizes[name]:.3g}, is off by {ours:.3g}; the peers by {peers:.3g}")

@@ -19,7 +19,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from epigemm._torch.backend import backend
 
 from .families import build
-from .results import OURS
+from .workloads import OURS
 
 _DUMMY_SHAPE = (64, 64)
 

@@ -15,8 +15,9 @@ from .. import timing
 from ..results import Settings
 from . import accuracy, compiling
 from .job import Job
-from .results import EAGER, INDUCTOR, OURS, Result
+from .results import Result
 from .steps import Step, Subject
+from .workloads import EAGER, OURS
 
 _REST_SECONDS = 0.05
 _TRAINING_STEPS_A_TURN = 3
@@ -73,13 +74,12 @@ class Measurement:
         subject = Subject(job.workload, job.device)
         # Eager is first, so that neither side pays for loading cuBLAS and cuDNN.
         results = {EAGER: subject.step(subject.model)()}
-        # Whatever the first side still leaves warm then counts against us.
         with compiling.decisions_into(result.decisions):
-            results[OURS] = self._compile(subject, OURS)
-        results[INDUCTOR] = self._compile(subject, INDUCTOR)
+            results |= {side: self._compile(subject, side) for side in job.workload.sides}
         # All the models in f32 at once would not fit the GPU.
         with self._alone():
-            self._check(subject, results)
+            if OURS in results:
+                self._check(subject, results)
             results.clear()
             torch.cuda.empty_cache()
 

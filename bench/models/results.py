@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 
 from .workloads import Workload
 
-EAGER, INDUCTOR, OURS = "eager", "inductor", "epigemm"
-
 
 @dataclass
 class Result:

@@ -10,6 +10,7 @@ import transformers
 from torch import Tensor
 
 from .families import build, cast_inputs
+from .quantizing import quantize
 from .workloads import Workload
 
 OUTPUT = "output"
@@ -28,6 +29,8 @@ class Subject:
         self.model: Any
         self.model, self.inputs = build(workload.family, workload.sizes, device, dtype)
         self.model.train(workload.trains)
+        if workload.scheme:
+            quantize(self.model, workload.scheme)
         if workload.cached:
             shape = (workload.sizes.batch, workload.cached)
             self._prompt = torch.randint(self.model.config.vocab_size, shape, device=device)

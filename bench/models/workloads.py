@@ -4,6 +4,10 @@ from dataclasses import dataclass, replace
 
 from .sizes import TINY, Sizes
 
+EAGER, INDUCTOR, OURS = "eager", "inductor", "epigemm"
+TORCHAO = "torchao-"
+"""Begins the name of a scheme of torchao's."""
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -16,6 +20,12 @@ class Workload:
     """The weights are f32, and autocast computes in bf16."""
     cached: int = 0
     """The tokens of each sequence that are in a static cache already."""
+    scheme: str | None = None
+    """What its linear layers are quantised by."""
+    sides: tuple[str, ...] = (OURS, INDUCTOR)
+    """Whatever the first still leaves warm counts against it."""
+    rivals: tuple[tuple[str, float], ...] = ()
+    """Where Inductor is no side: the workloads that it is compared with, and the goals."""
 
     def tiny(self) -> "Workload":
         return replace(self, sizes=TINY._replace(length=min(self.sizes.length, TINY.length)))
@@ -54,4 +64,34 @@ WORKLOADS = [
     Workload("mistral-5120-prefill", "mistral", _MISTRAL_NEMO),
     Workload("gpt2-768-train-autocast", "gpt2", _GPT2, trains=True, autocast=True),
     Workload("llama-2048-decode-cache", "llama", _decoding(_LLAMA_3_1B), cached=256),
+]
+
+
+def _quantized(work: str, sizes: Sizes, goals: dict[str, tuple[float, str, float]]) -> list[Workload]:
+    """For each scheme, `goals` has that against bf16, torchao's nearest scheme, and the goal against that."""
+
+    def workload(scheme: str | None, side: str, *rivals: tuple[str, float]) -> Workload:
+        named = tuple((f"{work}-{name}", goal) for name, goal in rivals)
+        return Workload(f"{work}-{scheme or 'bf16'}", "llama", sizes, scheme=scheme, sides=(side,), rivals=named)
+
+    found = [workload(None, INDUCTOR)]
+    found += [workload(TORCHAO + peer, INDUCTOR) for peer in dict.fromkeys(peer for _, peer, _ in goals.values())]
+    for scheme, (over_bf16, peer, over_peer) in goals.items():
+        found.append(workload(scheme, OURS, ("bf16", over_bf16), (TORCHAO + peer, over_peer)))
+    return found
+
+
+def _quantized_decoding(tokens: int, over_int4: float) -> list[Workload]:
+    four_bits = dict.fromkeys(["w4a16", "w4a8", "mxfp4", "nvfp4", "nf4"], (2.1, "w4a16", over_int4))
+    peers = {"w8a16": "w8a16", "w8a8": "w8a8", "fp8-weights": "fp8-weights", "fp8": "fp8", "fp8-block": "fp8"}
+    eight_bits = {scheme: (1.6, peer, 1.2) for scheme, peer in peers.items()}
+    return _quantized(f"decode{tokens}", _LLAMA_3_8B._replace(batch=tokens, length=1), four_bits | eight_bits)
+
+
+_PREFILL_GOALS = {"fp8": (1.6, "fp8", 1.15), "fp8-block": (1.6, "fp8", 1.15), "w8a8": (1.6, "w8a8", 1.6)}
+
+QUANTIZED = [
+    *_quantized("prefill", _LLAMA_3_8B, _PREFILL_GOALS),
+    *_quantized_decoding(1, over_int4=1.4),
+    *_quantized_decoding(16, over_int4=2.0),
 ]

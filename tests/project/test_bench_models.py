@@ -12,11 +12,11 @@ import pytest
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
 
-from bench.models import accuracy, families, worker  # noqa: E402
+from bench.models import accuracy, families, report, worker  # noqa: E402
 from bench.models.job import Job  # noqa: E402
-from bench.models.results import EAGER, INDUCTOR, OURS, Result  # noqa: E402
+from bench.models.results import Result  # noqa: E402
 from bench.models.steps import OUTPUT, Subject  # noqa: E402
-from bench.models.workloads import WORKLOADS  # noqa: E402
+from bench.models.workloads import EAGER, INDUCTOR, OURS, QUANTIZED, WORKLOADS  # noqa: E402
 from compiling import QUICK_ENVIRONMENT  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
@@ -40,6 +40,19 @@ def test_a_step_repeats_and_is_near_f32(workload):
     assert 0 < result.output_error[OURS] < 0.03
     assert bool(result.gradient_error) == workload.trains
     assert result.failures == []
+
+
+def test_a_scheme_is_compared_with_the_rivals_that_were_timed():
+    by_name = {workload.name: workload for workload in QUANTIZED}
+    assert all(by_name[name].sides == (INDUCTOR,) for workload in QUANTIZED for name, _ in workload.rivals)
+    ours = Result(by_name["decode16-nf4"], microseconds={OURS: 100.0})
+    others = [
+        Result(by_name["decode16-bf16"], microseconds={INDUCTOR: 200.0}),
+        Result(by_name["decode16-torchao-w4a16"]),
+    ]
+    assert report.line(ours, others) == "decode16-nf4: 2.000x decode16-bf16 (goal 2.10, missed), 100.0 us"
+    layers = Subject(ours.workload.tiny(), "cpu").model.layers
+    assert layers[0].mlp.up_proj.scheme == "nf4"
 
 
 @pytest.mark.parametrize("damage", [float("nan"), 1.1])
