@@ -2,17 +2,18 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from torch.fx import Graph, Node
 
-from . import decisions, narrowing, norms
+from ..op import gemm
+from . import decisions, dequantizing, narrowing, norms
 from .combinations import Combination, Kind, combinations_of
 from .decisions import Decision
 from .edit import Edit
 from .estimate import Times
 from .explicit import ExplicitCall
-from .nodes import Mark, Unsupported, is_view, mark
+from .nodes import Mark, Unsupported, bytes_of, is_view, mark
 from .products import Product
 from .region import Region, Start, bare_region, find_regions
 from .rewrite import Insertion
@@ -110,28 +111,56 @@ class Chooser:
         except Unsupported:
             return None
 
-    def _conclude(self, offer: Offer, taken: bool, notes: Sequence[str]) -> None:
+    def _conclude(self, offer: Offer, taken: bool, notes: Sequence[str], is_final: bool = True) -> None:
         times = f"{offer.times.ours:.1f} us against {offer.times.inductor:.1f}" if offer.times else "forced"
         decision = decisions.about(offer.region, taken, times)
         notes = [*notes] if taken or decision.fused else ["nothing to fuse", *notes]
-        self.decisions[offer.region.start.nodes[0]] = decision._replace(
+        decision = decision._replace(
             reason="; ".join([times, *notes]), epilogue=offer.epilogue, gain=offer.gain if offer.times else None
         )
+        place = offer.region.start.nodes[0]
+        calls = [cast(Node, node.args[0]) for node in offer.region.start.nodes]
+        if earlier := [self._places.pop(call) for call in calls if call in self._places]:
+            place, decision = earlier[0], decisions.going_on(list(map(self.decisions.pop, earlier)), decision)
+        elif calls[0].target is gemm:
+            decision = decision._replace(reason=f"{decision.reason}; goes on from a call of gemm")
+        self.decisions[place] = decision
         if taken:
-            self._places[offer.insertion.call] = offer.region.start.nodes[0]
+            self._places[offer.insertion.call] = place
+            if is_final:
+                mark(offer.insertion.call, Mark.DECIDED)
             offer.insertion.commit()
         else:
             offer.insertion.discard()
 
     def decide(self, product: Product) -> None:
-        notes = (
-            [f"the norm before it stays: {self._kept_norms[product.node]}"] if product.node in self._kept_norms else []
-        )
+        kept = self._kept_norms.get(product.reader)
+        notes = [f"the norm before it stays: {kept}"] if kept else []
         offer = self._first_offer(product, notes)
-        if offer is None:
+        if product.call:
+            self._go_on(offer, notes)
+        elif offer is None:
             self.leave(product.node, "; ".join(notes))
         else:
             self._conclude(offer, self._wins(offer), notes)
+
+    def decide_dequantized(self, product: Product) -> None:
+        """Reads the codes of b, if that is faster. The call is then a product again, which may grow and join others."""
+        b = dequantizing.dequantized_b(product)
+        if b is None:
+            return
+        edit = Edit(product.node)
+        with contextlib.suppress(Unsupported):
+            region = bare_region(Combination((dequantizing.with_codes(edit, product, b),)))
+            if region is None:
+                raise Unsupported("an input cannot be read")
+            offer = self._offer_region(region._replace(spared_bytes=bytes_of(b.codes) + bytes_of(product.b)))
+            if self._wins(offer):
+                self._conclude(offer, True, [decisions.READS_CODES], is_final=False)
+                edit.keep()
+                return
+            offer.insertion.discard()
+        edit.undo()
 
     def decide_narrowed(self, product: Product) -> None:
         """Takes a product of widened operands without the widening, if that is faster."""
@@ -151,15 +180,22 @@ class Chooser:
     def leave(self, node: Node, reason: str) -> None:
         self.decisions[node] = Decision((decisions.describe_node(node),), False, reason)
 
+    def _go_on(self, offer: Offer | None, notes: Sequence[str]) -> None:
+        """Replaces calls of `gemm` only by one that does more, and faster."""
+        if offer is None:
+            return
+        results = offer.region.start.nodes
+        is_joint = isinstance(offer.region.start, Combination) and len(results) > 1
+        is_longer = not all(node in results or is_view(node) for node in offer.region.members)
+        if (is_joint or is_longer) and self._wins(offer):
+            self._conclude(offer, True, notes)
+        else:
+            offer.insertion.discard()
+
     def extend(self, call: ExplicitCall) -> None:
         """Lets a call of `gemm` compute what follows it too, if that is faster."""
         with contextlib.suppress(Unsupported):
-            offer = self._offer(call)
-            is_longer = not all(node in call.nodes or is_view(node) for node in offer.region.members)
-            if is_longer and self._wins(offer):
-                self._conclude(offer, True, ["goes on from a call of gemm"])
-            else:
-                offer.insertion.discard()
+            self._go_on(self._offer(call), [])
 
     def store_in_place(self, call: ExplicitCall) -> None:
         count, place = absorb_stores(call), self._places.get(call.call)
@@ -215,7 +251,7 @@ class Chooser:
 
     def decide_chain(self, product: Product) -> None:
         """Takes the products on both sides of the norm before this one, if that is faster than keeping the norm."""
-        norm = None if product.node in self._kept_norms else norms.norm_before(product)
+        norm = None if product.reader in self._kept_norms else norms.norm_before(product)
         if norm is None:
             return
         try:

@@ -10,9 +10,10 @@ from torch.fx import Node
 
 from ..._expression.terms import Term, term
 from . import nodes
+from .called import any_product_of
 from .domains import Domain, Shape, shape_of
 from .edit import erase_unread
-from .products import Product, product_of
+from .products import Product
 from .steps import Step, is_reshape
 
 _ACCUM = term("accum")
@@ -82,7 +83,7 @@ class Combination(NamedTuple):
         """The call's a and b."""
         if self.kind is Kind.SHARED_B:
             return [_transposed(self.products[0].b)], [_transposed(product.a) for product in self.products]
-        if self.products[0].metadata:
+        if "offsets" in self.products[0].metadata:
             return [plainly(self.products[0].a)], [plainly(self.products[0].b)]
         a, b = [], []
         for product in self.products:
@@ -109,14 +110,14 @@ def _identity(node: Node) -> Hashable:
 
 def share_operands(products: list[Product]) -> None:
     """Each linear layer reshapes its input anew, and under autocast converts it anew."""
-    if not products or any(map(nodes.mutates, _between(products[0].node, products[-1].node))):
+    if not products or any(map(nodes.mutates, _between(products[0].reader, products[-1].node))):
         return
     firsts: dict[Hashable, Node] = {}
     for product in products:
         for operand in dict.fromkeys((product.a, product.b)):
             first = firsts.setdefault(_identity(operand), operand)
             if first is not operand:
-                product.node.replace_input_with(operand, first)
+                product.reader.replace_input_with(operand, first)
                 erase_unread([operand])
 
 
@@ -134,10 +135,16 @@ def _mixes_tokens(node: Node) -> bool:
     return isinstance(node.target, torch._ops.HigherOrderOperator) or any(word in name for word in _MIXING_WORDS)
 
 
+def _likeness(product: Product) -> object:
+    """What the products of one call have in common."""
+    a_scale = product.metadata.get("a.scale")
+    types = [nodes.dtype_of(x) for x in (product.a, product.b, *product.metadata.values())]
+    return types, product.kinds, a_scale and _identity(a_scale), product.views.get("a.scale"), product.options
+
+
 def _are_alike(first: Product, other: Product) -> bool:
-    types = [(nodes.dtype_of(product.a), nodes.dtype_of(product.b)) for product in (first, other)]
-    is_plain = nodes.name_of(other.node) in _OF_MATRICES and not other.metadata
-    return is_plain and types[0] == types[1] and first.options == other.options
+    is_of_matrices = other.call is not None or nodes.name_of(other.node) in _OF_MATRICES
+    return is_of_matrices and _likeness(first) == _likeness(other)
 
 
 def _siblings(first: Product, kind: Kind) -> Combination:
@@ -145,11 +152,13 @@ def _siblings(first: Product, kind: Kind) -> Combination:
         return (product.a, product.b) if kind is Kind.SHARED_A else (product.b, product.a)
 
     found = [first]
-    for node in sorted(user for user in sides(first)[0].users if user > first.node):
-        other = product_of(node)
+    for node in sorted(user for user in sides(first)[0].users if user > first.reader):
+        other = any_product_of(node)
         if other is None or not _are_alike(first, other) or sides(other)[0] is not sides(first)[0]:
             continue
-        if len(found) == _MOST_PRODUCTS or any(map(_mixes_tokens, _between(found[-1].node, node))):
+        if other.node < found[-1].node or (kind is Kind.SHARED_B and (other.call or first.call or first.metadata)):
+            continue
+        if len(found) == _MOST_PRODUCTS or any(map(_mixes_tokens, _between(found[-1].node, other.node))):
             break
         if all(sides(other)[1] is not sides(each)[1] for each in found):
             found.append(other)
@@ -171,7 +180,7 @@ def _passes_a_sum_on(node: Node) -> bool:
 
 def _terms(node: Node, first: Product) -> tuple[list[Product], list[Node]]:
     """The products under a node of the sum that are like the first, and the nodes that lead up from them."""
-    product = product_of(node)
+    product = any_product_of(node)
     if product and product.is_unscaled and _are_alike(first, product) and shape_of(node) == shape_of(first.node):
         return [product], []
     operands = node.all_input_nodes if _passes_a_sum_on(node) else []

@@ -38,6 +38,17 @@ class Decision(NamedTuple):
         return f"{', '.join(self.products)} {verdict} ({self.reason}): {self.epilogue}"
 
 
+READS_CODES = "reads the weights' codes, with no widened copy"
+
+
+def going_on(earlier: list[Decision], later: Decision) -> Decision:
+    """One decision for products that first became calls which read codes, and were then taken further."""
+    gains = [each.gain for each in (*earlier, later) if each.gain is not None]
+    products = (*(name for each in earlier for name in each.products), *later.products[len(earlier) :])
+    reason = f"{later.reason}; {READS_CODES}"
+    return later._replace(products=products, reason=reason, gain=sum(gains) if gains else None)
+
+
 def record(decision: Decision) -> None:
     """The log's record holds the decision as its argument."""
     counters["inductor"]["epigemm_taken" if decision.taken else "epigemm_left"] += len(decision.products)
@@ -58,8 +69,10 @@ def describe_node(node: Node) -> str:
     """Of a product, or of a call of `gemm`."""
     first = node.args[0]
     operands = first if isinstance(first, list) else node.args[1:] if "add" in nodes.name_of(node) else node.args
-    a, b = ("x".join(map(str, shape_of(operand))) for operand in cast(list[Node], operands)[:2])
-    return f"{_module_of(node)} {a} @ {b}"
+    a, b = map(shape_of, cast(list[Node], operands)[:2])
+    if isinstance(first, list) and ExplicitCall(node).problem.declaration.b[0].packed:
+        b = (*b[:-2], a[-1], b[-2])  # the operator has its bytes, as [N, K / 2]
+    return f"{_module_of(node)} {'x'.join(map(str, a))} @ {'x'.join(map(str, b))}"
 
 
 def _operators_of(members: Iterable[Node]) -> tuple[str, ...]:
@@ -81,5 +94,5 @@ def about(region: Region, taken: bool, reason: str) -> Decision:
         readers = (each for reader, own in region.left.items() if own is why for each in _past_conversions(reader))
         if names := _operators_of(readers):
             left.append(f"{', '.join(names)} and what follows: {why.value}")
-    products = [start.call] if isinstance(start, ExplicitCall) else start.nodes
+    products = [start.call] if isinstance(start, ExplicitCall) else [each.reader for each in start.products]
     return Decision(tuple(map(describe_node, products)), taken, reason, _operators_of(region.members), tuple(left))

@@ -17,11 +17,10 @@ from .nodes import (
     Unsupported,
     dtype_of,
     is_bundle,
+    is_constant,
     is_fusible,
-    is_tensor,
     is_view,
     keeps_its_order,
-    name_of,
     value_of,
     viewed,
 )
@@ -32,7 +31,7 @@ _INHERITED = ("stack_trace", "partitioner_tag")
 
 
 def _is_pure(node: Node) -> bool:
-    known = is_view(node) or is_fusible(node) or is_bundle(node) or (name_of(node) == "full" and is_tensor(node))
+    known = is_view(node) or is_fusible(node) or is_bundle(node) or is_constant(node)
     return known and not keeps_its_order(node)
 
 

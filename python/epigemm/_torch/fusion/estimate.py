@@ -14,10 +14,11 @@ from ..._problem import TARGETS, Declaration, Layout, Problem
 from ..packing import Arguments
 from ..scalars import stand_ins
 from ..shapes import gpu_of, hint, layout_of
+from .called import any_product_of
 from .explicit import ExplicitCall
 from .nodes import bytes_of, is_view, name_of, past_views, readers_of, value_of
 from .outputs import is_read_again
-from .products import Product, product_of
+from .products import Product, name_for_part
 from .region import Region, Start, is_stored_only_for
 from .translate import Fusion
 
@@ -96,15 +97,16 @@ def _microseconds(problem: Problem, layouts: tuple[Layout, ...], target: str) ->
     return found.microseconds * (_SPREAD_IN_A_MODEL if spreads else 1)
 
 
-def _bare_microseconds(product: Product, problem: Problem, layouts: list[Layout], target: str) -> float:
-    """`problem` and `layouts` are the call's that would compute the product."""
+def _bare_microseconds(product: Product, part: int, call: Node, target: str) -> float:
+    """`call` would compute the product, as that part."""
     rounded = f"cast(accum, {type_name(value_of(product.node).dtype)})"
     options = parse_options(product.options.items(), None)
-    ours = problem.declaration
-    bare = Problem.declare(Declaration(rounded, options=options, a=ours.a, b=ours.b[:1], grouped=ours.grouped))
+    problem, layouts = question_of(call)
+    a, b = product.kinds
+    bare = Problem.declare(Declaration(rounded, options=options, a=a, b=(b,), grouped=problem.declaration.grouped))
     operands = {"a": _layout(value_of(product.a)), "b": _layout(value_of(product.b))}
     by_name = dict(zip(problem.inputs, layouts, strict=True)) | operands
-    return _microseconds(bare, tuple(by_name[name] for name in bare.inputs), target)
+    return _microseconds(bare, tuple(by_name[name_for_part(name, part)] for name in bare.inputs), target)
 
 
 def _needs_a_kernel(region: Region) -> bool:
@@ -140,13 +142,18 @@ def _call_microseconds(call: Node, target: str) -> float:
     return _microseconds(problem, tuple(layouts), target)
 
 
+def _product_microseconds(product: Product, part: int, call: Node, target: str) -> float:
+    if product.call:
+        return _call_microseconds(product.call, target)
+    return _speed_against_cublas(product, target == "sm_90a") * _bare_microseconds(product, part, call, target)
+
+
 def _start_microseconds(start: Start, call: Node, target: str) -> float:
     """Where `call` does not replace it."""
     if isinstance(start, ExplicitCall):
         return _call_microseconds(start.call, target)
-    products = list(filter(None, map(product_of, start.nodes)))  # with the operands that the graph gives them
-    speed = _speed_against_cublas(products[0], target == "sm_90a")
-    return speed * sum(_bare_microseconds(product, *question_of(call), target) for product in products)
+    products = filter(None, map(any_product_of, start.nodes))  # with the operands that the graph gives them
+    return sum(_product_microseconds(product, part, call, target) for part, product in enumerate(products))
 
 
 def estimate(region: Region, core: Fusion, call: Node, target: str) -> Times:

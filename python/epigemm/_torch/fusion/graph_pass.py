@@ -15,6 +15,7 @@ from ... import _native
 from ..op import gemm
 from . import dependence, estimate, joint
 from .ahead import compile_ahead
+from .called import any_product_of
 from .choose import Chooser
 from .combinations import Combination, share_operands
 from .decisions import log, record
@@ -74,11 +75,11 @@ class _Pass(CustomGraphPass):
             "" if estimate.target_of(device) else f"on this {device.type} device only the option 'force' takes products"
         )
 
-    def _products(self, graph: Graph) -> Iterator[Product]:
+    def _products(self, graph: Graph, find: Callable[[Node], Product | None] = product_of) -> Iterator[Product]:
         """Those that we may take. The graph may change between them."""
         for node in list(graph.nodes):
-            product = None if node._erased else product_of(node)
-            if product and not self._obstacle(value_of(node).device):
+            product = None if node._erased else find(node)
+            if product and product.node is node and not self._obstacle(value_of(node).device):
                 yield product
 
 
@@ -90,7 +91,7 @@ class JointPass(_Pass):
             each(graph)
         if any(self._products(graph)) or graph.find_nodes(op="call_function", target=gemm):
             stable_topological_sort(graph)
-            joint.merge_compared_duplicates(graph)
+            joint.merge_duplicates(graph)
             if joint.tangents_of(graph):
                 joint.keep_compared_values(graph)
                 joint.keep_offset_values(graph)
@@ -116,15 +117,18 @@ class FusionPass(_Pass):
         if not any(isinstance(each, JointPass) for each in _listed(config.joint_custom_post_pass)):
             log.warning("no product is taken: set joint_custom_post_pass before calling enable_in_inductor, not after")
             return
-        follow_products(graph, self._products(graph))
+        follow_products(graph, self._products(graph, any_product_of))
         places = {node: place for place, node in enumerate(graph.nodes)}
         chooser = Chooser(graph, self.options, None if self._is_forced() else self._judge)
         for call in self._calls(graph):
-            chooser.extend(call)
-        share_operands(list(self._products(graph)))
+            if not any_product_of(call.call):
+                chooser.extend(call)
+        for product in self._products(graph):
+            chooser.decide_dequantized(product)
+        share_operands(list(self._products(graph, any_product_of)))
         # A rewrite comes first, or the regions of other products could take the nodes that it would remove.
         for decide in (chooser.decide_narrowed, chooser.decide_chain, chooser.decide):
-            for product in self._products(graph):
+            for product in self._products(graph, any_product_of):
                 decide(product)
         for call in self._calls(graph):
             chooser.store_in_place(call)
@@ -144,6 +148,6 @@ class FusionPass(_Pass):
         target = str(self.options.get("target") or estimate.target_of(value_of(call)[0].device))
         product = region.start.products[0] if isinstance(region.start, Combination) else None
         # A race needs the graph's own product of the same operands.
-        if _is_timed() and product and product.a in product.node.all_input_nodes:
+        if _is_timed() and product and {product.a, product.b} <= set(product.node.all_input_nodes):
             return race(region, product, core, call, target)
         return estimate.estimate(region, core, call, target)

@@ -11,24 +11,32 @@ from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
+from ..op import gemm
 from . import dependence, nodes
+from .edit import erase_unread
 from .rounding import has_16_bits, precision_of
 
 
 def _is_repeatable(node: Node) -> bool:
     known = nodes.is_fusible(node) or nodes.is_view(node) or nodes.name_of(node) in nodes.PRODUCTS
-    return known and not nodes.keeps_its_order(node)
+    return (known or nodes.is_constant(node)) and not nodes.keeps_its_order(node)
 
 
-def merge_compared_duplicates(graph: Graph) -> None:
-    """`f(x) == f(x).amax()` has f twice, and a region might take just one."""
-    compared = dependence.ancestors(dependence.comparisons(graph))
+def merge_duplicates(graph: Graph) -> None:
+    """Of what is compared, and of what calls of `gemm` read.
+
+    `f(x) == f(x).amax()` has f twice, and a region might take just one. Layers that each quantise one input can be one
+    call only if they read the same codes.
+    """
+    calls = graph.find_nodes(op="call_function", target=gemm)
+    wanted = dependence.ancestors([*dependence.comparisons(graph), *calls])
     firsts: dict[Hashable, Node] = {}
     equals: dict[Node, Node] = {}
+    merged = []
     for node in list(graph.nodes):
         if nodes.mutates(node):
             firsts.clear()
-        if node not in compared or not _is_repeatable(node):
+        if node not in wanted or not _is_repeatable(node):
             continue
         # As text, because 1, 1.0 and True are equal, and so are the two zeros.
         arguments = repr(map_arg((node.args, node.kwargs), lambda operand: equals.get(operand, operand)))
@@ -39,7 +47,8 @@ def merge_compared_duplicates(graph: Graph) -> None:
             node.target, node.args, node.kwargs = torch.ops.aten.clone.default, (first,), {}  # it needs its own memory
         else:
             node.replace_all_uses_with(first)
-            graph.erase_node(node)
+            merged.append(node)
+    erase_unread(merged)
 
 
 def is_checkpointed(node: Node) -> bool:

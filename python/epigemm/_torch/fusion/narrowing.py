@@ -49,7 +49,7 @@ def _widened(operand: Node) -> Widened | None:
 def widened_operands(product: Product) -> tuple[Widened, Widened] | None:
     a, b = _widened(product.a), _widened(product.b)
     k = nodes.value_of(product.a).shape[-1]
-    if product.metadata or a is None or b is None or not isinstance(k, int) or k > _LONGEST_K:
+    if product.metadata or product.call or a is None or b is None or not isinstance(k, int) or k > _LONGEST_K:
         return None
     is_in_range = _LEAST_SCALE <= abs(a.scale * b.scale) <= _MOST_SCALE
     return (a, b) if is_in_range and nodes.dtype_of(a.source) == nodes.dtype_of(b.source) else None

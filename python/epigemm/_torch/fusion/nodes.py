@@ -38,6 +38,8 @@ class Mark(enum.Enum):
     """It adds up each row's PARTIALS. The epilogues that need it do that themselves."""
     ROW_FACTOR = "epigemm_row_factor"
     """It is arithmetic on a TOTAL, which they do as well."""
+    DECIDED = "epigemm_decided"
+    """It is a call that the pass has put in, and takes no further."""
 
 
 class Unsupported(Exception):
@@ -129,6 +131,10 @@ def is_fusible(node: Node) -> bool:
     target: Any = source.target
     name = name_of(source)
     return name in _FUSED_BY_INDUCTOR or (name != "" and (torch.Tag.pointwise in target.tags or "random" in name))
+
+
+def is_constant(node: Node) -> bool:
+    return name_of(node) in ("full", "scalar_tensor") and is_tensor(node)
 
 
 def must_be_stored(node: Node) -> bool:

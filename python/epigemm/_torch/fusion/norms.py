@@ -13,11 +13,12 @@ from torch.fx import Node
 
 from ..._expression.terms import Term
 from . import dependence, nodes
+from .called import any_product_of
 from .combinations import Combination
 from .domains import elements, shape_of
 from .edit import Edit
 from .nodes import Mark, Unsupported
-from .products import Product, product_of
+from .products import Product
 from .region import WIDEST_BLOCK
 from .steps import is_reshape
 
@@ -79,7 +80,8 @@ def _linear_operand(node: Node) -> tuple[Node, object] | None:
 
 def norm_before(product: Product) -> Norm | None:
     node, width = product.a, shape_of(product.a)[-1]
-    if nodes.name_of(product.node) not in ("mm", "addmm") or not isinstance(width, int) or width <= WIDEST_BLOCK:
+    is_of_matrices = product.call is not None or nodes.name_of(product.node) in ("mm", "addmm")
+    if not is_of_matrices or not isinstance(width, int) or width <= WIDEST_BLOCK:
         return None
     path: list[Node] = []
     while linear := _linear_operand(node):
@@ -98,10 +100,14 @@ def check_exactness(norm: Norm, rounded: Collection[Node]) -> None:
         raise Unsupported("the norm's values must be rounded as in eager")
 
 
+def _reads_a_once(product: Product) -> bool:
+    return all(x is not product.a for x in (product.b, *product.operands, *product.metadata.values()))
+
+
 def consumers_of(norm: Norm) -> list[Product]:
     """Raises `Unsupported` if more than these read the norm."""
-    products = [product_of(user) for user in sorted(norm.operand.users)]
-    consumers = [each for each in products if each and each.a is norm.operand and each.node.args.count(each.a) == 1]
+    products = [any_product_of(user) for user in sorted(norm.operand.users)]
+    consumers = [each for each in products if each and each.a is norm.operand and _reads_a_once(each)]
     if len(consumers) < len(products) or any(len(node.users) > 1 for node in norm.path[:-1]):
         raise Unsupported("more than products read the norm")
     return consumers
@@ -115,7 +121,7 @@ def producers_of(norm: Norm) -> Iterator[Product]:
         if node not in found and elements(shape_of(node)) == elements(shape_of(norm.source)):
             found.add(node)
             waiting += node.all_input_nodes if is_reshape(node) or dependence.is_elementwise(node) else ()
-    return filter(None, map(product_of, sorted(found, reverse=True)))
+    return filter(None, map(any_product_of, sorted(found, reverse=True)))
 
 
 def block_for(width: object, factor: Node) -> int | None:
@@ -164,7 +170,7 @@ class Deferral:
             raise
         self.produced.append(nodes.past_views(operand))
         for product in consumers:
-            self._edit.rewire(product.node, norm.operand, operand)
+            self._edit.rewire(product.reader, norm.operand, operand)
 
     def _total(self, node: Node) -> Node:
         terms = nodes.viewed(node)
@@ -189,10 +195,10 @@ class Deferral:
                 if reader < norm.operand:
                     raise Unsupported("more than the norm reads its statistics")
                 self._edit.rewire(reader, node, copy)
-        return self._edit.reshaped(copies[norm.factor], (shape_of(norm.operand)[0], 1))
+        return self._edit.reshaped(copies[norm.factor], (*shape_of(norm.operand)[:-1], 1))
 
     def _scaled(self, node: Node) -> Product:
-        product = product_of(node)
+        product = any_product_of(node)
         assert product
 
         def build(accum: Term, factor: Term, *operands: Term) -> Term:

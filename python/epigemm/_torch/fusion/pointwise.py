@@ -12,7 +12,7 @@ from ..._expression.conversions import FP8 as FP8_NAMES
 from ..._expression.conversions import Dialect, Typed, converted, number
 from ..._expression.elementwise import PREDICATES, elementwise, has_builder
 from ..._expression.terms import Term
-from .nodes import arguments_of, dtype_of, is_tensor, name_of, value_of
+from .nodes import arguments_of, dtype_of, is_constant, is_tensor, name_of, value_of
 
 WIDE_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -81,7 +81,7 @@ def pointwise(node: Node) -> Pointwise | None:
     if not name or not is_tensor(node):
         return None
     arguments = arguments_of(node)
-    if name in ("full", "scalar_tensor"):
+    if is_constant(node):
         constant = arguments.get("fill_value", arguments.get("s"))
         return _conversion(node, constant) if isinstance(constant, (int, float)) else None
     if name == "convert_element_type":

@@ -13,19 +13,25 @@ from torch.nn.functional import ScalingType, SwizzleType
 from ..._arrays.types import type_name
 from ..._expression.conversions import Typed, converted
 from ..._expression.terms import Term
+from ..._problem import Operand
 from ..shapes import hint
 from .domains import Domain, shape_of
 from .nodes import PRODUCTS, arguments_of, has_elements, is_tensor, name_of, value_of, without_expansion
 from .pointwise import FP8, WIDE_FLOATS, Builder, dialect_of, is_readable
 from .steps import Step
 
-_BYTES = (torch.int8, torch.uint8)
+BYTES = (torch.int8, torch.uint8)
 _BLOCK = 128
 _LINES_OF_RECIPES = {ScalingType.BlockWise1x128.value: 1, ScalingType.BlockWise128x128.value: _BLOCK}
 _STEP_PADDING = 4
 
 View = tuple[torch._ops.OpOverload, tuple[object, ...]]
 """An operator, and its arguments after the tensor."""
+
+
+def name_for_part(name: str, part: int) -> str:
+    """Of metadata, where its product is that part of a call."""
+    return name.replace("b.", f"b[{part}].") if part else name
 
 
 class Product(NamedTuple):
@@ -36,18 +42,27 @@ class Product(NamedTuple):
     """What the operator itself applies to a @ b."""
     build: Builder
     """Takes a @ b, and then the operands."""
-    options: dict[str, bool]
+    options: Mapping[str, object]
     metadata: Mapping[str, Node] = {}
     """The offsets, or the scales that vary along K, by the generic operator's names. They keep their shapes."""
-    blocks: Mapping[str, tuple[int, int]] = {}
+    kinds: tuple[Operand, Operand] = (Operand(), Operand())
+    """Of a and b."""
     views: Mapping[str, tuple[View, ...]] = {}
     """For metadata whose layout is not the generic operator's."""
 
     is_unscaled: bool = False
     """Whether `build` only adds to a @ b."""
+    call: Node | None = None
+    """The call of `gemm` whose result `node` is, if it is none of PyTorch's products."""
+
+    @property
+    def reader(self) -> Node:
+        """The node that has the operands as its arguments."""
+        return self.call or self.node
 
     def step(self, domain: Domain, accum: Term) -> Step | None:
-        if self.metadata and domain.sizes != shape_of(self.node):
+        has_fixed_rows = not self.metadata.keys().isdisjoint(("a.scale", "offsets"))
+        if has_fixed_rows and domain.sizes != shape_of(self.node):
             return None
         operands = []
         for operand in map(without_expansion, self.operands):
@@ -119,8 +134,8 @@ def _scaled_outside(node: Node, scale_a: Node, scale_b: Node) -> Product | None:
 def _scaled_in_blocks(node: Node, scale_a: Node, scale_b: Node, a_lines: int, b_lines: int) -> Product | None:
     """Scales for blocks vary along K, so they go with the operands."""
     product = _fp8_product(node, [])
-    scales, blocks = {"a.scale": scale_a, "b.scale": scale_b}, {"a": (a_lines, _BLOCK), "b": (_BLOCK, b_lines)}
-    return product and product._replace(metadata=scales, blocks=blocks)
+    kinds = Operand(block=(a_lines, _BLOCK)), Operand(block=(_BLOCK, b_lines))
+    return product and product._replace(metadata={"a.scale": scale_a, "b.scale": scale_b}, kinds=kinds)
 
 
 def _scaled(node: Node) -> Product | None:
@@ -202,5 +217,5 @@ def product_of(node: Node) -> Product | None:
     a, b = list(arguments_of(node).values())[:2]
     if name != "_int_mm":
         return _floating(node, a, b, [], lambda accum: accum)
-    known = value_of(a).dtype in _BYTES and value_of(b).dtype in _BYTES
+    known = value_of(a).dtype in BYTES and value_of(b).dtype in BYTES
     return Product(node, a, b, [], lambda accum: accum, {}) if known else None

@@ -22,7 +22,8 @@ class Insertion:
 
     def __init__(self, products: list[Node], fusion: Fusion) -> None:
         self._products = products
-        self._replaced = [*products, fusion.earlier.call] if fusion.earlier else products
+        calls = (node for product in products for node in product.all_input_nodes if node.target is gemm)
+        self._replaced = [*products, *calls]
         self._edit = Edit(min(products))
         self._replacements: dict[Node, Node] = {}
         try:

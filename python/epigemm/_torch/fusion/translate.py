@@ -8,14 +8,14 @@ from torch.fx import Node
 from ..._arrays.types import type_name
 from ..._call.options import parse_options
 from ..._expression.terms import Term, as_term, cast, program_text, term
-from ..._problem import Declaration, Operand
+from ..._problem import Declaration
 from . import nodes
 from .combinations import NOTHING, Placed, plainly
 from .domains import Domain, elements, shape_of
 from .explicit import ExplicitCall
 from .outputs import Members, outputs_of, with_ancestors
 from .pointwise import pointwise
-from .products import View
+from .products import View, name_for_part
 from .region import Start
 from .rounding import Precision, has_16_bits, needs_no_rounding, rounded_because_stored
 from .simplify import simplify
@@ -40,7 +40,7 @@ class Fusion(NamedTuple):
 
 
 def _is_conversion(node: Node) -> bool:
-    return nodes.name_of(node) in ("convert_element_type", "full", "scalar_tensor")
+    return nodes.name_of(node) == "convert_element_type" or nodes.is_constant(node)
 
 
 def _is_widening(node: Node) -> bool:
@@ -190,16 +190,20 @@ def translate(start: Start, members: Members, precision: Precision, options: Map
         return Fusion([], tensors, scalars, outputs, later, earlier=start)
 
     first = start.products[0]
+    options = {} if first.call else options  # a call has its own
     a, b = start.operands(members[first.node].domain.sizes[:-1])
     declaration = Declaration(
         text,
         tuple(tensors),
         tuple(scalars),
         parse_options({**first.options, **options}.items(), None),
-        Operand(block=first.blocks.get("a")),
-        (Operand(block=first.blocks.get("b")),) * len(b),
+        first.kinds[0],
+        first.kinds[1:] * len(b),
         grouped="offsets" in first.metadata,
         summed=len(a) > 1,
     )
-    metadata = {name: plainly(node) for name, node in first.metadata.items()}
-    return Fusion([*a, *b], tensors | metadata, scalars, outputs, declaration, first.views)
+    views: dict[str, tuple[View, ...]] = {}
+    for part, product in enumerate(start.products):
+        tensors |= {name_for_part(name, part): plainly(node) for name, node in product.metadata.items()}
+        views |= {name_for_part(name, part): each for name, each in product.views.items()}
+    return Fusion([*a, *b], tensors, scalars, outputs, declaration, views)
