@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import _native
 from ._arrays.frameworks import set_up_extension as _set_up_extension
-from ._arrays.nibbles import Int4, Nibbles, e2m1, int4, nf4, uint4
+from ._arrays.nibbles import Int4, e2m1, int4, nf4, uint4
 from ._arrays.scaled import Scaled, scaled
 from ._call import nvrtc as _nvrtc
 from ._call.dynamo import register_with_torch as _register_with_torch
@@ -92,7 +92,6 @@ __version__ = _native.version
 __all__ = [
     "Error",
     "Int4",
-    "Nibbles",
     "Plan",
     "Scaled",
     "SizedProblem",

@@ -45,7 +45,7 @@ class Export:
         self.device, self.plan, self.module = device, plan, module
 
     def tensor(self, array):
-        if isinstance(array, epigemm.Nibbles):
+        if isinstance(array, epigemm.Int4):
             return self.tensor(array.packed).mT
         if not isinstance(array, np.ndarray):
             return array
@@ -417,7 +417,7 @@ def test_an_example_of_one_row_serves_more(export):
 
 def spaced(array):
     """The same values, with no axis contiguous."""
-    return array if isinstance(array, epigemm.Nibbles) else place(array, step=3, pad=1)
+    return array if isinstance(array, epigemm.Int4) else place(array, step=3, pad=1)
 
 
 GENERAL_CASES = [

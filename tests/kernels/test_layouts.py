@@ -100,7 +100,7 @@ def test_fp8_with_a_pitch_that_is_no_multiple_of_16(device, n):
 @pytest.mark.parametrize("types", ["e4m3", ("i8", "i4")], ids=["fp8", "int4"])
 def test_weights_that_start_one_byte_into_their_buffer(device, types):
     a, b = Data().operands(types, 130, 128, 256, whole=True)
-    b = epigemm.int4(place(b.packed, offset=1)).T if isinstance(b, epigemm.Nibbles) else place(b.T, offset=1).T
+    b = epigemm.int4(place(b.packed, offset=1)).T if isinstance(b, epigemm.Int4) else place(b.T, offset=1).T
     check(device, a, b, out_dtype="f32")
 
 

@@ -24,7 +24,7 @@ def evaluator(shapes, layouts):
 def layout_of(x):
     if isinstance(x, (bool, int, float)):
         return Layout({bool: "bool", int: "i64", float: "f64"}[type(x)], ())
-    return Layout("i8" if isinstance(x, epigemm.Nibbles) else TYPE_NAMES[x.dtype], tuple(x.shape))
+    return Layout("i8" if isinstance(x, epigemm.Int4) else TYPE_NAMES[x.dtype], tuple(x.shape))
 
 
 def resized(layouts, rng):

@@ -136,7 +136,7 @@ def test_a_small_factor_on_a_gpu(b_type):
     if not torch.cuda.is_available():
         pytest.skip("needs a PyTorch with CUDA")
     (a, _), (b, exact), s = make("f16", M, K), make(b_type, K, 4096), torch.rand(4096) * 1e-4
-    b = b.cuda() if b_type == "f16" else epigemm.Nibbles(b.packed.cuda(), *b._parts[1:])
+    b = b.cuda() if b_type == "f16" else epigemm.Int4(b.packed.cuda(), *b._parts[1:])
     a, seeds = a.cuda().requires_grad_(), torch.randn(M, 4096) * 1e-2
     product(a, b, s.cuda()).backward(seeds.cuda())
     assert_right(a.grad.cpu(), (seeds * s).double() @ exact.T, 2e-3)

@@ -106,7 +106,7 @@ def test_4_bit_floats_hold_weights_of_any_size(scheme, size):
 @every_scheme
 def test_one_kernel_quantises_and_one_multiplies(scheme, device):
     def on_host(x):
-        if isinstance(x, (epigemm.Scaled, epigemm.Nibbles)):
+        if isinstance(x, (epigemm.Scaled, epigemm.Int4)):
             return type(x)(*map(on_host, x._parts))
         if isinstance(x, torch.Tensor) and x.ndim == 2 and not x.is_contiguous():
             return on_host(x.T).T

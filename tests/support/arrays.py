@@ -116,9 +116,9 @@ def aligned(operand, *, order=None):
     if isinstance(operand, epigemm.Scaled):
         values, *tables = operand._parts
         return epigemm.Scaled(aligned(values, order=order), *tables)
-    if isinstance(operand, epigemm.Nibbles):
+    if isinstance(operand, epigemm.Int4):
         packed, *layout = operand._parts
-        return epigemm.Nibbles(aligned(packed), *layout)
+        return epigemm.Int4(aligned(packed), *layout)
     width = max(operand.shape[-2 if order else -1], 1)
     return place(operand, order=order, pad=32 + -width % 32)
 

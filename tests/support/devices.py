@@ -218,9 +218,9 @@ class GpuDevice(Device):
             return tuple(self.put(item, mirrors) for item in array)
         if isinstance(array, dict):
             return {name: self.put(item, mirrors) for name, item in array.items()}
-        if isinstance(array, epigemm.Nibbles):
+        if isinstance(array, epigemm.Int4):
             packed, *layout = array._parts
-            return epigemm.Nibbles(self.put(packed, mirrors), *layout)
+            return epigemm.Int4(self.put(packed, mirrors), *layout)
         if isinstance(array, epigemm.Scaled):
             *tensors, block = array._parts
             return epigemm.Scaled(*self.put(tensors, mirrors), block)

@@ -87,7 +87,7 @@ class RandomProgram:
         k = choice([0, 1, 5, 16, 32, 72, 160])
         a, b = self.data.operands(choice(OPERAND_TYPES), m, n, k, whole=True, batch=batch, b_batch=b_batch)
         self.a = self._placed(a)
-        self.b = b if isinstance(b, epigemm.Nibbles) else self._placed(b) if choice([0, 1]) else b
+        self.b = b if isinstance(b, epigemm.Int4) else self._placed(b) if choice([0, 1]) else b
 
     def _shape_of(self, expression):
         return evaluate(self.a, self.b, "\n".join([*self.statements, expression]), **self.inputs)[0].shape

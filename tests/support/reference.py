@@ -318,7 +318,7 @@ def dense(operand):
     """An operand's stored elements as a NumPy array, with 4-bit weights unpacked."""
     if isinstance(operand, epigemm.Scaled):
         return dense(operand._parts[0])
-    return nibbles.unpack(operand) if isinstance(operand, epigemm.Nibbles) else operand
+    return nibbles.unpack(operand) if isinstance(operand, epigemm.Int4) else operand
 
 
 def per_element(table, block, shape):
@@ -348,7 +348,7 @@ class Operand:
     @classmethod
     def of(cls, operand):
         values = operand.values if isinstance(operand, epigemm.Scaled) else operand
-        type_name = values.dtype if isinstance(values, epigemm.Nibbles) else TYPE_NAMES[values.dtype]
+        type_name = values.dtype if isinstance(values, epigemm.Int4) else TYPE_NAMES[values.dtype]
         stored = dense(operand).astype(np.float64)
         if not isinstance(operand, epigemm.Scaled):
             return cls(type_name, False, is_whole(stored[np.isfinite(stored)]), stored, stored, np.abs(stored))
@@ -516,7 +516,7 @@ def verify(results, a, b, epilogue=None, *, options=None, on_gpu=False, most_unk
 def why_wgmma_may_decline(plan, a, b, options, offsets):
     """Every kind of product that Hopper leaves to mma.sync, and whether the plan is of that kind."""
     a_bytes, weights = dense(a).dtype.itemsize, b.values if isinstance(b, epigemm.Scaled) else b
-    narrow = isinstance(weights, epigemm.Nibbles) or weights.dtype.itemsize < a_bytes
+    narrow = isinstance(weights, epigemm.Int4) or weights.dtype.itemsize < a_bytes
     dropped = [
         str(kernel["dropped"]) for kernel in json.loads(plan.explain("json"))["candidates"] if "wgmma" in kernel["name"]
     ]

@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import _native
 from .._native import Error, NeedsOperator
-from .nibbles import Nibbles
+from .nibbles import Int4
 from .scaled import Scaled
 from .types import NUMPY_TYPES
 
@@ -218,7 +218,7 @@ def _choose(kind: type) -> tuple[Framework, Reader]:
         raise Error("it is a JAX tracer, and epigemm runs only on concrete arrays, outside jit, grad and vmap")
     if kind.__module__.startswith("jax") and hasattr(kind, "block_until_ready"):
         return _shared(Jax), Reader.DESCRIBED
-    if issubclass(kind, Nibbles):
+    if issubclass(kind, Int4):
         return _shared(Framework), Reader.NIBBLES
     if issubclass(kind, Scaled):
         raise Error("only a and b themselves may be scaled")

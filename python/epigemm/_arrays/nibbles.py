@@ -10,8 +10,8 @@ _VIEWS = {"i4": "int4", "u4": "uint4", "e2m1": "e2m1", "nf4": "nf4"}
 NIBBLE_TYPES = tuple(_VIEWS)
 
 
-class Nibbles:
-    """A matrix of 4-bit numbers, packed two to a byte along K with the low nibble first. It shares the bytes."""
+class Int4:
+    """A matrix of 4-bit codes, packed two to a byte along K with the low nibble first. It shares the bytes."""
 
     __slots__ = ("_parts",)
     __module__ = "epigemm"  # so that a pickle holds the public name
@@ -41,43 +41,40 @@ class Nibbles:
         return (*batch, k, n) if transposed else (*batch, n, k)
 
     @property
-    def T(self) -> "Nibbles":
+    def T(self) -> "Int4":
         """The same weights with the last two axes swapped."""
         packed, dtype, k, transposed = self._parts
-        return Nibbles(packed, dtype, k, not transposed)
+        return Int4(packed, dtype, k, not transposed)
 
     @property
-    def mT(self) -> "Nibbles":
+    def mT(self) -> "Int4":
         return self.T
 
     def __repr__(self) -> str:
         return f"<epigemm.{_VIEWS[self.dtype]} of shape {self.shape}>"
 
 
-Int4 = Nibbles
-
-
-def _wrap(packed: Any, dtype: str, k: int | None) -> Nibbles:
+def _wrap(packed: Any, dtype: str, k: int | None) -> Int4:
     shape: tuple[int, ...] = getattr(packed, "shape", ())
-    if len(shape) < 2 or isinstance(packed, Nibbles):
+    if len(shape) < 2 or isinstance(packed, Int4):
         raise Error("packed weights must be a uint8 array of shape [..., N, ceil(K / 2)]")
     whole = 2 * shape[-1]
     if k is not None and (k not in (whole - 1, whole) or k < 0):
         raise Error(f"k is {k!r}, but rows of {shape[-1]} bytes hold {whole} weights, or one fewer")
-    return Nibbles(packed, dtype, whole if k is None else operator.index(k), False)
+    return Int4(packed, dtype, whole if k is None else operator.index(k), False)
 
 
-def int4(packed: Any, k: int | None = None) -> Nibbles:
+def int4(packed: Any, k: int | None = None) -> Int4:
     """Views uint8 [..., N, ceil(K / 2)] as weights [..., N, K] from -8 to 7; its `.T` is a `b`. An odd K needs `k`."""
     return _wrap(packed, "i4", k)
 
 
-def uint4(packed: Any, k: int | None = None) -> Nibbles:
+def uint4(packed: Any, k: int | None = None) -> Int4:
     """Like `int4`, for weights from 0 to 15."""
     return _wrap(packed, "u4", k)
 
 
-def e2m1(packed: Any, k: int | None = None) -> Nibbles:
+def e2m1(packed: Any, k: int | None = None) -> Int4:
     """Like `int4`, for FP4 weights: 0, 0.5, 1, 1.5, 2, 3, 4 and 6, and then their negatives.
 
     `packed` may also be a tensor of PyTorch's `float4_e2m1fn_x2`.
@@ -87,6 +84,6 @@ def e2m1(packed: Any, k: int | None = None) -> Nibbles:
     return _wrap(packed, "e2m1", k)
 
 
-def nf4(packed: Any, k: int | None = None) -> Nibbles:
+def nf4(packed: Any, k: int | None = None) -> Int4:
     """Like `int4`, for codes of bitsandbytes' 16 NF4 values from -1 to 1. That library puts the high nibble first."""
     return _wrap(packed, "nf4", k)

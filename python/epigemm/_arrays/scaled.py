@@ -6,13 +6,13 @@ from typing import Any, final
 import numpy as np
 
 from .._native import Error
-from .nibbles import Nibbles
+from .nibbles import Int4
 
 Block = tuple[int | None, int | None]
 
 
 def _transposed(x: Any) -> Any:
-    if isinstance(x, Nibbles):
+    if isinstance(x, Int4):
         return x.T
     if x is None or len(x.shape) == 0:
         return x

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .._arrays.imported import imported_torch
-from .._arrays.nibbles import NIBBLE_TYPES, Nibbles, int4
+from .._arrays.nibbles import NIBBLE_TYPES, Int4, int4
 from .._arrays.scaled import Block, Scaled, checked_block, scaled
 from .._arrays.types import NUMPY_TYPES, type_name
 from .._native import Error
@@ -78,14 +78,14 @@ def pack_int4(values: Any) -> Any:
     return packed
 
 
-def unpack_int4(weights: Nibbles) -> Any:
+def unpack_int4(weights: Int4) -> Any:
     """The int8 array that a view made by `int4` or `uint4` stands for."""
-    if not isinstance(weights, Nibbles) or weights.dtype not in ("i4", "u4"):
+    if not isinstance(weights, Int4) or weights.dtype not in ("i4", "u4"):
         raise Error("unpack_int4 takes epigemm.int4(packed) or epigemm.uint4(packed), which say what the bytes mean")
     return _unpacked(weights)
 
 
-def _unpacked(weights: Nibbles) -> Any:
+def _unpacked(weights: Int4) -> Any:
     packed, dtype, k, transposed = weights._parts
     nibbles = converted(library_of(packed).stack([packed & 15, (packed >> 4) & 15], -1), "i8")
     values = nibbles.reshape(*packed.shape[:-1], 2 * packed.shape[-1])[..., :k]
@@ -184,7 +184,7 @@ def _rounded(q: Any, dtype: str) -> Any:
         return converted(q, dtype)
     q = library.nan_to_num(q)
     codes = nearest_codes(q, library, dtype) if dtype in CODEBOOKS else converted(q.round(), dtype[0] + "8")
-    return Nibbles(pack_int4(codes), dtype, q.shape[-1], False) if dtype in NIBBLE_TYPES else codes
+    return Int4(pack_int4(codes), dtype, q.shape[-1], False) if dtype in NIBBLE_TYPES else codes
 
 
 def quantize_blocks(x: Any, dtype: Any, block: Block = (1, 128), scale_dtype: Any = "f32") -> Scaled:
@@ -231,7 +231,7 @@ def dequantize(operand: Scaled) -> Any:
     if not isinstance(operand, Scaled):
         raise Error(f"dequantize takes what epigemm.scaled gives, not a {type(operand).__name__}")
     stored, scale, zero, block = operand._parts
-    values = converted(_unpacked(stored) if isinstance(stored, Nibbles) else stored, "f32")
+    values = converted(_unpacked(stored) if isinstance(stored, Int4) else stored, "f32")
     sides = [(size, step or size or 1) for size, step in zip(values.shape[-2:], block, strict=True)]
     rows, columns = (np.arange(size) // step for size, step in sides)
     counts = tuple(-(-size // step) for size, step in sides)

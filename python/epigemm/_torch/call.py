@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._arrays.nibbles import Nibbles
+from .._arrays.nibbles import Int4
 from .._arrays.scaled import Scaled, stored
 from .._arrays.types import type_name
 from .._call.binding import Inputs
@@ -43,8 +43,8 @@ def _as_tensors(x: object) -> object:
     if isinstance(x, Scaled):
         values, scale, zero = map(_as_tensors, x._parts[:3])
         return Scaled(values, scale, zero, x.block)
-    if isinstance(x, Nibbles):
-        return Nibbles(_as_tensors(x.packed), *x._parts[1:])
+    if isinstance(x, Int4):
+        return Int4(_as_tensors(x.packed), *x._parts[1:])
     if isinstance(x, (tuple, list)):
         return list(map(_as_tensors, x))
     if isinstance(x, Tensor) or not hasattr(x, "__dlpack__"):

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch._dynamo.comptime import ComptimeContext, comptime
 from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 
-from .._arrays.nibbles import Nibbles
+from .._arrays.nibbles import Int4
 from .._arrays.scaled import Scaled, parts_of
 from .._call.binding import Inputs
 from .._call.options import parse_options
@@ -106,9 +106,7 @@ def with_autocast(a: object, b: object) -> tuple[object, object]:
     """An epilogue function sees the product's type, so its operands are cast before it is traced."""
     given, a_count = [*parts_of(a), *parts_of(b)], len(parts_of(a))
     stored = [x.values if isinstance(x, Scaled) else x for x in given]
-    values = [
-        tensor(x.packed if isinstance(x, Nibbles) else x, "ab"[index >= a_count]) for index, x in enumerate(stored)
-    ]
+    values = [tensor(x.packed if isinstance(x, Int4) else x, "ab"[index >= a_count]) for index, x in enumerate(stored)]
     changed = autocast.operands(values, [isinstance(x, Scaled) for x in given])
     parts = [new if isinstance(old, Tensor) else old for old, new in zip(given, changed, strict=True)]
     return _as_given(a, parts[:a_count]), _as_given(b, parts[a_count:])
@@ -125,7 +123,7 @@ def _add_operand(operand: object, name: str, values: Tensors, metadata: Tensors)
         metadata.append(tensor(scale, f"{name}.scale"))
         if has_zero:
             metadata.append(tensor(zero, f"{name}.zero"))
-    if isinstance(operand, Nibbles) and name[0] != "a":
+    if isinstance(operand, Int4) and name[0] != "a":
         operand, packed, k, transposed = operand._parts
         if not transposed or (k,) != values[0].shape[-1:]:
             raise Error("4-bit weights must be [..., K, N], the .T of what int4 gives, with the K of a")

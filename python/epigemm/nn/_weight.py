@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 import torch
 from torch import Tensor
 
-from .._arrays.nibbles import Nibbles
+from .._arrays.nibbles import Int4
 from .._arrays.scaled import Scaled
 from .._arrays.types import type_name
 from .._native import Error
@@ -172,7 +172,7 @@ class QuantizedWeight(torch.nn.Module):
         With an `order`, its columns meet `x[..., order]`. A `tensor_scale` is left for the epilogue to multiply by.
         """
         scheme = self._scheme
-        values = Nibbles(self.values, scheme.weights, self._shape[1], False) if scheme.is_packed else self.values
+        values = Int4(self.values, scheme.weights, self._shape[1], False) if scheme.is_packed else self.values
         return Scaled(values, self._typed_scale(), self.zero, scheme.block)
 
     def dequantize(self) -> Tensor:

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor
 
-from ..._arrays.nibbles import Nibbles
+from ..._arrays.nibbles import Int4
 from ..._arrays.scaled import Scaled
 from ..._native import Error
 from ..._quantize.checkpoints import K_BLOCK_MULTIPLE, K_BLOCK_MULTIPLE_FOR_BYTES, from_awq, from_gptq_act_order
@@ -107,7 +107,7 @@ class Own(Format):
 def _with_zero_points(layer: StoredLayer, operand: Scaled, order: Tensor | None = None) -> QuantizedWeight:
     if operand.shape != layer.shape:
         raise Error(f"its tensors make weights of shape {operand.shape}, but the model's are {layer.shape}")
-    is_packed = isinstance(operand.values, Nibbles)
+    is_packed = isinstance(operand.values, Int4)
     scheme = Scheme("u4" if is_packed else "u8", (1, operand.block[1]), scales=None, reordered=order is not None)
     values = operand.values.packed if is_packed else operand.values
     return layer.weight(scheme, values=values, scale=operand.scale, zero=operand.zero, order=order)
