@@ -65,7 +65,8 @@ def test_a_quantised_model_on_a_gpu(scheme):
     got, code = run(output_of, torch.compile(model, backend="epigemm", options=FORCE), inputs)
     exact = output_of(dequantized(model), {name: x.cpu() for name, x in inputs.items()})
     assert_as_accurate_as_eager(got, model, inputs, exact)
-    assert (len(code.epilogues), code.other_products) == (4 * SIZES.layers, [])
+    assert [len(spec.b) for spec in code.specs if len(spec.b) > 1] == [3, 2] * SIZES.layers
+    assert code.other_products == []
 
 
 class Siblings(torch.nn.Module):
