@@ -72,6 +72,7 @@ class Measurement:
             compiling.use_cache_folder(job.folder / "warm-up")
             compiling.warm_up(job.workload.family, job.device)
         subject = Subject(job.workload, job.device)
+        torch.cuda.empty_cache()  # the model was made in f32
         # Eager is first, so that neither side pays for loading cuBLAS and cuDNN.
         results = {EAGER: subject.step(subject.model)()}
         with compiling.decisions_into(result.decisions):

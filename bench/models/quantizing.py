@@ -1,5 +1,6 @@
-"""Converts a model by one of our schemes, or by torchao's nearest one."""
+"""Converts a model by one of our schemes, or by torchao's nearest one; and back."""
 
+import copy
 from typing import Any
 
 import torch
@@ -29,3 +30,15 @@ def quantize(model: torch.nn.Module, scheme: str) -> None:
         _by_torchao(model, scheme.removeprefix(TORCHAO))
     else:
         epigemm.nn.quantize_model(model, scheme)
+
+
+def dequantized(model: torch.nn.Module) -> torch.nn.Module:
+    """A copy in f32, in which plain layers hold the values of our quantised weights."""
+    plain = copy.deepcopy(model)
+    for name, layer in list(plain.named_modules()):
+        if isinstance(layer, epigemm.nn.QuantizedLinear):
+            linear = torch.nn.Linear(layer.in_features, layer.out_features, device="meta")
+            linear.weight = torch.nn.Parameter(layer.weight.dequantize())
+            linear.register_parameter("bias", layer.bias)
+            plain.set_submodule(name, linear)
+    return plain.float()

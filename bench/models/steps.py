@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor
 
 from .families import build, cast_inputs
-from .quantizing import quantize
+from .quantizing import dequantized, quantize
 from .workloads import Workload
 
 OUTPUT = "output"
@@ -41,7 +41,7 @@ class Subject:
     def in_f32(self) -> "Subject":
         exact = copy.copy(self)
         exact.workload = replace(self.workload, autocast=False)
-        exact.model = copy.deepcopy(self.model).float()
+        exact.model = dequantized(self.model)
         exact.inputs = cast_inputs(self.inputs, torch.float32)
         return exact
 

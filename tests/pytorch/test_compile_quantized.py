@@ -10,6 +10,7 @@ from quantized_layers import SCHEMES, relative_error
 
 pytest.importorskip("transformers")
 from bench.models.families import build
+from bench.models.quantizing import dequantized
 from bench.models.sizes import Sizes
 
 pytestmark = pytest.mark.usefixtures("fresh_compiler")
@@ -28,15 +29,8 @@ def assert_as_accurate_as_eager(got, model, inputs, exact):
     assert relative_error(got, exact) <= 1.15 * relative_error(output_of(model, inputs), exact)
 
 
-def dequantized(model):
-    """In float64, with plain layers that hold the values of the quantised weights."""
-    plain = copy.deepcopy(model).cpu()
-    for name, layer in list(plain.named_modules()):
-        if isinstance(layer, epigemm.nn.QuantizedLinear):
-            linear = torch.nn.Linear(layer.in_features, layer.out_features)
-            linear.weight.data, linear.bias = layer.weight.dequantize(), layer.bias
-            plain.set_submodule(name, linear)
-    return plain.double()
+def in_float64(model):
+    return dequantized(model).cpu().double()
 
 
 @pytest.mark.slow
@@ -47,7 +41,7 @@ def test_a_quantised_layer_is_four_calls(family, scheme):
     (model, inputs), backend = build(family, SIZES), WithoutCodegen()
     epigemm.nn.quantize_model(model, scheme)
     got = output_of(backend.compile(model), inputs)
-    assert_as_accurate_as_eager(got, model, inputs, output_of(dequantized(model), inputs))
+    assert_as_accurate_as_eager(got, model, inputs, output_of(in_float64(model), inputs))
     assert (len(backend.epilogues), backend.other_products, backend.wide_norms) == (4 * SIZES.layers, [], 2)
     if dtype := SCHEMES[scheme][2]:
         # All inputs but the first layer's and attention's results are quantised by the product before.
@@ -63,7 +57,7 @@ def test_a_quantised_model_on_a_gpu(scheme):
     model, inputs = build("llama", SIZES, "cuda")
     epigemm.nn.quantize_model(model, scheme)
     got, code = run(output_of, torch.compile(model, backend="epigemm", options=FORCE), inputs)
-    exact = output_of(dequantized(model), {name: x.cpu() for name, x in inputs.items()})
+    exact = output_of(in_float64(model), {name: x.cpu() for name, x in inputs.items()})
     assert_as_accurate_as_eager(got, model, inputs, exact)
     assert [len(spec.b) for spec in code.specs if len(spec.b) > 1] == [3, 2] * SIZES.layers
     assert code.other_products == []
@@ -124,7 +118,7 @@ def test_the_gradient_passes_through_merged_layers():
     def gradient(form, x):
         return torch.autograd.grad(sum(y.square().sum() for y in form(x.requires_grad_())), x)
 
-    assert_close(gradient(backend.compile(model), x), gradient(dequantized(model), x.detach().double()), 2**-5)
+    assert_close(gradient(backend.compile(model), x), gradient(in_float64(model), x.detach().double()), 2**-5)
     assert len(backend.graphs[0].epilogues) == 1
 
 
