@@ -100,7 +100,7 @@ def test_4_bit_floats_take_the_nearest_value(convert, dtype, scale_dtype):
     values, scale = nibbles.VALUES[dtype], as_f64(q.scale).repeat(16, 1)[:, :65]
     largest = np.maximum.reduceat(abs(W), range(0, 65, 16), 1)
     np.testing.assert_allclose(as_f64(q.scale), largest / values.max(), rtol=2**-4, atol=2**-9)
-    wanted = (values[nibbles.codes_of(W / scale, dtype)] * scale).astype(np.float32)
+    wanted = (values[nibbles.nearest_codes(W / scale, dtype)] * scale).astype(np.float32)
     np.testing.assert_array_equal(as_f64(epigemm.dequantize(q)), wanted)
     np.testing.assert_array_equal(as_f64(epigemm.dequantize(q.T)), wanted.T)
 

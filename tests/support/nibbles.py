@@ -34,6 +34,10 @@ def codes_of(values, type_name):
     return order[np.searchsorted(VALUES[type_name][order], values)]
 
 
+def nearest_codes(values, type_name):
+    return np.abs(np.asarray(values, np.float32)[..., None] - VALUES[type_name]).argmin(-1)
+
+
 def unpack(view):
     packed, type_name, k, transposed = view._parts
     codes = np.stack([packed & 15, packed >> 4], -1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])

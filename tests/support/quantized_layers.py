@@ -59,7 +59,7 @@ def rounded_weight(weight, scheme):
             scale = (scale / 0.875).log2().floor().exp2() / 4
         elif scheme == "nvfp4":
             scale = rounded_to(scale / 6, "e4m3", weight.abs().max() / (6 * 448))
-        result.append(values[nibbles.codes_of((part / scale).nan_to_num(), dtype)] * scale)
+        result.append(values[nibbles.nearest_codes((part / scale).nan_to_num(), dtype)] * scale)
     return torch.cat(result, -1).double()
 
 
