@@ -139,6 +139,7 @@ def test_c_examples(tmp_path):
 
 # What a page's examples take for granted, and what follows each of them.
 AROUND = {
+    "README.md": ("import epigemm, torch; model = torch.nn.Sequential(torch.nn.Linear(8, 8))", ""),
     "cpu.md": ("import timeit; timeit.repeat = lambda call, **settings: [timeit.timeit(call, number=1)]", ""),
     "tuning.md": ("import epigemm, numpy; x = w = numpy.ones((8, 8), 'f'); bias = x[0]", ""),
     "pytorch.md": (
