@@ -400,6 +400,10 @@ typedef struct eg_derivative {
   // The two epilogues as problems, with the problem's operands. The backward's declared tensors are the problem's, then
   // what is saved, then the gradients that are not ignored. It lacks the options that choose among kernels.
   const eg_problem *forward_problem, *backward_problem;
+
+  // By wanted name, where groups split M: the gradient of what per_group gives each row, or NULL. Summed over each
+  // group's rows, it adds to `results`. Those that are new outputs of `backward` follow the others.
+  const char *const *row_results;
 } eg_derivative;
 
 // `wanted` names "accum" and floating inputs. Bit i of `ignored` says that output i gets no gradient this time, which

@@ -142,6 +142,7 @@ class Derivative(NamedTuple):
     gradients: tuple[str | None, ...]
     reads: tuple[str, ...]
     results: tuple[str | None, ...]
+    row_results: tuple[str | None, ...]
 
 
 _Kind = tuple[str | None, bool, bool, int, int]

@@ -172,10 +172,11 @@ static PyObject *problem_derivative(PyObject *Py_UNUSED(module), PyObject *args)
       !succeeded(eg_problem_derivative(self.problem, self.arguments, wanted, count, ignored, &made))) {
     return NULL;
   }
-  PyObject *result = Py_BuildValue(
-      "sNzNNN", eg_problem_text(made->forward_problem), name_tuple(made->saved, made->forward_output_count),
-      eg_problem_text(made->backward_problem), name_tuple(made->gradients, made->output_count),
-      name_tuple(made->reads, made->read_count), name_tuple(made->results, count));
+  PyObject *result =
+      Py_BuildValue("sNzNNNN", eg_problem_text(made->forward_problem),
+                    name_tuple(made->saved, made->forward_output_count), eg_problem_text(made->backward_problem),
+                    name_tuple(made->gradients, made->output_count), name_tuple(made->reads, made->read_count),
+                    name_tuple(made->results, count), name_tuple(made->row_results, count));
   eg_derivative_destroy(made);
   return result;
 }

@@ -121,11 +121,21 @@ static void test_bad_metadata(const eg_plan *plan) {
   FAILS(eg_plan_create(NULL, &twice->arguments, NULL, &(eg_plan *){NULL}), EG_INVALID, "'b' is passed twice");
 }
 
-static void test_there_is_no_gradient(void) {
+static void test_per_group_has_a_gradient_for_each_row(void) {
+  call *c = fresh_call();
+  const eg_tensor inputs[] = {c->inputs[0],
+                              c->inputs[1],
+                              c->inputs[2],
+                              {sizeof(eg_tensor), "gain", scales, EG_F32, .rank = 1, .shape = c->inputs[2].shape}};
+  const eg_arguments arguments = {sizeof arguments, inputs, EG_COUNT(inputs)};
+  const char *text = "accum * per_group(gain)";
   eg_derivative *derivative = NULL;
-  FAILS(
-      eg_derivative_create("relu(accum)", &fresh_call()->arguments, NULL, (const char *[]){"accum"}, 1, 0, &derivative),
-      EG_UNSUPPORTED, "has no gradients");
+  assert(eg_derivative_create(text, &arguments, NULL, (const char *[]){"gain"}, 1, 0, &derivative) == EG_OK);
+  assert(!derivative->results[0]);
+  assert(strcmp(derivative->row_results[0], eg_problem_output_name(derivative->backward_problem, 0)) == 0);
+  eg_derivative_destroy(derivative);
+  FAILS(eg_derivative_create(text, &arguments, NULL, (const char *[]){"b.scale"}, 1, 0, &derivative), EG_INVALID,
+        "neither accum nor an input");
 }
 
 int main(void) {
@@ -136,7 +146,7 @@ int main(void) {
   SUCCEEDS(eg_plan_create(NULL, &fresh_call()->arguments, NULL, &plan));
   test_other_metadata_need_another_plan(plan);
   test_bad_metadata(plan);
-  test_there_is_no_gradient();
+  test_per_group_has_a_gradient_for_each_row();
   test_running_and_checking(plan);
   eg_plan_destroy(plan);
   return 0;

@@ -289,8 +289,3 @@ def test_a_gradient_through_scales_is_refused(make, place, index):
         torch.compile(quantised_experts, backend="aot_eager")(*arguments)
     with torch.no_grad():
         assert quantised_experts(*arguments).shape == (7, 24)
-
-
-def test_a_gradient_through_groups_is_refused(make, place):
-    with pytest.raises(epigemm.Error, match="a product with offsets has none"):
-        epigemm.gemm(make(7, 8), make(2, 8, 8).requires_grad_(), offsets=ends_of(place, 3, 4))

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import epigemm
-from gradients import as_tuple, compare, leaf
+from gradients import as_tuple, compare, leaf, run_calls_on
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -204,15 +204,7 @@ def test_a_program(text, batches):
 )
 def test_zeros_and_positions_on_a_gpu(device, monkeypatch, text):
     """Only derived programs store constants, or compare with positions. This needs no PyTorch with CUDA."""
-    from epigemm._torch import op
-
-    def on_device(tensors, scalars, problem):
-        declaration = op.Problem.parse(problem).declaration
-        a, b, *arrays = (x.detach().contiguous().numpy() for x in tensors)
-        outputs = device.gemm(a, b, declaration.epilogue, **dict(zip(declaration.tensors, arrays, strict=True)))
-        return [torch.tensor(x) for x in as_tuple(outputs)]
-
-    monkeypatch.setattr(op, "run", on_device)
+    run_calls_on(device, monkeypatch)
     check(text, PROGRAMS[text])
     assert device.last_plan.kernel.startswith("sm90a_")
 

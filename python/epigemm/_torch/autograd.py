@@ -20,10 +20,10 @@ from .operands import (
     as_matrices,
     gradient_of_a,
     gradient_of_b,
-    gradient_through_parts,
     gradients_of_parts,
     unpacked,
 )
+from .per_group import gradient_of_per_group
 from .recipe import Recipe, known_recipe
 from .scalars import Words
 
@@ -71,7 +71,7 @@ def _below_autograd(call: _Call, tensors: Sequence[Tensor], text: str) -> Sequen
 def _backward_pair(ctx: _Context, a: Tensor, b: Tensor, part: int, gradient: Gradient) -> list[Tensor | None]:
     recipe, transposed = ctx.recipe, ctx.transposed
     return [
-        gradient_of_a(gradient, a, b, recipe.options) if recipe.needs[part] else None,
+        gradient_of_a(gradient, a, [b], recipe.options) if recipe.needs[part] else None,
         gradient_of_b(gradient, a, b, transposed[part], recipe.options) if part in transposed else None,
     ]
 
@@ -89,7 +89,7 @@ def _backward_product(ctx: _Context, tensors: Sequence[Tensor], gradient: Gradie
         pairs = [_backward_pair(ctx, x, b[part], part, gradient) for part, x in enumerate(a)]
         results = [pair[side] for side in (0, 1) for pair in pairs]
     else:
-        of_a = gradient_through_parts(gradient, a[0], b, recipe.options) if recipe.needs[0] else None
+        of_a = gradient_of_a(gradient, a[0], b, recipe.options) if recipe.needs[0] else None
         results = [of_a, *gradients_of_parts(gradient, a[0], b, ctx.transposed, recipe.options)]
     if recipe.has_vectors:
         return [
@@ -110,7 +110,7 @@ def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
     for index, x in enumerate(gradients):
         ignored |= (x is None) << index
     try:
-        problem, given, places = recipe.backward(ignored)
+        problem, given, places, row_places = recipe.backward(ignored)
     except Error as error:
         return _refuse_all(recipe, gradients, str(error))
     if recipe.packed in ("e2m1", "nf4") and recipe.needs[0]:
@@ -122,13 +122,19 @@ def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
         shape, dtype, device = recipe.outlines[index]
         tensors.insert(index, torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device))
     known = cast(Tensors, [gradients[index] for index in given])
+    declared, count = recipe.declared_count, len(recipe.needs)
+    offsets = tensors[declared] if recipe.grouped else None
     if problem is not None:
-        known = [*known, *op.run(tensors + known, ctx.call.scalars, problem)]
+        arguments = [*tensors[:declared], *tensors[count:], *known, *tensors[declared:count]]
+        known = [*known, *op.run(arguments, ctx.call.scalars, problem)]
     of_accum, *of_inputs, scale = [None if place is None else known[place] for place in places]
-    if of_accum is None:
-        results = [*[None] * recipe.operand_count, *of_inputs]
-    else:
-        results = [*_backward_product(ctx, tensors, Gradient(of_accum, scale)), *of_inputs]
+    for index, place in row_places:
+        x = tensors[recipe.operand_count + index]
+        of_inputs[index] = gradient_of_per_group(known[place], of_inputs[index], x, tensors[declared], recipe.options)
+    results: list[Tensor | None] = [None] * count
+    results[recipe.operand_count : declared] = of_inputs
+    if of_accum is not None:
+        results[: recipe.operand_count] = _backward_product(ctx, tensors, Gradient(of_accum, scale, offsets))
     # A host scalar's gradient is computed on the GPU with the others.
     for index in recipe.scalar_inputs:
         if (result := results[index]) is not None:
@@ -186,14 +192,11 @@ _apply: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Gemm
 @functools.lru_cache(maxsize=1024)
 def _why_no_gradients(text: str) -> str | None:
     declaration = Problem.parse(text).declaration
-    lacking = {
-        "scaled operands": any(operand.block for operand in (declaration.a, *declaration.b)),
-        "offsets": declaration.grouped,
-    }
-    feature = next((name for name, is_used in lacking.items() if is_used), None)
-    return feature and (
-        f"an argument requires a gradient, but a product with {feature} has none; detach it, use torch.no_grad(), or "
-        "call gemm from a torch.autograd.Function of your own"
+    if not any(operand.block for operand in (declaration.a, *declaration.b)):
+        return None
+    return (
+        "an argument requires a gradient, but a product with scaled operands has none; detach it, use torch.no_grad(), "
+        "or call gemm from a torch.autograd.Function of your own"
     )
 
 

@@ -18,7 +18,7 @@ Outline = tuple[tuple[str, tuple[int, ...], None, int | None], ...]
 
 
 class Derivative(NamedTuple):
-    """As eg_derivative. The backward's tensors are the forward's, then what is saved, then the outputs' gradients."""
+    """As eg_derivative. What is saved and the outputs' gradients follow the forward's declared tensors."""
 
     forward: str
     saved: tuple[str | None, ...]
@@ -28,6 +28,8 @@ class Derivative(NamedTuple):
     """For each of the forward's declared tensors."""
     results: tuple[str | None, ...]
     """For accum, each of those tensors, and the factor that is taken out of accum's gradient."""
+    row_results: tuple[str | None, ...]
+    """For each of those tensors."""
     options: Options
     """For all of the backward's kernels."""
 
@@ -54,11 +56,11 @@ def derive(text: str, inputs: Outline, wanted: tuple[bool, ...], ignored: int) -
     tensors = problem.declaration.tensors
     candidates = ("accum", *tensors, "accum.scale")
     names = tuple(name for name, is_wanted in zip(candidates, (*wanted, wanted[0]), strict=True) if is_wanted)
-    forward, saved, backward, gradients, reads, results = problem.derivative(
+    forward, saved, backward, gradients, reads, *answers = problem.derivative(
         [Layout(*x) for x in inputs], names, ignored
     )
-    found = dict(zip(names, results, strict=True))
+    results, by_row = (tuple(map(dict(zip(names, each, strict=True)).get, candidates)) for each in answers)
     # Those that choose among the forward's kernels could leave the backward's products none.
     options = problem.declaration.options._replace(out_dtype=None, allow=None, deny=None, max_candidates=0, max_m=0)
     is_read = tuple(name in reads for name in tensors)
-    return Derivative(forward, saved, backward, gradients, is_read, tuple(map(found.get, candidates)), options)
+    return Derivative(forward, saved, backward, gradients, is_read, results, by_row[1:-1], options)

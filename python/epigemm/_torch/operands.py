@@ -1,28 +1,17 @@
 """The gradients of a and b from accum's: more products."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._arrays.types import type_name
 from .._call.options import Options
-from .._problem import Declaration, Operand
-from . import op
-from .scalars import NO_SCALARS
-
-
-@functools.lru_cache(maxsize=256)
-def _problem(value: str, dtype: torch.dtype, options: Options, pairs: int, *tensors: str) -> str:
-    text = f"cast({value}, {type_name(dtype)})"
-    return Declaration(text, tensors, options=options, b=(Operand(),) * pairs, summed=True).text()
+from .launch import evaluate, multiply
 
 
 def _copy(x: Tensor, dtype: torch.dtype, options: Options, value: str = "x") -> Tensor:
-    unused = torch.empty((1, 1), dtype=x.dtype, device=x.device)
-    return op.run([unused, unused, x], NO_SCALARS, _problem(value, dtype, options, 1, "x"))[0]
+    return evaluate(value, dtype, options, x=x)
 
 
 def _rows(x: Tensor, options: Options) -> Tensor:
@@ -35,6 +24,15 @@ class Gradient(NamedTuple):
 
     values: Tensor
     scale: Tensor | None
+    offsets: Tensor | None
+    """The product's."""
+
+    @property
+    def has_groups_along_k(self) -> bool:
+        return self.offsets is not None and self.values.ndim == 3
+
+    def with_values(self, values: Tensor) -> "Gradient":
+        return Gradient(values, self.scale, self.offsets)
 
 
 def as_matrices(
@@ -46,7 +44,7 @@ def as_matrices(
         b, values = [x.unsqueeze(-1) for x in b], values.unsqueeze(-1)
     if a[0].ndim == 1:
         a, values = [x.unsqueeze(0) for x in a], values.unsqueeze(-2)
-    return a, b, Gradient(values, gradient.scale)
+    return a, b, gradient.with_values(values)
 
 
 def _columns(values: Tensor, b: Sequence[Tensor]) -> list[Tensor]:
@@ -65,13 +63,18 @@ def _product(
     operands: list[Tensor], gradient: Gradient, shape: Sequence[int], dtype: torch.dtype, options: Options
 ) -> Tensor:
     """The summed product of the first half with the second, times the gradient's scale, in that shape and type."""
-    has_batches, pairs = gradient.values.ndim > 2, len(operands) // 2
-    value = _summed_to(shape, gradient.values.shape[:-2]) if has_batches else "accum"
-    if gradient.scale is None:
-        (result,) = op.run(operands, NO_SCALARS, _problem(value, dtype, options, pairs))
-    else:
-        problem = _problem(f"{value} * scale", dtype, options, pairs, "scale")
-        (result,) = op.run([*operands, gradient.scale], NO_SCALARS, problem)
+    values, scale, offsets = gradient
+    has_batches = values.ndim > 2 and offsets is None
+    value = _summed_to(shape, values.shape[:-2]) if has_batches else "accum"
+    inputs: dict[str, Tensor] = {}
+    while offsets is not None and len(operands) > 2:  # a sum of products takes no offsets
+        half = len(operands) // 2
+        pair, operands = operands[::half], operands[1:half] + operands[half + 1 :]
+        inputs["earlier"] = multiply(pair, offsets, value, torch.float32, options, **inputs)
+        value = "(accum + earlier)"
+    if scale is not None:
+        inputs["scale"], value = scale, f"{value} * scale"
+    result = multiply(operands, offsets, value, dtype, options, **inputs)
     return result.view(shape) if has_batches or len(shape) > 2 else result
 
 
@@ -88,22 +91,19 @@ def unpacked(packed: Tensor, b_type: str, k: int, dtype: torch.dtype, options: O
     return weights
 
 
-def gradient_of_a(gradient: Gradient, a: Tensor, b: Tensor, options: Options) -> Tensor:
-    """Only the shape and the type of `a` count."""
-    b = _widened(b, gradient.values.dtype, options)
-    return _product([gradient.values, b.mT], gradient, a.shape, a.dtype, options)
-
-
-def gradient_through_parts(gradient: Gradient, a: Tensor, b: Sequence[Tensor], options: Options) -> Tensor:
-    """The same where b's parts lie side by side."""
-    weights = [_widened(part, gradient.values.dtype, options).mT for part in b]
-    return _product(_columns(gradient.values, b) + weights, gradient, a.shape, a.dtype, options)
+def gradient_of_a(gradient: Gradient, a: Tensor, b: Sequence[Tensor], options: Options) -> Tensor:
+    """b's parts lie side by side. Only the shape and the type of `a` count."""
+    weights = [_widened(part, gradient.values.dtype, options) for part in b]
+    columns = _columns(gradient.values, b) if len(b) > 1 else [gradient.values]
+    if gradient.has_groups_along_k:  # groups can split a result's rows, but not its columns
+        return _product(weights + [x.mT for x in columns], gradient, a.shape[::-1], a.dtype, options).mT
+    return _product(columns + [x.mT for x in weights], gradient, a.shape, a.dtype, options)
 
 
 def _without_batches(gradient: Gradient, a: Tensor, b: Tensor, options: Options) -> tuple[Gradient, Tensor]:
     """If they all share b."""
     if all(size == 1 for size in b.shape[:-2]):
-        return Gradient(_rows(gradient.values, options), gradient.scale), _rows(a, options)
+        return gradient.with_values(_rows(gradient.values, options)), _rows(a, options)
     return gradient, a
 
 
@@ -112,7 +112,7 @@ def gradient_of_b(gradient: Gradient, a: Tensor, b: Tensor, transposed: bool, op
     *batches, k, n = shape = b.shape
     if a.ndim > 2:
         gradient, a = _without_batches(gradient, a, b, options)
-    if transposed:
+    if transposed and not gradient.has_groups_along_k:
         return _product([gradient.values.mT, a], gradient, (*batches, n, k), b.dtype, options).mT
     return _product([a.mT, gradient.values], gradient, shape, b.dtype, options)
 
@@ -124,6 +124,6 @@ def gradients_of_parts(
     if transposed and a.ndim > 2:  # once the columns are apart, this would copy them
         gradient, a = _without_batches(gradient, a, b[0], options)
     return [
-        gradient_of_b(Gradient(values, gradient.scale), a, b[i], transposed[i], options) if i in transposed else None
+        gradient_of_b(gradient.with_values(values), a, b[i], transposed[i], options) if i in transposed else None
         for i, values in enumerate(_columns(gradient.values, b))
     ]

@@ -17,16 +17,19 @@ class Backward(NamedTuple):
 
     problem: str | None
     given: tuple[int, ...]
-    """The outputs whose gradients it takes, after the forward's tensors and what that saved."""
+    """The outputs whose gradients it takes, after the forward's declared tensors and what that saved."""
     results: tuple[int | None, ...]
     """Where each of Derivative.results is, among those gradients and then the problem's outputs."""
+    row_results: tuple[tuple[int, int], ...]
+    """For each of Derivative.row_results that there is: the number of the declared tensor, and that place."""
 
 
 def _backward_of(derivative: Derivative, ignored: int) -> Backward:
     given = {name: index for index, name in enumerate(derivative.gradients) if name and not ignored >> index & 1}
-    names = [*given, *(name for name in derivative.results if name and name not in given)]
+    names = [name for name in dict.fromkeys([*given, *derivative.results, *derivative.row_results]) if name]
     results = tuple(names.index(name) if name else None for name in derivative.results)
-    return Backward(derivative.backward, tuple(given.values()), results)
+    row_results = tuple((index, names.index(name)) for index, name in enumerate(derivative.row_results) if name)
+    return Backward(derivative.backward, tuple(given.values()), results, row_results)
 
 
 class Recipe:
@@ -36,6 +39,9 @@ class Recipe:
         declaration = Problem.parse(text).declaration
         self.a_count = len(declaration.a_parts)
         self.operand_count = self.a_count + len(declaration.b)
+        self.declared_count = self.operand_count + len(declaration.tensors)
+        """With the operands. The offsets follow, and then the scales."""
+        self.grouped = declaration.grouped
         self.needs = needs
         needs_a, needs_b = needs[: self.a_count], needs[self.a_count : self.operand_count]
         self.trained_parts = [part for part, is_needed in enumerate(needs_b) if is_needed]
@@ -44,7 +50,7 @@ class Recipe:
         self.packed = declaration.b[0].packed
         self.has_vectors = tensors[0].ndim == 1 or tensors[self.a_count].ndim == 1
         self.scalar_inputs = [index for index, x in enumerate(tensors) if needs[index] and x.ndim == 0]
-        wanted = any(needs[: self.operand_count]), *needs[self.operand_count :]
+        wanted = any(needs[: self.operand_count]), *needs[self.operand_count : self.declared_count]
         self._request = text, outline([*tensors, *stand_ins(scalars)]), wanted
         self._backwards: dict[int, Backward] = {}
 
@@ -58,6 +64,7 @@ class Recipe:
             reads = (*needs_b, *needs_a, *derivative.reads)
         else:
             reads = (any(needs_b), *[needs_a[0]] * len(declaration.b), *derivative.reads)
+        reads += (True,) * self.grouped
         self.unread = [index for index, is_read in enumerate(reads) if not is_read]
         self.kept = [index for index, is_kept in enumerate((*reads, *derivative.saved)) if is_kept]
         """Among the tensors, and then the forward's outputs."""

@@ -236,13 +236,23 @@ static const char *forward_text(const job *self) {
   return eg_text_string(&text);
 }
 
-// The name of an output's gradient if the target's is the very same, else NULL.
-static const char *passed_through(const job *self, const eg_sweep *sweep, const char *const *seeds, target wanted) {
+// The output whose gradient the variable stands for, or -1.
+static int seeded_output(const job *self, const char *const *seeds, const char *variable) {
   for (int i = 0; i < self->program->output_count; i++) {
-    bool same = seeds[i] && seeds[i] == sweep->gradients[wanted.expr->id];
-    if (same && self->graph->outputs[i].type == wanted.type) return self->gradients[i];
+    if (seeds[i] && seeds[i] == variable) return i;
   }
-  return NULL;
+  return -1;
+}
+
+// The sum of the gradients of what per_group gives each row of this input, or NULL.
+static const char *gradient_by_row(const job *self, const eg_sweep *sweep, const eg_expr *input) {
+  const char *sum = NULL;
+  for (int i = 0; self->graph->groups.grouping == EG_GROUPS_SPLIT_M && i < self->syntax->expr_count; i++) {
+    const eg_expr *call = self->syntax->exprs[i];
+    if (call->kind != EG_E_PER_GROUP || call->args[0] != input || !sweep->gradients[i]) continue;
+    sum = sum ? eg_format(self->scope, "%s + %s", sum, sweep->gradients[i]) : sweep->gradients[i];
+  }
+  return sum;
 }
 
 static int find_scale(const job *self) {
@@ -262,27 +272,58 @@ static const char *take_out_scale(const job *self, eg_sweep *sweep, const char *
   return scale;
 }
 
-static const char *backward_text(const job *self, eg_sweep *sweep, const char *const *seeds, const char **results) {
-  const int scale = find_scale(self);
-  bool *computed = EG_NEW(self->scope, bool, (size_t)self->target_count);
-  eg_text returned = {self->scope};
-  for (int i = 0; i < self->target_count; i++) {
-    target wanted = self->targets[i];
-    if (!wanted.expr || !sweep->reached[wanted.expr->id]) continue;
-    results[i] = passed_through(self, sweep, seeds, wanted);
-    if (results[i]) continue;
-    results[i] = eg_format(self->scope, "%sd_%s", self->speller.prefix, wanted.name);
-    const char *gradient = sweep->gradients[wanted.expr->id];
-    if (!gradient) gradient = eg_format(self->scope, "_expand(0.0, %s)", wanted.name);
-    if (scale >= 0 && wanted.expr->kind == EG_E_ACCUM && wanted.type == EG_F16) {
-      results[scale] = take_out_scale(self, sweep, &gradient);
-      computed[scale] = true;
-    }
-    eg_text_add(&sweep->statements, "  %s = cast(%s, '%s')\n", results[i], gradient, eg_type_name(wanted.type));
-    computed[i] = true;
+// The backward as it is being written.
+typedef struct backward {
+  eg_sweep *sweep;
+  const char *const *seeds;
+  const char **results, **row_results;  // as in eg_derivative
+  const char **outputs;                 // each target's result if it is computed, and then likewise its rows'
+} backward;
+
+static const char *define_output(const job *self, backward *made, int place, const char *gradient, eg_type type) {
+  const char *kind = place < self->target_count ? "d" : "rows";
+  const char *name =
+      eg_format(self->scope, "%s%s_%s", self->speller.prefix, kind, self->targets[place % self->target_count].name);
+  eg_text_add(&made->sweep->statements, "  %s = cast(%s, '%s')\n", name, gradient, eg_type_name(type));
+  return made->outputs[place] = name;
+}
+
+static const char *find_result(const job *self, backward *made, int index) {
+  const target wanted = self->targets[index];
+  if (!wanted.expr || !made->sweep->reached[wanted.expr->id]) return NULL;
+  const char *gradient = made->sweep->gradients[wanted.expr->id];
+  const int output = seeded_output(self, made->seeds, gradient), scale = find_scale(self);
+  if (output >= 0 && self->graph->outputs[output].type == wanted.type) return self->gradients[output];
+  if (!gradient && gradient_by_row(self, made->sweep, wanted.expr)) return NULL;
+  if (!gradient) gradient = eg_format(self->scope, "_expand(0.0, %s)", wanted.name);
+  if (scale >= 0 && wanted.expr->kind == EG_E_ACCUM && wanted.type == EG_F16) {
+    made->results[scale] = made->outputs[scale] = take_out_scale(self, made->sweep, &gradient);
   }
+  return define_output(self, made, index, gradient, wanted.type);
+}
+
+// A bias's rows have accum's gradient, which is stored anyway. In f16 that may be scaled, or have underflowed.
+static const char *find_row_result(const job *self, backward *made, int index) {
+  const char *gradient = gradient_by_row(self, made->sweep, self->targets[index].expr);
+  if (!gradient) return NULL;
+  const int output = seeded_output(self, made->seeds, gradient);
+  if (output >= 0 && !eg_wide_type(self->graph->outputs[output].type)) return self->gradients[output];
   for (int i = 0; i < self->target_count; i++) {
-    if (computed[i]) eg_text_add(&returned, "%s%s", returned.length ? ", " : "", results[i]);
+    const target other = self->targets[i];
+    const bool is_accum = other.expr && other.expr->kind == EG_E_ACCUM;
+    if (is_accum && other.type != EG_F16 && made->sweep->gradients[other.expr->id] == gradient) return made->results[i];
+  }
+  return define_output(self, made, self->target_count + index, gradient, EG_F32);
+}
+
+static const char *backward_text(const job *self, backward *made) {
+  for (int i = 0; i < self->target_count; i++) {
+    if (!self->targets[i].is_scale) made->results[i] = find_result(self, made, i);
+  }
+  for (int i = 0; i < self->target_count; i++) made->row_results[i] = find_row_result(self, made, i);
+  eg_text returned = {self->scope};
+  for (int i = 0; i < 2 * self->target_count; i++) {
+    if (made->outputs[i]) eg_text_add(&returned, "%s%s", returned.length ? ", " : "", made->outputs[i]);
   }
   if (returned.length == 0) return NULL;
 
@@ -294,7 +335,7 @@ static const char *backward_text(const job *self, eg_sweep *sweep, const char *c
   }
   eg_text_add(&text, "):\n");
   eg_spell_statements(&self->speller, &text, self->stand_ins);
-  eg_text_add(&text, "%s  return %s\n", eg_text_string(&sweep->statements), eg_text_string(&returned));
+  eg_text_add(&text, "%s  return %s\n", eg_text_string(&made->sweep->statements), eg_text_string(&returned));
   return eg_text_string(&text);
 }
 
@@ -310,10 +351,6 @@ static void list_reads(const job *self, eg_derivative *derivative) {
 eg_derivative eg_differentiate(const eg_program *program, const eg_graph *graph, const eg_type *input_types,
                                const char *const *wanted, int wanted_count, uint64_t ignored) {
   eg_scope *scope = graph->syms->scope;
-  if (eg_graph_has_scales(graph) || graph->groups.grouping != EG_NO_GROUPS) {
-    eg_raise(scope, EG_UNSUPPORTED, "a product with %s has no gradients",
-             eg_graph_has_scales(graph) ? "scaled operands" : "offsets");
-  }
   job self = {.scope = scope,
               .program = program,
               .syntax = program->syntax,
@@ -339,16 +376,21 @@ eg_derivative eg_differentiate(const eg_program *program, const eg_graph *graph,
   drop_needless_stand_ins(&self);
   if (ignored) sweep = sweep_from_outputs(&self, ignored, seeds);
 
-  const char **results = EG_NEW(scope, const char *, (size_t)wanted_count);
+  backward made = {.sweep = &sweep,
+                   .seeds = seeds,
+                   .results = EG_NEW(scope, const char *, (size_t)wanted_count),
+                   .row_results = EG_NEW(scope, const char *, (size_t)wanted_count),
+                   .outputs = EG_NEW(scope, const char *, 2 * (size_t)wanted_count)};
   eg_derivative derivative = {
       .size = sizeof derivative,
       .forward = forward_text(&self),
       .forward_output_count = program->output_count + (self.extra != NULL),
       .saved = self.saved,
-      .backward = backward_text(&self, &sweep, seeds, results),
+      .backward = backward_text(&self, &made),
       .output_count = program->output_count,
       .gradients = self.gradients,
-      .results = results,
+      .results = made.results,
+      .row_results = made.row_results,
   };
   list_reads(&self, &derivative);
   return derivative;

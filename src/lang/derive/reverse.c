@@ -206,6 +206,14 @@ static const char *reverse_view(const eg_sweep *sweep, const eg_expr *expr) {
   return FORMAT("_unview(%s, %s)", sweep->gradients[expr->id], view);
 }
 
+// Along K the result is the input with three axes. Along M a sum over each group's rows is a product, and no statement.
+static void reverse_per_group(eg_sweep *sweep, const eg_expr *call) {
+  static const char *const own_axes[] = {"[:, 0, 0]", "[:, 0]", ""};
+  if (sweep->graph->groups.grouping == EG_GROUPS_SPLIT_M) return;
+  const eg_expr *input = call->args[0];
+  add(sweep, input, FORMAT("%s%s", sweep->gradients[call->id], own_axes[shape_of(sweep, input)->rank - 1]));
+}
+
 // ---- The sweep ----
 
 static void reverse(eg_sweep *sweep, const eg_expr *expr) {
@@ -213,6 +221,7 @@ static void reverse(eg_sweep *sweep, const eg_expr *expr) {
   switch (expr->kind) {
     case EG_E_OPERATION: reverse_operation(sweep, expr); break;
     case EG_E_CAST: add_variable(sweep, operand, sweep->gradients[expr->id]); break;
+    case EG_E_PER_GROUP: reverse_per_group(sweep, expr); break;
     case EG_E_SUM:
     case EG_E_MEAN:
     case EG_E_MAX:

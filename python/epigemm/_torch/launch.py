@@ -1,0 +1,39 @@
+"""The calls that a backward makes besides the derived epilogue: one value of one type, with no gradient of its own."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .._arrays.types import type_name
+from .._call.options import Options
+from .._problem import Declaration, Operand
+from . import op
+from .scalars import NO_SCALARS
+
+
+@functools.lru_cache(maxsize=256)
+def _problem(value: str, dtype: torch.dtype, options: Options, pairs: int, grouped: bool, *tensors: str) -> str:
+    text = f"cast({value}, {type_name(dtype)})"
+    return Declaration(text, tensors, options=options, b=(Operand(),) * pairs, grouped=grouped, summed=True).text()
+
+
+def multiply(
+    operands: Sequence[Tensor],
+    offsets: Tensor | None,
+    value: str,
+    dtype: torch.dtype,
+    options: Options,
+    **inputs: Tensor,
+) -> Tensor:
+    """In `value`, accum is the summed product of the operands' first half with their second."""
+    problem = _problem(value, dtype, options, len(operands) // 2, offsets is not None, *inputs)
+    tensors = [*operands, *inputs.values()]
+    return op.run(tensors if offsets is None else [*tensors, offsets], NO_SCALARS, problem)[0]
+
+
+def evaluate(value: str, dtype: torch.dtype, options: Options, **inputs: Tensor) -> Tensor:
+    """Of the inputs alone."""
+    unused = torch.empty((1, 1), dtype=torch.float32, device=next(iter(inputs.values())).device)
+    return multiply([unused, unused], None, value, dtype, options, **inputs)
