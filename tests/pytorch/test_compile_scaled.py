@@ -277,15 +277,3 @@ def test_quantised_values_feed_a_plan_in_one_graph(make, place):
     got, code = run(torch.compile(two_layers, fullgraph=True), x)
     code.assert_ours(2)
     assert torch.equal(got, two_layers(x))
-
-
-@pytest.mark.parametrize("index", [0, 2, 5], ids=["a", "scale", "input"])
-def test_a_gradient_through_scales_is_refused(make, place, index):
-    arguments = quantised_arguments(make, place, 3, 4)
-    arguments[index].requires_grad_()
-    with pytest.raises(epigemm.Error, match="a product with scaled operands has none"):
-        quantised_experts(*arguments)
-    with pytest.raises(Exception, match="a product with scaled operands has none"):
-        torch.compile(quantised_experts, backend="aot_eager")(*arguments)
-    with torch.no_grad():
-        assert quantised_experts(*arguments).shape == (7, 24)

@@ -89,16 +89,6 @@ def test_4_bit_weights_under_compile(b_type):
     assert_right(a.grad, (exact @ s.double()).expand(M, K), 2e-3)
 
 
-@pytest.mark.parametrize("view", [epigemm.e2m1, epigemm.nf4])
-def test_4_bit_floats_refuse_only_the_gradient_of_a(view):
-    a, s = torch.randn(M, K, requires_grad=True), torch.rand(N, requires_grad=True)
-    b = view(torch.randint(0, 256, (N, (K + 1) // 2), dtype=torch.uint8), K).T
-    with pytest.raises(epigemm.Error, match=f"none is supplied through {b.dtype} weights"):
-        product(a, b, s).sum().backward()
-    (gradient,) = torch.autograd.grad(product(a.detach(), b, s).sum(), s)
-    assert_right(gradient, epigemm.gemm(a.detach(), b).double().sum(0))
-
-
 def test_pytorchs_own_fp4_and_e8m0(wrap):
     """Code 3 is 1.5 and code 12 is -2."""
     packed = torch.full((N, 32), 0xC3, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
@@ -178,7 +168,7 @@ def through_blocks(x):
 
 CUTS = {
     "activations-i8": (lambda x: through_activations(x, "i8"), "quantize_activations"),
-    "activations-e4m3": (lambda x: through_activations(x, "e4m3"), "quantize_activations"),
+    "activations-e4m3": (lambda x: through_activations(x, "e4m3"), "a is e4m3.*a quantising function"),
     "weights": (through_weights, "quantize_weights"),
     "blocks": (through_blocks, "scaled operands"),
     "scales-of-blocks": (lambda x: epigemm.quantize_blocks(x, "e4m3", (1, None)).scale + x, "quantize_blocks"),

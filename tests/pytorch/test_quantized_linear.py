@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import epigemm
 from compiling import FORCE, PLACES, assert_close, random, run, torch
 from epigemm._problem import Problem
-from epigemm.nn import QuantizedLinear, QuantizedWeight, _product, _weight
+from epigemm.nn import QuantizedLinear, QuantizedWeight, _product, _schemes, _weight
 from quantized_layers import SCHEMES, as_multiplied, assert_same_state, expected, relative_error, rounded_weight
 from torch_arrays import to_host
 
@@ -24,7 +24,6 @@ everywhere = pytest.mark.parametrize("place", PLACES)
 
 TOLERANCE = 2**-6
 """Covers the output's rounding, and that of each 4-bit weight to bf16."""
-DIFFERENTIABLE = ["w8a16", "fp8-weights"]
 
 
 def layer_of(scheme, k=256, n=160, place="cpu", dtype=torch.bfloat16, bias=True, **settings):
@@ -184,16 +183,18 @@ def test_bad_input_is_refused():
 # ---- Gradients ----
 
 
-@pytest.mark.parametrize("scheme", [name for name in SCHEMES if name not in DIFFERENTIABLE])
-@pytest.mark.parametrize("trained", ["input", "bias"])
-def test_a_backward_through_the_layer_is_refused(scheme, trained):
-    layer, x = layer_of(scheme), random(3, 256)
-    plain = layer(x)
-    source = (x if trained == "input" else layer.bias).requires_grad_()
-    y = layer(x)
-    assert torch.equal(y, plain)
-    with pytest.raises(epigemm.Error, match="a backward would pass through a quantised layer"):
-        (y.sum() + source.sum()).backward()
+def assert_gradients(function, layer, x):
+    """They pass straight through the quantising of x. Nothing as large as a widened weight is kept for them."""
+    kept, x = [], x.detach().requires_grad_()
+    with torch.autograd.graph.saved_tensors_hooks(lambda each: kept.append(each) or each, lambda each: each):
+        y = function(x)
+    assert max(each.untyped_storage().nbytes() for each in kept) <= layer.weight.values.nbytes
+    assert_close(y, expected(layer, x), TOLERANCE)
+    dy, trains_bias = torch.randn_like(y), layer.bias is not None and layer.bias.requires_grad
+    found = torch.autograd.grad(y.mul_(1), [x, layer.bias][: 1 + trains_bias], dy)
+    dy = dy.cpu().double()
+    exact = dy @ layer.weight.dequantize().cpu().double(), dy.reshape(-1, layer.out_features).sum(0)
+    assert_close(found, exact[: 1 + trains_bias], TOLERANCE)
 
 
 def test_what_follows_a_frozen_layer_trains():
@@ -203,13 +204,32 @@ def test_what_follows_a_frozen_layer_trains():
 
 
 @everywhere
-@pytest.mark.parametrize("scheme", DIFFERENTIABLE)
-def test_8_bit_weights_alone_have_gradients(scheme, place):
-    layer = layer_of(scheme, place=place).requires_grad_()
-    x, dy = random(2, 3, 256, place=place).requires_grad_(), random(2, 3, 160, place=place)
+@every_scheme
+@pytest.mark.parametrize(
+    ("rows", "k", "n", "dtype"),
+    [((2, 3), 256, 160, torch.bfloat16), ((), 201, 131, torch.float16), ((5,), 24, 8, torch.float32)],
+)
+def test_gradients(scheme, rows, k, n, dtype, place):
+    layer = layer_of(scheme, k, n, place, dtype, bias=bool(rows)).requires_grad_()
+    assert_gradients(layer, layer, random(*rows, k, place=place, dtype=dtype))
+
+
+@pytest.mark.parametrize("scheme", ["fp8", "nf4"])
+def test_gradients_under_autocast_and_of_the_bias_alone(scheme):
+    layer, x = layer_of(scheme, dtype=torch.float32).requires_grad_(), random(3, 256, dtype=torch.float32)
+    assert_gradients(torch.autocast("cpu", torch.bfloat16)(layer), layer, x)
+    layer(x).sum().backward()
+    assert torch.equal(layer.bias.grad, torch.full((160,), 3.0))
+
+
+@pytest.mark.parametrize("activations", [None, "i8"])
+def test_gradients_with_act_order(activations):
+    scheme = _schemes.Scheme("i4", (1, 32), activations=activations, reordered=True)
+    layer = QuantizedLinear.from_weight(QuantizedWeight.from_float(random(48, 64), scheme))
+    layer.weight.order.copy_(torch.randperm(64))
+    x, dy = random(3, 64).requires_grad_(), random(3, 48)
     layer(x).backward(dy)
-    dy = dy.cpu().double()
-    assert_close([x.grad, layer.bias.grad], [dy @ layer.weight.dequantize().cpu().double(), dy.sum((0, 1))], TOLERANCE)
+    assert_close(x.grad, dy.double() @ layer.weight.dequantize().double(), TOLERANCE)
 
 
 # ---- As a module ----
@@ -380,12 +400,13 @@ def test_the_compiled_operators_quantise_as_the_kernel_does(scheme):
     assert torch.equal(torch.compile(layer, backend="eager", fullgraph=True)(x), layer(x))
 
 
-def test_a_compiled_backward_is_refused():
-    layer, x = layer_of("w8a8"), random(3, 256).requires_grad_()
-    y = torch.compile(layer, backend="aot_eager", fullgraph=True)(x)
-    assert torch.equal(y, layer(x))
-    with pytest.raises(epigemm.Error, match="a backward would pass through a quantised layer"):
-        y.sum().backward()
+@pytest.mark.parametrize(("scheme", "backend"), [("w4a8", "aot_eager"), ("nf4", "inductor"), ("fp8-block", "epigemm")])
+def test_a_compiled_backward(scheme, backend):
+    layer, options = layer_of(scheme).requires_grad_(), FORCE if backend == "epigemm" else None
+    compiled = torch.compile(layer, backend=backend, fullgraph=True, dynamic=True, options=options)
+    for rows, stance in (5, "default"), (9, "fail_on_recompile"):
+        with torch.compiler.set_stance(stance):
+            assert_gradients(compiled, layer, exactly_quantizable(rows, 256, place="cpu"))
 
 
 @pytest.mark.slow
@@ -409,8 +430,7 @@ def test_export(scheme, strict, place):
     file.seek(0)
     loaded = torch.export.load(file).module()
     assert_close(loaded(x), expected(layer, x), TOLERANCE)
-    with pytest.raises(epigemm.Error, match="a backward would pass through a quantised layer"):
-        loaded(x.requires_grad_()).sum().backward()
+    assert_gradients(loaded, layer, x)
 
 
 @pytest.mark.parametrize("tracer", [lambda layer, x: make_fx(layer)(x), lambda layer, _: torch.vmap(layer)])
@@ -430,11 +450,13 @@ def test_a_tangent_is_refused(trains):
 
 
 def test_vmap_with_a_bias_that_requires_a_gradient():
-    layer, x = layer_of("w4a16").requires_grad_(), random(3, 256)
-    with pytest.raises(epigemm.Error, match="a backward would pass through a quantised layer"):
+    layer, x = layer_of("w8a8").requires_grad_(), random(3, 256)
+    with pytest.raises(epigemm.Error, match="no gradient passes through a layer that quantises its activations"):
         torch.vmap(layer)(x)
     with torch.no_grad():
         assert torch.equal(torch.vmap(layer)(x), layer(x))
+    layer = layer_of("w4a16").requires_grad_()
+    assert_gradients(torch.vmap(layer), layer, x)
 
 
 @pytest.mark.gpu

@@ -11,9 +11,10 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from .._arrays.types import type_name
-from .._native import Error
+from .._native import Error, is_watched
 from .._problem import Problem
 from . import op, refusal
+from .decoding import decoded
 from .op import Tensors
 from .operands import (
     Gradient,
@@ -21,11 +22,10 @@ from .operands import (
     gradient_of_a,
     gradient_of_b,
     gradients_of_parts,
-    unpacked,
 )
 from .per_group import gradient_of_per_group
 from .recipe import Recipe, known_recipe
-from .scalars import Words
+from .scalars import NO_SCALARS, Words
 
 NO_OUT = "out cannot be used where an argument requires a gradient; leave it out, or use torch.no_grad()"
 _FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -79,8 +79,9 @@ def _backward_pair(ctx: _Context, a: Tensor, b: Tensor, part: int, gradient: Gra
 def _backward_product(ctx: _Context, tensors: Sequence[Tensor], gradient: Gradient) -> list[Tensor | None]:
     recipe = ctx.recipe
     a, b = tensors[: recipe.a_count], tensors[recipe.a_count : recipe.operand_count]
-    if recipe.packed:
-        b = [unpacked(x, recipe.packed, a[0].shape[-1], gradient.values.dtype, recipe.options) for x in b]
+    for part, kind, places in recipe.encoded_parts:
+        k, tables = a[part % len(a)].shape[-1], [tensors[place] for place in places]
+        b = [*b[:part], decoded(b[part], tables, kind, k, gradient.values.dtype, recipe.options), *b[part + 1 :]]
     if recipe.has_vectors:
         a, b, gradient = as_matrices(a, b, gradient)
     if recipe.operand_count == 2:
@@ -104,6 +105,10 @@ def _refuse_all(recipe: Recipe, gradients: Gradients, reason: str) -> Gradients:
     return [x if needed else None for x, needed in zip(never, recipe.needs, strict=True)]
 
 
+def _shaped_like(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device)
+
+
 def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
     """For each of the operator's tensors."""
     recipe, ignored = ctx.recipe, 0
@@ -113,14 +118,9 @@ def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
         problem, given, places, row_places = recipe.backward(ignored)
     except Error as error:
         return _refuse_all(recipe, gradients, str(error))
-    if recipe.packed in ("e2m1", "nf4") and recipe.needs[0]:
-        return _refuse_all(
-            recipe, gradients, f"a needs a gradient, but none is supplied through {recipe.packed} weights"
-        )
     tensors = list(ctx.saved_tensors)
     for index in recipe.unread:
-        shape, dtype, device = recipe.outlines[index]
-        tensors.insert(index, torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device))
+        tensors.insert(index, _shaped_like(*recipe.outlines[index]))
     known = cast(Tensors, [gradients[index] for index in given])
     declared, count = recipe.declared_count, len(recipe.needs)
     offsets = tensors[declared] if recipe.grouped else None
@@ -142,6 +142,19 @@ def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
     return results
 
 
+def _keep(ctx: _Context, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    recipe, everything = ctx.recipe, (*tensors, *outputs)
+    ctx.save_for_backward(*[everything[index] for index in recipe.kept])
+    ctx.transposed = transposed = {}
+    for part in recipe.trained_parts:
+        transposed[part] = _is_transposed(tensors[recipe.a_count + part].stride())
+    if ctx.call.transformed:
+        ctx.sources = tensors
+    ctx.set_materialize_grads(False)
+    if recipe.constant_outputs:
+        ctx.mark_non_differentiable(*[outputs[index] for index in recipe.constant_outputs])
+
+
 class _Gemm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: _Context, call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
@@ -149,16 +162,7 @@ class _Gemm(torch.autograd.Function):
         ctx.call = call
         ctx.recipe = recipe = find(call.text, tensors, call.scalars, ctx.needs_input_grad[1:])
         outputs = _below_autograd(call, tensors, recipe.forward)
-        everything = (*tensors, *outputs)
-        ctx.save_for_backward(*[everything[index] for index in recipe.kept])
-        ctx.transposed = transposed = {}
-        for part in recipe.trained_parts:
-            transposed[part] = _is_transposed(tensors[recipe.a_count + part].stride())
-        if call.transformed:
-            ctx.sources = tensors
-        ctx.set_materialize_grads(False)
-        if recipe.constant_outputs:
-            ctx.mark_non_differentiable(*[outputs[index] for index in recipe.constant_outputs])
+        _keep(ctx, tensors, outputs)
         return tuple(outputs[: recipe.output_count])
 
     @staticmethod
@@ -185,28 +189,46 @@ class _GemmInOneLevel(torch.autograd.function._SingleLevelFunction):
     backward = staticmethod(_Gemm.backward)
 
 
+class _StandIn(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: _Context, given: tuple[Tensor, str], *tensors: Tensor) -> Tensor:
+        (result, text), (a, *others) = given, tensors
+        # Only a's shape counts. Beside 8 bits f32 is no gain, and autograd widens the gradient.
+        arguments = [_shaped_like(a.shape, torch.bfloat16, a.device), *others]
+        find = Recipe if is_watched() else known_recipe
+        ctx.call, ctx.recipe = (
+            _Call(NO_SCALARS, text, None),
+            find(text, arguments, NO_SCALARS, ctx.needs_input_grad[1:]),
+        )
+        _keep(ctx, arguments, ())
+        return result.detach()  # a view could not be changed in place
+
+    backward = staticmethod(_Gemm.backward)
+
+
+def stand_for(result: Tensor, tensors: Tensors, text: str) -> Tensor:
+    """The result, with the gradients of a call whose b is quantised and whose backward needs no output."""
+    return cast(Tensor, _StandIn.apply((result, text), *tensors))  # type: ignore[no-untyped-call]
+
+
 # Function.apply has nothing to add outside torch.func, and takes its time.
 _apply: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Gemm).apply
 
 
 @functools.lru_cache(maxsize=1024)
-def _why_no_gradients(text: str) -> str | None:
-    declaration = Problem.parse(text).declaration
-    if not any(operand.block for operand in (declaration.a, *declaration.b)):
-        return None
-    return (
-        "an argument requires a gradient, but a product with scaled operands has none; detach it, use torch.no_grad(), "
-        "or call gemm from a torch.autograd.Function of your own"
-    )
+def _scale_places(text: str) -> frozenset[int]:
+    """With those of the zero points."""
+    return frozenset(index for index, name in enumerate(Problem.parse(text).inputs) if "." in name)
 
 
 def _run_without(index: int, call: _Call, tensors: Tensors) -> Tensors:
-    """Refuses the gradient of an FP8 argument, and leaves the others theirs."""
+    """Refuses the gradient of an FP8 argument or of an operand's scales, and leaves the others theirs."""
     x, name = tensors[index], Problem.parse(call.text).inputs[index]
-    reason = (
-        f"{name} is {type_name(x.dtype)} and needs a gradient, but one in FP8 would underflow; detach it, or the "
-        "tensor that a cast, quantize, quantize_activations or quantize_weights made it from"
-    )
+    if index in _scale_places(call.text):
+        cause = f"{name} needs a gradient, but the scales and zero points of scaled operands have none"
+    else:
+        cause = f"{name} is {type_name(x.dtype)} and needs a gradient, but one in FP8 would underflow"
+    reason = f"{cause}; detach it, or the tensor that a cast, quantize or a quantising function made it from"
     others = [each.detach() if position == index else each for position, each in enumerate(tensors)]
     return refusal.tie(_run(call, others), [x], reason)
 
@@ -218,12 +240,9 @@ def needs_gradient(tensors: Tensors) -> bool:
 def _run(call: _Call, tensors: Tensors) -> Tensors:
     if not needs_gradient(tensors):
         return list(_below_autograd(call, tensors, call.text))
-    if reason := _why_no_gradients(call.text):
-        if refusal.could_train(tensors):
-            raise Error(reason)
-        return refusal.tie(_below_autograd(call, [x.detach() for x in tensors], call.text), tensors, reason)
+    scales = _scale_places(call.text)
     for index, x in enumerate(tensors):
-        if x.dtype in _FP8_TYPES and x.requires_grad:
+        if x.requires_grad and (x.dtype in _FP8_TYPES or index in scales):
             return _run_without(index, call, tensors)
     if not call.transformed:
         return list(_apply(call, *tensors))

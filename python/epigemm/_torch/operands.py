@@ -10,13 +10,9 @@ from .._call.options import Options
 from .launch import evaluate, multiply
 
 
-def _copy(x: Tensor, dtype: torch.dtype, options: Options, value: str = "x") -> Tensor:
-    return evaluate(value, dtype, options, x=x)
-
-
 def _rows(x: Tensor, options: Options) -> Tensor:
     """All the batches' rows as one matrix."""
-    return (x if x.is_contiguous() else _copy(x, x.dtype, options)).flatten(0, -2)
+    return (x if x.is_contiguous() else evaluate("x", x.dtype, options, x=x)).flatten(0, -2)
 
 
 class Gradient(NamedTuple):
@@ -80,15 +76,7 @@ def _product(
 
 def _widened(operand: Tensor, dtype: torch.dtype, options: Options) -> Tensor:
     """Integer weights in the gradient's type, which holds them exactly."""
-    return operand if operand.dtype == dtype else _copy(operand, dtype, options)
-
-
-def unpacked(packed: Tensor, b_type: str, k: int, dtype: torch.dtype, options: Options) -> Tensor:
-    """4-bit weights as [..., K, N]. The kernels unpack only along K, which a's gradient does not sum over."""
-    nibble = "({} + 8) % 16 - 8" if b_type == "i4" else "{} % 16"
-    pairs = _copy(packed, dtype, options, f"stack([{nibble.format('x')}, {nibble.format('x // 16')}], -1)")
-    weights: Tensor = pairs.flatten(-2)[..., :k].mT
-    return weights
+    return operand if operand.dtype == dtype else evaluate("x", dtype, options, x=operand)
 
 
 def gradient_of_a(gradient: Gradient, a: Tensor, b: Sequence[Tensor], options: Options) -> Tensor:

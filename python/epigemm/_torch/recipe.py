@@ -32,11 +32,17 @@ def _backward_of(derivative: Derivative, ignored: int) -> Backward:
     return Backward(derivative.backward, tuple(given.values()), results, row_results)
 
 
+def _tables_of(problem: Problem, operand: int) -> list[int]:
+    prefix = f"{problem.inputs[operand]}."
+    return [index for index, name in enumerate(problem.inputs) if name.startswith(prefix)]
+
+
 class Recipe:
     """`needs` says which of the tensors need gradients."""
 
     def __init__(self, text: str, tensors: Sequence[Tensor], scalars: Words, needs: Sequence[bool]) -> None:
-        declaration = Problem.parse(text).declaration
+        problem = Problem.parse(text)
+        declaration = problem.declaration
         self.a_count = len(declaration.a_parts)
         self.operand_count = self.a_count + len(declaration.b)
         self.declared_count = self.operand_count + len(declaration.tensors)
@@ -47,7 +53,12 @@ class Recipe:
         self.trained_parts = [part for part, is_needed in enumerate(needs_b) if is_needed]
         """Of b."""
         self.outlines: list[Outline] = [(x.shape, x.dtype, x.device) for x in tensors]
-        self.packed = declaration.b[0].packed
+        self.encoded_parts = [
+            (part, kind, _tables_of(problem, self.a_count + part))
+            for part, kind in enumerate(declaration.b)
+            if kind.packed or kind.block
+        ]
+        """Of b, each with the places of its scales and zero points."""
         self.has_vectors = tensors[0].ndim == 1 or tensors[self.a_count].ndim == 1
         self.scalar_inputs = [index for index, x in enumerate(tensors) if needs[index] and x.ndim == 0]
         wanted = any(needs[: self.operand_count]), *needs[self.operand_count : self.declared_count]
@@ -64,7 +75,7 @@ class Recipe:
             reads = (*needs_b, *needs_a, *derivative.reads)
         else:
             reads = (any(needs_b), *[needs_a[0]] * len(declaration.b), *derivative.reads)
-        reads += (True,) * self.grouped
+        reads += (True,) * (len(tensors) - self.declared_count)
         self.unread = [index for index, is_read in enumerate(reads) if not is_read]
         self.kept = [index for index, is_kept in enumerate((*reads, *derivative.saved)) if is_kept]
         """Among the tensors, and then the forward's outputs."""

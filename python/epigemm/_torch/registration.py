@@ -16,7 +16,7 @@ from .._call.imports import when_imported
 from .._call.options import Options
 from .._native import Error
 from .._problem import TARGETS, Layout, Problem
-from . import autocast, autograd, op
+from . import autocast, autograd, op, straight_through  # noqa: F401  (the last defines its operator)
 from .derivative import Outline, outline
 from .op import Tensors
 from .scalars import Words, stand_ins

@@ -39,8 +39,10 @@ def checked_options(options: Mapping[str, object] | None) -> Options:
     return items
 
 
-class QuantizedLinear(torch.nn.Module):
+class QuantizedLinear(torch.nn.Linear):
     """`x @ weight.T + bias`, with a quantised weight. A new one is all zeros, for `load_state_dict` to fill.
+
+    It is a `Linear` so that libraries of adapters take it for one.
 
     Args:
         scheme: fp8, fp8-block, w8a8, w4a8, w8a16, fp8-weights, w4a16, mxfp4, nvfp4 or nf4.
@@ -49,8 +51,8 @@ class QuantizedLinear(torch.nn.Module):
 
     __module__ = "epigemm.nn"  # so that a pickle holds the public name
 
-    weight: QuantizedWeight
-    bias: torch.nn.Parameter | None
+    weight: QuantizedWeight  # type: ignore[assignment]
+    bias: torch.nn.Parameter | None  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -63,7 +65,7 @@ class QuantizedLinear(torch.nn.Module):
         *,
         options: Mapping[str, object] | None = None,
     ) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)
         self.in_features, self.out_features = in_features, out_features
         self._options = checked_options(options)
         self.weight = QuantizedWeight((out_features, in_features), scheme, device, dtype)
@@ -113,6 +115,3 @@ class QuantizedLinear(torch.nn.Module):
         if name == "weight" and isinstance(value, Tensor):
             raise Error("the weight of a quantised layer cannot be set to a tensor, or tied to one")
         super().__setattr__(name, cast(Tensor, value))
-
-    def extra_repr(self) -> str:
-        return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"

@@ -10,6 +10,7 @@ from .._call.binding import Inputs, Settings
 from .._call.gemm import gemm
 from .._native import Error
 from .._torch.autograd import refuse_tangents
+from .._torch.packing import pack
 from . import _activations
 from ._weight import QuantizedWeight
 
@@ -20,10 +21,6 @@ _Run = Callable[[object, object, Inputs, None, None, Settings, None], object]
 _OUTPUT_TYPES = {torch.bfloat16: "bf16", torch.float16: "f16", torch.float32: "f32"}
 # The others choose among a product's kernels.
 _OPTIONS_OF_A_PASS = ("target", "debug")
-_NO_GRADIENT = (
-    "a backward would pass through a quantised layer, and of the schemes only w8a16 and fp8-weights have gradients; "
-    "freeze the parameters that come before the layer, and its bias"
-)
 
 
 def _by_gemm(a: object, b: object, inputs: Inputs, out: None, stream: None, settings: Settings, first: None) -> object:
@@ -35,6 +32,11 @@ def _by_gemm(a: object, b: object, inputs: Inputs, out: None, stream: None, sett
 
 def _settings(text: str, options: Options) -> Settings:
     return (text, None, *options) if options else text
+
+
+def _epilogue(value: str, has_sb: bool, has_bias: bool, dtype: torch.dtype) -> str:
+    value += (" * sb" if has_sb else "") + (" + bias" if has_bias else "")
+    return f"cast({value}, {_OUTPUT_TYPES[dtype]})"
 
 
 class Product:
@@ -51,8 +53,7 @@ class Product:
         self.inputs: Inputs = {} if sb is None else {"sb": sb}
 
         value = "accum * sa" if self.activations and not self.block else "accum"
-        value += ("" if sb is None else " * sb") + (" + bias" if has_bias else "")
-        self.settings = _settings(f"cast({value}, {_OUTPUT_TYPES[dtype]})", options)
+        self.settings = _settings(_epilogue(value, sb is not None, has_bias, dtype), options)
         self.quantizing: Settings | None = None
         """None where the compiler is left to do it."""
         # Inductor's code for the CPU leaves a short last block unwritten.
@@ -115,6 +116,20 @@ def known_product(weight: QuantizedWeight, dtype: torch.dtype, has_bias: bool, o
     return known[1]
 
 
+def _straight_through(
+    result: Tensor, x: Tensor, weight: QuantizedWeight, bias: Tensor | None, options: Options
+) -> Tensor:
+    """Gives the result the gradients that it would have if x had not been quantised."""
+    if x.ndim == 1:
+        return _straight_through(result.unsqueeze(0), x.unsqueeze(0), weight, bias, options).squeeze(0)
+    a = x if weight.order is None else _reordered(x, weight.order)
+    inputs: Inputs = {name: each for name, each in (("sb", weight.tensor_scale), ("bias", bias)) if each is not None}
+    text = _epilogue("accum", "sb" in inputs, "bias" in inputs, result.dtype)
+    tensors, _, problem = pack(a, weight.operand().T, text, inputs, None, options)
+    passed: Tensor = torch.ops.epigemm.straight_through.default(result, tensors, problem)
+    return passed
+
+
 def multiply(x: Tensor, weight: QuantizedWeight, bias: Tensor | None, options: Options) -> Tensor:
     """By way of the operators, which PyTorch's tools see."""
     dtype, device, scheme = _result_type(weight, x.dtype), x.device.type, weight._scheme
@@ -122,7 +137,7 @@ def multiply(x: Tensor, weight: QuantizedWeight, bias: Tensor | None, options: O
         dtype = torch.get_autocast_dtype(device)
         x = x if scheme.activations else x.to(dtype)
     product = Product(weight, dtype, bias is not None, options)
-    if scheme.scales_the_sums and not scheme.activations:  # gemm has this product's gradients
+    if not scheme.activations:  # gemm has this product's gradients
         return product.run(x, bias)
 
     sources = [x] if bias is None else [x, bias]
@@ -133,5 +148,4 @@ def multiply(x: Tensor, weight: QuantizedWeight, bias: Tensor | None, options: O
     if not torch.compiler.is_dynamo_compiling():
         refuse_tangents(sources)
     result = product.run(x.detach(), None if bias is None else bias.detach())
-    tied: Tensor = torch.ops.epigemm.tie.default([result], sources, _NO_GRADIENT)[0]
-    return tied
+    return _straight_through(result, x, weight, bias, options)

@@ -163,6 +163,13 @@ class QuantizedWeight(torch.nn.Module):
     def device(self) -> torch.device:
         return self.values.device
 
+    @property
+    def data(self) -> NoReturn:
+        raise Error(
+            "the weight of a quantised layer is no tensor to read or update; read its dequantize(), "
+            "and merge adapters into the model before it is quantised"
+        )
+
     def _typed_scale(self) -> Tensor:
         return _e8m0(self.scale) if self._scheme.scales == "e8m0" else self.scale
 

@@ -55,8 +55,14 @@ static int index_of(const char *name, const char *const *names, int count) {
   return -1;
 }
 
-static eg_type accum_gradient_type(const eg_graph *graph) {
+// What PyTorch would round the product to.
+static eg_type product_type(const eg_graph *graph) {
   return eg_type_is_fp8(eg_type_of_a(graph)) ? EG_BF16 : eg_type_of_a(graph);
+}
+
+// Scaled weights meet the gradient in its type, and may lie outside the range of f16.
+static eg_type accum_gradient_type(const eg_graph *graph) {
+  return product_type(graph) == EG_F16 && eg_graph_has_scales(graph) ? EG_BF16 : product_type(graph);
 }
 
 static target find_target(const job *self, const eg_type *input_types, const char *name) {
@@ -166,7 +172,7 @@ static void offer_outputs(job *self, bool only_reduced) {
     const eg_expr *expr = self->syntax->outputs[i];
     eg_value value = self->graph->values[expr->id];
     eg_type type = self->graph->outputs[i].type;
-    bool fine = eg_type_bits(type) >= 32 || type == accum_gradient_type(self->graph);
+    bool fine = eg_type_bits(type) >= 32 || type == product_type(self->graph);
     self->saved[i] = NULL;
     if (!self->from_accum[expr->id] || value.integer || !eg_type_is_float(type)) continue;
     if ((!fine && is_unrounded(self, expr)) || (only_reduced && (type != EG_F32 || eg_missing_axes(value) == 0)))
