@@ -246,6 +246,40 @@ static eg_range view(eg_evaluator *self, const eg_node *node, coordinates index)
   return range_of(self, *operand, source.at);
 }
 
+static eg_range sum_linked(eg_evaluator *self, const eg_node *node, coordinates source, int64_t slice) {
+  const eg_node *from = node->args[EG_TAKE_FROM];
+  const int64_t slices = sizes_of(self, from)[node->axis];
+  node_state *state = &self->states[node->id];
+  if (!state->terms) state->terms = EG_NEW(self->syms->scope, eg_range, slices);
+  int64_t count = 0;
+  for (; slice < slices; slice = (int64_t)eg_range_at(self, node->args[EG_TAKE_LINKS], slice).low) {
+    source.at[node->axis] = slice;
+    state->terms[count++] = range_of(self, from, source.at);
+  }
+  return sum_floats(eg_node_type(node), state->terms, count);
+}
+
+// Where rounding leaves the entry in doubt, the slice may be any that it could name.
+static eg_range take(eg_evaluator *self, const eg_node *node, coordinates at) {
+  const eg_node *from = node->args[EG_TAKE_FROM], *index = node->args[EG_TAKE_INDEX];
+  const int64_t slices = sizes_of(self, from)[node->axis];
+  const eg_range entry = range_of(self, index, &at.at[node->axis]);
+  coordinates source = at;
+  for (int axis = node->axis + 1; axis < from->shape.rank; axis++)
+    source.at[axis] = at.at[axis - 1 + index->shape.rank];
+  const eg_range zero = eg_is_wide_integer(eg_node_type(node)) ? eg_integer_range(node->wide, 0) : eg_range_exactly(0);
+  const int64_t first = (int64_t)fmax(entry.low, 0), last = (int64_t)fmin(entry.high, (double)slices - 1);
+  if (eg_node_has_links(node)) return sum_linked(self, node, source, first <= last ? first : slices);
+  const bool may_miss = entry.low < 0 || entry.high >= (double)slices;
+  eg_range taken = zero;
+  for (int64_t slice = first; slice <= last; slice++) {
+    source.at[node->axis] = slice;
+    const eg_range next = range_of(self, from, source.at);
+    taken = slice == first && !may_miss ? next : eg_range_join(taken, next);
+  }
+  return taken;
+}
+
 static const int64_t *entries_of(eg_evaluator *self, const eg_node *put) {
   node_state *state = &self->states[put->id];
   if (state->entries) return state->entries;
@@ -278,6 +312,7 @@ static eg_range compute(eg_evaluator *self, const eg_node *node, int64_t positio
     case EG_N_REDUCE:
     case EG_N_BLOCK_MAX: return reduce(self, node, locate(self, node, position));
     case EG_N_RESHAPE: return eg_range_at(self, node->args[0], position);
+    case EG_N_TAKE: return take(self, node, locate(self, node, position));
     case EG_N_PUT: return put(self, node, locate(self, node, position));
     default: return view(self, node, locate(self, node, position));
   }

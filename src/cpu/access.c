@@ -147,6 +147,66 @@ static void load_sums(const eg_cpu_call *call, const eg_access *access, const eg
   }
 }
 
+static int64_t read_entry(const eg_cpu_call *call, const eg_indexing *indexing, int64_t entry) {
+  const int64_t offset = entry * call->values[indexing->entry_stride] * (eg_type_bits(indexing->type) / 8);
+  int64_t index = 0;
+  eg_wide_convert(EG_I64, &index, indexing->type, eg_cpu_pointer(call->values[indexing->address] + offset), 1);
+  return index;
+}
+
+// The slice that the entry names, or -1 if its elements do not exist.
+static int64_t follow_index(const eg_cpu_call *call, const eg_indexing *indexing, int64_t entry) {
+  const int64_t index = read_entry(call, indexing, entry);
+  if (index < 0 || index >= call->values[indexing->limit]) return -1;
+  for (int64_t later = entry + 1; indexing->last_wins && later < call->values[indexing->count]; later++) {
+    if (read_entry(call, indexing, later) == index) return -1;
+  }
+  return index;
+}
+
+// Moves at once each run of neighbours that share their entry. Elements that do not exist are left alone.
+static void move_indexed(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk,
+                         raw_elements *raw, bool writing) {
+  eg_word entries[EG_CPU_CHUNK];
+  eg_cpu_index(call, &access->indexing->entry, chunk, entries);
+  grid points;
+  lay_grid(call, access, chunk, &points);
+  const int64_t bytes = eg_type_bits(access->type) / 8, *cols = points.col_offsets;
+  for (int i = 0, point = 0; i < points.rows; i++) {
+    for (int j = 0, run = 1; j < points.cols; j += run, point += run, run = 1) {
+      while (j + run < points.cols && entries[point + run] == entries[point] && cols[j + run] == cols[j] + run) run++;
+      const int64_t slice = follow_index(call, access->indexing, (int32_t)entries[point]);
+      if (slice < 0) continue;
+      const int64_t offset = points.row_offsets[i] + cols[j] + slice * call->values[access->indexing->stride];
+      uint8_t *tensor = eg_cpu_pointer(call->values[access->base] + offset * bytes), *held = raw->bytes + point * bytes;
+      memcpy(writing ? tensor : held, writing ? held : tensor, (size_t)(run * bytes));
+    }
+  }
+}
+
+static void load_linked(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_type type,
+                        eg_word *values) {
+  const eg_indexing *indexing = access->indexing;
+  const int32_t *links = eg_cpu_pointer(call->values[indexing->links]);
+  const int64_t bytes = eg_type_bits(access->type) / 8, limit = call->values[indexing->limit];
+  eg_word entries[EG_CPU_CHUNK];
+  eg_cpu_index(call, &indexing->entry, chunk, entries);
+  grid points;
+  lay_grid(call, access, chunk, &points);
+  for (int point = 0; point < points.rows * points.cols; point++) {
+    const int64_t first = points.row_offsets[point / points.cols] + points.col_offsets[point % points.cols];
+    double sum = 0;
+    for (int64_t slice = follow_index(call, indexing, (int32_t)entries[point]); slice >= 0 && slice < limit;
+         slice = links[slice]) {
+      const int64_t offset = first + slice * call->values[indexing->stride];
+      double term = 0;
+      eg_wide_convert(EG_F64, &term, access->type, eg_cpu_pointer(call->values[access->base] + offset * bytes), 1);
+      sum = type == EG_F64 ? sum + term : (float)sum + (float)term;
+    }
+    eg_wide_convert(type, (uint8_t *)values + point * (eg_type_bits(type) / 8), EG_F64, &sum, 1);
+  }
+}
+
 void eg_cpu_load(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk, eg_type type,
                  eg_word *values) {
   const int count = (int)(chunk->rows * chunk->cols);
@@ -154,58 +214,30 @@ void eg_cpu_load(const eg_cpu_call *call, const eg_access *access, const eg_cpu_
     load_sums(call, access, chunk, values);
     return;
   }
-  if (!eg_wide_type(type) && is_one_run(call, access, chunk)) {
+  if (eg_has_links(access)) {
+    load_linked(call, access, chunk, type, values);
+    return;
+  }
+  const bool is_plain = !eg_wide_type(type) && !access->indexing;
+  if (is_plain && is_one_run(call, access, chunk)) {
     call->isa->widen(access->type, form_of(access->type), start_of_run(call, access, chunk), values, count);
     return;
   }
-  if (!eg_wide_type(type) && has_long_runs(call, &access->col, chunk->cols)) {
+  if (is_plain && has_long_runs(call, &access->col, chunk->cols)) {
     move_runs(call, access, chunk, false, NULL, values);
     return;
   }
   raw_elements raw;
-  move_points(call, access, chunk, &raw, false);
+  if (access->indexing) {
+    memset(raw.bytes, 0, (size_t)count * (size_t)(eg_type_bits(access->type) / 8));
+    move_indexed(call, access, chunk, &raw, false);
+  } else {
+    move_points(call, access, chunk, &raw, false);
+  }
   if (eg_wide_type(type)) {
     eg_wide_convert(type, values, access->type, &raw, count);
   } else {
     call->isa->widen(access->type, form_of(access->type), &raw, values, count);
-  }
-}
-
-static int64_t read_entry(const eg_cpu_call *call, const eg_indexing *indexing, int64_t entry) {
-  const int64_t offset = entry * call->values[indexing->entry_stride] * (eg_type_bits(indexing->type) / 8);
-  const void *from = eg_cpu_pointer(call->values[indexing->address] + offset);
-  return indexing->type == EG_I64 ? *(const int64_t *)from : *(const int32_t *)from;
-}
-
-// Gives the offset that the entry adds, and returns whether its elements exist.
-static bool follow_index(const eg_cpu_call *call, const eg_indexing *indexing, int64_t entry, int64_t *offset) {
-  const int64_t index = read_entry(call, indexing, entry);
-  if (index < 0 || index >= call->values[indexing->limit]) return false;
-  for (int64_t later = entry + 1; indexing->last_wins && later < call->values[indexing->count]; later++) {
-    if (read_entry(call, indexing, later) == index) return false;
-  }
-  *offset = index * call->values[indexing->stride];
-  return true;
-}
-
-// Neighbours mostly share their entry, so it is followed only when it changes.
-static void write_indexed(const eg_cpu_call *call, const eg_access *access, const eg_cpu_rectangle *chunk,
-                          const raw_elements *raw) {
-  eg_word entries[EG_CPU_CHUNK];
-  eg_cpu_index(call, &access->indexing->entry, chunk, entries);
-  grid points;
-  lay_grid(call, access, chunk, &points);
-  const int64_t bytes = eg_type_bits(access->type) / 8;
-  int64_t moved = 0;
-  bool exists = false;
-  for (int i = 0, point = 0; i < points.rows; i++) {
-    for (int j = 0; j < points.cols; j++, point++) {
-      if (point == 0 || entries[point] != entries[point - 1])
-        exists = follow_index(call, access->indexing, entries[point], &moved);
-      if (!exists) continue;
-      const int64_t offset = points.row_offsets[i] + points.col_offsets[j] + moved;
-      memcpy(eg_cpu_pointer(call->values[access->base] + offset * bytes), raw->bytes + point * bytes, (size_t)bytes);
-    }
   }
 }
 
@@ -228,7 +260,7 @@ void eg_cpu_store(const eg_cpu_call *call, const eg_access *access, const eg_cpu
     call->isa->narrow(access->type, type == EG_I32, values, &raw, count);
   }
   if (access->indexing) {
-    write_indexed(call, access, chunk, &raw);
+    move_indexed(call, access, chunk, &raw, true);
   } else {
     move_points(call, access, chunk, &raw, true);
   }

@@ -39,7 +39,7 @@ static int collect_facts(writer *w) {
     facts *known = &w->facts[i];
     known->loads = instruction->kind == EG_I_LOAD;
     bool has_access = instruction->kind == EG_I_LOAD || instruction->kind == EG_I_INDEX;
-    known->per_row = has_access ? instruction->access->col.rank == 0 : instruction->kind != EG_I_ACCUM;
+    known->per_row = has_access ? !eg_access_varies(instruction->access, false) : instruction->kind != EG_I_ACCUM;
     for (int j = 0; j < instruction->arg_count; j++) {
       const facts *argument = &w->facts[instruction->args[j]];
       if (argument->depth > known->depth) known->depth = argument->depth;

@@ -150,9 +150,8 @@ static eg_node unary(eg_node_kind kind, const eg_node *const *x) {
 
 // An input of i64 or f64, or a view of one, that is narrowed as it is read; else NULL. Kernels then stay 32 bits wide.
 static const eg_node *narrowed_input(eg_graph *graph, const eg_node *x) {
-  const bool is_view = x->kind == EG_N_SLICE || x->kind == EG_N_PERMUTE || x->kind == EG_N_RESHAPE;
   const bool is_input = (x->kind == EG_N_INPUT || x->kind == EG_N_PER_GROUP) && x->layout.type == x->wide;
-  const eg_node *operand = is_view ? narrowed_input(graph, x->args[0]) : NULL;
+  const eg_node *operand = eg_node_is_view(x) ? narrowed_input(graph, x->args[0]) : NULL;
   if (!is_input && !operand) return NULL;
   eg_node node = *x;
   node.wide = EG_NO_TYPE;

@@ -41,12 +41,19 @@ typedef enum eg_node_kind {
   EG_N_RESHAPE,  // the same elements in row-major order; most only add or drop axes of size 1
   EG_N_CONCAT,   // two or more operands of one type along `axis`; their other sizes are the node's very formulas
 
+  // The slices along `axis` that an i32 index names, whose axes take its place. An entry that is out of range gives
+  // zeros. With links, an i32 of one axis, it gives the sum of the slices i, links[i], links[links[i]] and so on, in
+  // that order, until one is out of range. Links only lead upwards.
+  EG_N_TAKE,
+
   // Only as an output: an input, but that its slice at index[i] along `axis` is the value's slice i. The index is an
   // i32 of one axis. An entry that is out of range does nothing, and of equal ones the last counts.
   EG_N_PUT,
 } eg_node_kind;
 
-enum { EG_PUT_INTO, EG_PUT_INDEX, EG_PUT_VALUE };  // its operands
+// Their operands.
+enum { EG_TAKE_FROM, EG_TAKE_INDEX, EG_TAKE_LINKS };
+enum { EG_PUT_INTO, EG_PUT_INDEX, EG_PUT_VALUE };
 
 // NaN wins every comparison. Over nothing a sum is 0, a maximum the lowest value, and a position 0.
 typedef enum eg_reduction {
@@ -207,6 +214,15 @@ static inline eg_shape eg_subproduct_shape(const eg_graph *graph, int subproduct
 
 static inline eg_type eg_node_type(const eg_node *node) {
   return node->wide ? node->wide : node->integer ? EG_I32 : EG_F32;
+}
+
+// Whether strides alone could give it from its operand.
+static inline bool eg_node_is_view(const eg_node *node) {
+  return node->kind == EG_N_SLICE || node->kind == EG_N_PERMUTE || node->kind == EG_N_RESHAPE;
+}
+
+static inline bool eg_node_has_links(const eg_node *node) {
+  return node->kind == EG_N_TAKE && node->arg_count > EG_TAKE_LINKS;
 }
 
 bool eg_shape_equal(const eg_shape *x, const eg_shape *y);

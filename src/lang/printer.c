@@ -96,6 +96,7 @@ static void print_value(printer *out, const eg_node *node) {
     case EG_N_PERMUTE: print_call(out, node, "permute", axes_text(scope, node)); break;
     case EG_N_RESHAPE: print_call(out, node, "reshape", ""); break;
     case EG_N_CONCAT: print_call(out, node, "concat", eg_format(scope, ", dim=%d", node->axis)); break;
+    case EG_N_TAKE: print_call(out, node, "take", eg_format(scope, ", dim=%d", node->axis)); break;
     case EG_N_PUT: print_call(out, node, "put", eg_format(scope, ", dim=%d", node->axis)); break;
     case EG_N_SLICE:
       print_call(out, node, "slice",

@@ -36,13 +36,15 @@ typedef enum eg_expr_kind {
   EG_E_FLATTEN,
   EG_E_UNFLATTEN,
   EG_E_BROADCAST_TO,
+  EG_E_TAKE,
   EG_E_PUT,
   EG_E_QUANTIZE,  // result number `part`
 
-  // Calls that only derived programs make (adjoints.c).
+  // Calls that only derived programs make (adjoints.c and take.c).
   EG_E_EXPAND,
   EG_E_SUM_TO,
   EG_E_UNVIEW,
+  EG_E_UNTAKE,
   EG_E_PARTS,  // result number `part`
   EG_E_COUNT,
   EG_E_POSITION,

@@ -1,35 +1,6 @@
 // Finds the sums that a product's stage takes as it loads, such as a norm's partial sums from the product before.
-#include "lower/sizes.h"
+#include "lower/strides.h"
 #include "lower/task.h"
-
-// The axis of a view's operand that the view's own axis runs along, or -1.
-static int axis_under_view(eg_syms *syms, const eg_node *view, int axis) {
-  if (view->kind == EG_N_SLICE) return axis;
-  if (view->kind == EG_N_PERMUTE) return view->order[axis];
-  if (view->kind != EG_N_RESHAPE) return -1;
-  const eg_shape *to = &view->shape, *from = &view->args[0]->shape;
-  const eg_sym inner = eg_shape_count(syms, to, eg_mode_range(axis + 1, to->rank));
-  for (int i = 0; i < from->rank; i++) {
-    if (eg_same(syms, from->size[i], to->size[axis]) &&
-        eg_same(syms, eg_shape_count(syms, from, eg_mode_range(i + 1, from->rank)), inner)) {
-      return i;
-    }
-  }
-  return -1;
-}
-
-// Whether the node is a view of f32 elements in memory, which lie `stride` apart along the axis.
-static bool find_stride(const eg_job *job, const eg_node *node, int axis, eg_sym *stride) {
-  int64_t step = 1;
-  for (; !eg_job_buffer(job, node); node = node->args[0]) {
-    if (node->kind == EG_N_SLICE && node->axis == axis) step *= node->step;
-    axis = axis_under_view(job->syms, node, axis);
-    if (axis < 0) return false;
-  }
-  const eg_buffer *buffer = eg_job_buffer(job, node);
-  *stride = eg_sym_times(job->syms, buffer->stride[axis], step);
-  return buffer->type == EG_F32 && !buffer->per_group;
-}
 
 // A mean's second sum, for large values, is of a product with a scalar.
 static const eg_node *without_factor(const eg_job *job, const eg_node *node, eg_sym *factor) {
@@ -59,7 +30,8 @@ const eg_node *eg_find_addends(const eg_job *job, const eg_task *task, const eg_
   found.count = eg_shape_count(job->syms, &operand->shape, sum->axes);
   for (int axis = 0; axis < operand->shape.rank; axis++) {
     if (!(sum->axes >> axis & 1) || operand->shape.size[axis] != found.count) continue;
-    if (!find_stride(job, operand, axis, &found.stride) || !expect_count(job->syms, &found)) return NULL;
+    const eg_buffer *buffer = eg_find_stride(job, operand, axis, &found.stride);
+    if (!buffer || buffer->type != EG_F32 || !expect_count(job->syms, &found)) return NULL;
     *addends = found;
     return operand;
   }

@@ -75,6 +75,40 @@ static int part_number(const eg_parts *parts, int subproduct, eg_sym start) {
   return part;
 }
 
+// A load numbers its entries by where they lie in the index, which must then be within the reach of an i32.
+static void require_near_entries(eg_syms *syms, const eg_buffer *index) {
+  const eg_shape *shape = &index->node->shape;
+  eg_sym span = EG_SYM_ZERO;
+  for (int axis = 0; axis < shape->rank; axis++) {
+    const eg_sym stride = index->stride[axis], steps = eg_sym_sub(syms, shape->size[axis], EG_SYM_ONE);
+    span = eg_sym_add(syms, span, eg_sym_mul(syms, steps, eg_sym_max(syms, stride, eg_sym_times(syms, stride, -1))));
+  }
+  const eg_sym is_near = eg_sym_less(syms, span, eg_sym_constant(syms, INT32_MAX));
+  if (eg_sym_require(syms, is_near, "%s spans fewer than 2^31 elements", index->name)) return;
+  eg_raise(syms->scope, EG_UNSUPPORTED, "%s is take's index, and spans 2^31 elements or more; pass a packed copy",
+           index->name);
+}
+
+static const eg_indexing *indexing_of_load(builder *b, const eg_member *m, const eg_taking *taking) {
+  eg_syms *syms = b->job->syms;
+  const eg_term *entry = &m->task->terms[taking->index];
+  const eg_form *place = &m->task->forms[entry->form];
+  const eg_node *take = taking->node;
+  require_near_entries(syms, entry->buffer);
+  eg_indexing *indexing = EG_NEW(b->job->scope, eg_indexing, 1);
+  *indexing = (eg_indexing){.type = entry->buffer->type,
+                            .address = eg_buffer_address(b->job, entry->buffer, EG_SYM_ZERO),
+                            .count = eg_shape_elements(syms, &entry->buffer->node->shape),
+                            .entry_stride = EG_SYM_ONE,
+                            .entry = maps_of(syms, m, &place[EG_FORM_ADDRESS], 0, NULL),
+                            .limit = take->args[EG_TAKE_FROM]->shape.size[take->axis],
+                            .stride = taking->stride};
+  if (eg_node_has_links(take))
+    indexing->links = eg_buffer_address(b->job, m->task->terms[taking->links].buffer, EG_SYM_ZERO);
+  note_touch(b, m, (eg_touch){entry->buffer, .strays = true}, place);
+  return indexing;
+}
+
 static eg_instruction translate(builder *b, const eg_member *m, const eg_term *term, const int *values) {
   eg_instruction in = term->instruction;
   const eg_form *forms = &m->task->forms[term->form];
@@ -90,7 +124,9 @@ static eg_instruction translate(builder *b, const eg_member *m, const eg_term *t
     *access = term->buffer ? access_of(b, m, term->buffer, forms, 0) : maps_of(b->job->syms, m, forms, 0, NULL);
     if (!term->buffer) access->name = "index";
     access->addends = term->addends;
-    if (term->buffer) note_touch(b, m, (eg_touch){term->buffer, .strays = term->addends.expected > 0}, forms);
+    if (term->taking.node) access->indexing = indexing_of_load(b, m, &term->taking);
+    const bool strays = term->addends.expected || access->indexing;
+    if (term->buffer) note_touch(b, m, (eg_touch){term->buffer, .strays = strays}, forms);
     in.access = access;
   }
   return in;
@@ -140,7 +176,7 @@ static int partial_buffers(const eg_task *task, eg_buffer **buffers) {
   return eg_reduction_has_extreme(task->root) ? 2 : 1;
 }
 
-static const eg_indexing *indexing_of(builder *b, const eg_member *m) {
+static const eg_indexing *indexing_of_store(builder *b, const eg_member *m) {
   const eg_task *task = m->task;
   const eg_node *put = task->root, *index = put->args[EG_PUT_INDEX];
   const eg_term *entry = &task->terms[task->index];
@@ -174,7 +210,7 @@ static void add_member(builder *b, const eg_member *m) {
   }
   if (partial_count) return;
   eg_access access = access_of(b, m, task->buffer, &task->forms[EG_FORM_ADDRESS], task->spare);
-  if (eg_task_puts(task)) access.indexing = indexing_of(b, m);
+  if (eg_task_puts(task)) access.indexing = indexing_of_store(b, m);
   add_store(b, values[task->value], task->spare ? block_of(b, m) : (eg_block){EG_POINT}, &access);
   note_touch(b, m, (eg_touch){task->buffer, .store = true, .strays = eg_task_puts(task)}, task->forms);
 }

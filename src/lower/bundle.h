@@ -120,7 +120,7 @@ const eg_buffer *eg_latest_source(const eg_task *task);
 typedef struct eg_touch {
   const eg_buffer *buffer;
   bool store;
-  bool strays;  // from that position: a load with addends, an index, or the store that it moves
+  bool strays;  // from that position: a load with addends, an index, or what it moves
   eg_access position;
 } eg_touch;
 

@@ -160,9 +160,16 @@ bool eg_map_equal(const eg_syms *syms, const eg_map *x, const eg_map *y) {
   return true;
 }
 
+static bool indexings_equal(const eg_syms *syms, const eg_indexing *x, const eg_indexing *y) {
+  if (!x || !y) return x == y;
+  return x->type == y->type && x->address == y->address && x->count == y->count && x->entry_stride == y->entry_stride &&
+         x->limit == y->limit && x->stride == y->stride && x->last_wins == y->last_wins && x->links == y->links &&
+         eg_access_equal(syms, &x->entry, &y->entry);
+}
+
 bool eg_access_equal(const eg_syms *syms, const eg_access *x, const eg_access *y) {
   return x->type == y->type && eg_same(syms, x->base, y->base) && eg_map_equal(syms, &x->batch, &y->batch) &&
          eg_map_equal(syms, &x->row, &y->row) && eg_map_equal(syms, &x->col, &y->col) &&
          x->addends.count == y->addends.count && eg_same(syms, x->addends.stride, y->addends.stride) &&
-         x->addends.factor == y->addends.factor && x->indexing == y->indexing;
+         x->addends.factor == y->addends.factor && indexings_equal(syms, x->indexing, y->indexing);
 }

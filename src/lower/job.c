@@ -167,6 +167,10 @@ eg_job *eg_job_new(const eg_graph *graph, const eg_options *options, eg_backend 
     const eg_node *node = graph->nodes[id];
     eg_node_decision *decision = &job->decisions[id];
     decision->from_accum = decision->multiplies;
+    decision->takes = node->kind == EG_N_TAKE;
+    const bool keeps_slices = eg_node_is_elementwise(node) || eg_node_is_view(node) || node->kind == EG_N_REDUCE;
+    for (int i = 0; keeps_slices && i < node->arg_count; i++)
+      decision->takes |= job->decisions[node->args[i]->id].takes;
     decision->sibling = find_sibling(graph, node);
     if (node->kind == EG_N_INPUT) decision->input = input_buffer(job, node);
     if (node->kind == EG_N_PER_GROUP) decision->input = per_group_buffer(job, node);
@@ -198,7 +202,7 @@ void eg_job_propagate(eg_job *job) {
 
 // The smallest type that holds every value of the node exactly.
 static eg_type exact_type(const eg_node *node) {
-  while (node->kind == EG_N_SLICE || node->kind == EG_N_PERMUTE || node->kind == EG_N_RESHAPE) node = node->args[0];
+  while (eg_node_is_view(node) || (node->kind == EG_N_TAKE && !eg_node_has_links(node))) node = node->args[0];
   if (node->kind == EG_N_CAST) return node->type;
   const bool loaded = node->kind == EG_N_INPUT || node->kind == EG_N_PER_GROUP;
   if (loaded && eg_type_bits(node->layout.type) < 32) return node->layout.type;

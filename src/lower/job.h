@@ -37,6 +37,7 @@ typedef struct eg_partials {
 typedef struct eg_node_decision {
   bool from_accum;         // its value depends on accum
   bool multiplies;         // computing it means computing the product, since nothing stored lies between
+  bool takes;              // it is a take, or elementwise arithmetic on one, or a reduction of that
   bool varies_along_cols;  // of a sum: a task with the product reads it at several columns, so it is not one load
   const eg_node *sibling;  // of a maximum or minimum: a reduction whose partial results include its own
   eg_buffer *input;

@@ -53,6 +53,7 @@ static void print_access(printer *p, const eg_access *access) {
     eg_text_add(&p->text, ", moved %lld times the index at entry %lld", example(p, access->indexing->stride),
                 example(p, access->indexing->entry.base));
     print_maps(p, &access->indexing->entry);
+    if (eg_has_links(access)) eg_text_add(&p->text, ", and summed along its links");
   }
   const eg_addends *addends = &access->addends;
   if (!addends->expected) return;

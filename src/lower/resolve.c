@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "lower/sizes.h"
+#include "lower/strides.h"
 #include "lower/visit.h"
+#include "runtime/binding.h"
 
 // Past these, storing a value is cheaper than computing it at every index, or in every piece.
 enum { MOST_VISITS = 32, MOST_PIECES = 32 };
@@ -193,6 +195,26 @@ static outcome resolve_concat(const resolver *self, eg_visit *v) {
   return visit_along(self, v, node->args[part], node->axis, coordinate);
 }
 
+// A load reads both the index and the slices from memory. Its own forms are those of the first slice.
+static outcome resolve_take(const resolver *self, eg_visit *v) {
+  eg_job *job = self->job;
+  const eg_node *node = v->node, *from = node->args[EG_TAKE_FROM];
+  for (int i = EG_TAKE_INDEX; i < node->arg_count; i++) {
+    const eg_node *operand = node->args[i];
+    if (i == EG_TAKE_LINKS || !eg_viewed_buffer(job, operand)) eg_job_store(job, operand, "it reads a computed index");
+    v->operands[i] = visit(self, operand, i == EG_TAKE_INDEX ? &v->index[node->axis] : new_index(self, operand, NULL));
+  }
+  while (!eg_find_stride(job, from, node->axis, &v->slice_stride))
+    eg_job_store(job, from, "it takes slices of a computed value");
+  eg_form *first = new_index(self, from, NULL);
+  const int added = node->shape.rank - from->shape.rank;
+  for (int axis = 0; axis < from->shape.rank; axis++) {
+    if (axis != node->axis) first[axis] = v->index[axis < node->axis ? axis : axis + added];
+  }
+  v->operands[EG_TAKE_FROM] = visit(self, from, first);
+  return RESOLVED;
+}
+
 // A store reads its index from memory.
 static outcome resolve_put(const resolver *self, eg_visit *v) {
   const eg_node *index = v->node->args[EG_PUT_INDEX];
@@ -325,15 +347,32 @@ static outcome sample_in_stage(const resolver *self, eg_visit *v, eg_sym count) 
   return result;
 }
 
+// Whether the reduction runs along a short axis of an input, over slices that a take has as rows.
+static bool unrolls_taken_rows(const resolver *self, const eg_node *node, eg_sym count) {
+  eg_syms *syms = self->syms;
+  const eg_node_decision *decision = &self->job->decisions[node->id];
+  const int64_t example = eg_sym_example(syms, count);
+  const eg_formula *size = &syms->formulas[count];
+  const bool is_of_input = size->op == EG_F_SHAPE && size->x >= EG_OPERAND_COUNT;
+  const bool keeps_rows = node->kind == EG_N_REDUCE && !(node->axes >> (node->shape.rank - 1) & 1);
+  if (!decision->takes || decision->multiplies || !keeps_rows || example > EG_MOST_SAMPLES) return false;
+  return eg_sym_is_constant(syms, count) ||
+         (is_of_input &&
+          eg_sym_assume(syms, eg_sym_is(syms, count, example), "%lld taken slices are reduced", (long long)example));
+}
+
 static outcome choose_samples(const resolver *self, eg_visit *v, eg_sym count) {
   const bool root = v->node == self->task->root && self->task->computes_root;
   const bool multiplies = self->job->decisions[v->node->id].multiplies && !v->partials;
   const int most = multiplies && !self->job->unroll_product ? 1 : EG_MOST_UNROLLED;
   int64_t known = 0;
-  v->samples = EG_NEW(self->job->scope, eg_form, EG_MOST_UNROLLED);
-  if (eg_known(self->syms, count, &known) && known <= most && !(root && self->task->buffer->partials)) {
-    v->sample_count = (int)known;
-    for (int i = 0; i < known; i++) v->samples[i].offset = eg_sym_constant(self->syms, i);
+  const bool unrolls =
+      !(root && self->task->buffer->partials) && ((eg_known(self->syms, count, &known) && known <= most) ||
+                                                  (!v->partials && unrolls_taken_rows(self, v->node, count)));
+  v->samples = EG_NEW(self->job->scope, eg_form, unrolls ? EG_MOST_SAMPLES : EG_MOST_UNROLLED);
+  if (unrolls) {
+    v->sample_count = (int)eg_sym_example(self->syms, count);
+    for (int i = 0; i < v->sample_count; i++) v->samples[i].offset = eg_sym_constant(self->syms, i);
     return RESOLVED;
   }
   if (!root && !(v->partials ? self->may_finish : self->may_reduce)) return STORE;
@@ -404,6 +443,7 @@ static outcome resolve_visit(const resolver *self, eg_visit *v) {
     case EG_N_PERMUTE: return resolve_permute(self, v);
     case EG_N_RESHAPE: return resolve_reshape(self, v);
     case EG_N_CONCAT: return resolve_concat(self, v);
+    case EG_N_TAKE: return resolve_take(self, v);
     case EG_N_PUT: return resolve_put(self, v);
     default: return resolve_elementwise(self, v);
   }

@@ -38,18 +38,35 @@ typedef struct eg_access {
   eg_sym base;  // an address; for EG_I_INDEX, a number
   eg_map batch, row, col;
   eg_addends addends;                  // with a product, only where `col` has rank 0
-  const struct eg_indexing *indexing;  // may be NULL; lowering gives one only to stores
+  const struct eg_indexing *indexing;  // may be NULL
 } eg_access;
 
 // An index in memory, which moves each element of an access by index[entry] * stride. Where index[entry] is not from 0
-// to limit - 1, the element does not exist and its memory is not touched. Both limit and count are below 2^31.
+// to limit - 1, the element does not exist: its memory is not touched, and a load gives zero. Both limit and count are
+// below 2^31.
 typedef struct eg_indexing {
-  eg_type type;  // i32 or i64
+  eg_type type;  // i64, or integers that i32 holds
   eg_sym address, count, entry_stride;
   eg_access entry;  // a number, as for EG_I_INDEX
   eg_sym limit, stride;
   bool last_wins;  // nor does the element exist if a later entry is equal
+
+  // If not zero, the address of `limit` i32. A load of floats then goes on from element i to links[i], while that
+  // exists, and adds them up in turn from zero.
+  eg_sym links;
 } eg_indexing;
+
+static inline bool eg_has_links(const eg_access *access) {
+  return access->indexing && access->indexing->links != EG_SYM_ZERO;
+}
+
+static inline bool eg_load_adds(const eg_access *access) { return access->addends.expected || eg_has_links(access); }
+
+// Whether the points of a column, or else those of a row, may have different elements.
+static inline bool eg_access_varies(const eg_access *access, bool down) {
+  return (down ? access->row : access->col).rank > 0 ||
+         (access->indexing && eg_access_varies(&access->indexing->entry, down));
+}
 
 enum { EG_MOST_PARTS = 8 };
 

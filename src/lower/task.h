@@ -5,6 +5,13 @@
 
 #include "lower/job.h"
 
+// What moves a load of take. Its forms are those of the first slice.
+typedef struct eg_taking {
+  const eg_node *node;  // NULL for any other term
+  eg_sym stride;        // between slices
+  int index, links;     // the terms that load an entry, and the first link
+} eg_taking;
+
 // An instruction whose leaf, if it is one, is still forms: accum's coordinates, an index, or an address and a position.
 typedef struct eg_term {
   eg_instruction instruction;
@@ -13,6 +20,7 @@ typedef struct eg_term {
   int form;         // the first of them
   eg_buffer *buffer;
   eg_addends addends;
+  eg_taking taking;
 } eg_term;
 
 // An address is an offset in elements; a position is what it would be if the buffer were packed and row-major.
@@ -44,8 +52,9 @@ typedef struct eg_task {
   int level;         // it runs after the tasks of lower levels
 } eg_task;
 
-// A reduction of no more elements becomes arithmetic on them.
-enum { EG_MOST_UNROLLED = 4 };
+// A reduction of no more elements becomes arithmetic on them. Over taken slices it may be longer, since a sum of
+// whole rows then keeps its loads and its store contiguous.
+enum { EG_MOST_UNROLLED = 4, EG_MOST_SAMPLES = 16 };
 
 // The root of such a task is the put, but its modes and coordinates are those of the value.
 static inline bool eg_task_puts(const eg_task *task) { return task->root->kind == EG_N_PUT; }

@@ -86,7 +86,7 @@ static int load_partial(const maker *m, eg_buffer *buffer, int sample) {
 // An infinite maximum would make the sum NaN, so it is mended afterwards; the exponentials are then a softmax's own.
 static int sum_of_exponentials(const maker *m, const int *samples, int extreme) {
   const eg_visit *v = m->visit;
-  int terms[EG_MOST_UNROLLED] = {0};
+  int terms[EG_MOST_SAMPLES] = {0};
   for (int i = 0; i < v->sample_count; i++) {
     terms[i] = apply(m, EG_OP_EXP, apply(m, EG_OP_SUBTRACT, samples[i], extreme, 0), 0, 0);
     if (v->partials) terms[i] = apply(m, EG_OP_MULTIPLY, terms[i], load_partial(m, &v->partials->value, i), 0);
@@ -100,7 +100,7 @@ static int sum_of_exponentials(const maker *m, const int *samples, int extreme) 
 static int first_position(const maker *m, const int *samples, int extreme) {
   const eg_visit *v = m->visit;
   const int none = constant(m, INT32_MAX, EG_I32);
-  int positions[EG_MOST_UNROLLED] = {0};
+  int positions[EG_MOST_SAMPLES] = {0};
   for (int i = 0; i < v->sample_count; i++) {
     int chosen = apply(m, EG_OP_EQUAL, samples[i], extreme, 0);
     if (eg_type_is_float(type_of(m, extreme)))
@@ -130,7 +130,7 @@ static int load_addends(const maker *m) {
 
 static int reduce(const maker *m, eg_visit *v, eg_reduction reduction) {
   if (v->sample_count == 0) return result_over_nothing(m, reduction);
-  int samples[EG_MOST_UNROLLED] = {0};
+  int samples[EG_MOST_SAMPLES] = {0};
   for (int i = 0; i < v->sample_count; i++) {
     eg_partials *p = v->partials;
     samples[i] = p ? load_partial(m, eg_reduction_has_extreme(p->value.node) ? &p->extreme : &p->value, i)
@@ -157,6 +157,17 @@ static int elementwise(const maker *m, eg_instruction_kind kind) {
   return add_term(m, (eg_term){instruction});
 }
 
+static int take(const maker *m) {
+  const eg_visit *v = m->visit;
+  eg_term moved = *term_at(m, v->operands[EG_TAKE_FROM]->term);
+  moved.instruction.name = NULL;
+  moved.taking = (eg_taking){.node = v->node,
+                             .stride = v->slice_stride,
+                             .index = v->operands[EG_TAKE_INDEX]->term,
+                             .links = eg_node_has_links(v->node) ? v->operands[EG_TAKE_LINKS]->term : 0};
+  return add_term(m, moved);
+}
+
 static int make_term(const maker *m, eg_visit *v) {
   const eg_node *node = v->node;
   if (v->buffer) return load(m, v->buffer, v->place, eg_node_type(node));
@@ -170,6 +181,7 @@ static int make_term(const maker *m, eg_visit *v) {
     case EG_N_QUOTIENT: return elementwise(m, EG_I_QUOTIENT);
     case EG_N_REDUCE: return v->addends.expected ? load_addends(m) : reduce(m, v, node->reduction);
     case EG_N_BLOCK_MAX: return reduce(m, v, EG_R_MAX);
+    case EG_N_TAKE: return take(m);
     case EG_N_PUT: return v->operands[EG_PUT_VALUE]->term;
     default: return v->operands[0]->term;
   }

@@ -9,7 +9,7 @@ typedef struct eg_visit {
   const eg_node *node;
   const eg_form *index;  // a coordinate for each axis
   struct eg_visit *next;
-  struct eg_visit *operands[EG_MOST_UNROLLED];  // of a reduction: one for each sample
+  struct eg_visit *operands[EG_MOST_SAMPLES];  // of a reduction: one for each sample
 
   // A value that is loaded, and where it lies.
   eg_buffer *buffer;
@@ -21,6 +21,8 @@ typedef struct eg_visit {
   eg_form *samples;       // each counts within the reduction
   eg_partials *partials;  // what is sampled, if not the node's operand
   eg_addends addends;     // of a sum that is one load; its one operand is then the first addend
+
+  eg_sym slice_stride;  // of a take
 
   int term, extreme;
 } eg_visit;

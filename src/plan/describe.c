@@ -206,6 +206,12 @@ static void draw_product(picture *self, int position, const eg_product *product)
   if (product->offsets.grouping) add_edge(self, position, product->offsets.address, "", false);
 }
 
+static void draw_access(picture *self, int position, const eg_access *access, bool is_store) {
+  add_edge(self, position, access->base, access->name, is_store);
+  if (access->indexing) add_edge(self, position, access->indexing->address, "", false);
+  if (eg_has_links(access)) add_edge(self, position, access->indexing->links, "", false);
+}
+
 static void draw_stage(picture *self, int position) {
   const eg_build *build = self->build;
   const eg_stage *stage = build->stages.stages[position];
@@ -222,14 +228,10 @@ static void draw_stage(picture *self, int position) {
   eg_text_add(&self->text, "];\n");
   if (stage->product) draw_product(self, position, stage->product);
   for (const eg_instruction *in = stage->instructions; in < stage->instructions + stage->instruction_count; in++) {
-    if (in->kind == EG_I_LOAD) add_edge(self, position, in->access->base, in->access->name, false);
+    if (in->kind == EG_I_LOAD) draw_access(self, position, in->access, false);
     if (in->kind == EG_I_SCALAR) add_edge(self, position, in->bits, "", false);
   }
-  for (int i = 0; i < stage->store_count; i++) {
-    add_edge(self, position, stage->stores[i].access.base, stage->stores[i].access.name, true);
-    const eg_indexing *indexing = stage->stores[i].access.indexing;
-    if (indexing) add_edge(self, position, indexing->address, "", false);
-  }
+  for (int i = 0; i < stage->store_count; i++) draw_access(self, position, &stage->stores[i].access, true);
 }
 
 static const char *as_picture(eg_plan *plan) {

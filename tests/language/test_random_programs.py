@@ -9,7 +9,7 @@ import epigemm
 from arrays import assert_canaries_live, blank
 from devices import GPU_TARGETS
 from intervals import TYPE_NAMES
-from random_programs import RandomProgram
+from random_programs import RandomProgram, TakingProgram
 from reference import check
 
 SEEDS = range(*map(int, os.environ.get("EPIGEMM_TEST_SEEDS", "0:300").split(":")))
@@ -25,6 +25,10 @@ def test_random_programs(device, group):
         seeds = seeds[GPU_TARGETS.index(device.target) :: len(GPU_TARGETS)]
         seeds = seeds[-1:] if device.emulated else seeds
     check_programs(device, RandomProgram, seeds)
+
+
+def test_random_programs_that_take(device):
+    check_programs(device, TakingProgram, SEEDS[:: 100 if device.emulated else 20 if device.is_gpu else 2])
 
 
 @pytest.mark.parametrize("summed", [False, True])

@@ -217,6 +217,32 @@ def test_zeros_and_positions_on_a_gpu(device, monkeypatch, text):
     assert device.last_plan.kernel.startswith("sm90a_")
 
 
+def taken(x, index, dim):
+    """Entries out of range give zeros."""
+    index, dim = index.long(), dim % x.ndim
+    padded = torch.cat([x, x.new_zeros(*x.shape[:dim], 1, *x.shape[dim + 1 :])], dim)
+    entries = torch.where((index >= 0) & (index < x.shape[dim]), index, x.shape[dim])
+    return padded.index_select(dim, entries.flatten()).unflatten(dim, index.shape)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize(
+    ("text", "formula"),
+    [
+        ("accum * take(C, at[:, 0], 0)", lambda x, C, at: x * taken(C, at[:, 0], 0)),
+        ("take(accum + C, at, -1)", lambda x, C, at: taken(x + C, at, -1)),
+        ("sum(take(accum, at, 0) * C[:, :3, None], dim=1)", lambda x, C, at: (taken(x, at, 0) * C[:, :3, None]).sum(1)),
+        ("accum + take(C[0], at // 9, 0)[:, :1]", lambda x, C, at: x + taken(C[0], at // 9, 0)[:, :1]),
+        ("accum + take(C, at[2, 1], 0)", lambda x, C, at: x + C[at[2, 1].long()]),
+    ],
+)
+def test_take_adds_up_the_gradients_of_repeated_entries(place, text, formula, dtype):
+    at = torch.randint(-1, N + 1, (M, 3))
+    at[2, 1] = 4
+    tolerance = 1e-2 if dtype == torch.bfloat16 else 1e-4
+    check(text, formula, place=place, tolerance=tolerance, C=leaf(M, N, dtype=dtype, place=place), at=at.to(place))
+
+
 def test_rows_from_an_input_are_joined():
     check("concat([extra, accum, extra], 0)", lambda x, extra: torch.cat([extra, x, extra]))
 

@@ -36,8 +36,7 @@ class RandomProgram:
         self.inputs, self.statements = {}, []
         self._make_operands()
         self.shapes = {"accum": self._shape_of("accum")}
-        steps = [self._unary] * 3 + [self._binary] * 2 + [self._with_input] * 3 + [self._reduce] * 2
-        steps += [self._normalise, self._gate, self._slice, self._permute, self._reshape, self._join, self._quantize]
+        steps = self._steps()
         for _ in range(self.random.randint(1, 7)):
             name = self.random.choice(list(self.shapes)[-3:])
             if expression := self.random.choice(steps)(name, self.shapes[name]):
@@ -76,6 +75,11 @@ class RandomProgram:
         except (ValueError, IndexError):
             return None
         return a, inputs
+
+    def _steps(self):
+        steps = [self._unary] * 3 + [self._binary] * 2 + [self._with_input] * 3 + [self._reduce] * 2
+        views = [self._gate, self._slice, self._permute, self._reshape, self._join]
+        return [*steps, self._normalise, *views, self._quantize]
 
     def _placed(self, array):
         return place(array, **self.layout(array.ndim))
@@ -178,3 +182,35 @@ class RandomProgram:
         )
         self._assign(call + "[1]")
         return call + "[0]"
+
+
+class TakingProgram(RandomProgram):
+    """Also takes slices of its values, and of tables."""
+
+    def _steps(self):
+        return super()._steps() + [self._take, self._with_table] * 4
+
+    def _new_input(self, array):
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = self._placed(array)
+        return name
+
+    def _index(self, shape, slices):
+        entries = np.random.default_rng(len(self.inputs)).integers(-1, slices + 1, shape)
+        return self._new_input(entries.astype(self.random.choice([np.int16, np.int32, np.int64])))
+
+    def _take(self, name, shape):
+        if not shape or len(shape) > 5 or math.prod(shape) > 2e4:
+            return None
+        axis = self._axis(shape)
+        sizes = self.random.choice([(shape[axis],), (1,), (5,), (3, 2), (2, 8)])
+        return f"take({name}, {self._index(sizes, shape[axis])}, {axis})"
+
+    def _with_table(self, name, shape):
+        if not shape:
+            return None
+        first = self.random.randrange(len(shape))
+        end, slices = self.random.randint(first + 1, len(shape)), self.random.choice([0, 1, 9])
+        table = self._new_input(self.data.whole(self.random.choice(INPUT_TYPES), *shape[:first], slices, *shape[end:]))
+        taken = f"take({table}, {self._index(shape[first:end], slices)}, {first})"
+        return self.random.choice(BINARY).format(*self.random.sample([name, taken], 2))

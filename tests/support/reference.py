@@ -262,6 +262,16 @@ def join(function, xs, dim):
     )
 
 
+def take(x, index, dim):
+    x, index = lift(x), lift(index)
+    size = x.shape[dim]
+    entries, highest = (np.where((at >= 0) & (at < size), at, size).astype(np.int64) for at in (index.low, index.high))
+    assert np.array_equal(entries, highest), "rounding leaves an entry in doubt"
+    zeros = np.zeros_like(x.low, shape=[1 if axis == dim % len(x.shape) else n for axis, n in enumerate(x.shape)])
+    low, high = (np.take(np.concatenate([bound, zeros], dim), entries, dim) for bound in (x.low, x.high))
+    return replace(x, low=np.asarray(low), high=np.asarray(high))
+
+
 def put(x, index, value, dim, type):
     value = cast(value, type)
     low, high = (np.moveaxis(np.array(bound), dim, 0) for bound in (x.low, x.high))
@@ -288,6 +298,7 @@ def operations(shape, accuracy, vectors=(False, False)):
         "isinf": lambda x: predicate(np.isinf, x),
         "row_index": lambda: lift(np.asarray(rows, np.int32)),
         "col_index": lambda: lift(np.asarray(0 if vectors[1] else np.arange(shape[-1]), np.int32)),
+        "take": take,
         "identity": lift,
         "stop_gradient": lift,
         "relu": lambda x: arithmetic(np.maximum, x, 0),

@@ -63,7 +63,8 @@ int eg_cost_within_row(eg_scope *scope, const eg_stage *stage) {
   for (int i = 0; i < stage->instruction_count; i++) {
     const eg_instruction *instruction = &stage->instructions[i];
     const bool reduces = instruction->kind == EG_I_REDUCE;
-    varies[i] = instruction->kind == EG_I_ACCUM || (instruction->access && instruction->access->col.rank > 0);
+    varies[i] =
+        instruction->kind == EG_I_ACCUM || (instruction->access && eg_access_varies(instruction->access, false));
     for (int arg = 0; arg < instruction->arg_count && !reduces; arg++) varies[i] |= varies[instruction->args[arg]];
     if (varies[i] || reduces) cost += cost_of(instruction);
   }

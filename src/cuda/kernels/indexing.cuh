@@ -5,7 +5,8 @@
 template <class T>
 INLINE i64 read_entry(const params &p, int entry) {
   const char *from = T::entry_at(p, entry);
-  return T::INDEX_TYPE == I64 ? *(const i64 *)from : *(const int *)from;
+  if constexpr (T::INDEX_TYPE == I64) return *(const i64 *)from;
+  if constexpr (T::INDEX_TYPE != I64) return (int)load_element<T::INDEX_TYPE>(from);
 }
 
 // Moves the address of a point of the domain by its index, if T has one. Returns whether the element exists.
@@ -22,6 +23,34 @@ INLINE bool follow_index(const params &p, coord batch, coord row, coord col, cha
     return exists;
   } else {
     return true;
+  }
+}
+
+template <class T>
+INLINE value_bits sum_linked(const params &p, coord batch, coord row, coord col) {
+  constexpr bool IN_F64 = T::TYPE == F64 && VALUE_BYTES == 8;
+  const char *first = T::at(p, batch, row, col);
+  double wide_sum = 0;
+  float sum = 0;
+  i64 slice = read_entry<T>(p, (int)T::entry::number(p, batch, row, col));
+#pragma unroll 1
+  for (; slice >= 0 && slice < T::limit(p); slice = T::links(p)[slice]) {
+    const char *from = first + T::indexed(p, (coord)slice) * BYTES<T::TYPE>;
+    if constexpr (IN_F64) wide_sum += *(const double *)from;
+    if constexpr (!IN_F64) sum += as_float((u32)load_element<T::TYPE>(from));
+  }
+  if constexpr (IN_F64) return load_element<F64>((const char *)&wide_sum);
+  if constexpr (!IN_F64) return as_bits(sum);
+}
+
+// The value of a load without addends.
+template <class T>
+INLINE value_bits load_point(const params &p, coord batch, coord row, coord col) {
+  if constexpr (T::LINKED) {
+    return sum_linked<T>(p, batch, row, col);
+  } else {
+    char *from = T::at(p, batch, row, col);
+    return follow_index<T>(p, batch, row, col, from) ? load_element<T::TYPE>(from) : 0;
   }
 }
 

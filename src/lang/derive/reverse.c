@@ -206,6 +206,13 @@ static const char *reverse_view(const eg_sweep *sweep, const eg_expr *expr) {
   return FORMAT("_unview(%s, %s)", sweep->gradients[expr->id], view);
 }
 
+static const char *reverse_take(eg_sweep *sweep, const eg_expr *call) {
+  const eg_expr *index = call->args[1];
+  sweep->read[index->id] = true;
+  return FORMAT("_untake(_expand(%s, %s), %s, %s, %s)", sweep->gradients[call->id], spell(sweep, call),
+                spell(sweep, index), spell(sweep, call->args[0]), spell(sweep, call->args[2]));
+}
+
 // ---- The sweep ----
 
 static void reverse(eg_sweep *sweep, const eg_expr *expr) {
@@ -224,6 +231,7 @@ static void reverse(eg_sweep *sweep, const eg_expr *expr) {
     case EG_E_CONCAT:
     case EG_E_STACK: reverse_join(sweep, expr); break;
     case EG_E_PERMUTE: add(sweep, operand, reverse_permute(sweep, expr)); break;
+    case EG_E_TAKE: add(sweep, operand, reverse_take(sweep, expr)); break;
     case EG_E_BROADCAST_TO:
       add(sweep, operand, FORMAT("_sum_to(%s, %s)", sweep->gradients[expr->id], spell(sweep, operand)));
       break;

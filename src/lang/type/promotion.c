@@ -6,7 +6,7 @@
 
 static const eg_node *origin_of(const eg_node *node) {
   node = eg_node_unwidened(node);
-  while (node->kind == EG_N_SLICE || node->kind == EG_N_PERMUTE || node->kind == EG_N_RESHAPE) {
+  while (eg_node_is_view(node) || (node->kind == EG_N_TAKE && !eg_node_has_links(node))) {
     node = eg_node_unwidened(node->args[0]);
   }
   return node;

@@ -182,6 +182,11 @@ eg_value eg_type_flatten(eg_typer *typer, const eg_expr *call);
 eg_value eg_type_unflatten(eg_typer *typer, const eg_expr *call);
 eg_value eg_type_broadcast_to(eg_typer *typer, const eg_expr *call);
 
+// ---- take.c ----
+
+eg_value eg_type_take(eg_typer *typer, const eg_expr *call);
+eg_value eg_type_untake(eg_typer *typer, const eg_expr *call);
+
 // ---- put.c ----
 
 eg_value eg_type_put(eg_typer *typer, const eg_expr *call);

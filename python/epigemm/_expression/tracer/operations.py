@@ -172,6 +172,10 @@ def broadcast_to(x: object, shape: Sequence[int]) -> Value:
     return _call("broadcast_to", (x,), constant(shape, "broadcast_to's shape"))
 
 
+def take(x: object, index: object, dim: int) -> Value:
+    return _call("take", (x, index), constant(dim, "dim"))
+
+
 def put(x: object, index: object, value: object, dim: int) -> Value:
     return _call("put", (x, index, value), constant(dim, "dim"))
 

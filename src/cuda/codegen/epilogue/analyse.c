@@ -49,7 +49,7 @@ static void place_full_tensor(eg_syms *syms, const eg_epilogue *epilogue, eg_por
   // A group may start at any row of a, so no vector or box can rely on its alignment along M.
   const bool grouped = epilogue->stage->product->offsets.grouping == EG_GROUPS_SPLIT_M;
   if (layout.element_bytes > 4 || (grouped && port->transposed != epilogue->swapped)) return;
-  if (eg_index_varies(&port->access, port->transposed)) return;
+  if (eg_index_varies(&port->access, port->transposed) || eg_has_links(&port->access)) return;
   const int narrowest = port->is_store ? layout.element_bytes : NARROWEST_ASYNC_COPY;
   int bytes = 16;
   while (bytes >= narrowest && !eg_sym_could_assume(syms, eg_lines_have_vectors(syms, &layout, bytes))) bytes /= 2;
@@ -112,8 +112,9 @@ static void add_source(eg_syms *syms, eg_epilogue *epilogue, int position) {
       port.role = note_block(epilogue, instruction->block) ? EG_ROLE_ACROSS_COLS : EG_ROLE_ACROSS_ROWS;
       break;
     default:
-      port.role = port.access.col.rank == 0 ? EG_ROLE_PER_ROW : EG_ROLE_PER_COLUMN;
-      if (port.access.col.rank > 0 && port.access.row.rank > 0) place_full_tensor(syms, epilogue, &port);
+      port.role = eg_access_varies(&port.access, false) ? EG_ROLE_PER_COLUMN : EG_ROLE_PER_ROW;
+      if (port.role == EG_ROLE_PER_COLUMN && eg_access_varies(&port.access, true))
+        place_full_tensor(syms, epilogue, &port);
   }
   add_port(syms, epilogue, port);
 }
@@ -245,7 +246,7 @@ static int64_t common_cycle(const eg_syms *syms, const eg_epilogue *epilogue) {
   for (int i = 0; i < epilogue->port_count; i++) {
     const eg_port *port = &epilogue->ports[i];
     if (port->is_store || port->role != EG_ROLE_BUFFERED) continue;
-    const int64_t own = cycle_of(syms, &port->access.col);
+    const int64_t own = eg_index_varies(&port->access, false) ? 0 : cycle_of(syms, &port->access.col);
     if (own == 0 || (longest % own != 0 && own % longest != 0)) return 0;
     if (own > longest) longest = own;
   }

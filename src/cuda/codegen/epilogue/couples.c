@@ -13,17 +13,8 @@ static void halve(eg_syms *syms, eg_sym *stride, eg_sym *condition) {
   *stride = eg_sym_div(syms, *stride, eg_sym_constant(syms, 2));
 }
 
-static bool same_indexing(const eg_syms *syms, const eg_indexing *x, const eg_indexing *y) {
-  if (!x || !y) return x == y;
-  return x->type == y->type && x->address == y->address && x->count == y->count && x->entry_stride == y->entry_stride &&
-         x->limit == y->limit && x->stride == y->stride && x->last_wins == y->last_wins &&
-         eg_access_equal(syms, &x->entry, &y->entry);
-}
-
 static bool differ_only_in_address(const eg_syms *syms, const eg_access *x, eg_access y) {
-  if (!same_indexing(syms, x->indexing, y.indexing)) return false;
   y.base = x->base;
-  y.indexing = x->indexing;
   return strcmp(x->name, y.name) == 0 && eg_access_equal(syms, x, &y);
 }
 

@@ -26,7 +26,8 @@ static const char *method_along(eg_syms *syms, const eg_access *access, bool dow
                     run * bytes < 16 ? run * bytes : 16)) {
     return "ALIGNED";
   }
-  return !is_store && bytes < 4 && along->rank == 1 && eg_map_is_contiguous(along) ? "SHIFTED" : NULL;
+  const bool is_one_line = along->rank == 1 && eg_map_is_contiguous(along) && !eg_index_varies(access, down);
+  return !is_store && bytes < 4 && is_one_line ? "SHIFTED" : NULL;
 }
 
 static void add_tensor(const pass *state, const char *name, const eg_access *access, int port, bool is_store,
@@ -43,7 +44,7 @@ static void add_tensor(const pass *state, const char *name, const eg_access *acc
   eg_text_add(&builder->code, "  static constexpr int PORT = %d, METHOD = %s;\n", port,
               method ? method : "BY_ELEMENTS");
   eg_text_add(&builder->code, "  static constexpr bool HAS_ROWS = %d, HAS_COLS = %d, RUNS_DOWN = %d;\n};\n\n",
-              is_store || access->row.rank > 0, is_store || access->col.rank > 0, down != NULL);
+              is_store || eg_access_varies(access, true), is_store || eg_access_varies(access, false), down != NULL);
 }
 
 static void add_reduction(const pass *state, const char *name, int position) {
@@ -67,7 +68,7 @@ static void add_sources(const pass *state) {
     const char *name = eg_identifier(builder, has_access ? instruction->access->name : NULL, i);
     name = eg_format(builder->scope, "in_%s", name);
     if (instruction->kind == EG_I_LOAD) {
-      add_tensor(state, name, instruction->access, port, false, !instruction->access->addends.expected);
+      add_tensor(state, name, instruction->access, port, false, !eg_load_adds(instruction->access));
       add_to_list(&loads, name);
     } else if (instruction->kind == EG_I_REDUCE) {
       add_reduction(state, name, i);

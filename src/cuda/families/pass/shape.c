@@ -35,7 +35,6 @@ static bool lies_in_workspace(const eg_syms *syms, eg_sym address) {
 }
 
 eg_sym eg_runs_are_aligned(eg_syms *syms, const eg_access *access, bool down, int length) {
-  if (eg_index_varies(access, down)) return EG_SYM_ZERO;
   const eg_lines layout = {.address = access->base,
                            .element_bytes = eg_type_bits(access->type) / 8,
                            .axis_count = 4,
@@ -44,7 +43,9 @@ eg_sym eg_runs_are_aligned(eg_syms *syms, const eg_access *access, bool down, in
                                     {access->batch},
                                     eg_indexed_axis(access)}};
   const eg_sym aligned = eg_lines_aligned(syms, &layout, least((int64_t)length * layout.element_bytes, 16));
-  const eg_sym holds = eg_sym_and(syms, aligned, eg_lines_have_runs(syms, &layout, 0, length));
+  const eg_sym whole =
+      eg_sym_and(syms, eg_lines_have_runs(syms, &layout, 0, length), eg_runs_share_entries(syms, access, down, length));
+  const eg_sym holds = eg_sym_and(syms, aligned, whole);
   // A scratch tensor's pitch may be M, and a guard on it would tie the plan to some values of M.
   return holds != EG_SYM_ONE && lies_in_workspace(syms, access->base) ? EG_SYM_ZERO : holds;
 }
@@ -64,8 +65,8 @@ static bool is_dense(const eg_syms *syms, const eg_map *map, eg_sym extent) {
 // A load copes with any run, since the cache merges its pieces. A store that is not aligned would write each sector
 // many times, so it shortens the run until neighbouring threads write neighbouring elements.
 static void weigh_access(eg_syms *syms, const eg_stage *stage, const eg_access *access, bool is_store, axis axes[2]) {
-  bool broadcast =
-      (access->row.rank == 0 && stage->rows != EG_SYM_ONE) || (access->col.rank == 0 && stage->cols != EG_SYM_ONE);
+  bool broadcast = (!eg_access_varies(access, true) && stage->rows != EG_SYM_ONE) ||
+                   (!eg_access_varies(access, false) && stage->cols != EG_SYM_ONE);
   int along = is_dense(syms, &access->col, stage->cols) ? 1 : is_dense(syms, &access->row, stage->rows) ? 0 : -1;
   if (broadcast || along < 0) return;
   int run = least(128 / eg_type_bits(access->type), axes[along].run);
@@ -128,7 +129,7 @@ static void describe_program(const eg_stage *stage, const eg_function *function,
   shape->copies = true;
   for (int i = 0; i < stage->instruction_count; i++) {
     const eg_instruction *instruction = &stage->instructions[i];
-    shape->copies &= instruction->kind == EG_I_LOAD && !instruction->access->addends.expected;
+    shape->copies &= instruction->kind == EG_I_LOAD && !eg_load_adds(instruction->access);
     if (instruction->kind != EG_I_REDUCE) continue;
     shape->block = instruction->block;
     shape->sweeps = most(shape->sweeps, function->ready[i]);

@@ -22,12 +22,12 @@ INLINE void fetch_vector(const params &p, const place &at, epilogue_state &state
   } else if constexpr (T::ROLE == PER_ROW) {
 #pragma unroll
     for (int i = 0; i < ATOMS * 2; i++)
-      state.row_inputs[T::NUMBER][i / 2][i % 2] = load_element<T::TYPE>(row_input<T>(p, at, i));
+      state.row_inputs[T::NUMBER][i / 2][i % 2] = load_point<T>(p, at.batch, input_row(p, at, i), 0);
   } else {
 #pragma unroll
     for (int i = 0; i < COLS_PER_THREAD; i++) {
       const int col = i * WARPGROUP_THREADS + warpgroup_thread(at);
-      state.column_inputs[T::NUMBER][i] = load_element<T::TYPE>(column_input<T>(p, at, col));
+      state.column_inputs[T::NUMBER][i] = load_point<T>(p, at.batch, 0, input_col(p, at, col));
     }
   }
 }
@@ -113,7 +113,7 @@ INLINE value_bits source_value(const params &p, const place &at, const epilogue_
     return T::number(p, at.batch, point_row(at, u, e), point_col(at, u, e));
   } else {
     const coord row = clamp_below(point_row(at, u, e), p.rows), col = clamp_below(point_col(at, u, e), p.cols);
-    return load_element<T::TYPE>(T::at(p, at.batch, row, col));
+    return load_point<T>(p, at.batch, row, col);
   }
 }
 

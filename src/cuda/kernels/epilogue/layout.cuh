@@ -84,15 +84,13 @@ INLINE int col_block(const unit &u, int e) {
 
 INLINE coord clamp_below(coord i, coord end) { return i < end ? i : end - 1; }
 
-// Where an input lies for the thread's row of this number, or for this column of the warpgroup's.
-template <class T>
-INLINE const char *row_input(const params &p, const place &at, int number) {
-  return T::at(p, at.batch, clamp_below(atom_row(at, number / 2) + row_in_atom(at, number % 2 * 2), p.rows), 0);
+// Where inputs are read for the thread's row of this number, or for this column of the warpgroup's.
+INLINE coord input_row(const params &p, const place &at, int number) {
+  return clamp_below(atom_row(at, number / 2) + row_in_atom(at, number % 2 * 2), p.rows);
 }
 
-template <class T>
-INLINE const char *column_input(const params &p, const place &at, int col) {
-  return T::at(p, at.batch, 0, clamp_below(at.col + (col < WARP_COLS ? col : 0), p.cols));
+INLINE coord input_col(const params &p, const place &at, int col) {
+  return clamp_below(at.col + (col < WARP_COLS ? col : 0), p.cols);
 }
 
 // Whether a point of the tile is this tile's to write.

@@ -13,7 +13,8 @@ INLINE int sum_col(const place &at, int sum) { return sum * SUM_COLS_AT_ONCE + w
 
 template <class T>
 INLINE const char *first_addend(const params &p, const place &at, int sum) {
-  return T::ROLE == PER_ROW ? row_input<T>(p, at, sum) : column_input<T>(p, at, sum_col(at, sum));
+  return T::ROLE == PER_ROW ? T::at(p, at.batch, input_row(p, at, sum), 0)
+                            : T::at(p, at.batch, 0, input_col(p, at, sum_col(at, sum)));
 }
 
 template <class T>

@@ -18,7 +18,7 @@ struct place {
 
 template <class T>
 struct patch {
-  static constexpr int SIZE = BYTES<T::TYPE>;
+  static constexpr int SIZE = T::LINKED ? BYTES<F32> : BYTES<T::TYPE>;  // a sum is a value already
   static constexpr int ROWS = T::HAS_ROWS ? PATCH_ROWS : 1, COLS = T::HAS_COLS ? PATCH_COLS : 1;
   static constexpr int LENGTH = T::METHOD == BY_ELEMENTS ? 1 : T::RUNS_DOWN ? ROWS : COLS;
   static constexpr int RUNS = ROWS * COLS / LENGTH;
@@ -58,11 +58,17 @@ INLINE void read_patch(const params &p, const place &at, patch<T> &to) {
 #pragma unroll
   for (int n = 0; n < P::RUNS; n++) {
     const run r = run_of<T>(at, n);
-    const char *from = T::at(p, at.batch, at.row + r.row, at.col + r.col);
+    char *from = T::at(p, at.batch, at.row + r.row, at.col + r.col);
     value_bits *word = to.word[n];
 #pragma unroll
     for (int w = 0; w < P::WORDS + (T::METHOD == SHIFTED); w++) word[w] = 0;
     to.selector[n] = 0x3210;
+    if constexpr (T::LINKED) {
+      if (r.length > 0) word[0] = sum_linked<T>(p, at.batch, at.row + r.row, at.col + r.col);
+      continue;
+    } else if constexpr (T::INDEXED) {
+      if (r.length <= 0 || !follow_index<T>(p, at.batch, at.row + r.row, at.col + r.col, from)) continue;
+    }
     if constexpr (T::METHOD == ALIGNED) {
       if (r.length >= P::LENGTH) {
 #pragma unroll
