@@ -48,14 +48,17 @@ def test_a_checkpoint_is_trained_and_its_adapter_loaded(tmp_path):
         with epigemm.nn.enable_in_transformers():
             return transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
 
+    def trained(base):
+        model = with_lora(base)
+        settings = {"max_steps": 8, "learning_rate": 1e-2, "gradient_checkpointing": True, "save_strategy": "no"}
+        arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, report_to=[], **settings)
+        transformers.Trainer(model, arguments, train_dataset=[{"input_ids": x, "labels": x} for x in TOKENS]).train()
+        return model, model.eval()(TOKENS, labels=TOKENS).loss
+
     epigemm.nn.quantize_model(llama(), "nf4").save_pretrained(tmp_path / "base")
-    model = with_lora(loaded())
-    before = model(TOKENS, labels=TOKENS).loss
-    settings = {"max_steps": 8, "learning_rate": 3e-2, "gradient_checkpointing": True, "save_strategy": "no"}
-    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, report_to=[], **settings)
-    transformers.Trainer(model, arguments, train_dataset=[{"input_ids": x, "labels": x} for x in TOKENS]).train()
-    after = model.eval()(TOKENS, labels=TOKENS).loss
-    assert after < 0.95 * before
+    before = llama()(TOKENS, labels=TOKENS).loss
+    (model, after), (_, plain) = trained(loaded()), trained(llama())
+    assert before - after > 0.8 * (before - plain) > 0.1, (before, after, plain)
     model.save_pretrained(tmp_path / "adapter")
     assert peft.PeftModel.from_pretrained(loaded(), tmp_path / "adapter")(TOKENS, labels=TOKENS).loss == after
 
