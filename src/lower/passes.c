@@ -59,6 +59,25 @@ static double likely_step(const eg_syms *syms, const eg_task *task, int mode) {
                     (double)eg_sym_example(syms, task->buffer->stride[axis]);
 }
 
+// The mode along which the reduced values are contiguous in the example, if it is not reduced itself; otherwise -1.
+static int contiguous_row_mode(const eg_syms *syms, const eg_task *task) {
+  int found = -1;
+  for (int i = 0; i < task->term_count; i++) {
+    if (task->terms[i].instruction.kind != EG_I_LOAD) continue;
+    const eg_form *address = &task->forms[task->terms[i].form + EG_FORM_ADDRESS];
+    int contiguous = -1;
+    bool is_reduced = false;
+    for (int d = 0; d < task->modes.count; d++) {
+      if (eg_sym_example(syms, address->step[d]) == 1) contiguous = d;
+      is_reduced |= task->reduced >> d & 1 && address->step[d] != EG_SYM_ZERO;
+    }
+    if (!is_reduced || contiguous < 0) continue;
+    if (task->reduced >> contiguous & 1) return -1;
+    found = contiguous;
+  }
+  return found;
+}
+
 // Columns are the reduced modes, or else those along which the store is closest to contiguous.
 static eg_member arrange(eg_syms *syms, eg_task *task) {
   enum { SHORTEST_ROW = 32, LONG_ENOUGH_ROW = 256 };
@@ -69,6 +88,9 @@ static eg_member arrange(eg_syms *syms, eg_task *task) {
     const double stride = fabs(likely_step(syms, task, d));
     keys[d] = task->reduced ? task->reduced >> d & 1 : -stride;
   }
+  // As the last of the rows' modes, it lets neighbouring threads read neighbouring elements.
+  const int down = contiguous_row_mode(syms, task);
+  if (down >= 0) keys[down] = 0.5;
   eg_task_sort(task, keys);
   int first_col = modes->count - __builtin_popcount(task->reduced);
   if (task->reduced) return (eg_member){task, .first_col = first_col, .span = EG_ACROSS_COLS};

@@ -11,6 +11,7 @@ import pytest
 from compiling import FORCE, QUICK_ENVIRONMENT, WithoutCodegen, assert_close, run, torch, training_step
 
 pytest.importorskip("transformers")
+from torch.distributed._composable import checkpoint
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
@@ -18,6 +19,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 
 from bench.models.families import build
 from bench.models.sizes import Sizes
+from epigemm.nn import quantize_model
 
 RANKS = 2
 
@@ -100,11 +102,30 @@ def check_rewrites(rank):
         assert backend.other_products == []
 
 
+def check_fp8_training(rank):
+    """Each rank has scales of its own, so the gradients are the mean of those for the ranks' shares."""
+
+    def loss(model, x):
+        return model(x).square().mean()
+
+    shares = torch.randn(RANKS, 9, 16)
+    for scheme in "fp8", "fp8-block":
+        model = quantize_model(torch.nn.Sequential(Mlp(), Mlp()), scheme, train=True)
+        alone = [training_step(copy.deepcopy(model), loss, share)[1] for share in shares]
+        model[0].compile(backend="aot_eager", fullgraph=True)
+        checkpoint(model[1])
+        for module in *model, model:
+            fully_shard(module, mesh=init_device_mesh("cpu", (RANKS,)))
+        _, gradients = training_step(model, loss, shares[rank])
+        assert_close(whole(gradients), [sum(each) / RANKS for each in zip(*alone, strict=True)], 1e-4)
+
+
 def main(rank, store):
     torch.distributed.init_process_group("gloo", f"file://{store}", timedelta(minutes=4), RANKS, rank)
     torch.manual_seed(0)
     check_generated_code(rank)
     check_rewrites(rank)
+    check_fp8_training(rank)
     torch.distributed.destroy_process_group()
 
 

@@ -9,7 +9,7 @@ from torch.nn import Module
 
 from .._call.progress import with_bar
 from .._native import Error
-from . import _places
+from . import _places, _training
 from ._linear import QuantizedLinear, checked_options, is_linear, matrix_of
 from ._schemes import Scheme, scheme_of
 from ._weight import QuantizedWeight, check_quantizable
@@ -68,7 +68,7 @@ def quantize_model(
 
     Args:
         scheme: fp8, fp8-block, w8a8, w4a8, w8a16, fp8-weights, w4a16, mxfp4, nvfp4 or nf4.
-        train: must be false.
+        train: the layers keep their parameters, and run all three products in FP8. Only for fp8 and fp8-block.
         skip: the modules to leave, with all that they hold: whole parts of names, in which * matches anything, or
             "<head>" for the output head and "<routers>" for the routers of experts.
         options: those of `gemm`, for every layer's product.
@@ -81,9 +81,11 @@ def quantize_model(
     if is_linear(model):
         raise Error("a layer cannot be replaced in place; for one alone use QuantizedLinear.from_linear")
     chosen = scheme_of(scheme)
+    items = checked_options(options)
     if train:
-        raise Error("train=True is not supported: quantised layers do not train their weights")
-    checked_options(options)
+        _training.check_scheme(chosen)
+        _training.convert(model, [name for names in _chosen_layers(model, skip) for name in names], chosen, items)
+        return model
     for names in with_bar("quantising", _chosen_layers(model, skip)):
         _convert(model, names, chosen, options)
     _places.untie(model)

@@ -34,7 +34,11 @@ def _settings(text: str, options: Options) -> Settings:
     return (text, None, *options) if options else text
 
 
-def _epilogue(value: str, has_sb: bool, has_bias: bool, dtype: torch.dtype) -> str:
+def options_of_a_pass(options: Options) -> Options:
+    return tuple(item for item in options if item[0] in _OPTIONS_OF_A_PASS)
+
+
+def epilogue_of(value: str, has_sb: bool, has_bias: bool, dtype: torch.dtype) -> str:
     value += (" * sb" if has_sb else "") + (" + bias" if has_bias else "")
     return f"cast({value}, {_OUTPUT_TYPES[dtype]})"
 
@@ -53,14 +57,13 @@ class Product:
         self.inputs: Inputs = {} if sb is None else {"sb": sb}
 
         value = "accum * sa" if self.activations and not self.block else "accum"
-        self.settings = _settings(_epilogue(value, sb is not None, has_bias, dtype), options)
+        self.settings = _settings(epilogue_of(value, sb is not None, has_bias, dtype), options)
         self.quantizing: Settings | None = None
         """None where the compiler is left to do it."""
         # Inductor's code for the CPU leaves a short last block unwritten.
         has_short_block = self.block is not None and weight._shape[-1] % self.block != 0
         if self.activations and (has_short_block or not torch.compiler.is_dynamo_compiling()):
-            kept = tuple(item for item in options if item[0] in _OPTIONS_OF_A_PASS)
-            self.quantizing = _settings(_activations.text_of(scheme), kept)
+            self.quantizing = _settings(_activations.text_of(scheme), options_of_a_pass(options))
             # An epilogue that does not read accum computes no product, but a call needs operands.
             self.unused = weight.values.new_empty((1, 1), dtype=torch.int8)
 
@@ -96,11 +99,16 @@ def _reordered(x: Tensor, order: Tensor) -> Tensor:
     return x.index_select(-1, order)
 
 
-def _result_type(weight: QuantizedWeight, of_input: torch.dtype) -> torch.dtype:
+def result_type(weight: QuantizedWeight | Tensor, of_input: torch.dtype) -> torch.dtype:
     """A model of 16 bits keeps a layer in f32 where its results would overflow, as T5 does."""
     if of_input not in _OUTPUT_TYPES:
         raise Error(f"the input of a quantised layer must be bf16, f16 or f32, not {of_input}")
     return torch.float32 if weight.dtype == torch.float32 else of_input
+
+
+def autocast_type(x: Tensor) -> torch.dtype | None:
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if device in ("cpu", "cuda") and torch.is_autocast_enabled(device) else None
 
 
 def known_product(weight: QuantizedWeight, dtype: torch.dtype, has_bias: bool, options: Options) -> Product:
@@ -112,7 +120,7 @@ def known_product(weight: QuantizedWeight, dtype: torch.dtype, has_bias: bool, o
     if known is None or known[0] != addresses:
         if known is not None:
             weight._products.clear()
-        known = weight._products[key] = addresses, Product(weight, _result_type(weight, dtype), has_bias, options)
+        known = weight._products[key] = addresses, Product(weight, result_type(weight, dtype), has_bias, options)
     return known[1]
 
 
@@ -124,7 +132,7 @@ def _straight_through(
         return _straight_through(result.unsqueeze(0), x.unsqueeze(0), weight, bias, options).squeeze(0)
     a = x if weight.order is None else _reordered(x, weight.order)
     inputs: Inputs = {name: each for name, each in (("sb", weight.tensor_scale), ("bias", bias)) if each is not None}
-    text = _epilogue("accum", "sb" in inputs, "bias" in inputs, result.dtype)
+    text = epilogue_of("accum", "sb" in inputs, "bias" in inputs, result.dtype)
     tensors, _, problem = pack(a, weight.operand().T, text, inputs, None, options)
     passed: Tensor = torch.ops.epigemm.straight_through.default(result, tensors, problem)
     return passed
@@ -132,9 +140,9 @@ def _straight_through(
 
 def multiply(x: Tensor, weight: QuantizedWeight, bias: Tensor | None, options: Options) -> Tensor:
     """By way of the operators, which PyTorch's tools see."""
-    dtype, device, scheme = _result_type(weight, x.dtype), x.device.type, weight._scheme
-    if device in ("cpu", "cuda") and torch.is_autocast_enabled(device):
-        dtype = torch.get_autocast_dtype(device)
+    dtype, scheme = result_type(weight, x.dtype), weight._scheme
+    if (narrow := autocast_type(x)) is not None:
+        dtype = narrow
         x = x if scheme.activations else x.to(dtype)
     product = Product(weight, dtype, bias is not None, options)
     if not scheme.activations:  # gemm has this product's gradients

@@ -1,0 +1,228 @@
+"""quantize_model(train=True), against float64 products of operands that an independent quantiser has rounded."""
+
+import copy
+import pickle
+
+import pytest
+
+import epigemm
+from compiling import FORCE, PLACES, WithoutCodegen, assert_close, random, run, torch
+from epigemm._torch import op
+from gradients import run_calls_on
+from quantized_layers import SCHEMES, relative_error, round_to_nearest
+
+every_scheme = pytest.mark.parametrize("scheme", ["fp8", "fp8-block"])
+everywhere = pytest.mark.parametrize("place", PLACES)
+TOLERANCE = 2**-7
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+def converted(module, scheme, **settings):
+    return epigemm.nn.quantize_model(torch.nn.Sequential(module), scheme, train=True, **settings)[0]
+
+
+def layer_of(scheme, k=256, n=128, dtype=torch.bfloat16, place="cpu", bias=True):
+    return converted(torch.nn.Linear(k, n, bias, place, dtype), scheme)
+
+
+def expected(scheme, x, weight, bias, dy):
+    """The result, and the gradients of x, the weight and the bias."""
+    _, tile, _, block = SCHEMES[scheme]
+
+    def product(a, b, block_of_b):
+        return round_to_nearest(a, "e4m3", (1, block)) @ round_to_nearest(b, "e4m3", block_of_b).T
+
+    rows, dy = x.reshape(-1, x.shape[-1]), dy.reshape(-1, dy.shape[-1])
+    y = product(rows, weight, tile) + (0 if bias is None else bias.detach().cpu().double())
+    found = [y.view(*x.shape[:-1], -1), product(dy, weight.T, tile).view(x.shape), product(dy.T, rows.T, (1, block))]
+    return found if bias is None else [*found, dy.cpu().double().sum(0)]
+
+
+def step(function, layer, x, dy):
+    x = x.detach().requires_grad_()
+    y = function(x)
+    return [y, *torch.autograd.grad(y, [x, *layer.parameters()], dy)]
+
+
+def check(layer, *rows, function=None, dtype=None, result_type=None):
+    """Tokens and features differ in size, so that a scale along the wrong axis shows."""
+    (n, k), place = layer.weight.shape, layer.weight.device
+    dtype = dtype or layer.weight.dtype
+    x, dy = (random(*rows, size, dtype=torch.float32) * torch.rand(*rows, 1) * torch.rand(size) for size in (k, n))
+    x, dy = x.to(place, dtype), dy.to(place, result_type or dtype)
+    got = step(layer if function is None else function, layer, x, dy)
+    assert [each.dtype for each in got] == [each.dtype for each in (dy, x, *layer.parameters())]
+    assert_close(got, expected(layer.scheme, x, layer.weight, layer.bias, dy), TOLERANCE)
+
+
+@everywhere
+@every_scheme
+@pytest.mark.parametrize(
+    ("rows", "k", "n", "dtype"),
+    [
+        ((2, 128), 256, 384, torch.bfloat16),
+        ((3, 47), 201, 131, torch.float16),
+        ((5,), 128, 7, torch.float32),
+        ((), 24, 128, torch.bfloat16),
+        ((1,), 1, 1, torch.bfloat16),
+    ],
+)
+def test_the_three_products(scheme, rows, k, n, dtype, place):
+    check(layer_of(scheme, k, n, dtype, place, bias=bool(rows)), *rows)
+
+
+@every_scheme
+def test_on_each_device(device, monkeypatch, scheme):
+    plans = run_calls_on(device, monkeypatch)
+    monkeypatch.setattr(op, "call", lambda tensors, scalars, problem, _: op.run(tensors, scalars, problem))
+    with torch.profiler.profile():  # calls that are watched go by way of the operator
+        check(layer_of(scheme), 256)
+    assert len(plans) == 9
+    if device.is_gpu:  # so no operand was copied, or read across its lines
+        assert [plan.launches for plan in plans] == [1] * 9
+        assert sum("mma_e4m3_nt" in plan.kernel and "gather" not in plan.kernel for plan in plans) == 3
+        assert "_down" in plans[3].kernel  # the pass that transposes x
+
+
+@every_scheme
+@pytest.mark.parametrize("size", [0.0, 2.0**-100, 2.0**60])
+def test_a_power_of_two_passes_through_the_gradients(scheme, size):
+    layer, x, dy = layer_of(scheme), random(130, 256), random(130, 128)
+    for scaled, usual in zip(step(layer, layer, x, dy * size)[1:], step(layer, layer, x, dy)[1:], strict=True):
+        assert torch.equal(scaled, usual * size)
+
+
+@every_scheme
+def test_subnormal_gradients_and_weights_of_zero(scheme):
+    layer, x, dy = layer_of(scheme, dtype=torch.float32), random(130, 256).float(), random(130, 128).float()
+    with torch.no_grad():
+        layer.weight[:, 128:] = 0
+    _, of_x, of_weight, _ = step(layer, layer, x, dy * 2.0**-128)
+    assert not of_x[:, 128:].any() and relative_error(of_x.double() * 2.0**128, dy @ layer.weight) < 0.06
+    assert relative_error(of_weight.double() * 2.0**128, dy.T @ x) < 0.06
+
+
+@every_scheme
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+def test_a_gradient_scaler_sees_an_overflow(scheme, value):
+    layer, dy = layer_of(scheme), random(9, 128)
+    dy[3, 5] = value
+    _, of_x, of_weight, _ = step(layer, layer, random(9, 256), dy)
+    assert not of_x[3].isfinite().any() and not of_weight[5].isfinite().any()
+
+
+@every_scheme
+def test_no_tokens(scheme):
+    layer = layer_of(scheme)
+    y, *gradients = step(layer, layer, random(2, 0, 256), random(2, 0, 128))
+    assert y.shape == (2, 0, 128) and not any(each.any() for each in gradients)
+
+
+@every_scheme
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_under_autocast(scheme, dtype):
+    layer = layer_of(scheme, dtype=torch.float32)
+    check(layer, 40, function=torch.autocast("cpu", torch.bfloat16)(layer), dtype=dtype, result_type=torch.bfloat16)
+
+
+@every_scheme
+def test_one_byte_of_each_input_is_kept_and_no_copy_of_the_weight(scheme):
+    def kept_by(layer, x):
+        kept = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda each: kept.append(each) or each, lambda each: each):
+            layer(x).mul_(2).sum().backward()
+        return [(each.dtype, each.shape) for each in kept if each is not layer.weight and each.numel() > 256]
+
+    layer, x = layer_of(scheme), random(128, 256).requires_grad_()
+    assert kept_by(layer, x) == kept_by(layer, x.detach()) == [(torch.float8_e4m3fn, (256, 128))]
+    assert kept_by(layer.requires_grad_(False), x) == []
+
+
+@every_scheme
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_gives_the_same_bits(scheme, reentrant):
+    layer, x = layer_of(scheme), random(9, 256).requires_grad_()
+    _, *wanted = step(layer, layer, x, dy := random(9, 128))
+    torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=reentrant).backward(dy)
+    assert all(map(torch.equal, [x.grad, layer.weight.grad, layer.bias.grad], wanted))
+
+
+@every_scheme
+def test_the_forward_is_that_of_the_scheme_for_inference(scheme):
+    plain, x = torch.nn.Linear(200, 136, dtype=torch.bfloat16), random(9, 200)
+    with torch.inference_mode():
+        assert torch.equal(converted(plain, scheme)(x), epigemm.nn.QuantizedLinear.from_linear(plain, scheme)(x))
+
+
+# ---- Under torch.compile ----
+
+
+@everywhere
+@pytest.mark.parametrize(("scheme", "backend"), [("fp8", "inductor"), ("fp8-block", "epigemm")])
+def test_compiled(scheme, backend, place):
+    """In f32, since 16 bits often give ties, which a compiler's approximate division may round the other way."""
+    layer = layer_of(scheme, dtype=torch.float32, place=place)
+    compiled = torch.compile(layer, backend=backend, fullgraph=True, options=FORCE if backend == "epigemm" else None)
+    _, code = run(lambda: check(layer, 128, function=compiled))
+    assert sum("accum" in text for text in code.epilogues) == 3
+
+
+@every_scheme
+def test_compiled_for_any_number_of_tokens_with_a_checkpoint_and_autocast(scheme):
+    def function(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)
+
+    layer = layer_of(scheme, 200, 128, torch.float32)
+    compiled = WithoutCodegen().compile(function, dynamic=True)
+    for tokens, stance in (256, "default"), (177, "fail_on_recompile"):
+        with torch.compiler.set_stance(stance):
+            check(layer, tokens, function=compiled, result_type=torch.bfloat16)
+
+
+# ---- Models ----
+
+
+@every_scheme
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_a_model_keeps_its_parameters_and_trains(scheme, family):
+    pytest.importorskip("transformers")
+    from bench.models.families import build
+
+    plain, inputs = build(family, dtype=torch.float32)
+    model = copy.deepcopy(plain)
+    before = model.state_dict(keep_vars=True)
+    epigemm.nn.quantize_model(model, scheme, train=True)
+    after = model.state_dict(keep_vars=True)
+    assert list(after) == list(before) and all(after[name] is before[name] for name in before)
+    assert not hasattr(model.config, "quantization_config") and f"scheme={scheme}" in repr(model)
+
+    def gradients(model):
+        y = model(**inputs).last_hidden_state
+        return torch.autograd.grad(y, list(model.parameters()), torch.arange(y.numel()).view_as(y).sin())
+
+    ours = gradients(model)
+    assert all(each.is_contiguous() for each in ours)
+    assert 0.01 < max(map(relative_error, ours, gradients(plain))) < 0.15
+    assert all(map(torch.equal, gradients(pickle.loads(pickle.dumps(model))), ours))
+
+
+@pytest.mark.parametrize("scheme", [name for name in SCHEMES if name not in ("fp8", "fp8-block")])
+def test_other_schemes_are_refused(scheme):
+    with pytest.raises(epigemm.Error, match=f"train=True takes fp8 or fp8-block, not {scheme};"):
+        layer_of(scheme)
+
+
+def test_bad_calls_are_refused():
+    layer, x = layer_of("fp8"), random(4, 256).requires_grad_()
+    with pytest.raises(epigemm.Error, match="the layer takes 256 features"):
+        layer(random(4, 1))
+    with pytest.raises(epigemm.Error, match="must be bf16, f16 or f32"):
+        layer(x.double())
+    with pytest.raises(epigemm.Error, match="no second derivative"):
+        torch.autograd.grad(layer(x).sum(), x, create_graph=True)
