@@ -17,10 +17,19 @@ static double elements_of(const eg_syms *syms, const eg_map *map) {
   return count;
 }
 
+static double elements_reached(const eg_syms *syms, const eg_access *access) {
+  return elements_of(syms, &access->batch) * elements_of(syms, &access->row) * elements_of(syms, &access->col);
+}
+
+// Links lead to each slice once.
 static double bytes_of(const eg_syms *syms, const eg_access *access, double points) {
-  const double elements =
-      elements_of(syms, &access->batch) * elements_of(syms, &access->row) * elements_of(syms, &access->col);
-  return fmin(elements, points) * eg_type_bits(access->type) / 8;
+  const eg_indexing *indexing = access->indexing;
+  double elements = fmin(elements_reached(syms, access), points);
+  if (indexing) {
+    const double slices = (double)eg_sym_example(syms, indexing->limit);
+    elements *= eg_has_links(access) ? slices : fmin(slices, elements_reached(syms, &indexing->entry));
+  }
+  return elements * eg_type_bits(access->type) / 8;
 }
 
 static double pass_bytes(const eg_syms *syms, const eg_stage *stage) {

@@ -200,3 +200,13 @@ def test_an_export_has_general_kernels_too(tmp_path, target):
     epigemm.emit.c(plan, name="combine", sourcedir=tmp_path)
     sources = [path.read_text() for path in tmp_path.rglob("*.cu")]
     assert any("#define CONFIG_COORD i64" in source and "INDEXED = 1" in source for source in sources)
+
+
+def test_the_estimate_counts_the_slices_that_are_read():
+    def microseconds(text, **inputs):
+        return epigemm.problem(*operands(1, 1), text, options={"target": "sm_90a"}, **inputs).estimate().microseconds
+
+    x, at = np.empty((1 << 16, 512), np.float16), entries(1 << 13, 8)
+    assert microseconds("sum(take(x, at, 0), dim=1)", x=x, at=at) == pytest.approx(
+        microseconds("sum(x, dim=1)", x=x.reshape(-1, 8, 512)), rel=0.05
+    )
