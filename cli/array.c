@@ -160,5 +160,7 @@ eg_tensor as_tensor(const array *self) {
                      .strides = self->strides,
                      .scale = as_table(self->scale),
                      .zero = as_table(self->zero),
-                     .block = {self->block[0], self->block[1]}};
+                     .block = {self->block[0], self->block[1]},
+                     .index = as_table(self->index),
+                     .index_axis = self->index_axis};
 }

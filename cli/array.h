@@ -22,6 +22,10 @@ typedef struct array {
   struct array *scale, *zero;
   int64_t block[2];
   bool has_block;
+
+  // Of a gathered one.
+  struct array *index;
+  int index_axis;
 } array;
 
 bool is_float(eg_type type);

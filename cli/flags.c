@@ -68,6 +68,8 @@ static void print_help(void) {
       "  b.scale=VALUE          scales for blocks of b, as it is after :T; likewise a.scale\n"
       "  b.zero=VALUE           zero points, subtracted first\n"
       "  b.block=128x1          the rows and columns of one block; by default inferred from the shapes\n"
+      "  a.rows=VALUE           gathers a: its row i is the stored row that this index names; likewise a.columns, "
+      "b.rows\n"
       "  offsets=VALUE          each group's end, as i32 or i64: in M if b has three axes, else in K\n\n",
       type_names());
   for (const flag *f = flags; f < flags + COUNT(flags); f++) {

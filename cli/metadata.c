@@ -40,12 +40,15 @@ void attach_member(array *inputs, int count, const char *assignment, bool with_d
   const char *name = format_text("%.*s", (int)(value - 1 - assignment), assignment), *part = strchr(name, '.');
   const bool is_scale = strcmp(part, ".scale") == 0, is_zero = strcmp(part, ".zero") == 0;
   const char *owner = format_text("%.*s", (int)(part - name), name);
-  if (!names_operand(owner) || !(is_scale || is_zero || strcmp(part, ".block") == 0)) {
-    bad_input("there is no '%s': only a and b have members, which are .scale, .zero and .block", name);
+  const bool is_columns = strcmp(part, ".columns") == 0, is_index = is_columns || strcmp(part, ".rows") == 0;
+  if (!names_operand(owner) || !(is_scale || is_zero || is_index || strcmp(part, ".block") == 0)) {
+    bad_input("there is no '%s': only a and b have members, which are .scale, .zero, .block, .rows and .columns", name);
   }
   array *operand = find_array(inputs, count, owner);
   if (!operand) bad_input("'%s' is passed, but the operand '%s' is missing", name, owner);
-  array **table = is_scale ? &operand->scale : is_zero ? &operand->zero : NULL;
+  if (is_index && operand->index) bad_input("'%s' is passed, but '%s' has an index already", name, owner);
+  if (is_index) operand->index_axis = is_columns;
+  array **table = is_scale ? &operand->scale : is_zero ? &operand->zero : is_index ? &operand->index : NULL;
   if (table ? *table != NULL : operand->has_block) bad_input("'%s' is passed twice", name);
   if (table) {
     *table = load_table(assignment, with_data);
@@ -85,7 +88,8 @@ static int64_t infer_block(const array *operand, int axis, int k_multiple) {
 
 static bool is_integer(eg_type type) { return distribution_of(type).whole; }
 
-// Scales bring the operand's values to between -1 and 1, and zero points lie near the middle of its range.
+// Scales bring the operand's values to between -1 and 1, and zero points lie near the middle of its range. An index
+// names any of its rows or columns.
 static void refill_tables(const array *operand) {
   const distribution stored = distribution_of(operand->type);
   array *scale = operand->scale, *zero = operand->zero;
@@ -94,6 +98,12 @@ static void refill_tables(const array *operand) {
     refill(scale, is_integer(scale->type) ? (distribution){1, 4, true} : (distribution){least, least, false});
   }
   if (zero && zero->is_random) refill(zero, (distribution){stored.lowest + stored.span / 2 - 2, 4, true});
+  if (operand->index && operand->index->is_random && operand->rank == 2)
+    refill(operand->index, (distribution){0, (double)operand->shape[operand->index_axis], true});
+}
+
+int64_t size_as_operand(const array *operand, int axis) {
+  return operand->index && axis == operand->index_axis ? element_count(operand->index) : operand->shape[axis];
 }
 
 // The groups have random sizes, and the last one ends with the axis.
@@ -123,6 +133,6 @@ void settle_metadata(array *inputs, int count) {
   }
   array *offsets = find_array(inputs, count, "offsets");
   if (a && b && a->rank == 2 && offsets && offsets->is_random && is_integer(offsets->type)) {
-    refill_offsets(offsets, a->shape[b->rank == 2]);
+    refill_offsets(offsets, size_as_operand(a, b->rank == 2));
   }
 }

@@ -1,4 +1,5 @@
-// The values that belong to the product and not to the epilogue: a.scale, b.scale, b.zero, the blocks, and offsets.
+// The values that belong to the product and not to the epilogue: a.scale, b.scale, b.zero, the blocks, the
+// indices, and offsets.
 #ifndef CLI_METADATA_H
 #define CLI_METADATA_H
 
@@ -12,5 +13,8 @@ void attach_member(array *inputs, int count, const char *assignment, bool with_d
 
 // Infers the blocks that were not given, and replaces random metadata with values that suit the operands.
 void settle_metadata(array *inputs, int count);
+
+// Its size along an axis, once it is gathered.
+int64_t size_as_operand(const array *operand, int axis);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "convert.h"
 #include "job.h"
+#include "metadata.h"
 #include "save.h"
 
 #define TIMING_SECONDS 0.05
@@ -55,6 +56,7 @@ static const eg_tensor *place_on_gpu(const array *arrays, int count, bool are_in
     tensors[i] = as_gpu_tensor(&arrays[i], are_inputs);
     tensors[i].scale = place_table(arrays[i].scale);
     tensors[i].zero = place_table(arrays[i].zero);
+    tensors[i].index = place_table(arrays[i].index);
   }
   return tensors;
 }
@@ -130,8 +132,9 @@ static const array *input(const job *given, const char *name) {
 
 static double count_operations(const job *given) {
   const array *a = input(given, "a"), *b = input(given, "b");
-  const int64_t m = a->rank > 1 ? a->shape[a->rank - 2] : 1, n = b->rank > 1 ? b->shape[b->rank - 1] : 1;
-  double count = 2 * (double)m * (double)a->shape[a->rank - 1] * (double)n;
+  const int64_t m = a->rank > 1 ? size_as_operand(a, a->rank - 2) : 1,
+                n = b->rank > 1 ? size_as_operand(b, b->rank - 1) : 1;
+  double count = 2 * (double)m * (double)size_as_operand(a, a->rank - 1) * (double)n;
   if (input(given, "offsets")) return count;
   for (int back = 3; back <= a->rank || back <= b->rank; back++) {
     const int64_t of_a = back <= a->rank ? a->shape[a->rank - back] : 1;

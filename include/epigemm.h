@@ -79,6 +79,11 @@ typedef struct eg_tensor {
   // [..., i / block[0], j / block[1]]. A block of 0 spans its axis. `zero` may be NULL; their names are not read.
   const struct eg_tensor *scale, *zero;
   int64_t block[2];
+
+  // For an a or b of two axes: row i of the operand, or with an index_axis of 1 its column i, is the stored one
+  // index[i], or zeros if there is none. The index is i32 or i64 with one axis, or NULL; its name is not read.
+  const struct eg_tensor *index;
+  int index_axis;
 } eg_tensor;
 
 // Outputs are needed only to run. Those left out elsewhere are taken to be packed, row-major and 256-byte aligned.
@@ -138,6 +143,7 @@ typedef struct eg_operand_kind {
   eg_type packed;  // b only: the type of 4-bit weights
   int has_scale, has_zero;
   int64_t block[2];  // as in eg_tensor
+  int has_index, index_axis;
 } eg_operand_kind;
 
 typedef struct eg_declaration {
@@ -172,8 +178,8 @@ EG_API void eg_problem_destroy(const eg_problem *problem);
 EG_API const char *eg_problem_text(const eg_problem *problem);
 EG_API const eg_declaration *eg_problem_declaration(const eg_problem *problem);  // with no NULL in it; b_count >= 1
 
-// The inputs as one flat list: a's parts, b's, the declared tensors, "offsets", then "a.scale", "a.zero", "b.scale",
-// "b.zero", "b[1].scale"..., and last the declared scalars. A name is NULL if the index is out of range.
+// The inputs as one flat list: a's parts, b's, the declared tensors, "offsets", then "a.scale", "a.zero", "a.index",
+// "b.scale"..., "b[1].scale"..., and last the declared scalars. A name is NULL if the index is out of range.
 EG_API int eg_problem_input_count(const eg_problem *problem);
 EG_API const char *eg_problem_input_name(const eg_problem *problem, int index);
 EG_API int eg_problem_output_count(const eg_problem *problem);
@@ -187,9 +193,9 @@ typedef struct eg_arrangement {
   int64_t shapes[EG_MAX_B_PARTS][EG_MAX_RANK], strides[EG_MAX_B_PARTS][EG_MAX_RANK];
 } eg_arrangement;
 
-// Makes arguments of that flat list: names the tensors, joins scales and zero points to their operands, and views
-// packed weights, which are passed as u8 [..., N, ceil(K / 2)], as [..., K, N] with a's K. It allocates nothing, and
-// the result points to the inputs' shapes and strides.
+// Makes arguments of that flat list: names the tensors, joins scales, zero points and indices to their operands, and
+// views packed weights, which are passed as u8 [..., N, ceil(K / 2)], as [..., K, N] with a's K. It allocates nothing,
+// and the result points to the inputs' shapes and strides.
 EG_API eg_status eg_problem_arrange(const eg_problem *problem, const eg_tensor *inputs, int count,
                                     eg_arrangement *arrangement);
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import _native
 from ._arrays.frameworks import set_up_extension as _set_up_extension
+from ._arrays.gathered import Gathered, gathered
 from ._arrays.nibbles import Int4, e2m1, int4, nf4, uint4
 from ._arrays.scaled import Scaled, scaled
 from ._call import nvrtc as _nvrtc
@@ -92,6 +93,7 @@ from ._quantize.quantize import (
 __version__ = _native.version
 __all__ = [
     "Error",
+    "Gathered",
     "Int4",
     "Plan",
     "Scaled",
@@ -129,6 +131,7 @@ __all__ = [
     "from_awq",
     "from_gptq",
     "from_gptq_act_order",
+    "gathered",
     "gelu",
     "gelu_tanh",
     "gemm",

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays.frameworks import Framework
+from ._arrays.gathered import Gathered
 from ._arrays.scaled import Scaled
 from ._call.binding import Allocators, Settings
 from ._call.options import Options
@@ -20,6 +21,7 @@ def set_up(
     framework_of: Callable[[type], tuple[Framework, int, bool, bool, object]],
     numpy_types: dict[np.dtype[Any], int],
     scaled: type[Scaled],
+    gathered: type[Gathered],
     /,
 ) -> None: ...
 
@@ -70,8 +72,9 @@ def describe(plan: object, what: int, /) -> str: ...
 def launches(plan: object, /) -> int: ...
 def emit(plan: object, format: int, name: str, directory: bytes, /) -> None: ...
 
-# An operand's kind is its packed type, whether it has a scale and a zero point, and its block.
-_Kind = tuple[str | None, bool, bool, int, int]
+# An operand's kind is its packed type, whether it has a scale and a zero point, its block, and whether it has an index
+# and along which axis.
+_Kind = tuple[str | None, bool, bool, int, int, bool, int]
 _Names = tuple[str, ...]
 
 def declare_problem(

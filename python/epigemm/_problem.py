@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from . import _native
+from ._arrays.gathered import with_index
 from ._call.options import Options
 
 _REMEMBERED = 1024
@@ -18,6 +19,8 @@ class Operand(NamedTuple):
     block: tuple[int | None, int | None] | None = None
     """None unless it has a scale."""
     has_zero: bool = False
+    index_axis: int | None = None
+    """None unless it is gathered."""
 
 
 class Declaration(NamedTuple):
@@ -145,17 +148,19 @@ class Derivative(NamedTuple):
     row_results: tuple[str | None, ...]
 
 
-_Kind = tuple[str | None, bool, bool, int, int]
+_Kind = tuple[str | None, bool, bool, int, int, bool, int]
 
 
 def _kind(operand: Operand) -> _Kind:
     rows, columns = operand.block or (None, None)
-    return operand.packed, operand.block is not None, operand.has_zero, rows or 0, columns or 0
+    index = operand.index_axis is not None, operand.index_axis or 0
+    return operand.packed, operand.block is not None, operand.has_zero, rows or 0, columns or 0, *index
 
 
 def _operand(kind: _Kind) -> Operand:
-    packed, has_scale, has_zero, rows, columns = kind
-    return Operand(packed, (rows or None, columns or None) if has_scale else None, has_zero)
+    packed, has_scale, has_zero, rows, columns, has_index, index_axis = kind
+    block = (rows or None, columns or None) if has_scale else None
+    return Operand(packed, block, has_zero, index_axis if has_index else None)
 
 
 class Problem:
@@ -176,6 +181,13 @@ class Problem:
         epilogue, tensors, scalars, options, a, b, grouped, summed = declaration
         parts = tuple(map(_kind, b))
         return Problem(_native.declare_problem(epilogue, tensors, scalars, options, _kind(a), parts, grouped, summed))
+
+    def operand_shape(self, shapes: Sequence[tuple[int, ...]], position: int) -> tuple[int, ...]:
+        """Of the part of a or b at this position among the inputs, whose shapes these are, once it is gathered."""
+        axis = (*self.declaration.a_parts, *self.declaration.b)[position].index_axis
+        if axis is None:
+            return shapes[position]
+        return with_index(shapes[position], shapes[self.inputs.index(f"{self.inputs[position]}.index")], axis)
 
     def append(self, second: "Problem") -> "Problem":
         """As eg_problem_append."""

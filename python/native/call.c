@@ -2,9 +2,12 @@
 
 #include <string.h>
 
-static PyTypeObject *scaled_type;
+static PyTypeObject *scaled_type, *gathered_type;
 
-void set_up_calls(PyObject *scaled) { scaled_type = (PyTypeObject *)Py_NewRef(scaled); }
+void set_up_calls(PyObject *scaled, PyObject *gathered) {
+  scaled_type = (PyTypeObject *)Py_NewRef(scaled);
+  gathered_type = (PyTypeObject *)Py_NewRef(gathered);
+}
 
 static bool is_list(PyObject *operand) {
   return PyType_HasFeature(Py_TYPE(operand), Py_TPFLAGS_LIST_SUBCLASS | Py_TPFLAGS_TUPLE_SUBCLASS);
@@ -18,6 +21,11 @@ static PyObject *part_at(PyObject *list, Py_ssize_t index) {
 
 PyObject *stored_values(PyObject *operand) {
   if (is_list(operand) && length_of(operand) > 0) operand = part_at(operand, 0);
+  if (Py_TYPE(operand) == gathered_type) {
+    PyObject *source = PyObject_GetAttrString(operand, "source"), *values = source ? stored_values(source) : NULL;
+    Py_XDECREF(source);
+    return values;
+  }
   return Py_TYPE(operand) == scaled_type ? PyObject_GetAttrString(operand, "values") : Py_NewRef(operand);
 }
 
@@ -52,11 +60,11 @@ static int to_block_size(PyObject *size, void *result) {
 }
 
 typedef struct operand_names {
-  const char *values, *scale, *zero;
+  const char *values, *scale, *zero, *index;
 } operand_names;
 
 #define NAMES(name) \
-  { name, name ".scale", name ".zero" }
+  { name, name ".scale", name ".zero", name ".index" }
 #define NAMES_OF_PARTS(name)                                                                                    \
   {                                                                                                             \
     NAMES(name), NAMES(name "[1]"), NAMES(name "[2]"), NAMES(name "[3]"), NAMES(name "[4]"), NAMES(name "[5]"), \
@@ -74,7 +82,7 @@ static bool add_values(call *self, PyObject *array, const operand_names *names, 
   return !on_current || current_stream(&self->tensors[0], &self->stores[0], &self->stream);
 }
 
-static bool add_operand(call *self, PyObject *operand, const operand_names *names, PyObject *stream) {
+static bool add_matrix(call *self, PyObject *operand, const operand_names *names, PyObject *stream) {
   if (Py_TYPE(operand) != scaled_type) return add_values(self, operand, names, stream);
   bool running = stream != NULL;
   eg_tensor *tensor = &self->tensors[self->arguments.input_count];
@@ -86,6 +94,19 @@ static bool add_operand(call *self, PyObject *operand, const operand_names *name
       add_values(self, values, names, stream) && add_metadata(self, scale, names->scale, running, &tensor->scale) &&
       (zero == Py_None || add_metadata(self, zero, names->zero, running, &tensor->zero));
   if (ok) memcpy(tensor->block, block, sizeof block);
+  Py_XDECREF(parts);
+  return ok;
+}
+
+static bool add_operand(call *self, PyObject *operand, const operand_names *names, PyObject *stream) {
+  if (Py_TYPE(operand) != gathered_type) return add_matrix(self, operand, names, stream);
+  eg_tensor *tensor = &self->tensors[self->arguments.input_count];
+  PyObject *source, *index, *parts = PyObject_GetAttrString(operand, "_parts");
+  int axis;
+  const bool ok = parts && PyArg_ParseTuple(parts, "OOi", &source, &index, &axis) &&
+                  add_matrix(self, source, names, stream) &&
+                  add_metadata(self, index, names->index, stream != NULL, &tensor->index);
+  if (ok) tensor->index_axis = axis;
   Py_XDECREF(parts);
   return ok;
 }

@@ -5,14 +5,14 @@
 #include "arrays.h"
 
 // More than an epilogue may use, so that the library is the one to state its limits.
-enum { MAX_TENSORS = 200, MAX_METADATA = 4 * EG_MAX_B_PARTS };
+enum { MAX_TENSORS = 200, MAX_METADATA = 6 * EG_MAX_B_PARTS };
 
 typedef struct call {
   eg_arguments arguments;
   eg_tensor tensors[MAX_TENSORS];  // a, b, the inputs, then the outputs
   backing stores[MAX_TENSORS];
   PyObject *outputs[MAX_TENSORS];    // references; NULL where there is no array yet
-  eg_tensor metadata[MAX_METADATA];  // the scales and zero points that a and b point to
+  eg_tensor metadata[MAX_METADATA];  // the scales, zero points and indices that a and b point to
   backing metadata_stores[MAX_METADATA];
   int metadata_count;
   int a_count, b_count;  // of their parts; only read_call sets these
@@ -22,10 +22,10 @@ typedef struct call {
 // Refuses a b of no parts, or of more than a problem may have.
 bool has_parts(Py_ssize_t count);
 
-// Takes the class Scaled.
-void set_up_calls(PyObject *scaled);
+// Takes the classes Scaled and Gathered.
+void set_up_calls(PyObject *scaled, PyObject *gathered);
 
-// A new reference to the operand, or to a scaled one's values; of a list, to its first part's.
+// A new reference to the operand, or to a scaled or gathered one's values; of a list, to its first part's.
 PyObject *stored_values(PyObject *operand);
 
 // `operands` points at a, b, a dict of inputs, and `out`. `stream` is None or a handle; when it is NULL only layouts

@@ -22,10 +22,11 @@ static unsigned long long made_up_address(const call *self, const eg_tensor *ten
 
 static PyObject *write_tensor(const call *self, const eg_tensor *tensor) {
   if (!tensor || tensor->type == EG_NO_TYPE) return Py_NewRef(Py_None);
-  return Py_BuildValue("zsNKNNNNN", tensor->name, eg_type_name(tensor->type), gpu_of(tensor),
+  return Py_BuildValue("zsNKNNNNNNi", tensor->name, eg_type_name(tensor->type), gpu_of(tensor),
                        made_up_address(self, tensor), size_tuple(tensor->shape, tensor->rank),
                        size_tuple(tensor->strides, tensor->rank), write_tensor(self, tensor->scale),
-                       write_tensor(self, tensor->zero), size_tuple(tensor->block, 2));
+                       write_tensor(self, tensor->zero), size_tuple(tensor->block, 2),
+                       write_tensor(self, tensor->index), tensor->index_axis);
 }
 
 static PyObject *input_at(const void *self, int index) {
@@ -64,10 +65,11 @@ static bool read_tensor(call *self, PyObject *fields, eg_tensor *tensor, backing
   store->owner = NULL;
   if (fields == Py_None) return true;
   const char *type;
-  PyObject *gpu, *address, *shape, *strides, *scale, *zero, *block;
+  PyObject *gpu, *address, *shape, *strides, *scale, *zero, *block, *index = Py_None;
   if (!PyTuple_Check(fields)) return REFUSE("an example is no tuple");
-  if (!PyArg_ParseTuple(fields, "zsOO!O!O!OOO!", &tensor->name, &type, &gpu, &PyLong_Type, &address, &PyTuple_Type,
-                        &shape, &PyTuple_Type, &strides, &scale, &zero, &PyTuple_Type, &block)) {
+  if (!PyArg_ParseTuple(fields, "zsOO!O!O!OOO!|Oi", &tensor->name, &type, &gpu, &PyLong_Type, &address, &PyTuple_Type,
+                        &shape, &PyTuple_Type, &strides, &scale, &zero, &PyTuple_Type, &block, &index,
+                        &tensor->index_axis)) {
     return false;
   }
   tensor->type = eg_type_from_name(type);
@@ -77,7 +79,7 @@ static bool read_tensor(call *self, PyObject *fields, eg_tensor *tensor, backing
   return (gpu == Py_None || PyArg_Parse(gpu, "i", &tensor->device_index)) &&
          read_sizes(shape, tensor->rank, store->shape) && read_sizes(strides, tensor->rank, store->strides) &&
          read_sizes(block, 2, tensor->block) && read_table(self, scale, &tensor->scale) &&
-         read_table(self, zero, &tensor->zero);
+         read_table(self, zero, &tensor->zero) && read_table(self, index, &tensor->index);
 }
 
 bool read_examples(call *self, PyObject *examples) {

@@ -50,9 +50,10 @@ static bool read_kinds(const call *self, bool is_tape, kinds *result) {
   for (int i = 0; i < self->arguments.input_count + self->arguments.output_count; i++) {
     const eg_tensor *tensor = &self->tensors[i];
     *next++ = tensor->rank | tensor->type << 8 | tensor->device << 16 | (tensor->scale != NULL) << 24 |
-              (tensor->zero != NULL) << 25;
+              (tensor->zero != NULL) << 25 | (tensor->index != NULL) << 26 | (tensor->index_axis != 0) << 27;
     for (int side = 0; tensor->scale && side < 2; side++) *next++ = tensor->block[side];
     for (int axis = 0; is_tape && axis < tensor->rank; axis++) *next++ = tensor->shape[axis];
+    if (is_tape && tensor->index && tensor->index->rank > 0) *next++ = tensor->index->shape[0];
   }
   result->bytes = (char *)next - (char *)result->words;
   return true;

@@ -10,9 +10,11 @@
 #include "watchers.h"
 
 static PyObject *set_up(PyObject *Py_UNUSED(module), PyObject *args) {
-  PyObject *framework_of, *numpy_types, *scaled;
-  if (!PyArg_ParseTuple(args, "OO!O!", &framework_of, &PyDict_Type, &numpy_types, &PyType_Type, &scaled)) return NULL;
-  set_up_calls(scaled);
+  PyObject *framework_of, *numpy_types, *scaled, *gathered;
+  if (!PyArg_ParseTuple(args, "OO!O!O!", &framework_of, &PyDict_Type, &numpy_types, &PyType_Type, &scaled, &PyType_Type,
+                        &gathered))
+    return NULL;
+  set_up_calls(scaled, gathered);
   return set_up_arrays(framework_of, numpy_types) ? Py_NewRef(Py_None) : NULL;
 }
 

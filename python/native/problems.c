@@ -51,7 +51,9 @@ static int to_operand_kind(PyObject *fields, void *result) {
   const char *packed;
   long long rows, columns;
   *kind = (eg_operand_kind){.size = sizeof *kind};
-  if (!PyArg_Parse(fields, "(zppLL)", &packed, &kind->has_scale, &kind->has_zero, &rows, &columns)) return false;
+  if (!PyArg_Parse(fields, "(zppLLpi)", &packed, &kind->has_scale, &kind->has_zero, &rows, &columns, &kind->has_index,
+                   &kind->index_axis))
+    return false;
   kind->packed = packed ? eg_type_from_name(packed) : EG_NO_TYPE;
   kind->block[0] = rows;
   kind->block[1] = columns;
@@ -102,8 +104,9 @@ static PyObject *append_problem(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *kind_at(const void *kinds, int index) {
   const eg_operand_kind *kind = (const eg_operand_kind *)kinds + index;
-  return Py_BuildValue("zNNLL", eg_type_name(kind->packed), PyBool_FromLong(kind->has_scale),
-                       PyBool_FromLong(kind->has_zero), (long long)kind->block[0], (long long)kind->block[1]);
+  return Py_BuildValue("zNNLLNi", eg_type_name(kind->packed), PyBool_FromLong(kind->has_scale),
+                       PyBool_FromLong(kind->has_zero), (long long)kind->block[0], (long long)kind->block[1],
+                       PyBool_FromLong(kind->has_index), kind->index_axis);
 }
 
 // The order is that of Options.

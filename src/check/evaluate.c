@@ -252,9 +252,11 @@ static eg_range sum_linked(eg_evaluator *self, const eg_node *node, coordinates 
   node_state *state = &self->states[node->id];
   if (!state->terms) state->terms = EG_NEW(self->syms->scope, eg_range, slices);
   int64_t count = 0;
-  for (; slice < slices; slice = (int64_t)eg_range_at(self, node->args[EG_TAKE_LINKS], slice).low) {
+  while (slice < slices) {
     source.at[node->axis] = slice;
     state->terms[count++] = range_of(self, from, source.at);
+    const int64_t next = (int64_t)eg_range_at(self, node->args[EG_TAKE_LINKS], slice).low;
+    slice = next > slice ? next : slices;
   }
   return sum_floats(eg_node_type(node), state->terms, count);
 }

@@ -40,9 +40,20 @@ static double element_at(const eg_graph *graph, int side, const eg_layout *layou
   return eg_read_argument(graph->syms, layout->argument, layout->type, offset);
 }
 
+// Returns whether the stored matrix has the row or column.
+static bool follow_index(const eg_syms *syms, const eg_gather *gather, int64_t *position) {
+  const int64_t offset = *position * syms->example.arguments[gather->argument].strides[0];
+  const double entry = eg_read_argument(syms, gather->argument, gather->type, offset);
+  if (entry < 0 || entry >= (double)eg_sym_example(syms, gather->limit)) return false;
+  *position = (int64_t)entry;
+  return true;
+}
+
 double eg_matrix_at(const eg_graph *graph, const eg_subproduct *product, int side, const eg_matrix *matrix,
                     int64_t line, int64_t k) {
   const eg_scales *scales = &product->scales[side];
+  const eg_gather *gather = &product->gathers[side];
+  if (gather->argument && !follow_index(graph->syms, gather, gather->axis == side ? &line : &k)) return 0;
   double value = element_at(graph, side, side ? &product->b : &product->a, matrix->values, line, k);
   if (scales->scale.layout.type == EG_NO_TYPE) return value;
   line = scales->block_lines ? line / scales->block_lines : 0;

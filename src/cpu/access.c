@@ -196,8 +196,8 @@ static void load_linked(const eg_cpu_call *call, const eg_access *access, const 
   for (int point = 0; point < points.rows * points.cols; point++) {
     const int64_t first = points.row_offsets[point / points.cols] + points.col_offsets[point % points.cols];
     double sum = 0;
-    for (int64_t slice = follow_index(call, indexing, (int32_t)entries[point]); slice >= 0 && slice < limit;
-         slice = links[slice]) {
+    for (int64_t slice = follow_index(call, indexing, (int32_t)entries[point]);
+         slice >= 0 && slice<limit; slice = links[slice]> slice ? links[slice] : limit) {
       const int64_t offset = first + slice * call->values[indexing->stride];
       double term = 0;
       eg_wide_convert(EG_F64, &term, access->type, eg_cpu_pointer(call->values[access->base] + offset * bytes), 1);

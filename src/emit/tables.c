@@ -211,8 +211,8 @@ static const char *print_metadata(eg_scope *scope, const eg_metadata *metadata) 
     eg_text_add(&text, side ? ", {" : ", .parts = {{");
     for (int i = 0; i < metadata->part_count[side]; i++) {
       const eg_part_arguments *part = &metadata->parts[side][i];
-      eg_text_add(&text, "%s{%d, %d, %d, {%" PRId64 ", %" PRId64 "}}", i ? ", " : "", part->values, part->scale,
-                  part->zero, part->block[0], part->block[1]);
+      eg_text_add(&text, "%s{%d, %d, %d, {%" PRId64 ", %" PRId64 "}, %d, %d}", i ? ", " : "", part->values, part->scale,
+                  part->zero, part->block[0], part->block[1], part->index, part->index_axis);
     }
     eg_text_add(&text, "}");
   }

@@ -17,7 +17,12 @@ typedef struct eg_layout {
   eg_type type;
   eg_sym stride[EG_MAX_RANK];
   eg_sym group_stride;  // where groups split M: what each group of the row at hand adds
+  eg_sym copy;          // if not zero, the address of a copy that lowering reads in the argument's place
 } eg_layout;
+
+static inline eg_sym eg_layout_address(eg_syms *syms, const eg_layout *layout) {
+  return layout->copy != EG_SYM_ZERO ? layout->copy : eg_sym_leaf(syms, EG_F_ADDRESS, layout->argument, 0);
+}
 
 typedef enum eg_node_kind {
   EG_N_ACCUM,      // the sums of one `subproduct`, or if they are summed, of all
@@ -43,7 +48,7 @@ typedef enum eg_node_kind {
 
   // The slices along `axis` that an i32 index names, whose axes take its place. An entry that is out of range gives
   // zeros. With links, an i32 of one axis, it gives the sum of the slices i, links[i], links[links[i]] and so on, in
-  // that order, until one is out of range. Links only lead upwards.
+  // that order, until one is out of range or does not lead upwards.
   EG_N_TAKE,
 
   // Only as an output: an input, but that its slice at index[i] along `axis` is the value's slice i. The index is an
@@ -124,6 +129,14 @@ typedef struct eg_groups {
   eg_sym count;
 } eg_groups;
 
+// Row i of an operand, or its column i, is the stored one index[i], or zeros. Its layout is the stored matrix's.
+typedef struct eg_gather {
+  int argument;         // the index, or 0 if there is none
+  eg_type type;         // its
+  int axis;             // 0 for rows, 1 for columns
+  eg_sym count, limit;  // of the entries, and of the stored rows or columns
+} eg_gather;
+
 // The product with one part of b, of a or of its matching part. Both operands have accum's rank, with strides of zero
 // where their batches broadcast:
 // [..., M, K] and [..., K, N].
@@ -131,6 +144,7 @@ typedef struct eg_subproduct {
   const char *names[2];  // of a and of b, like the scales
   eg_layout a, b;
   eg_scales scales[2];
+  eg_gather gathers[2];
   eg_sym k, n;
   bool integer;  // its sums are i32
 } eg_subproduct;

@@ -45,6 +45,7 @@ typedef enum eg_expr_kind {
   EG_E_SUM_TO,
   EG_E_UNVIEW,
   EG_E_UNTAKE,
+  EG_E_FOLLOW,
   EG_E_PARTS,  // result number `part`
   EG_E_COUNT,
   EG_E_POSITION,

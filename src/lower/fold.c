@@ -63,6 +63,7 @@ const eg_graph *eg_fold_summed_batches(const eg_graph *graph, const eg_options *
   // guard would then refuse every other M.
   if (graph->integer_accum || options->fast_accum || options->batch_invariant) return graph;
   if (eg_graph_has_scales(graph) || graph->groups.grouping != EG_NO_GROUPS || graph->subproduct_count > 1) return graph;
+  if (graph->subproducts->gathers[0].argument || graph->subproducts->gathers[1].argument) return graph;
   if (eg_sym_example(graph->syms, graph->accum_shape.size[m_axis]) <= 1) return graph;
 
   eg_graph *folded = EG_NEW(scope, eg_graph, 1);

@@ -68,7 +68,7 @@ eg_product *eg_lookup_product(const eg_job *job, const eg_stage *stage) {
     const eg_layout *layout = layouts[side];
     *(side ? &product->b : &product->a) = (eg_operand){
         .type = layout->type,
-        .address = eg_sym_leaf(job->syms, EG_F_ADDRESS, layout->argument, 0),
+        .address = eg_layout_address(job->syms, layout),
         .outer = {layout->stride[side] != EG_SYM_ZERO, {sizes[side]}, {layout->stride[side]}},
         .k_stride = layout->stride[1 - side],
         .parts = 1,

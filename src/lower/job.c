@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "lower/gather.h"
 #include "lower/sizes.h"
 
 void eg_packed_strides(eg_syms *syms, const eg_shape *shape, eg_sym *strides) {
@@ -63,12 +64,14 @@ static void assume_table_strides(eg_syms *syms, eg_scale_table *table, int k_axi
   assume_strides(syms, table->name, &table->shape, table->layout.stride);
 }
 
-static bool has_product(const eg_graph *graph) {
+static bool reads_accum(const eg_graph *graph) {
   for (int id = 0; id < graph->node_count; id++) {
     if (graph->nodes[id]->kind == EG_N_ACCUM) return true;
   }
-  return graph->groups.grouping != EG_NO_GROUPS;
+  return false;
 }
+
+static bool has_product(const eg_graph *graph) { return reads_accum(graph) || graph->groups.grouping != EG_NO_GROUPS; }
 
 static void read_operands(const eg_job *job, int subproduct) {
   const eg_graph *graph = job->graph;
@@ -158,6 +161,7 @@ eg_job *eg_job_new(const eg_graph *graph, const eg_options *options, eg_backend 
   eg_job *job = EG_NEW(scope, eg_job, 1);
   *job = (eg_job){scope, graph->syms, graph, options, backend, workspace};
   job->subproducts = EG_COPY(scope, graph->subproducts, graph->subproduct_count);
+  if (reads_accum(graph)) eg_gather_operands(job);
   for (int i = 0; i < graph->subproduct_count; i++) read_operands(job, i);
   job->outputs = EG_NEW(scope, eg_buffer, graph->output_count);
   for (int i = 0; i < graph->output_count; i++) job->outputs[i] = output_buffer(job->syms, &graph->outputs[i]);

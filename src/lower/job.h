@@ -62,6 +62,7 @@ typedef struct eg_job {
   eg_workspace *workspace;
 
   eg_subproduct *subproducts;  // the graph's, with constants for the strides that are guarded
+  eg_stage_list gathering;     // the stages that copy gathered operands, which come first
   eg_buffer *outputs;
   eg_node_decision *decisions;  // by node id
   int stored_count;

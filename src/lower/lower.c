@@ -159,8 +159,10 @@ eg_lowered eg_lower(const eg_graph *graph, const eg_options *options, eg_backend
   bool *copied = EG_NEW(job->scope, bool, argument_count);
   choose_copies(job, copied);
   const built_list stages = build_stages(job, copied);
-  eg_lowered lowered = {{EG_NEW(job->scope, eg_stage *, stages.count), stages.count}};
-  for (int i = 0; i < stages.count; i++) lowered.stages.stages[i] = stages.items[i].stage;
+  eg_lowered lowered = {job->gathering};
+  if (job->gathering.count > 0 && stages.count > 0) stages.items[0].stage->reason = "it follows the gathering";
+  for (int i = 0; i < stages.count; i++)
+    *EG_PUSH(job->scope, lowered.stages.stages, lowered.stages.count) = stages.items[i].stage;
   list_in_place(job, stages, argument_count, &lowered);
   return lowered;
 }

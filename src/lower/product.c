@@ -178,7 +178,7 @@ static eg_sym address_in(eg_syms *syms, const eg_layout *layout, eg_sym offset) 
   const int bits = eg_type_bits(layout->type);
   const eg_sym bytes =
       bits == 4 ? eg_sym_div(syms, offset, eg_sym_constant(syms, 2)) : eg_sym_times(syms, offset, bits / 8);
-  return eg_sym_add(syms, eg_sym_leaf(syms, EG_F_ADDRESS, layout->argument, 0), bytes);
+  return eg_sym_add(syms, eg_layout_address(syms, layout), bytes);
 }
 
 static eg_bases bases_of_b(const eg_job *job, const eg_bundle *bundle) {

@@ -34,7 +34,7 @@ static eg_table make_table(const eg_job *job, const eg_bundle *bundle, bool is_b
   const eg_sym bytes = eg_sym_times(syms, form.offset, eg_type_bits(layout->type) / 8);
   eg_table result = {
       .type = layout->type,
-      .address = eg_sym_add(syms, eg_sym_leaf(syms, EG_F_ADDRESS, layout->argument, 0), bytes),
+      .address = eg_sym_add(syms, eg_layout_address(syms, layout), bytes),
       .batch = eg_form_map(syms, modes, &form, eg_mode_range(0, member->first_row), table->name),
       .outer = eg_form_map(syms, modes, &form, eg_side_modes(member, is_b), table->name),
       .line_stride = layout->stride[rank - 2 + is_b],

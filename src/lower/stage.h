@@ -52,7 +52,7 @@ typedef struct eg_indexing {
   bool last_wins;  // nor does the element exist if a later entry is equal
 
   // If not zero, the address of `limit` i32. A load of floats then goes on from element i to links[i], while that
-  // exists, and adds them up in turn from zero.
+  // exists and is past i, and adds them up in turn from zero.
   eg_sym links;
 } eg_indexing;
 

@@ -23,7 +23,9 @@ static eg_status sort_part(sorter *self, int side, int part, const eg_tensor *te
                         .packed = side && eg_type_bits(tensor->type) == 4 ? tensor->type : EG_NO_TYPE,
                         .has_scale = tensor->scale != NULL,
                         .has_zero = tensor->zero != NULL,
-                        .block = {tensor->block[0], tensor->block[1]}};
+                        .block = {tensor->block[0], tensor->block[1]},
+                        .has_index = tensor->index != NULL,
+                        .index_axis = tensor->index_axis};
   return eg_check_scaling(tensor->name, tensor->scale, tensor->zero, tensor->block);
 }
 
@@ -69,10 +71,10 @@ static eg_declaration sort_inputs(eg_scope *scope, const eg_arguments *arguments
              self->part_count[0], self->part_count[1]);
   }
   declaration.size = sizeof declaration;
-  // One kind stands for all of a's parts, which is refused if any has a scale.
+  // One kind stands for all of a's parts, which is refused if any has a scale or an index.
   declaration.a = self->kinds[0];
   for (int i = 1; i < self->part_count[0]; i++) {
-    if (self->kinds[0][i].has_scale) declaration.a = &self->kinds[0][i];
+    if (self->kinds[0][i].has_scale || self->kinds[0][i].has_index) declaration.a = &self->kinds[0][i];
   }
   declaration.b = self->kinds[1];
   declaration.b_count = self->part_count[1];
@@ -138,6 +140,7 @@ void eg_match_arguments(eg_scope *scope, const eg_problem *problem, const eg_arg
 // Views bytes [..., N, ceil(K / 2)] as weights [..., K, N].
 static eg_status unpack(eg_tensor *b, eg_type type, const eg_tensor *a, int64_t *shape, int64_t *strides) {
   const int last = b->rank - 1;
+  if (a->index && a->index_axis == 1) a = a->index;
   const bool has_k = a->rank >= 1 && a->rank <= EG_MAX_RANK && a->shape && a->shape[a->rank - 1] >= 0;
   const int64_t k = has_k ? a->shape[a->rank - 1] : 0;
   const bool is_matrix = b->rank >= 2 && b->rank <= EG_MAX_RANK && b->shape;
@@ -164,7 +167,7 @@ static eg_status unpack(eg_tensor *b, eg_type type, const eg_tensor *a, int64_t 
   return EG_OK;
 }
 
-// The scales and zero points move behind the scalars, so that the tensors that a call names lie together.
+// The operands' members move behind the scalars, so that the tensors that a call names lie together.
 static int arranged_position(const eg_problem *problem, int input) {
   if (input < problem->first_table) return input;
   const int past_tables = problem->first_table + problem->table_count;
@@ -203,6 +206,8 @@ eg_status eg_problem_arrange(const eg_problem *problem, const eg_tensor *inputs,
       eg_tensor *part = &tensors[places->values];
       part->scale = places->scale ? &tensors[arranged_position(problem, places->scale)] : NULL;
       part->zero = places->zero ? &tensors[arranged_position(problem, places->zero)] : NULL;
+      part->index = places->index ? &tensors[arranged_position(problem, places->index)] : NULL;
+      part->index_axis = kind->index_axis;
       memcpy(part->block, kind->block, sizeof kind->block);
       if (kind->packed) EG_TRY(unpack(part, kind->packed, tensors, arrangement->shapes[i], arrangement->strides[i]));
     }

@@ -79,6 +79,15 @@ static eg_operand_kind copy_kind(eg_scope *scope, const eg_operand_kind *theirs,
   kind.size = sizeof kind;
   kind.has_scale = kind.has_scale != 0;
   kind.has_zero = kind.has_zero != 0;
+  kind.has_index = kind.has_index != 0;
+  if (kind.index_axis < 0 || kind.index_axis > kind.has_index) {
+    eg_raise(scope, EG_INVALID, "the index_axis of '%s' is %d, but it must be 0, or with an index 1", name,
+             kind.index_axis);
+  }
+  if (kind.has_index && (kind.packed || kind.has_zero)) {
+    eg_raise(scope, EG_UNSUPPORTED, "'%s' has an index, but weights with %s cannot be gathered", name,
+             kind.packed ? "4 bits" : "zero points");
+  }
   return kind;
 }
 
@@ -95,6 +104,10 @@ static void copy_operands(eg_scope *scope, eg_declaration *declaration) {
     // The array's elements are as far apart as the first one says.
     const void *theirs = first ? (const char *)first + (size_t)part * first->size : NULL;
     kinds[1 + part] = copy_kind(scope, theirs, 1, part);
+    if (kinds[1 + part].has_index && declaration->b_count > 1) {
+      eg_raise(scope, EG_UNSUPPORTED, "'%s' has an index, but the parts of a list cannot be gathered",
+               eg_part_name(1, part));
+    }
     if (kinds[1 + part].packed != kinds[1].packed) {
       eg_raise(scope, EG_INVALID, "'%s' and 'b' differ in type, but b's parts share one", eg_part_name(1, part));
     }
@@ -106,10 +119,11 @@ static void copy_operands(eg_scope *scope, eg_declaration *declaration) {
 static void check_summed(eg_scope *scope, const eg_declaration *declaration) {
   bool is_scaled = declaration->a->has_scale;
   for (int i = 0; i < declaration->b_count; i++) is_scaled |= declaration->b[i].has_scale;
-  const char *feature = is_scaled                ? "scales"
-                        : declaration->b->packed ? "4-bit weights"
-                        : declaration->grouped   ? "offsets"
-                                                 : NULL;
+  const char *feature = is_scaled                   ? "scales"
+                        : declaration->b->packed    ? "4-bit weights"
+                        : declaration->grouped      ? "offsets"
+                        : declaration->a->has_index ? "index"
+                                                    : NULL;
   if (feature) eg_raise(scope, EG_UNSUPPORTED, "a has several parts, but a sum of products takes no %s", feature);
 }
 
@@ -159,6 +173,7 @@ static void list_inputs(eg_scope *scope, eg_problem *problem) {
       eg_part_places *places = &problem->parts[side][i];
       if (kind->has_scale) places->scale = add_input(scope, problem, table_name(scope, side, i, "scale"));
       if (kind->has_zero) places->zero = add_input(scope, problem, table_name(scope, side, i, "zero"));
+      if (kind->has_index) places->index = add_input(scope, problem, table_name(scope, side, i, "index"));
     }
   }
   problem->table_count = problem->input_count - problem->first_table;
@@ -194,6 +209,9 @@ static eg_signature signature_for(eg_scope *scope, const eg_program *program, co
       if (kind->has_scale)
         part->scale = add_metadata(parameters, first, &metadata, table_name(scope, side, i, "scale"));
       if (kind->has_zero) part->zero = add_metadata(parameters, first, &metadata, table_name(scope, side, i, "zero"));
+      if (kind->has_index)
+        part->index = add_metadata(parameters, first, &metadata, table_name(scope, side, i, "index"));
+      part->index_axis = kind->index_axis;
       memcpy(part->block, kind->block, sizeof kind->block);
     }
   }

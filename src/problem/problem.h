@@ -6,9 +6,9 @@
 
 #include "lang/program.h"
 
-// Where the tensors of an operand's part are in the flat list of inputs. A scale or a zero point that it lacks is 0.
+// Where the tensors of an operand's part are in the flat list of inputs. One that it lacks is 0.
 typedef struct eg_part_places {
-  int values, scale, zero;
+  int values, scale, zero, index;
 } eg_part_places;
 
 struct eg_problem {
@@ -21,7 +21,7 @@ struct eg_problem {
   const char **inputs;  // the flat list's names
   int input_count;
   eg_part_places parts[EG_OPERAND_COUNT][EG_MAX_B_PARTS];  // of a and of b
-  int first_table, table_count;                            // the scales and zero points
+  int first_table, table_count;                            // the scales, zero points and indices
 
   atomic_int references;
 };

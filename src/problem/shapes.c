@@ -29,6 +29,8 @@ static const char *print_argument_size(eg_scope *scope, const void *context, int
   const bool is_packed = request->problem->declaration.b->packed && is_part_of_b(&request->signature, argument);
   if (!is_packed || axis < rank - 2) return eg_print_input_size(scope, NULL, input, axis);
   if (axis == rank - 1) return eg_print_input_size(scope, NULL, input, rank - 2);
+  if (request->problem->declaration.a->index_axis == 1)
+    return eg_print_input_size(scope, NULL, request->problem->parts[0][0].index, 0);
   return eg_print_input_size(scope, NULL, 0, passed[0].rank - 1);
 }
 
@@ -43,11 +45,13 @@ typedef struct open_typing {
 static void guard_unit_widths(eg_scope *scope, const eg_signature *signature, const eg_build *build) {
   eg_syms *syms = build->syms;
   const int count = syms->count, last_axis = build->parameters[1].rank - 1;
+  const eg_part_arguments *b = signature->metadata.parts[1];
   bool *from_width = EG_NEW(scope, bool, (size_t)count);
   for (int i = 0; i < count; i++) {
     const eg_formula *f = &syms->formulas[i];
     const bool is_arithmetic = f->op >= EG_F_ADD && f->op <= EG_F_MAX;
-    const bool is_width = f->op == EG_F_SHAPE && is_part_of_b(signature, f->x) && f->y == last_axis;
+    const bool is_width = f->op == EG_F_SHAPE &&
+                          (b->index_axis == 1 ? f->x == b->index : is_part_of_b(signature, f->x) && f->y == last_axis);
     from_width[i] = is_arithmetic ? from_width[f->x] && from_width[f->y] : f->op == EG_F_CONSTANT || is_width;
   }
   for (int i = 0; i < build->graph->node_count; i++) {

@@ -57,6 +57,7 @@ const char *eg_print_operand_kind(eg_scope *scope, const eg_operand_kind *kind) 
   if (kind->packed) eg_text_add(&words, " %s", eg_type_name(kind->packed));
   if (kind->has_scale) eg_text_add(&words, " scale %" PRId64 " %" PRId64, kind->block[0], kind->block[1]);
   if (kind->has_zero) eg_text_add(&words, " zero");
+  if (kind->has_index) eg_text_add(&words, kind->index_axis ? " gathered columns" : " gathered rows");
   return words.length ? words.data + 1 : "plain";
 }
 
@@ -110,7 +111,10 @@ static const char *unescape(eg_scope *scope, const char *start, size_t length) {
 }
 
 static eg_operand_kind read_operand_kind(const char *words) {
-  eg_operand_kind kind = {.size = sizeof kind, .has_zero = strstr(words, "zero") != NULL};
+  eg_operand_kind kind = {.size = sizeof kind,
+                          .has_zero = strstr(words, "zero") != NULL,
+                          .has_index = strstr(words, "gathered") != NULL,
+                          .index_axis = strstr(words, "columns") != NULL};
   for (eg_type type = EG_F32; eg_type_name(type); type++) {
     if (eg_type_bits(type) == 4 && strstr(words, eg_type_name(type))) kind.packed = type;
   }

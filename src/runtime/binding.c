@@ -150,8 +150,8 @@ static eg_status bind_values(binder *self, int argument, const eg_tensor *tensor
 }
 
 static eg_status bind_tensor(binder *self, int argument, const eg_tensor *tensor) {
-  if (!has_scaling(tensor)) return bind_values(self, argument, tensor);
-  return eg_fail(EG_INVALID, "'%s' has a scale, a zero point or a block: only a and b may",
+  if (!has_scaling(tensor) && !tensor->index) return bind_values(self, argument, tensor);
+  return eg_fail(EG_INVALID, "'%s' has a scale, a zero point, a block or an index: only a and b may",
                  self->signature->parameters[argument].name);
 }
 
@@ -160,7 +160,8 @@ const eg_part_arguments *eg_part_of(const eg_signature *signature, int argument)
   for (int side = 0; side < EG_OPERAND_COUNT; side++) {
     for (int i = 0; i < metadata->part_count[side]; i++) {
       const eg_part_arguments *part = &metadata->parts[side][i];
-      if (argument == part->values || argument == part->scale || argument == part->zero) return part;
+      if (argument == part->values || argument == part->scale || argument == part->zero || argument == part->index)
+        return part;
     }
   }
   return NULL;
@@ -179,7 +180,11 @@ eg_status eg_check_scaling(const char *name, bool has_scale, bool has_zero, cons
 static eg_status bind_table(binder *self, const eg_tensor *operand, const char *kind, const eg_tensor *table,
                             int argument) {
   if (!table != !argument) {
-    return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "'%s' has %s %s", operand->name, argument ? "a" : "no", kind);
+    return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "'%s' has %s %s", operand->name,
+                   !argument      ? "no"
+                   : *kind == 'i' ? "an"
+                                  : "a",
+                   kind);
   }
   if (!table) return EG_OK;
   eg_tensor copy;
@@ -187,9 +192,17 @@ static eg_status bind_table(binder *self, const eg_tensor *operand, const char *
   return bind_tensor(self, argument, &copy);
 }
 
+static eg_status bind_index(binder *self, const eg_part_arguments *part, const eg_tensor *operand) {
+  EG_TRY(bind_table(self, operand, "index", operand->index, part->index));
+  if (operand->index_axis == part->index_axis) return EG_OK;
+  return eg_fail(EG_REPLAN, EG_NEEDS_A_PLAN "the index of '%s' picks its %s", operand->name,
+                 part->index_axis ? "columns" : "rows");
+}
+
 static eg_status bind_part(binder *self, const eg_part_arguments *part, const eg_tensor *operand) {
   const int64_t *block = part->block;
   EG_TRY(bind_values(self, part->values, operand));
+  if (part->index || operand->index) EG_TRY(bind_index(self, part, operand));
   if (!part->scale && !has_scaling(operand)) return EG_OK;
   EG_TRY(eg_check_scaling(operand->name, operand->scale, operand->zero, operand->block));
   EG_TRY(bind_table(self, operand, "scale", operand->scale, part->scale));
@@ -295,6 +308,8 @@ eg_arguments eg_arguments_of(const eg_signature *signature, eg_tensor *tensors) 
       eg_tensor *values = &tensors[part->values];
       if (part->scale) values->scale = &tensors[part->scale];
       if (part->zero) values->zero = &tensors[part->zero];
+      if (part->index) values->index = &tensors[part->index];
+      values->index_axis = part->index_axis;
       memcpy(values->block, part->block, sizeof values->block);
     }
   }

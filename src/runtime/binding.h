@@ -6,21 +6,22 @@
 
 enum {
   EG_OPERAND_COUNT = 2,
-  EG_MAX_METADATA = 2 + 3 * EG_MAX_B_PARTS,  // the offsets, and a scaled a against scaled parts of b
+  EG_MAX_METADATA = 3 + 3 * EG_MAX_B_PARTS,  // the offsets, and a scaled, gathered a against scaled parts of b
   EG_MAX_ARGUMENTS = EG_OPERAND_COUNT + 64 + EG_MAX_METADATA + 64,
 };
 
 #define EG_NEEDS_A_PLAN "these arguments need a plan of their own: this one requires that "
 
-// The argument numbers of one part of an operand. A scale or a zero point that it lacks is 0.
+// The argument numbers of one part of an operand. A scale, a zero point or an index that it lacks is 0.
 typedef struct eg_part_arguments {
   int values, scale, zero;
   int64_t block[2];  // as the caller gave it
+  int index, index_axis;
 } eg_part_arguments;
 
 // The arguments that the epilogue's text does not name: the offsets (0 if there are none), the operands' parts after
-// their first, and then the scales and zero points. Their numbers follow those of the epilogue's inputs, and the
-// outputs' follow theirs.
+// their first, and then the scales, zero points and indices. Their numbers follow those of the epilogue's inputs, and
+// the outputs' follow theirs.
 typedef struct eg_metadata {
   int count;
   int offsets;
@@ -71,7 +72,7 @@ typedef struct eg_binding {
 
 static inline bool eg_names_later_part(const char *name) { return (*name == 'a' || *name == 'b') && name[1] == '['; }
 
-// The part whose values, scale or zero point the argument is; else NULL.
+// The part whose values, scale, zero point or index the argument is; else NULL.
 const eg_part_arguments *eg_part_of(const eg_signature *signature, int argument);
 
 // The block that goes with an argument, if that is a scale; else NULL.

@@ -61,6 +61,8 @@ class Export:
         lists = {name: x if isinstance(x, list) else [x] for name, x in (("a", a), ("b", b))}
         operands = {f"{name}{index or ''}": x for name, parts in lists.items() for index, x in enumerate(parts)}
         for name, operand in operands.items():
+            if isinstance(operand, epigemm.Gathered):
+                operands[name], inputs[f"{name}_index"] = operand.source, operand.index
             if isinstance(operand, epigemm.Scaled):
                 operands[name], inputs[f"{name}_scale"] = operand.values, operand.scale
                 if operand.zero is not None:
@@ -155,6 +157,14 @@ def test_scaled_4_bit_parts_of_b(export):
 
     exported = export("parts", *arguments(20), "g, u = chunk(accum, 2); relu(g) * u")
     exported.check(*arguments(70))
+
+
+@hopper
+def test_a_gathered_operand(export):
+    x, b = small_integers((20, 64), BF16), small_integers((64, 32), BF16, 1)
+    exported = export("gathered", epigemm.gathered(x, np.arange(9)), b, "accum")
+    index = np.arange(70) * 7 % 20
+    assert_equal(exported.run(epigemm.gathered(x, index), b), (x[index].astype(np.float64) @ b).astype(BF16))
 
 
 @hopper

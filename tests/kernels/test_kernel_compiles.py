@@ -154,3 +154,16 @@ def test_the_general_kernel_of_a_grouped_plan_compiles(axis, tmp_path):
     case = Case("e4m3", "nt", "narrow", 300, 264, 400, a_scale="f32:1x128", b_scale="f32:128x128", groups=axis)
     epigemm.emit.c(plan_for(case, "sm_80"), name="experts", sourcedir=tmp_path)
     assert any("#define CONFIG_COORD i64" in path.read_text() for path in tmp_path.rglob("*.cu"))
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_the_kernels_of_experts_compile_cleanly(target):
+    x, w, index = np.empty((4096, 1024), np.float16), np.empty((16, 512, 1024), np.float16), np.empty(8192, np.int32)
+    text, share = "g, u = chunk(accum, 2); silu(g) * u * share", np.empty((8192, 1), np.float32)
+    options = {"target": target}
+    gated = epigemm.plan(epigemm.gathered(x, index), w.mT, text, offsets=index[:16], share=share, options=options)
+    check_compiled(gated, 0 if target == "sm_90a" else FEW_BYTES)
+    sums = "return sum(take(x, at, 0), dim=1), _follow(x, at[:, 0], links, 0)"
+    plan = epigemm.plan(x[:1], x[:1].T, sums, x=x, at=index.reshape(-1, 8), links=index[:4096], options=options)
+    check_compiled(plan)
+    assert "METHOD = SHIFTED" not in plan.source

@@ -63,7 +63,7 @@ def assert_close(got, wanted, tolerance):
     """Every element, against float64, relative to itself and to its tensor's typical size."""
     for x, exact in zip(tree_leaves(got), tree_leaves(wanted), strict=True):
         exact = exact.detach().double()
-        typical = exact.nan_to_num(0, 0, 0).square().mean().sqrt().item()
+        typical = exact.nan_to_num(0, 0, 0).square().mean().sqrt().item() if exact.numel() else 0
         torch.testing.assert_close(x.detach().cpu().double(), exact, rtol=tolerance, atol=tolerance * typical + 1e-6)
 
 

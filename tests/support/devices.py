@@ -224,6 +224,9 @@ class GpuDevice(Device):
         if isinstance(array, epigemm.Scaled):
             *tensors, block = array._parts
             return epigemm.Scaled(*self.put(tensors, mirrors), block)
+        if isinstance(array, epigemm.Gathered):
+            *tensors, axis = array._parts
+            return epigemm.Gathered(*self.put(tensors, mirrors), axis)
         if not isinstance(array, np.ndarray):
             return array
         root = root_of(array)

@@ -62,7 +62,7 @@ def _operand(inputs, name, kind, k):
         x = epigemm.Int4(x, kind.packed, k, True)
     if kind.block:
         x = epigemm.Scaled(x, inputs.pop(f"{name}.scale"), inputs.pop(f"{name}.zero", None), kind.block)
-    return x
+    return x if kind.index_axis is None else epigemm.Gathered(x, inputs.pop(f"{name}.index"), kind.index_axis)
 
 
 def run_calls_on(device, monkeypatch):

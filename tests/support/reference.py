@@ -325,6 +325,23 @@ def operations(shape, accuracy, vectors=(False, False)):
     }
 
 
+def copied(operand):
+    """A gathered operand as an ordinary one."""
+    if not isinstance(operand, epigemm.Gathered):
+        return operand
+    source, index, axis = operand._parts
+    entries = np.where((index >= 0) & (index < source.shape[axis]), index, source.shape[axis])
+
+    def pick(x):
+        zeros = np.zeros_like(x, shape=(1, x.shape[1]) if axis == 0 else (x.shape[0], 1))
+        return np.take(np.concatenate([x, zeros], axis), entries, axis)
+
+    if not isinstance(source, epigemm.Scaled):
+        return pick(source)
+    values, scale, zero, block = source._parts
+    return epigemm.Scaled(pick(values), scale if block[axis] is None else pick(scale), zero, block)
+
+
 def dense(operand):
     """An operand's stored elements as a NumPy array, with 4-bit weights unpacked."""
     if isinstance(operand, epigemm.Scaled):
@@ -553,7 +570,9 @@ def plan_on_main_family(device, a, b, *epilogue, options, **settings):
         if "leave no kernel" not in str(error):
             raise
     plan = device.plan(a, b, *epilogue, options=options, **settings)
-    reasons = why_wgmma_may_decline(plan, first_part(a), first_part(b), options, settings.get("offsets"))
+    reasons = why_wgmma_may_decline(
+        plan, first_part(copied(a)), first_part(copied(b)), options, settings.get("offsets")
+    )
     assert any(reasons.values()), f"no wgmma kernel takes this product, which is none of: {'; '.join(reasons)}"
     return plan
 
@@ -581,6 +600,7 @@ def check(
     before = {name: copy.copy(value) for name, value in inputs.items() if value is not None}
     plan = plan or plan_on_main_family(device, a, b, epilogue, out=out, out_dtype=out_dtype, options=options, **inputs)
     returned = device.run(plan, a, b, out=out, **inputs)
+    a, b = copied(a), copied(b)
     values = verify(
         returned, a, b, epilogue, options=options, on_gpu=device.is_gpu, most_unknown=most_unknown, **before
     )

@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import _native
 from .._native import Error, NeedsOperator
+from .gathered import Gathered
 from .nibbles import Int4
 from .scaled import Scaled
 from .types import NUMPY_TYPES
@@ -222,6 +223,8 @@ def _choose(kind: type) -> tuple[Framework, Reader]:
         return _shared(Framework), Reader.NIBBLES
     if issubclass(kind, Scaled):
         raise Error("only a and b themselves may be scaled")
+    if issubclass(kind, Gathered):
+        raise Error("only a and b themselves may be gathered; in the epilogue, write take(x, index, 0)")
     if reader := _number_reader(kind):
         return _shared(Framework), reader
     if hasattr(kind, "__dlpack__"):
@@ -253,4 +256,5 @@ def stream_handle(stream: Any) -> int:
 
 def set_up_extension() -> None:
     """Tells the extension how to read arrays."""
-    _native.set_up(_framework_of, {dtype: _native.type_code(name) for name, dtype in NUMPY_TYPES.items()}, Scaled)
+    type_codes = {dtype: _native.type_code(name) for name, dtype in NUMPY_TYPES.items()}
+    _native.set_up(_framework_of, type_codes, Scaled, Gathered)

@@ -6,6 +6,7 @@ from typing import Any, final
 import numpy as np
 
 from .._native import Error
+from .gathered import Gathered
 from .nibbles import Int4
 
 Block = tuple[int | None, int | None]
@@ -86,6 +87,8 @@ def scaled(values: Any, scale: Any, zero: Any = None, block: Block = (1, 128)) -
     """
     if isinstance(values, Scaled):
         raise Error("these values are scaled already; multiply the two scales, or apply one in the epilogue")
+    if isinstance(values, Gathered):
+        raise Error("these values are gathered; write gathered(scaled(values, scale), index)")
     if len(getattr(values, "shape", ())) < 2:
         raise Error("scaled takes an array [..., rows, columns], or a view made by int4, uint4, e2m1 or nf4")
     if not hasattr(scale, "shape"):
@@ -99,7 +102,12 @@ def stored(operand: Any) -> Any:
     """Of a list, that of its first part."""
     if isinstance(operand, (list, tuple)) and operand:
         operand = operand[0]
+    operand = ungathered(operand)
     return operand.values if isinstance(operand, Scaled) else operand
+
+
+def ungathered(operand: object) -> object:
+    return operand.source if isinstance(operand, Gathered) else operand
 
 
 def parts_of(operand: object) -> Sequence[object]:

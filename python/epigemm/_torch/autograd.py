@@ -10,11 +10,13 @@ from torch._C import DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
+from .._arrays.gathered import with_index
 from .._arrays.types import type_name
 from .._native import Error, is_watched
 from .._problem import Problem
 from . import op, refusal
 from .decoding import decoded
+from .gathering import gathered_copy, gradient_of_source
 from .op import Tensors
 from .operands import (
     Gradient,
@@ -76,13 +78,26 @@ def _backward_pair(ctx: _Context, a: Tensor, b: Tensor, part: int, gradient: Gra
     ]
 
 
+def _as_multiplied(recipe: Recipe, tensors: Sequence[Tensor], side: int, operand: Tensor) -> Tensor:
+    """A gathered operand is copied again, unless only its shape counts."""
+    axis, place = recipe.gathered[side]
+    if side not in recipe.unread:
+        return gathered_copy(operand, tensors[place], axis, recipe.options)
+    return _shaped_like(with_index(operand.shape, tensors[place].shape, axis), operand.dtype, operand.device)
+
+
 def _backward_product(ctx: _Context, tensors: Sequence[Tensor], gradient: Gradient) -> list[Tensor | None]:
     recipe = ctx.recipe
     a, b = tensors[: recipe.a_count], tensors[recipe.a_count : recipe.operand_count]
+    if 0 in recipe.gathered:
+        a = [_as_multiplied(recipe, tensors, 0, a[0])]
     for part, kind, places in recipe.encoded_parts:
-        k, tables = a[part % len(a)].shape[-1], [tensors[place] for place in places]
+        k, tables = a[part % len(a)].shape[-1] if kind.packed else b[part].shape[-2], [tensors[i] for i in places]
         b = [*b[:part], decoded(b[part], tables, kind, k, gradient.values.dtype, recipe.options), *b[part + 1 :]]
+    if 1 in recipe.gathered:
+        b = [_as_multiplied(recipe, tensors, 1, b[0])]
     if recipe.has_vectors:
+        shapes = [x.shape for x in (*a, *b)]
         a, b, gradient = as_matrices(a, b, gradient)
     if recipe.operand_count == 2:
         results = _backward_pair(ctx, a[0], b[0], 0, gradient)
@@ -93,9 +108,10 @@ def _backward_product(ctx: _Context, tensors: Sequence[Tensor], gradient: Gradie
         of_a = gradient_of_a(gradient, a[0], b, recipe.options) if recipe.needs[0] else None
         results = [of_a, *gradients_of_parts(gradient, a[0], b, ctx.transposed, recipe.options)]
     if recipe.has_vectors:
-        return [
-            x if x is None else x.reshape(shape) for x, (shape, _, _) in zip(results, recipe.outlines, strict=False)
-        ]
+        results = [x if x is None else x.reshape(shape) for x, shape in zip(results, shapes, strict=True)]
+    for side, (axis, place) in recipe.gathered.items():
+        if (result := results[side]) is not None:
+            results[side] = gradient_of_source(result, tensors[place], axis, tensors[side].shape[axis], recipe.options)
     return results
 
 
@@ -105,7 +121,7 @@ def _refuse_all(recipe: Recipe, gradients: Gradients, reason: str) -> Gradients:
     return [x if needed else None for x, needed in zip(never, recipe.needs, strict=True)]
 
 
-def _shaped_like(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
+def _shaped_like(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.empty_strided(shape, [0] * len(shape), dtype=dtype, device=device)
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import _native
+from .._arrays.gathered import Gathered, Shaped
 from .._arrays.nibbles import Int4
 from .._arrays.scaled import Scaled, stored
 from .._arrays.types import type_name
@@ -43,6 +44,9 @@ def _as_tensors(x: object) -> object:
     if isinstance(x, Scaled):
         values, scale, zero = map(_as_tensors, x._parts[:3])
         return Scaled(values, scale, zero, x.block)
+    if isinstance(x, Gathered):
+        source, index = (cast(Shaped, _as_tensors(each)) for each in x._parts[:2])
+        return Gathered(source, index, x._parts[2])
     if isinstance(x, Int4):
         return Int4(_as_tensors(x.packed), *x._parts[1:])
     if isinstance(x, (tuple, list)):

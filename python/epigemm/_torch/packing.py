@@ -11,8 +11,9 @@ from torch import Tensor
 from torch._dynamo.comptime import ComptimeContext, comptime
 from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 
+from .._arrays.gathered import Gathered
 from .._arrays.nibbles import Int4
-from .._arrays.scaled import Scaled, parts_of
+from .._arrays.scaled import Scaled, parts_of, stored, ungathered
 from .._call.binding import Inputs
 from .._call.options import parse_options
 from .._native import Error
@@ -23,11 +24,11 @@ from .scalars import Words, words_of_constant, words_of_size
 
 Items = tuple[tuple[str, object], ...]
 """Of `options`."""
-_Kind = tuple[str | None, tuple[int | None, int | None] | None, bool]
+_Kind = tuple[str | None, tuple[int | None, int | None] | None, bool, int | None]
 """The fields of Operand."""
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
-_PLAIN: _Kind = (None, None, False)
+_PLAIN: _Kind = (None, None, False, None)
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -53,7 +54,7 @@ def _problem(
         epilogue = f"def epilogue({', '.join(['accum', *tensors, *scalars])}): return accum"
     operands = tuple(map(Operand._make, kinds))
     a_count = len(operands) // 2 if summed else 1
-    a = max(operands[:a_count], key=lambda part: part.block is not None)  # for the library to refuse a scaled one
+    a = max(operands[:a_count], key=lambda part: part != Operand())  # the library refuses all but plain parts
     options = options._replace(dynamic=True) if dynamic else options
     return Declaration(epilogue, tensors, scalars, options, a, operands[a_count:], grouped, summed).text()
 
@@ -102,21 +103,32 @@ def _as_given(operand: object, parts: list[object]) -> object:
     return parts if isinstance(operand, (list, tuple)) else parts[0]
 
 
+def _with_values(operand: object, values: Tensor) -> object:
+    if isinstance(operand, Gathered) and isinstance(operand.source, Tensor):
+        return Gathered(values, *operand._parts[1:])
+    return values if isinstance(operand, Tensor) else operand
+
+
 def with_autocast(a: object, b: object) -> tuple[object, object]:
     """An epilogue function sees the product's type, so its operands are cast before it is traced."""
     given, a_count = [*parts_of(a), *parts_of(b)], len(parts_of(a))
-    stored = [x.values if isinstance(x, Scaled) else x for x in given]
-    values = [tensor(x.packed if isinstance(x, Int4) else x, "ab"[index >= a_count]) for index, x in enumerate(stored)]
-    changed = autocast.operands(values, [isinstance(x, Scaled) for x in given])
-    parts = [new if isinstance(old, Tensor) else old for old, new in zip(given, changed, strict=True)]
+    held = [stored(x) for x in given]
+    values = [tensor(x.packed if isinstance(x, Int4) else x, "ab"[index >= a_count]) for index, x in enumerate(held)]
+    changed = autocast.operands(values, [isinstance(ungathered(x), Scaled) for x in given])
+    parts = [_with_values(old, new) for old, new in zip(given, changed, strict=True)]
     return _as_given(a, parts[:a_count]), _as_given(b, parts[a_count:])
 
 
-def _add_operand(operand: object, name: str, values: Tensors, metadata: Tensors) -> _Kind:
+def _add_operand(operand: object, name: str, values: Tensors, metadata: Tensors, a: object) -> _Kind:
     if isinstance(operand, Tensor):
         values.append(operand)
         return _PLAIN
-    packed, block, has_zero = _PLAIN
+    if isinstance(operand, Gathered):
+        source, index, axis = operand._parts
+        kind = _add_operand(source, name, values, metadata, a)
+        metadata.append(tensor(index, f"{name}.index"))
+        return kind[0], kind[1], kind[2], cast(int, _constant(axis))
+    packed, block, has_zero, _ = _PLAIN
     if isinstance(operand, Scaled):
         operand, scale, zero, (rows, columns) = operand._parts
         block, has_zero = cast(tuple[int, int], (_constant(rows), _constant(columns))), zero is not None
@@ -125,10 +137,10 @@ def _add_operand(operand: object, name: str, values: Tensors, metadata: Tensors)
             metadata.append(tensor(zero, f"{name}.zero"))
     if isinstance(operand, Int4) and name[0] != "a":
         operand, packed, k, transposed = operand._parts
-        if not transposed or (k,) != values[0].shape[-1:]:
+        if not transposed or (k,) != (a if isinstance(a, Gathered) else values[0]).shape[-1:]:
             raise Error("4-bit weights must be [..., K, N], the .T of what int4 gives, with the K of a")
     values.append(tensor(operand, name))
-    return packed, block, has_zero
+    return packed, block, has_zero, None
 
 
 def _number(x: object, name: str) -> float:
@@ -160,8 +172,8 @@ def pack(
     kinds = []
     for name, operand in ("a", a), ("b", b):
         for index, part in enumerate(parts_of(operand)):
-            kinds.append(_add_operand(part, f"{name}[{index}]" if index else name, tensors, metadata))
-    dynamic = is_watched and _has_symbols(tensors, compiling)
+            kinds.append(_add_operand(part, f"{name}[{index}]" if index else name, tensors, metadata, a))
+    dynamic = is_watched and _has_symbols(tensors + metadata, compiling)
 
     tensor_names, scalar_names = [], []
     words: Words = []

@@ -33,8 +33,8 @@ def _backward_of(derivative: Derivative, ignored: int) -> Backward:
 
 
 def _tables_of(problem: Problem, operand: int) -> list[int]:
-    prefix = f"{problem.inputs[operand]}."
-    return [index for index, name in enumerate(problem.inputs) if name.startswith(prefix)]
+    names = [f"{problem.inputs[operand]}.{table}" for table in ("scale", "zero")]
+    return [index for index, name in enumerate(problem.inputs) if name in names]
 
 
 class Recipe:
@@ -59,6 +59,12 @@ class Recipe:
             if kind.packed or kind.block
         ]
         """Of b, each with the places of its scales and zero points."""
+        self.gathered = {
+            side: (kind.index_axis, problem.inputs.index(f"{name}.index"))
+            for side, (name, kind) in enumerate([("a", declaration.a), ("b", declaration.b[0])])
+            if kind.index_axis is not None
+        }
+        """For a (0) and b (1), the axis and the place of its index."""
         self.has_vectors = tensors[0].ndim == 1 or tensors[self.a_count].ndim == 1
         self.scalar_inputs = [index for index, x in enumerate(tensors) if needs[index] and x.ndim == 0]
         wanted = any(needs[: self.operand_count]), *needs[self.operand_count : self.declared_count]

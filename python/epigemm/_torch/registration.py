@@ -76,14 +76,13 @@ def _flops(tensors: Tensors, scalars: Words, text: str, *_: object, **__: object
     """Of the product alone, as PyTorch counts them. The backward of an epilogue has none."""
     if not _has_product(text, outline([*tensors, *stand_ins(scalars)])):
         return 0
-    declaration, a = Problem.parse(text).declaration, tensors[0]
-    a_parts = tensors[: len(declaration.a_parts)]
-    parts = tensors[len(a_parts) :][: len(declaration.b)]
-    widths = [
-        1 if b.ndim == 1 else b.shape[-2 if kind.packed else -1] for b, kind in zip(parts, declaration.b, strict=True)
-    ]
-    batches = () if declaration.grouped else torch.broadcast_shapes(a.shape[:-2], *(b.shape[:-2] for b in parts))  # type: ignore[no-untyped-call]
-    terms = sum(math.prod(x.shape[-2:]) * n for x, n in zip(itertools.cycle(a_parts), widths))
+    problem, stored = Problem.parse(text), [tuple(x.shape) for x in tensors]
+    declaration, a_count = problem.declaration, len(problem.declaration.a_parts)
+    shapes = [problem.operand_shape(stored, position) for position in range(a_count + len(declaration.b))]
+    parts = zip(shapes[a_count:], declaration.b, strict=True)
+    widths = [1 if len(b) == 1 else b[-2 if kind.packed else -1] for b, kind in parts]
+    batches = () if declaration.grouped else torch.broadcast_shapes(*(shape[:-2] for shape in shapes))  # type: ignore[no-untyped-call]
+    terms = sum(math.prod(a[-2:]) * n for a, n in zip(itertools.cycle(shapes[:a_count]), widths))
     return 2 * math.prod(batches) * terms
 
 

@@ -45,10 +45,14 @@ def _outlines(tensors: Tensors, scalars: Words) -> tuple[Outline, ...]:
 
 def _signature(problem: Problem, outlines: Sequence[Outline], gpu: bool) -> Signature:
     declaration = problem.declaration
-    a = outlines[0]
+    a_count, shapes = len(declaration.a_parts), [x.shape for x in outlines]
+    operands = [
+        Outline(outlines[i].dtype, problem.operand_shape(shapes, i)) for i in range(a_count + len(declaration.b))
+    ]
+    a = operands[0]
     parts = [
         Outline(kind.packed, (*x.shape[:-2], a.shape[-1], x.shape[-2])) if kind.packed else x
-        for kind, x in zip(declaration.b, outlines[len(declaration.a_parts) :], strict=False)
+        for kind, x in zip(declaration.b, operands[a_count:], strict=True)
     ]
     is_scaled = any(operand.block for operand in (declaration.a, *declaration.b))
     named = (*declaration.tensors, *declaration.scalars, "offsets")

@@ -26,19 +26,28 @@ INLINE bool follow_index(const params &p, coord batch, coord row, coord col, cha
   }
 }
 
+// Calls `add` with the address of each element that a point's links lead to.
+template <class T, class Add>
+INLINE void follow_links(const params &p, coord batch, coord row, coord col, Add add) {
+  const char *first = T::at(p, batch, row, col);
+  i64 slice = read_entry<T>(p, (int)T::entry::number(p, batch, row, col));
+#pragma unroll 1
+  for (i64 last = -1; slice > last && slice < T::limit(p);) {
+    last = slice;
+    slice = T::links(p)[last];
+    add(first + T::indexed(p, (coord)last) * BYTES<T::TYPE>);
+  }
+}
+
 template <class T>
 INLINE value_bits sum_linked(const params &p, coord batch, coord row, coord col) {
   constexpr bool IN_F64 = T::TYPE == F64 && VALUE_BYTES == 8;
-  const char *first = T::at(p, batch, row, col);
   double wide_sum = 0;
   float sum = 0;
-  i64 slice = read_entry<T>(p, (int)T::entry::number(p, batch, row, col));
-#pragma unroll 1
-  for (; slice >= 0 && slice < T::limit(p); slice = T::links(p)[slice]) {
-    const char *from = first + T::indexed(p, (coord)slice) * BYTES<T::TYPE>;
+  follow_links<T>(p, batch, row, col, [&](const char *from) {
     if constexpr (IN_F64) wide_sum += *(const double *)from;
     if constexpr (!IN_F64) sum += as_float((u32)load_element<T::TYPE>(from));
-  }
+  });
   if constexpr (IN_F64) return load_element<F64>((const char *)&wide_sum);
   if constexpr (!IN_F64) return as_bits(sum);
 }

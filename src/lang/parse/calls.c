@@ -62,6 +62,7 @@ static const function functions[] = {
     {"_sum_to",    EG_E_SUM_TO,    2, 2, .parameters = {{"x"}, {"like"}}},
     {"_unview",    EG_E_UNVIEW,    2, 2, .parameters = {{"x"}, {"view"}}},
     {"_untake",    EG_E_UNTAKE,    4, 4, .parameters = {{"x"}, {"index"}, {"like"}, {"dim", INTEGER}}},
+    {"_follow",    EG_E_FOLLOW,    4, 4, .parameters = {{"x"}, {"first"}, {"links"}, {"dim", INTEGER}}},
     {"_parts",     EG_E_PARTS,     3, 3, .parameters = {{"x"}, {"like", TENSORS}, {"dim", INTEGER}}},
     {"_count",     EG_E_COUNT,     1, 2, .parameters = {{"like"}, {"dim", INTEGERS}}},
     {"_position",  EG_E_POSITION,  1, 2, .parameters = {{"like"}, {"dim", INTEGERS}}},

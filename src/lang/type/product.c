@@ -107,6 +107,11 @@ static void require_one_k(const eg_graph *graph, const eg_argument_type *argumen
   if (eg_sym_require(syms, eg_sym_equal(syms, product->k, b->size[b->rank - 2]),
                      "%s has as many columns as %s has rows", names[0], names[1]))
     return;
+  if (product->gathers[0].argument || product->gathers[1].argument) {
+    eg_raise(syms->scope, EG_INVALID, "once gathered, %s has %lld columns and %s has %lld rows, but both are K",
+             names[0], (long long)eg_sym_example(syms, product->k), names[1],
+             (long long)eg_sym_example(syms, b->size[b->rank - 2]));
+  }
   const bool transposed =
       !graph->is_vector[1] && eg_sym_example(syms, product->k) == eg_sym_example(syms, b->size[b->rank - 1]);
   eg_raise(syms->scope, EG_INVALID, "%s is %s and %s is %s, but K differs: a must be [..., M, K] and b [..., K, N]%s",
@@ -126,6 +131,8 @@ static void read_subproduct(eg_graph *graph, const eg_argument_type *arguments, 
   if (part > 0) require_like_first(graph, arguments, 1, of_b, product->names[1]);
   *a = eg_read_layout(syms, of_a, arguments[of_a], rank, &product->a);
   *b = eg_read_layout(syms, of_b, arguments[of_b], rank, &product->b);
+  eg_type_gather(graph, arguments, &metadata->parts[0][a_part], 0, product, a);
+  eg_type_gather(graph, arguments, &metadata->parts[1][part], 1, product, b);
   if (graph->is_vector[1]) row_to_column(b, &product->b);
   if (graph->groups.grouping == EG_GROUPS_SPLIT_M) product->b.group_stride = eg_sym_leaf(syms, EG_F_STRIDE, of_b, 0);
   product->k = a->size[rank - 1];

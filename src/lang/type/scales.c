@@ -142,6 +142,15 @@ static void check_types(const scaled_operand *self, bool zero) {
   }
 }
 
+// A line takes its scales along, which a block of several lines, or of some of K, could not.
+static void check_gathered_block(const scaled_operand *self, int axis) {
+  const int64_t block = self->block[axis];
+  const bool picks_lines = axis == self->side;
+  if (block == 0 || (block == 1 && picks_lines)) return;
+  eg_raise(self->syms->scope, EG_UNSUPPORTED, "%s has blocks of %lld along the axis that is gathered, but they must %s",
+           self->name, (long long)block, picks_lines ? "be 1 there, or span it" : "span K");
+}
+
 void eg_type_scales(const eg_graph *graph, const eg_argument_type *arguments, const eg_part_arguments *part, int side,
                     eg_subproduct *product) {
   if (!part->scale) return;
@@ -164,6 +173,10 @@ void eg_type_scales(const eg_graph *graph, const eg_argument_type *arguments, co
   const int rank = operand.rank;
   operand.size[rank - 1 - side] = product->k;
   operand.size[rank - 2 + side] = side ? product->n : graph->accum_shape.size[graph->accum_shape.rank - 2];
+  if (part->index) {
+    check_gathered_block(&self, part->index_axis);
+    operand.size[part->index_axis] = product->gathers[side].limit;
+  }
   table scale = read_table(&self, part->scale, "scale");
   const eg_shape full = fit_scale(&self, &operand, &scale);
 

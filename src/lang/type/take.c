@@ -3,8 +3,8 @@
 
 enum { X, INDEX };
 
-static const eg_node *index_of(eg_typer *typer, const eg_expr *call) {
-  const eg_value index = eg_operand_of(typer, call, INDEX);
+static const eg_node *index_of(eg_typer *typer, const eg_expr *call, int operand) {
+  const eg_value index = eg_operand_of(typer, call, operand);
   if (!index.integer || index.boolean) {
     EG_TYPE_ERROR(typer, "take's index must hold integers, not %s", index.boolean ? "bools" : "floats");
   }
@@ -39,7 +39,7 @@ eg_value eg_type_take(eg_typer *typer, const eg_expr *call) {
   const eg_value operand = eg_operand_of(typer, call, X);
   const eg_node *x = eg_as_node(typer, operand);
   const int axis = eg_axis_of(typer, call->args[DIM], x->shape.rank);
-  return eg_view_of(operand, take(typer, x, index_of(typer, call), NULL, axis));
+  return eg_view_of(operand, take(typer, x, index_of(typer, call, INDEX), NULL, axis));
 }
 
 // For each row of `matches`, the first column that is set, or else a position that no axis has.
@@ -56,7 +56,7 @@ static const eg_node *first_match(eg_graph *graph, const eg_node *matches) {
 eg_value eg_type_untake(eg_typer *typer, const eg_expr *call) {
   enum { LIKE = INDEX + 1, DIM };
   eg_graph *graph = typer->graph;
-  const eg_node *x = eg_as_node(typer, eg_operand_of(typer, call, X)), *index = index_of(typer, call);
+  const eg_node *x = eg_as_node(typer, eg_operand_of(typer, call, X)), *index = index_of(typer, call, INDEX);
   const eg_shape *like = &eg_as_node(typer, eg_operand_of(typer, call, LIKE))->shape;
   const int axis = eg_axis_of(typer, call->args[DIM], like->rank), index_rank = index->shape.rank;
   const eg_sym count = eg_shape_count(typer->syms, &index->shape, ~0U);
@@ -83,4 +83,17 @@ eg_value eg_type_untake(eg_typer *typer, const eg_expr *call) {
   const eg_node *sums =
       take(typer, eg_node_reshape(graph, x, flat), first_match(graph, names), first_match(graph, repeats), axis);
   return eg_view_of((eg_value){0}, sums);
+}
+
+// _follow(x, first, links, dim): the same sums, for a caller that has found the links by sorting, which is quicker.
+eg_value eg_type_follow(eg_typer *typer, const eg_expr *call) {
+  enum { LINKS = INDEX + 1, DIM };
+  eg_syms *syms = typer->syms;
+  const eg_node *x = eg_as_node(typer, eg_operand_of(typer, call, X)), *links = index_of(typer, call, LINKS);
+  const int axis = eg_axis_of(typer, call->args[DIM], x->shape.rank);
+  if (x->integer || links->shape.rank != 1 ||
+      !eg_sym_require(syms, eg_sym_equal(syms, links->shape.size[0], x->shape.size[axis]), "each slice has a link")) {
+    EG_TYPE_ERROR(typer, "_follow takes floats, and a link for each of their slices");
+  }
+  return eg_view_of((eg_value){0}, take(typer, x, index_of(typer, call, INDEX), links, axis));
 }

@@ -79,6 +79,7 @@ static eg_value type_expression(eg_typer *typer, const eg_expr *expr) {
     case EG_E_BROADCAST_TO: return eg_type_broadcast_to(typer, expr);
     case EG_E_TAKE: return eg_type_take(typer, expr);
     case EG_E_UNTAKE: return eg_type_untake(typer, expr);
+    case EG_E_FOLLOW: return eg_type_follow(typer, expr);
     case EG_E_PUT: return eg_type_put(typer, expr);
     case EG_E_EXPAND: return eg_type_expand(typer, expr);
     case EG_E_SUM_TO: return eg_type_sum_to(typer, expr);

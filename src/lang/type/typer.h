@@ -75,6 +75,10 @@ void eg_type_scales(const eg_graph *graph, const eg_argument_type *arguments, co
 
 // ---- groups.c ----
 
+// Gives the operand's shape the length of its index, if it has one.
+void eg_type_gather(const eg_graph *graph, const eg_argument_type *arguments, const eg_part_arguments *part, int side,
+                    eg_subproduct *product, eg_shape *shape);
+
 void eg_type_offsets(eg_graph *graph, const eg_argument_type *arguments, int argument);
 eg_value eg_type_per_group(eg_typer *typer, const eg_expr *call);
 
@@ -186,6 +190,7 @@ eg_value eg_type_broadcast_to(eg_typer *typer, const eg_expr *call);
 
 eg_value eg_type_take(eg_typer *typer, const eg_expr *call);
 eg_value eg_type_untake(eg_typer *typer, const eg_expr *call);
+eg_value eg_type_follow(eg_typer *typer, const eg_expr *call);
 
 // ---- put.c ----
 

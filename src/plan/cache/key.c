@@ -55,7 +55,8 @@ static bool append_tensor(eg_key *key, const eg_tensor *tensor, int64_t role) {
   if (!is_readable || key->count > EG_MOST_KEY_WORDS - EG_TENSOR_KEY_WORDS) return false;
   uint64_t hash = key->hash;
   int64_t *next = key->words + key->count;
-  const int64_t parts = (tensor->strides != NULL) | (tensor->scale != NULL) << 1 | (tensor->zero != NULL) << 2;
+  const int64_t parts = (tensor->strides != NULL) | (tensor->scale != NULL) << 1 | (tensor->zero != NULL) << 2 |
+                        (tensor->index != NULL) << 3;
   const int64_t kind = (uint8_t)tensor->type | rank << 8 | parts << 12 | (int64_t)(uint8_t)tensor->device << 16;
   next = append(next, &hash, kind | alignment_of(tensor) << 24 | (int64_t)(uint16_t)tensor->device_index << 32);
   next = append(next, &hash, role);
@@ -69,9 +70,9 @@ static bool append_tensor(eg_key *key, const eg_tensor *tensor, int64_t role) {
   return true;
 }
 
-static bool append_table(eg_key *key, const eg_tensor *table) {
+static bool append_table(eg_key *key, const eg_tensor *table, int axis) {
   eg_tensor whole;
-  return eg_sized_read("eg_tensor", table, &whole, sizeof whole) == EG_OK && append_tensor(key, &whole, 0);
+  return eg_sized_read("eg_tensor", table, &whole, sizeof whole) == EG_OK && append_tensor(key, &whole, axis);
 }
 
 static eg_status visit_tensor(void *context, const eg_tensor *tensor, int position) {
@@ -80,8 +81,9 @@ static eg_status visit_tensor(void *context, const eg_tensor *tensor, int positi
   uint64_t role = hash_of_name(tensor->name);
   if (self->at_outputs) role = mix(role, -1 - replaced_position(self->arguments, tensor));
   const bool is_read = append_tensor(self->key, tensor, (int64_t)role) &&
-                       (!tensor->scale || append_table(self->key, tensor->scale)) &&
-                       (!tensor->zero || append_table(self->key, tensor->zero));
+                       (!tensor->scale || append_table(self->key, tensor->scale, 0)) &&
+                       (!tensor->zero || append_table(self->key, tensor->zero, 0)) &&
+                       (!tensor->index || append_table(self->key, tensor->index, tensor->index_axis));
   return is_read ? EG_OK : EG_INVALID;
 }
 

@@ -125,26 +125,47 @@ static void fill_region(const eg_scratch *self, int argument, bool exact, void *
   }
 }
 
+typedef double entry_rule(int64_t position, int64_t count, int64_t length);
+
 // The groups share their axis evenly.
-static void fill_offsets(const eg_scratch *self, int argument) {
-  const eg_view *views = self->plan->example->syms->example.arguments, *view = &views[argument];
+static double even_end(int64_t group, int64_t groups, int64_t length) {
+  return floor((double)length * (double)(group + 1) / (double)groups);
+}
+
+static double scattered_line(int64_t position, int64_t count, int64_t lines) {
+  enum { LARGE_PRIME = 1000003 };
+  return count && lines ? (double)(position * LARGE_PRIME % lines) : 0;
+}
+
+// Of an argument with one axis, which holds positions along an axis of this length.
+static void fill_positions(const eg_scratch *self, int argument, entry_rule *rule, eg_sym length) {
+  const eg_syms *syms = self->plan->example->syms;
+  const eg_view *view = &syms->example.arguments[argument];
   const eg_region *region = &self->regions[argument];
-  const bool split_k = self->plan->dispatcher.signature.parameters[1].rank == 2;
-  const double length = (double)views[0].shape[split_k];
   char *image = EG_NEW(self->scope, char, region->bytes);
-  char *ends = image + (region->origin - region->start);
-  for (int64_t group = 0; group < view->shape[0]; group++) {
-    const double end = floor(length * (double)(group + 1) / (double)view->shape[0]);
-    eg_element_set(region->type, ends, group * view->strides[0], end);
-  }
+  char *entries = image + (region->origin - region->start);
+  for (int64_t i = 0; i < view->shape[0]; i++)
+    eg_element_set(region->type, entries, i * view->strides[0], rule(i, view->shape[0], eg_sym_example(syms, length)));
   copy_bytes(self, self->memory + region->start, image, region->bytes);
+}
+
+static void fill_offsets_and_indices(const eg_scratch *self) {
+  const eg_graph *graph = self->plan->example->graph;
+  const eg_subproduct *product = graph->subproducts;
+  if (graph->groups.grouping != EG_NO_GROUPS) {
+    const bool split_k = graph->groups.grouping == EG_GROUPS_SPLIT_K;
+    fill_positions(self, graph->groups.argument, even_end, split_k ? product->k : graph->accum_shape.size[0]);
+  }
+  for (const eg_gather *gather = product->gathers; gather < product->gathers + EG_OPERAND_COUNT; gather++) {
+    if (gather->argument) fill_positions(self, gather->argument, scattered_line, gather->limit);
+  }
 }
 
 void eg_scratch_fill(const eg_scratch *scratch, bool exact) {
   void *pattern = EG_NEW(scratch->scope, int64_t, PATTERN_WORDS);
   const eg_signature *signature = &scratch->plan->dispatcher.signature;
   for (int i = 0; i < signature->input_count; i++) fill_region(scratch, i, exact, pattern);
-  if (signature->metadata.offsets) fill_offsets(scratch, signature->metadata.offsets);
+  fill_offsets_and_indices(scratch);
   for (int i = 1; i < scratch->copies && !exact; i++) {
     copy_bytes(scratch, scratch->memory + (size_t)i * scratch->copy_bytes, scratch->memory, scratch->outputs_start);
   }

@@ -28,7 +28,8 @@ typedef struct eg_scratch {
 void eg_scratch_allocate(eg_scratch *scratch, size_t workspace_bytes);
 void eg_scratch_free(const eg_scratch *scratch);
 
-// Gives every copy's inputs random values, and even offsets. `exact` ones (see values.h) go only into the first copy.
+// Gives every copy's inputs random values, even offsets and scattered indices. `exact` ones (see values.h) go only into
+// the first copy.
 void eg_scratch_fill(const eg_scratch *scratch, bool exact);
 
 // Runs a plan on the first copy, over outputs that hold NaN, and copies all from outputs_start on to the host.

@@ -45,8 +45,10 @@ static const char *arguments_text(eg_scope *scope, const eg_signature *signature
   for (int i = 0; i < count; i++) {
     const int64_t *block = eg_block_of_scale(signature, i);
     parts[i] = argument_text(scope, &build->parameters[i], &build->syms->example.arguments[i]);
+    const eg_part_arguments *part = eg_part_of(signature, i);
+    if (part && part->index_axis && i == part->index) parts[i] = eg_format(scope, "%s:columns", parts[i]);
     if (!block) continue;
-    const char *operand = signature->parameters[eg_part_of(signature, i)->values].name;
+    const char *operand = signature->parameters[part->values].name;
     parts[i] = eg_format(scope, "%s %s.block=%lldx%lld", parts[i], operand, (long long)block[0], (long long)block[1]);
   }
   qsort((void *)(parts + EG_OPERAND_COUNT), (size_t)(signature->input_count - EG_OPERAND_COUNT), sizeof *parts,

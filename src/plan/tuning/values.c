@@ -35,7 +35,7 @@ double eg_random_value(uint64_t *state, const eg_signature *signature, int argum
   const bool is_scaled = eg_first_table(signature) < signature->input_count;
   if (argument == 0 && exact && is_scaled && !eg_type_is_float(type)) return floor(2 * unit);
   const eg_part_arguments *part = eg_part_of(signature, argument);
-  if (part) {
+  if (part && argument != part->index) {
     const eg_type operand = signature->parameters[part->values].type;
     if (argument == part->values) return operand_value(unit, type, exact);
     return argument == part->scale ? scale_value(unit, type, operand, exact) : zero_value(unit, operand);

@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 
 from ... import _native
 from ..._arrays.frameworks import CuPy, Framework, Jax, NumPy, Torch
+from ..._arrays.gathered import Gathered
 from ..._arrays.imported import imported_torch
 from ..._arrays.nibbles import NIBBLE_TYPES
-from ..._arrays.scaled import Scaled, parts_of, stored
+from ..._arrays.scaled import Scaled, parts_of, stored, ungathered
 from ..._problem import Declaration, Layout, Operand, Problem
 
 Shape = tuple[int, ...]
@@ -62,15 +63,20 @@ def whole_b(parts: list[Outline], is_summed: bool) -> Outline:
     return Outline(dtype, shape and (*shape[:-1], sum(part.shape[-1] for part in parts if part.shape)))
 
 
+def _operand_outline(operand: object) -> Outline:
+    outline = _outline(stored(operand))
+    return outline._replace(shape=operand.shape) if isinstance(operand, Gathered) else outline
+
+
 def signature_of(a: object, b: object, inputs: Mapping[str, object]) -> Signature:
-    framework, dtype, shape, gpu = _native.inspect(stored(a))
+    framework, _, _, gpu = _native.inspect(stored(a))
     library = _LIBRARIES.get(type(framework), "other")
     if isinstance(framework, Jax):
         library = "jax64" if framework.has_64_bits() else "jax32"
-    is_scaled = any(isinstance(x, Scaled) for x in (a, *parts_of(b)))
+    is_scaled = any(isinstance(ungathered(x), Scaled) for x in (a, *parts_of(b)))
     outlines = tuple([(name, _outline(x)) for name, x in inputs.items()])
-    joined = whole_b([_outline(stored(part)) for part in parts_of(b)], len(parts_of(a)) > 1)
-    return Signature(library, gpu is not None, Outline(dtype, shape), joined, is_scaled, outlines, default_float())
+    joined = whole_b([_operand_outline(part) for part in parts_of(b)], len(parts_of(a)) > 1)
+    return Signature(library, gpu is not None, _operand_outline(a), joined, is_scaled, outlines, default_float())
 
 
 def question_of(text: str, signature: Signature) -> tuple[Problem, list[Layout]]:

@@ -12,6 +12,7 @@ from typing import cast
 import numpy as np
 
 from ..._arrays.frameworks import Jax
+from ..._arrays.gathered import Gathered
 from ..._arrays.scaled import parts_of, stored
 from ..._call.binding import Inputs, make_room
 from ..._call.dynamo import tracing_compiler
@@ -106,7 +107,8 @@ def run_traced(function: Callable[..., object], current: Trace, given: Inputs) -
 def _layout(a: object, b: object, offsets: object, inputs: Inputs) -> Hashable:
     operands = *parts_of(a), *parts_of(b)
     arrays = (*map(stored, operands), *inputs.values(), *(() if offsets is None else (offsets,)))
-    return default_float(), *map(type, operands), *map(inspect_array, arrays)
+    gathered = [(type(x.source), x.shape) for x in operands if isinstance(x, Gathered)]
+    return default_float(), *map(type, operands), *gathered, *map(inspect_array, arrays)
 
 
 def _find_shortcut(past: _Past, function: FunctionType, tape: Tape, given: Inputs, traced: Trace) -> None:

@@ -60,4 +60,5 @@ def explicit_call(node: Node) -> ExplicitCall | None:
     call = ExplicitCall(node)
     # A kernel that was asked for by name may not exist for a longer epilogue.
     options = call.problem.declaration.options
-    return None if options.allow or options.deny else call
+    is_gathered = any(name.endswith(".index") for name in call.problem.inputs)  # its tensors lack the operands' shapes
+    return None if options.allow or options.deny or is_gathered else call

@@ -27,7 +27,7 @@ static const char *method_along(eg_syms *syms, const eg_access *access, bool dow
     return "ALIGNED";
   }
   const bool is_one_line = along->rank == 1 && eg_map_is_contiguous(along) && !eg_index_varies(access, down);
-  return !is_store && bytes < 4 && is_one_line ? "SHIFTED" : NULL;
+  return !is_store && bytes < 4 && is_one_line && !eg_has_links(access) ? "SHIFTED" : NULL;
 }
 
 static void add_tensor(const pass *state, const char *name, const eg_access *access, int port, bool is_store,
@@ -57,6 +57,10 @@ static void add_reduction(const pass *state, const char *name, int position) {
               eg_device_type(state->builder->scope, eg_instruction_type(instruction)));
 }
 
+static bool loads_runs(const eg_access *access) {
+  return !access->addends.expected && !(eg_has_links(access) && eg_type_bits(access->type) < 16);
+}
+
 static void add_sources(const pass *state) {
   eg_builder *builder = state->builder;
   eg_text loads = {builder->scope}, reductions = {builder->scope}, numbers = {builder->scope};
@@ -68,7 +72,7 @@ static void add_sources(const pass *state) {
     const char *name = eg_identifier(builder, has_access ? instruction->access->name : NULL, i);
     name = eg_format(builder->scope, "in_%s", name);
     if (instruction->kind == EG_I_LOAD) {
-      add_tensor(state, name, instruction->access, port, false, !eg_load_adds(instruction->access));
+      add_tensor(state, name, instruction->access, port, false, loads_runs(instruction->access));
       add_to_list(&loads, name);
     } else if (instruction->kind == EG_I_REDUCE) {
       add_reduction(state, name, i);

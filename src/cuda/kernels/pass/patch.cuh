@@ -52,6 +52,36 @@ INLINE value_bits read_bits(const params &p, const char *from) {
   if constexpr (BYTES<T::TYPE> < 4) return BYTES<T::TYPE> == 2 ? *(const u16 *)from : *(const u8 *)from;
 }
 
+// The sums of a run of f32, or of 16-bit floats, whose elements share their links. They start from zero.
+template <class T>
+INLINE void sum_linked_run(const params &p, const place &at, const run &r, value_bits *sums) {
+  constexpr int LENGTH = patch<T>::LENGTH, SIZE = BYTES<T::TYPE>, ACCESS = LENGTH * SIZE < 16 ? LENGTH * SIZE : 16;
+  const coord row = at.row + r.row, col = at.col + r.col;
+  if constexpr (T::METHOD == ALIGNED) {
+    if (r.length >= LENGTH) {
+      follow_links<T>(p, at.batch, row, col, [&](const char *from) {
+#pragma unroll
+        for (int byte = 0; byte < LENGTH * SIZE; byte += ACCESS) {
+          const auto piece = *(const words<ACCESS> *)(from + byte);
+#pragma unroll
+          for (int i = 0; i < ACCESS / SIZE; i++) {
+            const u32 word = piece.word[i * SIZE / 4];
+            u32 pair[2] = {word};
+            if constexpr (SIZE == 2) unpack_pair<T::TYPE>(word, pair[0], pair[1]);
+            value_bits &sum = sums[byte / SIZE + i];
+            sum = as_bits(as_float(sum) + as_float(pair[i * SIZE % 4 / 2]));
+          }
+        }
+      });
+      return;
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < LENGTH; i++) {
+    if (i < r.length) sums[i] = sum_linked<T>(p, at.batch, T::RUNS_DOWN ? row + i : row, T::RUNS_DOWN ? col : col + i);
+  }
+}
+
 template <class T>
 INLINE void read_patch(const params &p, const place &at, patch<T> &to) {
   using P = patch<T>;
@@ -64,7 +94,7 @@ INLINE void read_patch(const params &p, const place &at, patch<T> &to) {
     for (int w = 0; w < P::WORDS + (T::METHOD == SHIFTED); w++) word[w] = 0;
     to.selector[n] = 0x3210;
     if constexpr (T::LINKED) {
-      if (r.length > 0) word[0] = sum_linked<T>(p, at.batch, at.row + r.row, at.col + r.col);
+      sum_linked_run<T>(p, at, r, word);
       continue;
     } else if constexpr (T::INDEXED) {
       if (r.length <= 0 || !follow_index<T>(p, at.batch, at.row + r.row, at.col + r.col, from)) continue;
