@@ -14,6 +14,7 @@ from .sizes import TINY, Sizes
 _WORDS = 256
 _SPECIAL_TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 _LEAST_POSITIONS = 2048
+_CHOSEN_EXPERTS = 8
 _PATCH = 16
 _COLOURS = 3
 _MEL_BINS = 128
@@ -61,6 +62,14 @@ def _text(kind: Any, sizes: Sizes, **own: Any) -> Recipe:
 
 def _decoder(kind: Any, sizes: Sizes, **own: Any) -> Recipe:
     return _text(kind, sizes, intermediate_size=sizes.inner, num_key_value_heads=sizes.kv_heads, **own)
+
+
+def _qwen3_moe(sizes: Sizes) -> Recipe:
+    """`inner` is that of one expert."""
+    routing = {"num_experts": sizes.experts, "num_experts_per_tok": min(_CHOSEN_EXPERTS, sizes.experts)}
+    return _decoder(
+        transformers.Qwen3MoeModel, sizes, head_dim=_head(sizes), moe_intermediate_size=sizes.inner, **routing
+    )
 
 
 def _gpt2(sizes: Sizes) -> Recipe:
@@ -121,6 +130,7 @@ FAMILIES: dict[str, Callable[[Sizes], Recipe]] = {
     "mistral": lambda sizes: _decoder(transformers.MistralModel, sizes, head_dim=_head(sizes)),
     "qwen2": lambda sizes: _decoder(transformers.Qwen2Model, sizes),
     "qwen3": lambda sizes: _decoder(transformers.Qwen3Model, sizes, head_dim=_head(sizes)),
+    "qwen3_moe": _qwen3_moe,
     "gemma": lambda sizes: _decoder(transformers.GemmaModel, sizes, head_dim=_head(sizes)),
     "gemma2": lambda sizes: _decoder(_UncappedGemma2, sizes, head_dim=_head(sizes), attn_logit_softcapping=None),
     "phi": lambda sizes: _decoder(transformers.PhiModel, sizes),

@@ -38,6 +38,7 @@ def _decoding(sizes: Sizes) -> Sizes:
 _LLAMA_3_8B = Sizes(4096, 14336, heads=32, kv_heads=8, layers=2, batch=8, length=1024)
 _LLAMA_3_1B = Sizes(2048, 8192, heads=32, kv_heads=8, layers=3, batch=8, length=1024)
 _QWEN3_SMALL = Sizes(1024, 3072, heads=16, kv_heads=8, layers=3, batch=8, length=1024, head=128)
+_QWEN3_MOE = Sizes(2048, 768, heads=32, kv_heads=4, layers=1, batch=8, length=1024, head=128, experts=128)
 _VIT_BASE = Sizes(768, 3072, heads=12, kv_heads=12, layers=3, batch=64, length=196)
 _GPT2 = Sizes(768, 3072, heads=12, kv_heads=12, layers=3, batch=8, length=1024)
 _BERT_BASE = Sizes(768, 3072, heads=12, kv_heads=12, layers=3, batch=16, length=512)
@@ -64,6 +65,9 @@ WORKLOADS = [
     Workload("mistral-5120-prefill", "mistral", _MISTRAL_NEMO),
     Workload("gpt2-768-train-autocast", "gpt2", _GPT2, trains=True, autocast=True),
     Workload("llama-2048-decode-cache", "llama", _decoding(_LLAMA_3_1B), cached=256),
+    Workload("qwen3-moe-prefill", "qwen3_moe", _QWEN3_MOE, goal=1.30),
+    Workload("qwen3-moe-decode", "qwen3_moe", _decoding(_QWEN3_MOE), goal=1.45),
+    Workload("qwen3-moe-train", "qwen3_moe", _QWEN3_MOE, goal=1.25, trains=True),
 ]
 
 

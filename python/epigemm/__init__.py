@@ -13,6 +13,7 @@ from ._arrays.nibbles import Int4, e2m1, int4, nf4, uint4
 from ._arrays.scaled import Scaled, scaled
 from ._call import nvrtc as _nvrtc
 from ._call.dynamo import register_with_torch as _register_with_torch
+from ._call.experts import register_with_transformers as _register_with_transformers
 from ._call.gemm import gemm
 from ._call.plan import Plan, plan
 from ._call.questions import SizedProblem, problem
@@ -201,6 +202,7 @@ i8, u8, i16, u16, i32, u32, i64, u64 = "i8", "u8", "i16", "u16", "i32", "u32", "
 _set_up_extension()
 _nvrtc.add_wheel_directories()
 _register_with_torch()
+_register_with_transformers()
 
 if _TYPE_CHECKING:
     from . import emit as emit

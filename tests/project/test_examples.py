@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,3 +36,9 @@ def test_the_error_in_the_manual():
     with pytest.raises(epigemm.Error) as caught:
         epigemm.gemm(*Data().operands("f16", 8, 8, 8), "gleu(accum + bias)", bias=1.0)
     assert f"```text\n{caught.value}\n```" in MANUAL
+
+
+def test_expert_parallelism():
+    pytest.importorskip("torch")
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/expert_parallel.py"], text=True, timeout=300)
+    assert printed.count("are those of one process") == 2

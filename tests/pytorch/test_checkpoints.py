@@ -210,7 +210,6 @@ def with_activations(**settings):
 @pytest.mark.parametrize(
     ("case", "change", "message"),
     [
-        ("awq", {"quant_method": "mxfp4"}, "quantised by mxfp4, which quantises only experts, are not supported"),
         ("awq", {"quant_method": "hqq"}, "quantised by hqq are not supported"),
         ("bnb-nf4", {"load_in_4bit": False, "load_in_8bit": True}, r"bitsandbytes \(load_in_8bit\)"),
         ("bnb-nf4", {"bnb_4bit_quant_type": "fp4"}, "bnb_4bit_quant_type='fp4'"),
@@ -290,18 +289,6 @@ def in_nf4_state(**changes):
 def test_tensors_of_4_bit_floats_are_refused_by_name(case, change, message, tmp_path):
     with pytest.raises(epigemm.Error, match=message):
         load(changed(case, tmp_path, tensors=change))
-
-
-def test_quantised_experts_are_refused(tmp_path):
-    def as_experts(state):
-        for name in [name for name in state if ".mlp." in name]:
-            state[name.replace(".mlp.", ".mlp.experts.0.")] = state.pop(name)
-
-    config = json.loads((changed("fp8", tmp_path, tensors=as_experts) / "config.json").read_text())
-    config |= {"model_type": "qwen3_moe", "num_experts": 1, "num_experts_per_tok": 1, "moe_intermediate_size": 96}
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    with pytest.raises(epigemm.Error, match=r"experts\.0\.\w+ is quantised"):
-        load(tmp_path)
 
 
 def test_quantising_while_loading_is_refused(tmp_path):

@@ -36,7 +36,7 @@ def error(got, exact):
 
 
 def test_every_family_is_counted():
-    assert LAYERS.keys() == FAMILIES.keys()
+    assert LAYERS.keys() == FAMILIES.keys() - {"qwen3_moe"}  # which test_stock_experts.py has
 
 
 @pytest.mark.parametrize("family", LAYERS)

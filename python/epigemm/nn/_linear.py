@@ -77,6 +77,8 @@ class QuantizedLinear(torch.nn.Linear):
         weight: QuantizedWeight, bias: torch.nn.Parameter | None = None, *, options: Mapping[str, object] | None = None
     ) -> "QuantizedLinear":
         """A layer that shares both."""
+        if len(weight.shape) != 2:
+            raise Error(f"the weight is {tuple(weight.shape)}, but a linear layer's is a matrix")
         n, k = weight.shape
         layer = QuantizedLinear(k, n, weight._scheme, False, "meta", options=options)
         layer.weight, layer.bias = weight, bias

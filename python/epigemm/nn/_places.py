@@ -60,12 +60,16 @@ def _is_router(model: Module, name: str) -> bool:
     return is_gate or matches(name, "router")
 
 
-def skipped(model: Module, layers: dict[str, Module], skip: str | Iterable[str]) -> set[str]:
+def patterns_of(skip: str | Iterable[str]) -> list[str]:
     if not isinstance(skip, Iterable):
         raise Error(f"skip must be names or patterns of modules, not a {type(skip).__name__}")
+    return [skip] if isinstance(skip, str) else list(skip)
+
+
+def skipped(model: Module, layers: dict[str, Module], skip: Iterable[str]) -> set[str]:
     names = [name for name, _ in model.named_modules(remove_duplicate=False)]
     found: set[str] = set()
-    for pattern in [skip] if isinstance(skip, str) else skip:
+    for pattern in skip:
         if pattern == HEAD:
             found |= _heads(model, layers)
         elif pattern == ROUTERS:

@@ -48,12 +48,11 @@ class Product:
 
     def __init__(self, weight: QuantizedWeight, dtype: torch.dtype, has_bias: bool, options: Options) -> None:
         """`dtype` is the result's."""
-        scheme, operand = weight._scheme, weight.operand().T
+        scheme = weight._scheme
         self.activations, self.block = scheme.activations, scheme.activation_block
         self.powers_of_two = scheme.powers_of_two
         self.order, self.input_scale = weight.order, weight.input_scale
-        self.b = operand.values if scheme.scales_the_sums else operand
-        sb = weight.scale.squeeze(-1) if scheme.scales_the_sums else weight.tensor_scale
+        self.b, sb = weight._as_b()
         self.inputs: Inputs = {} if sb is None else {"sb": sb}
 
         value = "accum * sa" if self.activations and not self.block else "accum"

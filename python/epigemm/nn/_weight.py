@@ -1,11 +1,13 @@
 """A quantised weight as a module, so that its tensors are saved, moved and shared together."""
 
-from collections.abc import Callable, Hashable, Mapping
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
 
+from .._arrays.gathered import Shaped
 from .._arrays.nibbles import Int4
 from .._arrays.scaled import Scaled
 from .._arrays.types import type_name
@@ -32,8 +34,11 @@ def check_quantizable(weight: Tensor, name: str) -> None:
         raise Error(f"{name} is a {type(weight).__name__}, but only plain tensors can be quantised")
     if weight.dtype not in FLOATS:
         raise Error(f"{name} is {weight.dtype}, but only bf16, f16 and f32 can be quantised")
-    if weight.ndim != 2 or weight.numel() == 0:
-        raise Error(f"{name} has the shape {tuple(weight.shape)}, but must be a matrix with at least one element")
+    if weight.ndim not in (2, 3) or weight.numel() == 0:
+        raise Error(
+            f"{name} has the shape {tuple(weight.shape)}, but must be a matrix with at least one element, "
+            "or one such for each expert"
+        )
     # The two reductions allocate nothing, whatever the strides.
     if not weight.is_meta and not (weight.detach().amax().isfinite() & weight.detach().amin().isfinite()):
         raise Error(f"{name} holds NaN or infinity, so it cannot be quantised")
@@ -74,7 +79,7 @@ def _with_the_same_bits(convert: Callable[[Tensor], Tensor], x: Tensor) -> Tenso
 
 
 class QuantizedWeight(torch.nn.Module):
-    """Stands for a matrix [N, K]. A new one is all zeros, for `load_state_dict` to fill."""
+    """Stands for a matrix [N, K], or for [experts, N, K]. A new one is all zeros, for `load_state_dict` to fill."""
 
     __module__ = "epigemm.nn"  # so that a pickle holds the public name
 
@@ -92,16 +97,19 @@ class QuantizedWeight(torch.nn.Module):
         super().__init__()
         self._scheme = scheme = scheme_of(scheme)
         self.dtype = dtype or torch.get_default_dtype()
-        n, k = self._shape = tuple(shape)
+        *count, n, k = self._shape = tuple(shape)
+        if count and (scheme.reordered or scheme.static):
+            raise Error("experts cannot have act-order, or activations with a stored scale")
         rows, columns = scheme.block
-        blocks = -(-n // rows), -(-k // columns) if columns else 1
+        blocks = *count, -(-n // rows), -(-k // columns) if columns else 1
 
         def add(name: str, is_used: bool, sizes: tuple[int, ...], element: torch.dtype) -> None:
             self.register_buffer(name, torch.zeros(sizes, dtype=element, device=device) if is_used else None)
 
-        add("values", True, (n, -(-k // 2) if scheme.is_packed else k), _stored_type(scheme))
+        add("values", True, (*count, n, -(-k // 2) if scheme.is_packed else k), _stored_type(scheme))
         add("scale", True, blocks, _stored_scale_type(scheme, self.dtype))
-        add("tensor_scale", scheme.tensor_scale, (1,), torch.float32)
+        # An expert's gate and up may each have come with one.
+        add("tensor_scale", scheme.tensor_scale, (*count, n) if count else (1,), torch.float32)
         add("zero", scheme.has_zero, blocks, torch.uint8)
         add("order", scheme.reordered, (k,), torch.int32)
         add("input_scale", scheme.static, (1,), torch.float32)
@@ -114,28 +122,29 @@ class QuantizedWeight(torch.nn.Module):
 
     @classmethod
     def from_float(cls: type[_Self], weight: Tensor, scheme: str | Scheme) -> _Self:
-        """Rounds [N, K] to nearest. A meta tensor gives a meta weight."""
+        """Rounds [N, K] or [experts, N, K] to nearest. A meta tensor gives a meta weight."""
         check_quantizable(weight, "the weight")
         result = cls(weight.shape, scheme, weight.device, weight.dtype)
         if not weight.is_meta:
-            result._fill(weight.detach())
+            for expert in itertools.product(*map(range, weight.shape[:-2])):
+                result._fill(weight.detach()[expert], expert)
         return result
 
-    def _fill(self, weight: Tensor) -> None:
+    def _fill(self, weight: Tensor, expert: tuple[int, ...]) -> None:
         scheme, rows = self._scheme, self._scheme.block[0]
         blocks = max(_SLAB_ELEMENTS // (rows * weight.shape[1]), 1)
-        scale = self._typed_scale()
+        scale = self._typed_scale()[expert]
         if self.tensor_scale is not None:
             largest = float(torch.maximum(weight.amax(), -weight.amin()))
-            self.tensor_scale.fill_(tensor_scale_of(largest, scheme.weights, type_name(scale.dtype)))
+            self.tensor_scale[expert] = tensor_scale_of(largest, scheme.weights, type_name(scale.dtype))
         for index, slab in enumerate(weight.split(blocks * rows)):  # type: ignore[no-untyped-call]
-            x = slab if self.tensor_scale is None else slab.float() / self.tensor_scale
+            x = slab if self.tensor_scale is None else slab.float() / self.tensor_scale[expert][:1]
             part = quantize_blocks(x, scheme.weights, scheme.block, type_name(scale.dtype))
             first = index * blocks
-            self.values[first * rows :][: len(slab)] = part.values.packed if scheme.is_packed else part.values
+            self.values[expert][first * rows :][: len(slab)] = part.values.packed if scheme.is_packed else part.values
             scale[first : first + blocks] = part.scale
             if self.zero is not None:
-                self.zero[first : first + blocks] = part.zero
+                self.zero[expert][first : first + blocks] = part.zero
 
     @classmethod
     def _holding(
@@ -150,6 +159,24 @@ class QuantizedWeight(torch.nn.Module):
         for name, x in stored.items():
             result.register_buffer(name, x.contiguous())
         return result
+
+    @classmethod
+    def _of_experts(cls: type[_Self], experts: Sequence[Sequence["QuantizedWeight"]]) -> _Self:
+        """Each expert's parts follow each other along N."""
+        first, parts = experts[0][0], [part for expert in experts for part in expert]
+        scheme, (n, k) = first._scheme, first._shape
+        if any((part._scheme, part._shape, part.scale.dtype) != (scheme, (n, k), first.scale.dtype) for part in parts):
+            raise Error("its experts, or their gates, are quantised in different ways")
+        if len(experts[0]) > 1 and n % scheme.block[0]:
+            raise Error(f"its gates have {n} rows, which are not whole blocks of {scheme.block[0]}")
+
+        def stacked(name: str) -> Tensor:
+            tensors = [part.get_buffer(name) for part in parts]
+            joined = torch.cat([x.expand(n) if name == "tensor_scale" else x for x in tensors])
+            return torch.unflatten(joined, 0, (len(experts), -1))
+
+        tensors = {name: stacked(name) for name, _ in first.named_buffers() if name != "format"}
+        return cls._holding(tensors, (len(experts), len(experts[0]) * n, k), scheme, first.dtype)
 
     @property
     def scheme(self) -> str:
@@ -179,14 +206,21 @@ class QuantizedWeight(torch.nn.Module):
         With an `order`, its columns meet `x[..., order]`. A `tensor_scale` is left for the epilogue to multiply by.
         """
         scheme = self._scheme
-        values = Int4(self.values, scheme.weights, self._shape[1], False) if scheme.is_packed else self.values
+        values = Int4(self.values, scheme.weights, self._shape[-1], False) if scheme.is_packed else self.values
         return Scaled(values, self._typed_scale(), self.zero, scheme.block)
 
+    def _as_b(self) -> tuple[Shaped, Tensor | None]:
+        """With the factor for the sums that is left to the epilogue, if there is one."""
+        operand = self.operand().T
+        return (
+            (operand.values, self.scale.squeeze(-1)) if self._scheme.scales_the_sums else (operand, self.tensor_scale)
+        )
+
     def dequantize(self) -> Tensor:
-        """The f32 [N, K] that it stands for."""
+        """What it stands for, in f32."""
         stored: Tensor = dequantize(self.operand())
         if self.tensor_scale is not None:
-            stored *= self.tensor_scale
+            stored *= self.tensor_scale.unsqueeze(-1)
         return stored if self.order is None else stored[:, self.order.argsort()]
 
     def extra_repr(self) -> str:

@@ -1,7 +1,8 @@
-"""What a checkpoint's configuration and a layer's tensors mean: in our format, GPTQ, AWQ and block FP8."""
+"""What a checkpoint's configuration and a layer's tensors mean: in our format, GPTQ, AWQ, block FP8 and MXFP4."""
 
 import abc
 from collections.abc import Collection, Mapping
+from types import MappingProxyType
 from typing import NamedTuple, cast
 
 import torch
@@ -11,8 +12,9 @@ from ..._arrays.nibbles import Int4
 from ..._arrays.scaled import Scaled
 from ..._native import Error
 from ..._quantize.checkpoints import K_BLOCK_MULTIPLE, K_BLOCK_MULTIPLE_FOR_BYTES, from_awq, from_gptq_act_order
-from .._schemes import Scheme
+from .._schemes import SCHEMES, Scheme
 from .._weight import QuantizedWeight, stored_format
+from .experts import layer_name
 
 Settings = Mapping[str, object]
 
@@ -22,7 +24,7 @@ class StoredLayer(NamedTuple):
     """In the checkpoint, and in the model."""
     kind: str
     """The name of the class that it replaces."""
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     dtype: torch.dtype
     tensors: Mapping[str, Tensor]
 
@@ -32,8 +34,8 @@ class StoredLayer(NamedTuple):
         return self.tensors[name]
 
     def weight(self, scheme: Scheme, **tensors: Tensor | None) -> QuantizedWeight:
-        if scheme.powers_of_two and self.shape[1] % cast(int, scheme.activation_block):
-            raise Error(f"a short last block is not supported with e8m0 scales, and its rows have {self.shape[1]}")
+        if scheme.powers_of_two and self.shape[-1] % cast(int, scheme.activation_block):
+            raise Error(f"a short last block is not supported with e8m0 scales, and its rows have {self.shape[-1]}")
         given = {name: x for name, x in tensors.items() if x is not None}
         return QuantizedWeight._holding(given, self.shape, scheme, self.dtype)
 
@@ -77,6 +79,12 @@ class Format(abc.ABC):
 
     tensors: tuple[str, ...]
     """What a layer may have besides its bias. Any but `weight` shows that it is quantised."""
+
+    moves: Mapping[str, str] = MappingProxyType({})
+    """The endings of tensors' names that show no layer, with endings that do."""
+
+    def moved(self, key: str) -> str:
+        return next((key.removesuffix(old) + new for old, new in self.moves.items() if key.endswith(old)), key)
 
     def held_as(self, tensor: str) -> str:
         """The name under which a placeholder takes it. A `weight` that is a tensor cannot have others under it."""
@@ -183,3 +191,23 @@ class BlockFp8(Format):
         if self.scheme.powers_of_two and scale.dtype in (torch.uint8, torch.float8_e8m0fnu):
             return layer.weight(self.scheme._replace(scales="e8m0"), values=values, scale=scale.view(torch.uint8))
         return layer.weight(self.scheme, values=values, scale=widened(scale))
+
+
+class Mxfp4(Format):
+    """That of gpt-oss, which quantises only experts. A block's 16 bytes have an axis of their own."""
+
+    tensors = ("blocks", "scales")
+    moves = MappingProxyType(
+        {
+            f"experts.{weight}_{tensor}": f"{layer_name(f'experts.{weight}')}.{tensor}"
+            for weight in ("gate_up_proj", "down_proj")
+            for tensor in ("blocks", "scales")
+        }
+    )
+
+    def __init__(self, settings: Settings) -> None:
+        expect_none(settings, "dequantize")
+
+    def read(self, layer: StoredLayer) -> QuantizedWeight:
+        blocks, scales = map(layer.need, self.tensors)
+        return layer.weight(SCHEMES["mxfp4"], values=blocks.flatten(2), scale=scales)

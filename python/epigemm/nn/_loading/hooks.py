@@ -16,8 +16,9 @@ from ..._native import Error
 from .._weight import QuantizedWeight
 from .bitsandbytes import Bitsandbytes
 from .compressed import CompressedTensors
-from .formats import Awq, BlockFp8, Format, Gptq, Own
-from .placeholders import MISFIT_SHAPE, convert_placeholders, put_placeholders, renamings_of
+from .experts import layer_name
+from .formats import Awq, BlockFp8, Format, Gptq, Mxfp4, Own
+from .placeholders import EXPERTS_MISFIT_SHAPE, MISFIT_SHAPE, convert_placeholders, put_placeholders
 
 _METHOD = "epigemm"  # the `quant_method` of a checkpoint whose layers are ours
 _BITSANDBYTES = "bitsandbytes_4bit"  # transformers' name for a checkpoint with `load_in_4bit`
@@ -27,6 +28,7 @@ _FORMATS: dict[str, type[Format]] = {
     "compressed-tensors": CompressedTensors,
     "fp8": BlockFp8,
     "mxfp8": BlockFp8,
+    "mxfp4": Mxfp4,
     _BITSANDBYTES: Bitsandbytes,
     _METHOD: Own,
 }
@@ -45,8 +47,6 @@ class _Refused(QuantizationConfigMixin):
     def __init__(self, **settings: object) -> None:
         method = settings.get("quant_method", "bitsandbytes")
         kind = " (load_in_8bit)" if settings.get("load_in_8bit") else ""
-        if method == "mxfp4":
-            kind = ", which quantises only experts,"
         raise Error(f"checkpoints quantised by {method}{kind} are not supported; epigemm reads {', '.join(_FORMATS)}")
 
 
@@ -58,18 +58,19 @@ class Quantizer(HfQuantizer):
             raise Error("epigemm does not quantise while loading; load the model, and then call quantize_model")
         super().__init__(config)
         self.options, settings = options, config.to_dict()
+        self.renamings: list[WeightRenaming] = []
         try:
             self.format = _FORMATS[settings["quant_method"]](settings)
         except Error as error:
             raise Error(f"cannot read this {settings['quant_method']} checkpoint: {error}") from None
 
     def get_weight_conversions(self) -> list[WeightRenaming]:
-        return renamings_of(self.format)
+        return self.renamings
 
     def _process_model_before_weight_loading(self, model: PreTrainedModel, **given: object) -> None:
         if not given.get("checkpoint_files"):
             raise Error("a quantised checkpoint must be loaded from its files, not from a state_dict")
-        put_placeholders(model, cast(list[str], given["checkpoint_files"]), self.format)
+        self.renamings = put_placeholders(model, cast(list[str], given["checkpoint_files"]), self.format)
 
     def _process_model_after_weight_loading(self, model: PreTrainedModel, **_: object) -> PreTrainedModel:
         if getattr(model, "_device_mesh", None) is not None or getattr(model, "_tp_size", None):
@@ -80,9 +81,18 @@ class Quantizer(HfQuantizer):
 
     def get_state_dict_and_metadata(self, model: PreTrainedModel) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
         """transformers skips a method that it does not know, and fills missing weights at random. A misfit stops it."""
-        modules = model.named_modules(remove_duplicate=False)
-        misfits = {name: torch.zeros(MISFIT_SHAPE) for name, module in modules if isinstance(module, QuantizedWeight)}
-        return model.state_dict() | misfits, {}
+        state = model.state_dict()
+        for name, module in model.named_modules(remove_duplicate=False):
+            if isinstance(module, QuantizedWeight) and len(module.shape) == 2:
+                state[name] = torch.zeros(MISFIT_SHAPE)
+            elif isinstance(
+                module, QuantizedWeight
+            ):  # under its own name, transformers would split it among the experts
+                state |= {
+                    f"{layer_name(name)}.weight.{each}": state.pop(f"{name}.{each}") for each in module.state_dict()
+                }
+                state[name] = torch.zeros(EXPERTS_MISFIT_SHAPE)
+        return state, {}
 
     def is_serializable(self) -> bool:
         return True

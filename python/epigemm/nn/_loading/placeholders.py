@@ -17,11 +17,14 @@ from transformers.modeling_utils import load_state_dict, str_to_torch_dtype
 from ..._call.progress import with_bar
 from ..._native import Error
 from .. import _places
-from .._linear import QuantizedLinear, matrix_of
+from .._linear import QuantizedLinear, checked_options, matrix_of
+from . import experts
 from .formats import Format, StoredLayer
 
 MISFIT_SHAPE = (1,)
 """Of the tensor that our checkpoints have under a quantised layer's `weight`."""
+EXPERTS_MISFIT_SHAPE = (1, 2, 2)
+"""It can be split into experts and their gates."""
 _NARROW_TYPES = (torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
 
 
@@ -32,33 +35,34 @@ class Placeholder(Module):
         super().__init__()
         weight = matrix_of(linear)
         self.outlines = {name: x for name, x in outlines.items() if name != "bias"}
-        self.layer = StoredLayer(names, type(linear).__name__, (weight.shape[0], weight.shape[1]), dtype, {})
+        self.layer = StoredLayer(names, type(linear).__name__, tuple(weight.shape), dtype, {})
         # Some writers of GPTQ give every layer a bias.
         has_bias = linear.bias is not None or "bias" in outlines
         self.register_parameter("bias", torch.nn.Parameter(weight.new_empty(weight.shape[0])) if has_bias else None)
         if "weight" not in outlines:
-            # A model's own initialisation may reach for it, and leaves alone what has this mark.
-            self.weight = Module()
-            vars(self.weight)["_is_hf_initialized"] = True
+            self.weight = experts.loaded_module()
         for path, outline in self.outlines.items():
             owner, _, name = format.held_as(path).rpartition(".")
             self.get_submodule(owner).register_buffer(name, outline)
 
-    def converted(self, format: Format, options: Mapping[str, object] | None) -> QuantizedLinear:
+    def converted(self, format: Format, options: Mapping[str, object] | None) -> Module:
         # transformers widens the tensors of modules that a model wants in f32.
         tensors = {name: self.get_buffer(format.held_as(name)).to(x.dtype) for name, x in self.outlines.items()}
         weight = format.read(self.layer._replace(tensors=tensors))
+        if len(weight.shape) > 2:  # all the experts'
+            return weight
         return QuantizedLinear.from_weight(weight, cast(torch.nn.Parameter | None, self.bias), options=options)
 
 
-def renamings_of(format: Format) -> list[WeightRenaming]:
-    return [WeightRenaming(name, held) for name in format.tensors if (held := format.held_as(name)) != name]
+def _renamings_of(format: Format) -> list[WeightRenaming]:
+    held = {name: format.held_as(name) for name in format.tensors}
+    return [WeightRenaming(old, new) for old, new in {**format.moves, **held}.items() if new != old]
 
 
-def _renaming(model: PreTrainedModel, format: Format) -> Callable[[str], str | None]:
+def _renaming(model: PreTrainedModel, ours: list[WeightRenaming]) -> Callable[[str], str | None]:
     """From a name in the checkpoint to that in the model. None for a tensor that transformers would merge or split."""
     transforms, state = get_model_conversion_mapping(model), model.state_dict()
-    renamings = [each for each in transforms if isinstance(each, WeightRenaming)] + renamings_of(format)
+    renamings = [each for each in transforms if isinstance(each, WeightRenaming)] + ours
     converters = [each for each in transforms if isinstance(each, WeightConverter)]
 
     def rename(key: str) -> str | None:
@@ -72,7 +76,7 @@ def _renaming(model: PreTrainedModel, format: Format) -> Callable[[str], str | N
 
 def _by_layer(model: PreTrainedModel, outlines: Mapping[str, Tensor], format: Format) -> dict[str, dict[str, Tensor]]:
     """The tensors of each quantised layer, by the checkpoint's names."""
-    rename, state = _renaming(model, format), model.state_dict()
+    rename, state = _renaming(model, _renamings_of(format)), model.state_dict()
     marks = [f".{name}" for name in format.tensors if name != "weight"]
     names = {
         key.removesuffix(mark) for key in outlines for mark in marks if key.endswith(mark) and rename(key) not in state
@@ -102,11 +106,13 @@ def _outlines(file: str) -> dict[str, Tensor]:
         return {key: torch.empty(x.get_shape(), dtype=types[x.get_dtype()], device="meta") for key, x in slices.items()}
 
 
-def put_placeholders(model: PreTrainedModel, files: Iterable[str], format: Format) -> None:
-    """The tensors tell which layers are quantised. A configuration often does not."""
-    outlines = {key: x for file in files for key, x in _outlines(file).items()}
+def put_placeholders(model: PreTrainedModel, files: Iterable[str], format: Format) -> list[WeightRenaming]:
+    """Returns what loading must rename. The tensors tell which layers are quantised. A configuration often does not."""
+    outlines = {format.moved(key): x for file in files for key, x in _outlines(file).items()}
     outlines = {key: x for key, x in outlines.items() if f"{key}.format" not in outlines}  # less the misfits
-    stored, linear, rename = _by_layer(model, outlines, format), _places.linear_layers(model), _renaming(model, format)
+    stored = _by_layer(model, outlines, format)
+    renamings = experts.make_places(model, stored) + _renamings_of(format)
+    linear, rename = _places.linear_layers(model), _renaming(model, renamings)
     if not stored:
         raise Error(f"the checkpoint has no quantised layer: none has a tensor named {' or '.join(format.tensors)}")
     destinations: dict[str, str] = {}
@@ -115,7 +121,7 @@ def put_placeholders(model: PreTrainedModel, files: Iterable[str], format: Forma
         if name not in linear:
             raise Error(
                 f"the checkpoint's {source} is quantised, but is no plain linear layer of the model; "
-                "quantised experts, embeddings and activations are not supported"
+                "quantised embeddings and activations are not supported, nor are experts that are stored in this way"
             )
         dtype = matrix_of(linear[name]).dtype
         dtype = next(
@@ -124,12 +130,14 @@ def put_placeholders(model: PreTrainedModel, files: Iterable[str], format: Forma
         _places.replace(model, name, Placeholder(linear[name], (source, name), dtype, tensors, format))
         destinations |= {f"{source}.{each}": f"{name}.{format.held_as(each)}" for each in tensors}
     _places.untie(model)
-    misfits = {rf"(^|\.){re.escape(name)}$" for name, module in model.named_modules() if name.endswith(".weight")}
+    weights = [name for name, _ in model.named_modules() if name.endswith(".weight")] + experts.quantized_weights(model)
+    misfits = {rf"(^|\.){re.escape(name)}$" for name in weights}
     model._keys_to_ignore_on_load_unexpected = {*(model._keys_to_ignore_on_load_unexpected or ()), *misfits}
-    rename = _renaming(model, format)
+    rename = _renaming(model, renamings)
     for key, destination in destinations.items():
         if rename(key) != destination:
             raise Error(f"transformers would not load the checkpoint's {key} as {destination}")
+    return renamings
 
 
 def convert_placeholders(model: PreTrainedModel, format: Format, options: Mapping[str, object] | None) -> None:
@@ -141,3 +149,4 @@ def convert_placeholders(model: PreTrainedModel, format: Format, options: Mappin
             _places.replace(model, name, placeholder.converted(format, options))
         except Error as error:
             raise Error(f"cannot read the checkpoint's {placeholder.layer.names[0]}: {error}") from None
+    experts.join_places(model, checked_options(options))

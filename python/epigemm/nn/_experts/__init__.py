@@ -1,0 +1,5 @@
+"""Mixtures of experts."""
+
+from .mlp import experts
+
+__all__ = ["experts"]
