@@ -89,6 +89,15 @@ def test_rows_take_their_scales_along(device, block, shape, scale_type):
     check(device, gathered(a, index), b, offsets=ENDS)
 
 
+@pytest.mark.parametrize("count", [12, 140])
+def test_experts_with_a_scale_for_each_token_and_column(device, count):
+    index, ends = entries(count, dtype=np.int32), ENDS * count // 140
+    a, b = gathered(whole_numbers(TOKENS, 128, dtype=E4M3), index), whole_numbers(4, 128, 128, dtype=E4M3).mT
+    text = "g, u = chunk(accum * take(sa, at, 0) * per_group(sb), 2); relu(g) * u"
+    check(device, a, b, text, offsets=ends, at=index, sa=powers_of_two(TOKENS, 1), sb=powers_of_two(4, 128))
+    assert device.last_plan.launches == 2
+
+
 def test_what_is_not_picked_does_not_count(device):
     x = whole_numbers(TOKENS, 32)
     x[[0, -1]] = np.nan
