@@ -236,6 +236,23 @@ def test_groups(bench):
 
 
 @cpu_and_hopper
+def test_grouped_runs_follow_what_changes(bench):
+    plan = bench.gemm(cutlass.GroupedGemm)
+    for alpha, beta, transposed in (
+        (2.0, 0.0, False),
+        (2.0, 0.0, False),
+        (2.0, 1.0, False),
+        (-1.0, 1.0, True),
+        (-1.0, 1.0, False),
+    ):
+        a, b, c, d = ([bench.whole(16, 16) for _ in range(3)] for _ in range(4))
+        b = [x.T for x in b] if transposed else b
+        bench.run(plan, a, b, c, d, alpha, beta)
+        for i in range(3):
+            assert_equal(d[i], alpha * product(a[i], b[i]) + beta * wide(c[i]))
+
+
+@cpu_and_hopper
 def test_the_small_names(bench):
     assert device_cc() == bench.gemm(cc=None).cc == (bench.cc or 80)
     assert GemmCoord(1, 2, 3).n == 2

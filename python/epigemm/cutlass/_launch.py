@@ -1,7 +1,7 @@
 """One call of `run`: arrays brought to one device, their plan, and the way back."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,13 +34,17 @@ def _layout(x: Any) -> object:
     return x.dtype, tuple(x.shape), strides_of(x), address % 16
 
 
+def _handle(stream: Any) -> object:
+    return int(stream) if type(stream).__name__ == "CUstream" else stream
+
+
 class Launch:
     """Arrays in host memory are copied to the GPU, if there is one. `inputs` holds the operands too, as a and b."""
 
     plan: epigemm.Plan
 
     def __init__(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: Any) -> None:
-        self._stream = int(stream) if type(stream).__name__ == "CUstream" else stream
+        self._stream = _handle(stream)
         self._downloads: list[tuple[_gpu.GpuArray, np.ndarray[Any, Any]]] = []
         inputs = {name: float(x) if isinstance(x, np.floating) else _detached(x) for name, x in inputs.items()}
         outputs = {name: _detached(x) for name, x in outputs.items()}
@@ -74,6 +78,21 @@ class Launch:
         """Equal for launches that one plan suits best."""
         arrays = (*self.inputs.values(), *self.outputs)
         return (self.gpu, *self.inputs, *map(_layout, arrays))
+
+    def takes_as_they_are(self, arrays: Sequence[object]) -> bool:
+        """Whether none of A, B, C and D was copied, detached or reshaped."""
+        a, b, c, d = arrays
+        return self.inputs["a"] is a and self.inputs["b"] is b and self.inputs.get("C", c) is c and self.outputs[0] is d
+
+    def with_arrays(self, arrays: Sequence[object], stream: object) -> "Launch":
+        """For others that are laid out alike."""
+        a, b, c, d = arrays
+        twin = Launch.__new__(Launch)
+        twin.plan, twin.gpu, twin._stream, twin._downloads = self.plan, self.gpu, _handle(stream), []
+        twin.inputs, twin.outputs = {**self.inputs, "a": a, "b": b}, (d,)
+        if "C" in self.inputs:
+            twin.inputs["C"] = c
+        return twin
 
     def start(self) -> None:
         self.plan(out=self.outputs, stream=None if self.gpu is None else self._stream, **self.inputs)

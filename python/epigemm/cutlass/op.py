@@ -1,12 +1,15 @@
 """`Gemm` and `GroupedGemm`."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import Error
+from ._devices import default_gpu
 from ._functions import identity
-from ._launch import Arguments
+from ._launch import Arguments, Launch
+from ._repeats import Entry, Repeats
 from ._settings import Settings, regrouped, require_matrix
 from ._tensor import is_number
 from ._visitor import Visitor
@@ -70,6 +73,10 @@ class GroupedGemm(Settings):
 
     _grouped = True
 
+    @functools.cached_property
+    def _repeats(self) -> Repeats:
+        return Repeats()
+
     def run(
         self,
         A: Sequence[Any],
@@ -86,5 +93,12 @@ class GroupedGemm(Settings):
         lists = A, B, [None] * len(A) if C is None else C, D
         if len({len(x) for x in lists}) != 1:
             raise Error(f"A, B, C and D must be lists of one length, not of {[len(x) for x in lists]}")
-        launches = [self._prepare_linear(a, b, c, d, alpha, beta, stream) for a, b, c, d in zip(*lists, strict=True)]
+        alpha, beta = float(self.alpha if alpha is None else alpha), float(self.beta if beta is None else beta)
+
+        def prepare(entry: Entry) -> Launch:
+            a, b, c, d = entry
+            return self._prepare_linear(a, b, c, d, alpha, beta, stream)
+
+        settings = self._recipe(self._tile), alpha.hex(), beta.hex(), default_gpu()
+        launches = self._repeats.launches(settings, zip(*lists, strict=True), stream, prepare)
         return self._start(launches, sync, print_module)
