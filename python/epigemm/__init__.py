@@ -29,6 +29,7 @@ from ._expression.tracer.operations import (
     col_index,
     concat,
     cos,
+    dropout,
     erf,
     exp,
     exp2,
@@ -74,6 +75,7 @@ from ._expression.tracer.operations import (
     take,
     tanh,
     unflatten,
+    uniform,
     where,
 )
 from ._expression.tracer.value import Value
@@ -116,6 +118,7 @@ __all__ = [
     "e4m3",
     "e5m2",
     "enable_in_inductor",
+    "dropout",
     "erf",
     "exp",
     "exp2",
@@ -187,6 +190,7 @@ __all__ = [
     "u64",
     "uint4",
     "unflatten",
+    "uniform",
     "unpack_int4",
     "where",
 ]

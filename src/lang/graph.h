@@ -24,7 +24,7 @@ typedef enum eg_node_kind {
   EG_N_INPUT,      // `layout`, converted to the node's type; one argument may appear as several nodes
   EG_N_PER_GROUP,  // [M, columns], where groups split M: row i is read from `layout` for the group of accum's row i
   EG_N_SCALAR,     // rank 0: the bits of the formula `bits`; constants are formulas too
-  EG_N_INDEX,      // the coordinate along `axis`; the other axes have size 1
+  EG_N_INDEX,      // the coordinate along `axis`, which wraps; the other axes have size 1
 
   // Elementwise. Operands are aligned at their last axes. Each size of an operand is either the very formula that the
   // node has there, or EG_SYM_ONE, which broadcasts: no other size ever does.

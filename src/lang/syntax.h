@@ -18,6 +18,8 @@ typedef enum eg_expr_kind {
   EG_E_PER_GROUP,
   EG_E_CAST,
   EG_E_STOP_GRADIENT,
+  EG_E_UNIFORM,
+  EG_E_DROPOUT,
   EG_E_SUM,
   EG_E_MEAN,
   EG_E_MAX,
@@ -90,5 +92,10 @@ const char *eg_parameter_name(eg_expr_kind kind, int index);
 
 static inline bool eg_expr_is_tensor(const eg_expr *expr) { return expr->kind < EG_E_NONE; }
 static inline bool eg_expr_is_integer(const eg_expr *expr) { return expr->kind == EG_E_NUMBER && expr->type == EG_I64; }
+
+// NULL unless the expression draws random numbers.
+static inline const eg_expr *eg_seed_of(const eg_expr *expr) {
+  return expr->kind == EG_E_UNIFORM ? expr->args[0] : expr->kind == EG_E_DROPOUT ? expr->args[2] : NULL;
+}
 
 #endif

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import epigemm
+import generator
 import standin
 from arrays import place
 from devices import BUILD
@@ -164,6 +165,17 @@ def test_a_sum_of_products(export):
     exported.check(a, b)
     a[1], b[1] = a[1][:, :5].copy(), b[1][:5].copy()  # for the general variant
     assert_equal(exported.run(a, b), (np.hstack(a).astype(np.float64) @ np.vstack(b).astype(np.float64)).astype(BF16))
+
+
+@pytest.mark.devices("sm_80")
+def test_dropout(export):
+    a, b, seed = small_integers((40, 64), np.float16), small_integers((64, 24), np.float16), np.array([-7])
+    exported = export("dropped", a, b, "dropout(accum, p, seed)", p=0.5, seed=seed)
+    for rows, p in [(a, 0.5), (spaced(a[:9]), 0.75)]:  # the last takes the general kernel
+        result = exported.run(rows, b, p=p, seed=seed)
+        np.testing.assert_array_equal(result.cpu(), generator.dropout(rows @ b, p, -7))
+    with pytest.raises(RuntimeError, match="dropout's p"):
+        exported.run(a, b, p=1.5, seed=seed)
 
 
 def layer_arguments(m, k=128, make=normal):

@@ -148,6 +148,15 @@ def test_an_activation_is_carried_to_its_quantisation():
     check_compiled(epigemm.plan(x, x.T, "Q, S = quantize(gelu(accum), e4m3, block=128); return Q, S", options=options))
 
 
+@pytest.mark.parametrize(
+    ("kernel", "seed"), [("_128x256x64_shared_pairm$", np.array(1)), ("_128x128x64_pingpong_pairn$", 1)], ids=str
+)
+def test_dropout_compiles_cleanly(kernel, seed):
+    x, options = np.empty((1024, 1024), np.float16), {"target": "sm_90a", "allow": kernel}
+    text = "dropout(accum + bias, p, seed) + C"
+    check_compiled(epigemm.plan(x, x.T, text, options=options, bias=x[0], C=x, p=0.1, seed=seed))
+
+
 @pytest.mark.parametrize("axis", ["m", "k"])
 def test_the_general_kernel_of_a_grouped_plan_compiles(axis, tmp_path):
     """Only an export has it. Its 64-bit coordinates meet overloads that the emulator's compiler lacks."""

@@ -9,7 +9,7 @@ import epigemm
 from arrays import assert_canaries_live, blank
 from devices import GPU_TARGETS
 from intervals import TYPE_NAMES
-from random_programs import RandomProgram, TakingProgram
+from random_programs import DroppingProgram, RandomProgram, TakingProgram
 from reference import check
 
 SEEDS = range(*map(int, os.environ.get("EPIGEMM_TEST_SEEDS", "0:300").split(":")))
@@ -29,6 +29,10 @@ def test_random_programs(device, group):
 
 def test_random_programs_that_take(device):
     check_programs(device, TakingProgram, SEEDS[:: 100 if device.emulated else 20 if device.is_gpu else 2])
+
+
+def test_random_programs_with_dropout(device):
+    check_programs(device, DroppingProgram, SEEDS[:: 150 if device.emulated else 20 if device.is_gpu else 10])
 
 
 @pytest.mark.parametrize("summed", [False, True])

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import epigemm
+import generator
 from gradients import as_tuple, compare, leaf
 
 torch = pytest.importorskip("torch")
@@ -241,6 +242,33 @@ def test_take_adds_up_the_gradients_of_repeated_entries(place, text, formula, dt
     at[2, 1] = 4
     tolerance = 1e-2 if dtype == torch.bfloat16 else 1e-4
     check(text, formula, place=place, tolerance=tolerance, C=leaf(M, N, dtype=dtype, place=place), at=at.to(place))
+
+
+def dropped(x, p=0.25, seed=7):
+    return x * torch.from_numpy(generator.kept(x.shape, p, seed)).to(x.device) / (1 - p)
+
+
+@pytest.mark.parametrize(
+    ("text", "formula"),
+    [
+        ("dropout(accum + bias, 0.25, seed) + C", lambda x, bias, C, seed: dropped(x + bias) + C),
+        ("gelu(dropout(permute(accum, (1, 0))[1::2], 0.25, seed))", lambda x, seed: F.gelu(dropped(x.T[1::2]))),
+        ("sum(dropout(accum, 0.25, seed), dim=0) * dropout(bias, 0.25, seed + 1)",
+         lambda x, bias, seed: dropped(x).sum(0) * dropped(bias, seed=8)),
+        ("accum * uniform(seed)", lambda x, seed: x * torch.from_numpy(generator.uniform((M, N), 7)).to(x.device)),
+        ("dropout(accum, 1, seed) + accum", lambda x, seed: x),
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("on_host", [False, True])
+def test_the_backward_draws_the_same_numbers(place, text, formula, on_host):
+    check(text, formula, place=place, seed=7 if on_host else torch.tensor(7, device=place))
+
+
+def test_dropout_saves_no_mask():
+    a, b, saved = leaf(M, K), leaf(K, N), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.shape) or x, lambda x: x):
+        epigemm.gemm(a, b, "dropout(accum + bias, p, seed)", bias=leaf(N), p=0.1, seed=torch.tensor(7))
+    assert () in saved and (M, N) not in saved
 
 
 def test_rows_from_an_input_are_joined():

@@ -214,3 +214,11 @@ class TakingProgram(RandomProgram):
         table = self._new_input(self.data.whole(self.random.choice(INPUT_TYPES), *shape[:first], slices, *shape[end:]))
         taken = f"take({table}, {self._index(shape[first:end], slices)}, {first})"
         return self.random.choice(BINARY).format(*self.random.sample([name, taken], 2))
+
+
+class DroppingProgram(RandomProgram):
+    def _steps(self):
+        return super()._steps() + [self._dropout] * 6
+
+    def _dropout(self, name, _):
+        return f"dropout({name}, {self.random.choice([0.5, 0.75])}, {self.random.getrandbits(64)})"

@@ -15,6 +15,7 @@ import ml_dtypes
 import numpy as np
 
 import epigemm
+import generator
 import nibbles
 from intervals import (
     INTEGER_TYPES,
@@ -272,6 +273,12 @@ def take(x, index, dim):
     return replace(x, low=np.asarray(low), high=np.asarray(high))
 
 
+def dropout(x, p, seed):
+    """For a literal p and seed."""
+    x = as_float(x)
+    return where(lift(generator.kept(x.shape, p, seed)), x * (1 / (1 - p)), 0.0)
+
+
 def put(x, index, value, dim, type):
     value = cast(value, type)
     low, high = (np.moveaxis(np.array(bound), dim, 0) for bound in (x.low, x.high))
@@ -299,6 +306,7 @@ def operations(shape, accuracy, vectors=(False, False)):
         "row_index": lambda: lift(np.asarray(rows, np.int32)),
         "col_index": lambda: lift(np.asarray(0 if vectors[1] else np.arange(shape[-1]), np.int32)),
         "take": take,
+        "dropout": dropout,
         "identity": lift,
         "stop_gradient": lift,
         "relu": lambda x: arithmetic(np.maximum, x, 0),

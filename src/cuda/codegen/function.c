@@ -33,6 +33,15 @@ static int cost_of(const eg_instruction *instruction) {
   return narrow_cost_of(instruction) * (instruction->wide ? WIDE_COST_FACTOR : 1);
 }
 
+// Whether it is the same at every point, given which earlier instructions are. Compilers compute such a value once.
+static bool is_fixed(const eg_instruction *instruction, const bool *fixed) {
+  const eg_access *access = instruction->access;
+  if (access) return !eg_access_varies(access, false) && !eg_access_varies(access, true);
+  bool result = instruction->kind == EG_I_SCALAR || is_computed(instruction);
+  for (int arg = 0; arg < instruction->arg_count; arg++) result &= fixed[instruction->args[arg]];
+  return result;
+}
+
 eg_function eg_function_analyse(eg_syms *syms, const eg_stage *stage) {
   size_t count = (size_t)stage->instruction_count;
   eg_function function = {0,
@@ -41,6 +50,7 @@ eg_function eg_function_analyse(eg_syms *syms, const eg_stage *stage) {
                           EG_NEW(syms->scope, int, count),
                           EG_NEW(syms->scope, int, count),
                           EG_NEW(syms->scope, int, count)};
+  bool *fixed = EG_NEW(syms->scope, bool, count);
   for (int i = 0; i < stage->instruction_count; i++) {
     const eg_instruction *instruction = &stage->instructions[i];
     bool reduces = instruction->kind == EG_I_REDUCE;
@@ -51,7 +61,8 @@ eg_function eg_function_analyse(eg_syms *syms, const eg_stage *stage) {
       int ready = function.ready[instruction->args[arg]] + reduces;
       if (ready > function.ready[i]) function.ready[i] = ready;
     }
-    function.cost += cost_of(instruction);
+    fixed[i] = is_fixed(instruction, fixed);
+    if (!fixed[i] || !is_computed(instruction)) function.cost += cost_of(instruction);
   }
   function.value_bytes = eg_stage_is_wide(stage) ? 8 : 4;
   return function;

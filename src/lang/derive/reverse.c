@@ -213,6 +213,16 @@ static const char *reverse_take(eg_sweep *sweep, const eg_expr *call) {
                 spell(sweep, index), spell(sweep, call->args[0]), spell(sweep, call->args[2]));
 }
 
+// ---- Random numbers ----
+
+// The gradient has the operand's shape, so the same seed gives it the same mask.
+static const char *reverse_dropout(eg_sweep *sweep, const eg_expr *call) {
+  const eg_expr *p = call->args[1], *seed = eg_seed_of(call);
+  sweep->read[p->id] = sweep->read[seed->id] = true;
+  return FORMAT("dropout(_expand(%s, %s), %s, %s)", sweep->gradients[call->id], spell(sweep, call), spell(sweep, p),
+                spell(sweep, seed));
+}
+
 // ---- The sweep ----
 
 static void reverse(eg_sweep *sweep, const eg_expr *expr) {
@@ -220,6 +230,8 @@ static void reverse(eg_sweep *sweep, const eg_expr *expr) {
   switch (expr->kind) {
     case EG_E_OPERATION: reverse_operation(sweep, expr); break;
     case EG_E_CAST: add_variable(sweep, operand, sweep->gradients[expr->id]); break;
+    case EG_E_UNIFORM: break;
+    case EG_E_DROPOUT: add(sweep, operand, reverse_dropout(sweep, expr)); break;
     case EG_E_SUM:
     case EG_E_MEAN:
     case EG_E_MAX:

@@ -37,6 +37,8 @@ static const function functions[] = {
     {"per_group",  EG_E_PER_GROUP, 1, 1, .parameters = {{"x"}}},
     {"cast",       EG_E_CAST,      2, 2, .parameters = {{"x"}, {"type", TYPE}}},
     {"stop_gradient", EG_E_STOP_GRADIENT, 1, 1, .parameters = {{"x"}}},
+    {"uniform",    EG_E_UNIFORM,   1, 1, .parameters = {{"seed"}}},
+    {"dropout",    EG_E_DROPOUT,   3, 3, .parameters = {{"x"}, {"p"}, {"seed"}}},
     {"sum",        EG_E_SUM,       REDUCTION},
     {"mean",       EG_E_MEAN,      REDUCTION},
     {"max",        EG_E_MAX,       REDUCTION},
@@ -70,7 +72,7 @@ static const function functions[] = {
 // What other libraries call the same things.
 static const struct { const char *theirs, *ours; } synonyms[] = {
     {"clip", "clamp"}, {"cat", "concat"}, {"concatenate", "concat"}, {"transpose", "permute"}, {"view", "reshape"},
-    {"swish", "silu"}, {"detach", "stop_gradient"},
+    {"swish", "silu"}, {"detach", "stop_gradient"}, {"rand", "uniform(seed)"}, {"random", "uniform(seed)"},
     {"expand", "broadcast_to"}, {"fma", "multiply_add"}, {"split", "chunk"}, {"index_copy", "put"},
     {"index_select", "take"},
     {"pow", "x ** y"}, {"square", "x ** 2"}, {"float", "cast(x, f32), or the constant inf"}, {"int", "cast(x, i32)"},

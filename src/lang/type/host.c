@@ -259,3 +259,25 @@ const eg_node *eg_number_node(eg_typer *typer, eg_number x, eg_type type, eg_lee
   }
   return scalar_node(typer, x, type, leeway);
 }
+
+// ---- Arguments of random numbers ----
+
+eg_sym eg_seed_word(eg_typer *typer, eg_number seed, bool high) {
+  enum { WORD_BITS = 32 };
+  eg_syms *syms = typer->syms;
+  const eg_sym fits = eg_sym_or(syms, seed.exact, eg_number_fits(syms, seed, EG_U64, EG_NO_LEEWAY));
+  if (!high) check(typer, seed, fits, "is a seed, but does not fit 64 bits");
+  const eg_sym raise = eg_sym_constant(syms, INT64_C(1) << WORD_BITS);
+  const eg_sym bits = high ? seed.whole : compute(syms, EG_F_WHOLE, EG_NUMBER_MULTIPLY, seed.whole, raise);
+  return compute(syms, EG_F_WHOLE, EG_NUMBER_SHIFT_RIGHT, bits, eg_sym_constant(syms, WORD_BITS));
+}
+
+eg_number eg_dropout_factor(eg_typer *typer, eg_number p) {
+  eg_syms *syms = typer->syms;
+  const eg_sym one = real_constant(syms, 1);
+  const eg_sym is_probability = eg_sym_and(syms, compare_reals(syms, EG_NUMBER_GREATER_EQUAL, p.real, EG_SYM_ZERO),
+                                           compare_reals(syms, EG_NUMBER_LESS_EQUAL, p.real, one));
+  check(typer, p, is_probability, "is dropout's p, which must be from 0 to 1");
+  const eg_sym kept = compute(syms, EG_F_REAL, EG_NUMBER_SUBTRACT, one, p.real);
+  return written_as(p.expr, real_number(compute(syms, EG_F_REAL, EG_NUMBER_DIVIDE, one, kept)));
+}

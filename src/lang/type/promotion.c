@@ -192,6 +192,7 @@ static bool passes_width_on(const eg_expr *expr) {
 void eg_spread_widening(eg_typer *typer) {
   for (int i = typer->syntax->expr_count - 1; i >= 0; i--) {
     const eg_expr *expr = typer->syntax->exprs[i];
+    if (expr->live && eg_seed_of(expr)) typer->widened[eg_seed_of(expr)->id] = true;
     if (!expr->live || !passes_width_on(expr) || !(typer->widened[i] || expr->kind == EG_E_CAST)) continue;
     for (int j = 0; j < expr->count; j++) typer->widened[expr->args[j]->id] = true;
   }

@@ -58,6 +58,8 @@ static eg_value type_expression(eg_typer *typer, const eg_expr *expr) {
     case EG_E_PER_GROUP: return eg_type_per_group(typer, expr);
     case EG_E_CAST: return eg_type_cast(typer, eg_operand_of(typer, expr, 0), expr->args[1]->type);
     case EG_E_STOP_GRADIENT: return eg_operand_of(typer, expr, 0);
+    case EG_E_UNIFORM: return eg_type_uniform(typer, expr);
+    case EG_E_DROPOUT: return eg_type_dropout(typer, expr);
     case EG_E_SUM:
     case EG_E_MEAN:
     case EG_E_MAX:

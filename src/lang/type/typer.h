@@ -128,6 +128,12 @@ eg_value eg_number_value(eg_typer *typer, eg_number x, bool boolean);
 // The number as a scalar of a value type. An integer that does not fit is refused, when the plan is made or run.
 const eg_node *eg_number_node(eg_typer *typer, eg_number x, eg_type type, eg_leeway leeway);
 
+// The low or the high half of a seed's bits, as an i32. A seed that neither i64 nor u64 holds is refused.
+eg_sym eg_seed_word(eg_typer *typer, eg_number seed, bool high);
+
+// 1 / (1 - p), which is infinite where nothing is kept. A p that is not from 0 to 1 is refused.
+eg_number eg_dropout_factor(eg_typer *typer, eg_number p);
+
 // ---- promotion.c: the types in which values meet ----
 
 // The type of values that are operands of `op`, or that stand side by side if that is EG_OP_WHERE.
@@ -141,7 +147,7 @@ const eg_node *eg_as_float(eg_typer *typer, eg_value value);
 const eg_node *eg_as_bool(eg_typer *typer, eg_value value);
 eg_value eg_type_cast(eg_typer *typer, eg_value x, eg_type type);
 
-// Sets `widened` for what the widened expressions, and casts to wide types, are computed from.
+// Sets `widened` for what the widened expressions, seeds, and casts to wide types are computed from.
 void eg_spread_widening(eg_typer *typer);
 
 // Once all is typed: sets `widened` for the sums of i32 that go on to be floats. Returns whether there were any more.
@@ -190,6 +196,11 @@ eg_value eg_type_untake(eg_typer *typer, const eg_expr *call);
 // ---- put.c ----
 
 eg_value eg_type_put(eg_typer *typer, const eg_expr *call);
+
+// ---- random.c ----
+
+eg_value eg_type_uniform(eg_typer *typer, const eg_expr *call);
+eg_value eg_type_dropout(eg_typer *typer, const eg_expr *call);
 
 // ---- adjoints.c ----
 

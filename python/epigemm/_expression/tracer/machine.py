@@ -158,6 +158,8 @@ class Machine:
 
     def outlines(self, form: str, operands: Sequence[Operand]) -> list[Outline]:
         """The library is asked about this one operation, on inputs like its operands."""
+        # A float that the host knows stays one, as dropout's p must. Its value changes no outline.
+        operands = [0.5 if isinstance(x, Array) and x.is_number and x.dtype in FLOATS else x for x in operands]
         arrays = {f"x{i}": Outline(x.dtype, x.shape) for i, x in enumerate(operands) if isinstance(x, Array)}
         spelt = (f"x{i}" if isinstance(x, Array) else as_term(x).form for i, x in enumerate(operands))
         offsets = [item for item in self.signature.inputs if item[0] == "offsets"]

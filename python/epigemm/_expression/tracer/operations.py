@@ -97,6 +97,14 @@ def per_group(x: object) -> Value:
     return _call("per_group", (x,))
 
 
+def uniform(seed: object) -> Value:
+    return _call("uniform", (seed,))
+
+
+def dropout(x: object, p: object, seed: object) -> Value:
+    return _call("dropout", (x, p, seed))
+
+
 def cast(x: object, dtype: object) -> Value:
     return _call("cast", (x,), type_name(dtype))
 
