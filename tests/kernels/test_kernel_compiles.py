@@ -149,7 +149,7 @@ def test_an_activation_is_carried_to_its_quantisation():
 
 
 @pytest.mark.parametrize(
-    ("kernel", "seed"), [("_128x256x64_shared_pairm$", np.array(1)), ("_128x128x64_pingpong_pairn$", 1)], ids=str
+    ("kernel", "seed"), [("_128x256x64_shared_pairm$", np.array([1])), ("_128x128x64_pingpong_pairn$", 1)], ids=str
 )
 def test_dropout_compiles_cleanly(kernel, seed):
     x, options = np.empty((1024, 1024), np.float16), {"target": "sm_90a", "allow": kernel}

@@ -43,7 +43,7 @@ def check(device, a, b, text, expected, options=None, **inputs):
     [
         (str(SEED), None, SEED, False),
         ("seed - 1", SEED, SEED - 1, False),
-        ("seed", np.array(SIGNED_SEED), SEED, False),
+        ("seed", np.array([SIGNED_SEED]), SEED, False),
         ("seed[1:, 2]", np.array([[0] * 6, [1, 2, 3, 4, SEED, 6]], np.uint64)[:, ::2], SEED, False),
         ("seed", np.array([-5], np.int32), -5, False),
         ("seed + 1", np.array([SEED], np.uint64), SEED + 1, True),
@@ -68,7 +68,7 @@ def test_one_plan_serves_every_seed_and_p_and_size(device):
 @pytest.mark.parametrize("m", [5, 150])
 def test_a_spread_of_kernels_gives_one_mask(device, m):
     (a, b), residual = operands(m, 256, 1088), whole_numbers(m, 256)
-    text, inputs = "dropout(accum, 0.75, seed) + C", {"seed": np.array(SIGNED_SEED), "C": residual}
+    text, inputs = "dropout(accum, 0.75, seed) + C", {"seed": np.array([SIGNED_SEED]), "C": residual}
     expected = generator.dropout(product(a, b), 0.75, SEED) + residual
     for kernel in spread(m, device.plan(a, b, text, out_dtype="f32", **inputs).candidates, 2):
         plan = device.plan(a, b, text, out_dtype="f32", options={"allow": f"^{kernel}$"}, **inputs)
