@@ -1,13 +1,17 @@
-"""What Inductor makes of the operator. Importing this teaches it."""
+"""What Inductor makes of the operators. Importing this teaches it."""
 
+from collections.abc import Sequence
 from typing import cast
 
+import sympy
+import torch
 from torch._inductor import ir
 from torch._inductor.lowering import fallback_handler, register_lowering
-from torch._inductor.virtualized import V
+from torch._inductor.virtualized import OpsValue, V, ops
 from torch.fx import Node
 
 from . import op
+from .mask import dropout_mask, is_kept
 
 # Inductor's code runs after autograd, so it calls the operator that needs no Python.
 _call = fallback_handler(op.gemm_no_grad, add_to_fallback_set=False)  # type: ignore[no-untyped-call]
@@ -29,4 +33,20 @@ def _lower(tensors: list[ir.IRNode], scalars: object, text: str) -> object:
     return _call([_ordered(tensor, node) for tensor, node in zip(tensors, nodes, strict=True)], scalars, text)
 
 
+def _apply(name: str, x: OpsValue, y: OpsValue | int) -> OpsValue:
+    return cast(OpsValue, getattr(ops, name)(x, ops.constant(y, torch.int64) if isinstance(y, int) else y))
+
+
+def _lower_mask(seed: ir.IRNode, shape: Sequence[sympy.Expr], p: float) -> object:
+    """As arithmetic in the loops that read it."""
+    device, load_seed = seed.get_device_or_error(), seed.make_loader()
+    position_of = ir.FixedLayout(device, torch.bool, shape, ir.FlexibleLayout.contiguous_strides(shape)).make_indexer()
+
+    def element(index: Sequence[sympy.Expr]) -> OpsValue:
+        return is_kept(load_seed([]), ops.index_expr(position_of(index), torch.int64), p, _apply)
+
+    return ir.Pointwise.create(device=device, dtype=torch.bool, inner_fn=element, ranges=list(shape))
+
+
 register_lowering(op.gemm, type_promotion_kind=None)(_lower)
+register_lowering(dropout_mask, type_promotion_kind=None)(_lower_mask)

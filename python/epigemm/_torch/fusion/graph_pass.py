@@ -19,6 +19,7 @@ from .called import any_product_of
 from .choose import Chooser
 from .combinations import Combination, share_operands
 from .decisions import log, record
+from .dropout import draw_masks_from_seeds
 from .explicit import ExplicitCall, explicit_call
 from .layouts import follow_products
 from .narrowing import widened_operands
@@ -91,6 +92,7 @@ class JointPass(_Pass):
             each(graph)
         if any(self._products(graph)) or graph.find_nodes(op="call_function", target=gemm):
             stable_topological_sort(graph)
+            draw_masks_from_seeds(graph, lambda device: not self._obstacle(device))
             joint.merge_duplicates(graph)
             if joint.tangents_of(graph):
                 joint.keep_compared_values(graph)

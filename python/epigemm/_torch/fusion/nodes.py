@@ -10,6 +10,7 @@ import torch
 from torch.fx import Node
 
 from ..._expression.aten import named_arguments
+from ..mask import dropout_mask
 from ..shapes import hint
 
 PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "_scaled_mm", "_scaled_mm_v2", "_int_mm", "_grouped_mm"}
@@ -125,8 +126,15 @@ def readers_of(node: Node) -> Iterator[Node]:
         yield from readers_of(user) if is_view(user) else (user,)
 
 
+def is_mask(node: Node) -> bool:
+    """Whether it is a dropout's mask, or a view of one. Any kernel can draw that for itself."""
+    return past_views(node).target is dropout_mask
+
+
 def is_fusible(node: Node) -> bool:
     """Whether Inductor generates the node's code itself, and so can take its operands from registers."""
+    if node.target is dropout_mask:
+        return True
     source = bundle_of(node) or node
     target: Any = source.target
     name = name_of(source)

@@ -192,7 +192,7 @@ def _traffic(members: Members) -> int:
     """The bytes that cross the region's edge, less those that Inductor's kernels no longer have to read."""
     total = sum(nodes.bytes_of(output) * (1 + is_read_again(output, members)) for output in outputs_of(members))
     inputs = {x for step in members.values() for x, _ in step.operands if nodes.is_tensor(x) and x not in members}
-    for operand in inputs:
+    for operand in (x for x in inputs if not nodes.is_mask(_origin(x))):
         size = min(nodes.bytes_of(_origin(operand)), nodes.bytes_of(operand))
         total += size if is_stored_only_for(operand, members) else -size
     return total

@@ -11,7 +11,7 @@ from ..._expression.terms import Term, as_term, cast, program_text, term
 from ..._problem import Declaration
 from . import nodes
 from .combinations import NOTHING, Placed, plainly
-from .domains import Domain, elements, shape_of
+from .domains import Domain, elements, shape_of, sorting_order
 from .explicit import ExplicitCall
 from .outputs import Members, outputs_of, with_ancestors
 from .pointwise import pointwise
@@ -75,6 +75,14 @@ def _regrouped(value: Term, domain: Domain, wanted: Domain) -> Term:
     return term(f"unflatten({{}}, -1, {wanted.columns})", value) if len(wanted.columns) > 1 else value
 
 
+def _drawn_mask(like: Term, domain: Domain, p: float, seed: Term) -> Term:
+    """Positions count in the graph's order of axes, which reshaping leaves alone."""
+    ones = term("_expand(1.0, {})", like)
+    if not domain.is_permuted:
+        return term("dropout({}, {}, {}) > 0", ones, p, seed)
+    return term(f"permute(dropout(permute({{}}, {domain.order}), {{}}, {{}}), {sorting_order(domain.order)}) > 0", ones, p, seed)
+
+
 class _Translator:
     def __init__(self, members: Members, stored: list[Node], precision: Precision, prefix: str) -> None:
         self.prefix = prefix
@@ -127,6 +135,8 @@ class _Translator:
             return None
         if is_reshape(node) and nodes.value_of(node).dtype == nodes.value_of(node.args[0]).dtype:
             return Step(domain, [(node.args[0], domain)], lambda x: x)
+        if nodes.is_mask(node):
+            return self._mask_step(node, domain)
         if nodes.is_marked(node, nodes.Mark.TOTAL):
             partials = nodes.viewed(node)
             terms = domain.resized(len(domain.sizes) - 1, shape_of(partials)[-1])
@@ -139,6 +149,26 @@ class _Translator:
             return pointwise_step(node, operation, domain)
         except NeedsFinerDomain:
             return None
+
+    def _mask_step(self, node: Node, domain: Domain) -> Step | None:
+        if nodes.name_of(node) == "permute":
+            dims = [dim % len(shape_of(node)) for dim in nodes.arguments_of(node)["dims"]]
+            before = domain.permuted(sorting_order(dims), shape_of(node))
+            return before and Step(domain, [(nodes.viewed(node), before)], lambda x: _regrouped(x, before, domain))
+        like = None if nodes.is_view(node) else self._shaped_like(domain)
+        if like is None:
+            return None
+        seed, _, p = nodes.arguments_of(node).values()
+        return Step(domain, [(seed, Domain.plain(()))], lambda x: _drawn_mask(like, domain, p, x))
+
+    def _shaped_like(self, domain: Domain) -> Term | None:
+        """A member's value with the domain's sizes. The text cannot spell those of the rows."""
+        for (node, own), value in self.terms.items():
+            has_the_rows = own.sizes[: own.row_axes] == domain.sizes[: domain.row_axes]
+            is_alike = has_the_rows and elements(own.columns) == elements(domain.columns)
+            if node in self.members and value is not NOTHING and is_alike:
+                return _regrouped(value, own, domain)
+        return None
 
     def _is_worth_computing(self, node: Node, domain: Domain) -> bool:
         if node.all_input_nodes and nodes.must_be_stored(node):
