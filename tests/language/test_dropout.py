@@ -67,7 +67,7 @@ def test_one_plan_serves_every_seed_and_p_and_size(device):
 
 @pytest.mark.parametrize("m", [5, 150])
 def test_a_spread_of_kernels_gives_one_mask(device, m):
-    (a, b), residual = operands(m, 256, 1088), whole_numbers(m, 256)
+    (a, b), residual = operands(m, 256, 520), whole_numbers(m, 256)
     text, inputs = "dropout(accum, 0.75, seed) + C", {"seed": np.array([SIGNED_SEED]), "C": residual}
     expected = generator.dropout(product(a, b), 0.75, SEED) + residual
     for kernel in spread(m, device.plan(a, b, text, out_dtype="f32", **inputs).candidates, 2):
@@ -112,12 +112,11 @@ def test_rows_in_groups_keep_their_positions(device):
 
 @pytest.mark.parametrize("first", [2**32 - 100, 2**45 + 12345])
 def test_positions_go_on_past_32_bits(device, first):
-    (a, b), row, width = operands(6, 40), first // 40 - 1, 40
-    text = f"maximum(accum * 0, flatten(dropout(broadcast_to(1.0, ({2**20}, {2**20}, {width})), 0.5, 5), 0, 1)[{{}}])"
-    positions = np.arange(row * width, (row + 6) * width).reshape(6, width)
-    expected = np.float32(generator.uniform_at(positions, 5) >= 0.5) * 2
-    result = device.gemm(a, b, text.format(f"{row}:{row + 6}"), out_dtype="f32")
-    np.testing.assert_array_equal(result, expected)
+    """Six rows of a huge value. In the first case the high word changes among them."""
+    (a, b), row = operands(6, 40), first // 40
+    huge = f"flatten(dropout(broadcast_to(1.0, ({2**20}, {2**20}, 40)), 0.5, 5), 0, 1)"
+    kept = generator.uniform_at(np.arange(row * 40, (row + 6) * 40).reshape(6, 40), 5) >= 0.5
+    check(device, a, b, f"accum + {huge}[{row}:{row + 6}]", product(a, b) + np.float32(kept) * 2)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int32])
@@ -199,8 +198,9 @@ def test_the_numbers_are_uniform_and_independent(seed):
     x = drawn(seed)
     assert x.min() >= 0 and x.max() < 1
     scores = [evenness(x * 4096, 4096), evenness(x * 2**24 % 4096, 4096)]
-    scores += [evenness_of_pairs(*np.moveaxis(x, axis, 0).reshape(-1, 2, x.size // size).swapaxes(0, 1))
-               for axis, size in enumerate(SHAPE)]  # fmt: skip
+    for axis in range(x.ndim):
+        slices = np.moveaxis(x, axis, 0)
+        scores.append(evenness_of_pairs(slices[0::2], slices[1::2]))
     assert np.abs(scores).max() < MOST_OF_FEW
     for p in 0.1, 0.5:
         correlations = np.fft.irfft(np.abs(np.fft.rfft(standardised(x.ravel() >= p))) ** 2)  # at every distance

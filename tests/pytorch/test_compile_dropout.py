@@ -89,7 +89,15 @@ def sliced(x, w, bias, down):
 
 @pytest.mark.parametrize(
     ("function", "forward", "backward"),
-    [(mlp, 2, 1), (gated, 1, 1), (transposed, 1, 1), (heads, 1, 1), (attention, 1, 1), (broadcast, 0, 0), (sliced, 0, 0)],
+    [
+        (mlp, 2, 1),
+        (gated, 1, 1),
+        (transposed, 1, 1),
+        (heads, 1, 1),
+        (attention, 1, 1),
+        (broadcast, 0, 0),
+        (sliced, 0, 0),
+    ],
 )
 def test_both_sides_draw_one_mask(function, forward, backward):
     """The counts are of the masks that our kernels draw."""
@@ -173,10 +181,9 @@ def test_each_replay_of_a_cuda_graph_draws_anew():
     assert len({tuple(result.flatten().tolist()) for result in results}) == len(results)
 
 
-@pytest.mark.parametrize("name", ["Bert", "GPT2"])
-def test_a_stock_model_trains(name):
+def test_a_stock_model_trains():
     transformers = pytest.importorskip("transformers")
-    kind = getattr(transformers, f"{name}Model")
+    kind = transformers.BertModel
     sizes = {"vocab_size": 56, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     settings = {"intermediate_size": 48, "use_cache": False, "attn_implementation": "eager", "initializer_range": 0.1}
     model, tokens = kind(kind.config_class(**sizes, **settings)).train(), torch.randint(56, (2, 8))

@@ -57,4 +57,6 @@ def _in_eager(seed: Tensor, shape: Sequence[int], p: float) -> Tensor:
 op.define("_dropout_mask(Tensor seed, SymInt[] shape, float p) -> Tensor")
 dropout_mask: OpOverload = torch.ops.epigemm._dropout_mask.default
 op.implement(dropout_mask, _in_eager, "CompositeExplicitAutograd")
-torch.library.register_fake(dropout_mask, lambda seed, shape, p: seed.new_empty(shape, dtype=torch.bool), lib=op.library)
+torch.library.register_fake(
+    dropout_mask, lambda seed, shape, p: seed.new_empty(shape, dtype=torch.bool), lib=op.library
+)

@@ -33,7 +33,7 @@ static int cost_of(const eg_instruction *instruction) {
   return narrow_cost_of(instruction) * (instruction->wide ? WIDE_COST_FACTOR : 1);
 }
 
-// Whether it is the same at every point, given which earlier instructions are. Compilers compute such a value once.
+// Whether it is the same throughout a tile, given which earlier instructions are. Compilers compute such a value once.
 static bool is_fixed(const eg_instruction *instruction, const bool *fixed) {
   const eg_access *access = instruction->access;
   if (access) return !eg_access_varies(access, false) && !eg_access_varies(access, true);

@@ -105,8 +105,8 @@ static words seed_of(eg_typer *typer, const eg_expr *call) {
 
 // ---- The numbers ----
 
-// Of each element's position in row-major order. Only a high word that may not be zero needs wide values, and the
-// other is NULL.
+// Of each element's position in row-major order. The high word needs wide values, so it is NULL where it is zero
+// throughout.
 static words positions_in(eg_typer *typer, const eg_shape *shape) {
   eg_graph *graph = typer->graph;
   eg_syms *syms = typer->syms;

@@ -80,7 +80,9 @@ def _drawn_mask(like: Term, domain: Domain, p: float, seed: Term) -> Term:
     ones = term("_expand(1.0, {})", like)
     if not domain.is_permuted:
         return term("dropout({}, {}, {}) > 0", ones, p, seed)
-    return term(f"permute(dropout(permute({{}}, {domain.order}), {{}}, {{}}), {sorting_order(domain.order)}) > 0", ones, p, seed)
+    return term(
+        f"permute(dropout(permute({{}}, {domain.order}), {{}}, {{}}), {sorting_order(domain.order)}) > 0", ones, p, seed
+    )
 
 
 class _Translator:
