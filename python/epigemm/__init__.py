@@ -31,6 +31,7 @@ from ._expression.tracer.operations import (
     col_index,
     concat,
     cos,
+    dropout,
     erf,
     exp,
     exp2,
@@ -76,6 +77,7 @@ from ._expression.tracer.operations import (
     take,
     tanh,
     unflatten,
+    uniform,
     where,
 )
 from ._expression.tracer.value import Value
@@ -115,6 +117,7 @@ __all__ = [
     "concat",
     "cos",
     "dequantize",
+    "dropout",
     "e2m1",
     "e4m3",
     "e5m2",
@@ -191,6 +194,7 @@ __all__ = [
     "u64",
     "uint4",
     "unflatten",
+    "uniform",
     "unpack_int4",
     "where",
 ]

@@ -221,6 +221,16 @@ static void reverse_per_group(eg_sweep *sweep, const eg_expr *call) {
   add(sweep, input, FORMAT("%s%s", sweep->gradients[call->id], own_axes[shape_of(sweep, input)->rank - 1]));
 }
 
+// ---- Random numbers ----
+
+// The gradient has the operand's shape, so the same seed gives it the same mask.
+static const char *reverse_dropout(eg_sweep *sweep, const eg_expr *call) {
+  const eg_expr *p = call->args[1], *seed = eg_seed_of(call);
+  sweep->read[p->id] = sweep->read[seed->id] = true;
+  return FORMAT("dropout(_expand(%s, %s), %s, %s)", sweep->gradients[call->id], spell(sweep, call), spell(sweep, p),
+                spell(sweep, seed));
+}
+
 // ---- The sweep ----
 
 static void reverse(eg_sweep *sweep, const eg_expr *expr) {
@@ -229,6 +239,8 @@ static void reverse(eg_sweep *sweep, const eg_expr *expr) {
     case EG_E_OPERATION: reverse_operation(sweep, expr); break;
     case EG_E_CAST: add_variable(sweep, operand, sweep->gradients[expr->id]); break;
     case EG_E_PER_GROUP: reverse_per_group(sweep, expr); break;
+    case EG_E_UNIFORM: break;
+    case EG_E_DROPOUT: add(sweep, operand, reverse_dropout(sweep, expr)); break;
     case EG_E_SUM:
     case EG_E_MEAN:
     case EG_E_MAX:
