@@ -18,6 +18,7 @@ from .._native import Error
 from .._problem import TARGETS, Layout, Problem
 from . import autocast, autograd, op
 from .derivative import Outline, outline
+from .loss import operators  # noqa: F401
 from .op import Tensors
 from .scalars import Words, stand_ins
 from .shapes import output_layouts, torch_type

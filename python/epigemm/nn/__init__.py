@@ -1,4 +1,4 @@
-"""Quantised layers for PyTorch models. Importing this imports PyTorch.
+"""Quantised layers and a loss for PyTorch models. Importing this imports PyTorch.
 
 epigemm.nn.quantize_model(model, "fp8")
 """
@@ -6,6 +6,7 @@ epigemm.nn.quantize_model(model, "fp8")
 from ._convert import quantize_model
 from ._linear import QuantizedLinear
 from ._loading import enable_in_transformers
+from ._loss import linear_cross_entropy
 from ._weight import QuantizedWeight
 
-__all__ = ["QuantizedLinear", "QuantizedWeight", "enable_in_transformers", "quantize_model"]
+__all__ = ["QuantizedLinear", "QuantizedWeight", "enable_in_transformers", "linear_cross_entropy", "quantize_model"]

@@ -1,0 +1,1 @@
+"""A linear layer with cross-entropy, computed without the logits."""

@@ -1,0 +1,40 @@
+"""What the loss's operators take besides tensors. torch.compile traces this file."""
+
+from typing import NamedTuple
+
+import torch
+
+OPERAND_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+REDUCTIONS = ("mean", "sum", "none")
+SCHEMA = (
+    "SymInt ignore_index, str reduction, float smoothing, float scale, float? cap, SymInt? chunk_tokens, "
+    "ScalarType? logits_type, str options"
+)
+
+_LEAST_CHUNK_TOKENS = 2048  # each chunk reads and writes the weight's gradient, which a shorter product would not hide
+_LEAST_CHUNK_LOGITS = 2**27  # or launches would take longer than the products
+
+
+class Settings(NamedTuple):
+    """A logit is `scale * (x @ weight.T + bias)`, or with a cap, `cap * tanh` of that."""
+
+    ignore_index: int
+    reduction: str
+    smoothing: float
+    scale: float = 1.0
+    cap: float | None = None
+    chunk_tokens: int | None = None
+    logits_type: torch.dtype | None = None
+    """Given if the logits are to be stored after all."""
+    options: str = "()"
+    """The `repr` of the items of `gemm`'s."""
+
+    def chunk_for(self, words: int) -> int:
+        return self.chunk_tokens or _LEAST_CHUNK_TOKENS * max(_LEAST_CHUNK_LOGITS // (_LEAST_CHUNK_TOKENS * words), 1)
+
+    def recomputes(self, dtype: torch.dtype) -> bool:
+        """Whether the gradients wait for the backward, and so take a fourth product."""
+        has_a_gradient_for_each_token = self.reduction == "none"
+        lacks_the_range = dtype == torch.float16  # for exponentials that are not yet divided by their sum
+        smoothing_has_full_rank = self.smoothing != 0 and self.cap is not None
+        return has_a_gradient_for_each_token or lacks_the_range or smoothing_has_full_rank
