@@ -148,6 +148,13 @@ def test_an_activation_is_carried_to_its_quantisation():
     check_compiled(epigemm.plan(x, x.T, "Q, S = quantize(gelu(accum), e4m3, block=128); return Q, S", options=options))
 
 
+def test_a_stored_value_is_reduced_before_it_could_spill():
+    x, w = np.empty((2048, 1024), np.float16), np.empty((8200, 1024), np.float16)
+    text = "p = exp(accum - shift); return p, sum(p, dim=-1), max(accum, dim=-1)"
+    options = {"target": "sm_90a", "allow": "_128x192x64_pingpong_pairn$"}
+    check_compiled(epigemm.plan(x, w.T, text, shift=np.empty((2048, 1), np.float32), options=options))
+
+
 @pytest.mark.parametrize("axis", ["m", "k"])
 def test_the_general_kernel_of_a_grouped_plan_compiles(axis, tmp_path):
     """Only an export has it. Its 64-bit coordinates meet overloads that the emulator's compiler lacks."""

@@ -167,12 +167,16 @@ template <class T, int SWEEP>
 INLINE void write_sink(sweep_tag<SWEEP>, const params &p, const place &at, epilogue_state &state, const unit &u) {
   if constexpr (T::SWEEP != SWEEP || T::ROLE == BUFFERED || T::ROLE == PER_ROW_BLOCK || T::ROLE == CARRIED)
     return;
-  else if constexpr (T::ROLE == ACROSS_COLS)
-    add_across_cols<T>(p, at, state, u);
   else if constexpr (T::ROLE == ACROSS_ROWS)
     add_across_rows<T>(p, at, state, u);
-  else
+  else if constexpr (T::ROLE != ACROSS_COLS)
     store_points<T>(p, at, u);
+}
+
+// This comes before the buffered stores. Terms that had to outlast their barriers would spill.
+template <class T, int SWEEP>
+INLINE void reduce_columns(sweep_tag<SWEEP>, const params &p, const place &at, epilogue_state &state, const unit &u) {
+  if constexpr (T::SWEEP == SWEEP && T::ROLE == ACROSS_COLS) add_across_cols<T>(p, at, state, u);
 }
 
 template <int SWEEP>
@@ -184,6 +188,7 @@ INLINE void run_unit(const params &p, const place &at, epilogue_state &state, ac
   FOR_SOURCES(read_source, sweep_tag<SWEEP>(), p, at, state, acc, u);
 #pragma unroll
   for (int e = 0; e < POINTS; e++) epilogue(u.in[e], u.out[e]);
+  FOR_SINKS(reduce_columns, sweep_tag<SWEEP>(), p, at, state, u);
   if constexpr (SWEEP == STORE_SWEEP && OUT_BYTES > 0) store_buffered(p, at, state, u);
   if constexpr (LOADS_IN<SWEEP> && KEPT_PIECES == 0) {
     warp_sync();  // the buffer is free
