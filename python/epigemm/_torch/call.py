@@ -23,7 +23,7 @@ from . import autograd, following, op, pinning, refusal, tracing
 from .autograd import NO_OUT
 from .op import Tensors
 from .packing import Arguments, Items, pack, problem_of_tensors, tensor, with_autocast
-from .registration import fake
+from .registration import new_layouts
 from .scalars import NO_SCALARS
 from .shapes import torch_type
 
@@ -61,10 +61,13 @@ def _completed(out: Sequence[object], arguments: Arguments) -> Tensors:
     """Allocates where `out` has None."""
     if all(x is not None for x in out):
         return [tensor(x, "out") for x in out]
-    new = fake(*arguments)
+    new = new_layouts(*arguments)
     if len(new) != len(out):
         raise Error(f"out has {len(out)} entries, but the epilogue returns {len(new)}; None allocates one")
-    return [own if x is None else tensor(x, "out") for x, own in zip(out, new, strict=True)]
+    return [
+        arguments.tensors[0].new_empty(shape, dtype=dtype) if x is None else tensor(x, "out")
+        for x, (dtype, shape) in zip(out, new, strict=True)
+    ]
 
 
 def _run_into(out: Tensors, arguments: Arguments) -> Tensors:

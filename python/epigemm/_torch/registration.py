@@ -6,6 +6,7 @@ It is imported along with PyTorch, so that a saved program loads. It loads no mo
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
@@ -24,13 +25,17 @@ from .scalars import Words, stand_ins
 from .shapes import output_layouts, torch_type
 
 
-def fake(tensors: Tensors, scalars: Words, text: str) -> Tensors:
+def new_layouts(tensors: Tensors, scalars: Words, text: str) -> list[tuple[torch.dtype, Sequence[int]]]:
     op.check_counts(tensors, scalars, text)
     for name, x in zip(Problem.parse(text).inputs, tensors, strict=False):
         if x.device != tensors[0].device and not (x.is_cpu and x.ndim == 0):
             raise Error(f"{name} is on {x.device}, but a is on {tensors[0].device}")
     layouts = output_layouts(Problem.parse(text), [*tensors, *stand_ins(scalars)])
-    return [tensors[0].new_empty(shape, dtype=torch_type(dtype)) for dtype, shape in layouts]
+    return [(torch_type(dtype), shape) for dtype, shape in layouts]
+
+
+def fake(tensors: Tensors, scalars: Words, text: str) -> Tensors:
+    return [tensors[0].new_empty(shape, dtype=dtype) for dtype, shape in new_layouts(tensors, scalars, text)]
 
 
 def _with_autocast(tensors: Tensors, scalars: Words, text: str) -> Tensors:
