@@ -199,8 +199,8 @@ def peak_bytes(step):
 
 @both_ways
 def test_memory_is_the_gradients_and_one_chunk(reduction):
-    tokens, words, chunk = 1024, 8192, 128
-    data = make(tokens=(tokens,), width=128, words=words)
+    tokens, words, chunk = 2048, 16384, 256
+    data = make(tokens=(tokens,), width=32, words=words)
 
     def step():
         linear_cross_entropy(*data, reduction=reduction, chunk_tokens=chunk).sum().backward()

@@ -115,12 +115,13 @@ class Head:
         sums = Sums(self._layer, wanted, self._kernels, smoothing)
         # The label's logit is known ahead, and as a rule near enough to the largest. An ignored token gets zeros.
         shift = torch.where(labels.counts, own, torch.inf) if formulas.may_overflow else torch.zeros_like(own)
+        rows = torch.arange(min(self._tokens, self._step), device=own.device)
         for chunk, stored in self._chunks():
             inputs = self._inputs(chunk, own=own, shift=shift, counts=labels.counts, gradient=gradients)
             inputs |= self._store_exponentials(chunk, stored, [x[chunk] for x in extras], inputs)
             out = [*statistics[:, chunk], None, None]
             *_, factor, entry = self._kernels.apply(formulas.normalisation(), out, **inputs)
-            stored.scatter_(1, labels.index[chunk], entry)
+            stored[rows[: len(stored), None], labels.index[chunk]] = entry
             sums.add(chunk, stored, factor)
         return sums.gradients
 

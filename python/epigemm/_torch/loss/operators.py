@@ -12,7 +12,6 @@ from typing import Protocol, cast
 import torch
 from torch import Tensor
 
-from ... import _native
 from ..._native import Error
 from .. import op
 from ..autograd import refuse_tangents
@@ -109,7 +108,7 @@ def _save(ctx: _Context, inputs: Sequence[object], output: Sequence[Tensor]) -> 
 
 def _scaled(gradient: Tensor, of_loss: Tensor, settings: Settings) -> Tensor:
     """Zeros stay, as in PyTorch: with all labels ignored, a loss that is divided by their count has a NaN gradient."""
-    if _native.is_watched() or type(gradient) is not Tensor or gradient.is_meta:
+    if torch.compiler.is_compiling() or type(gradient) is not Tensor:  # a compiler fuses this with what follows
         return torch.where(gradient == 0, 0, gradient.float() * of_loss).to(gradient.dtype)
     is_last_use = not torch._C._autograd._get_current_graph_task_keep_graph()
     out = gradient if is_last_use else torch.empty_like(gradient)
