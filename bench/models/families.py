@@ -1,4 +1,4 @@
-"""Stock models of the transformers library at any sizes: random weights, sdpa attention, no dropout and no head."""
+"""Stock models of the transformers library at any sizes: random weights, sdpa attention and no dropout."""
 
 import math
 from collections.abc import Callable
@@ -33,6 +33,11 @@ class Recipe(NamedTuple):
 class _UncappedGemma2(transformers.Gemma2Model):  # type: ignore[no-untyped-call]
     # Newer releases refuse sdpa for the family, because it cannot cap the scores.
     _supports_sdpa = True
+
+
+def _gemma2_with_head(config: transformers.Gemma2Config) -> nn.Module:
+    config._attn_implementation = "eager"
+    return transformers.Gemma2ForCausalLM(config)  # type: ignore[no-untyped-call]
 
 
 def _tokens(sizes: Sizes) -> Tensor:
@@ -134,6 +139,12 @@ FAMILIES: dict[str, Callable[[Sizes], Recipe]] = {
     "whisper": _whisper,
 }
 
+_WITH_HEADS = {
+    "qwen3": transformers.Qwen3ForCausalLM,
+    "gemma2": _gemma2_with_head,
+    "gpt2": transformers.GPT2LMHeadModel,
+}
+
 
 def cast_inputs(inputs: Inputs, dtype: torch.dtype) -> Inputs:
     return {name: x.to(dtype) if isinstance(x, Tensor) and x.is_floating_point() else x for name, x in inputs.items()}
@@ -143,8 +154,29 @@ def build(
     family: str, sizes: Sizes = TINY, device: str = "cpu", dtype: torch.dtype = torch.bfloat16
 ) -> tuple[nn.Module, Inputs]:
     """A model in evaluation mode, and its inputs: `model(**inputs).last_hidden_state` is the result."""
+    return _build(FAMILIES[family], sizes, device, dtype)
+
+
+def build_with_loss(
+    family: str, sizes: Sizes = TINY, device: str = "cpu", dtype: torch.dtype = torch.bfloat16
+) -> tuple[nn.Module, Inputs]:
+    """The same with a language head, and with labels: `model(**inputs).loss` is the result."""
+
+    def recipe(sizes: Sizes) -> Recipe:
+        _, config, inputs = FAMILIES[family](sizes)
+        config.vocab_size = sizes.words or _WORDS
+        labels = torch.randint_like(inputs["input_ids"], config.vocab_size)
+        return Recipe(_WITH_HEADS[family], config, inputs | {"labels": labels})
+
+    model, inputs = _build(recipe, sizes, device, dtype)
+    # GPT-2 would log that it assumes this, which breaks the graph.
+    model.loss_type = "ForCausalLM"  # type: ignore[assignment]
+    return model, inputs
+
+
+def _build(recipe: Callable[[Sizes], Recipe], sizes: Sizes, device: str, dtype: torch.dtype) -> tuple[nn.Module, Inputs]:
     with torch.device(device):
-        kind, config, inputs = FAMILIES[family](sizes)
+        kind, config, inputs = recipe(sizes)
         config._attn_implementation = "sdpa"
         model: nn.Module = kind(config)
     for parameter in model.parameters():

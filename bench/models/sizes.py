@@ -15,6 +15,8 @@ class Sizes(NamedTuple):
     """For ViT, the patches of a square image. The class token comes on top."""
     head: int | None = None
     """The width of a head, for the families that let it differ from width / heads."""
+    words: int | None = None
+    """Of the language head, for a workload with a loss."""
 
 
 TINY = Sizes(width=64, inner=96, heads=4, kv_heads=2, layers=1, batch=2, length=16)

@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from .families import build, cast_inputs
+from .families import build, build_with_loss, cast_inputs
 from .quantizing import dequantized, quantize
 from .workloads import Workload
 
@@ -27,7 +27,8 @@ class Subject:
         self.workload, self.device = workload, device
         dtype = torch.float32 if workload.autocast else torch.bfloat16
         self.model: Any
-        self.model, self.inputs = build(workload.family, workload.sizes, device, dtype)
+        builder = build_with_loss if workload.with_loss else build
+        self.model, self.inputs = builder(workload.family, workload.sizes, device, dtype)
         self.model.train(workload.trains)
         if workload.scheme:
             quantize(self.model, workload.scheme)
@@ -36,7 +37,8 @@ class Subject:
             self._prompt = torch.randint(self.model.config.vocab_size, shape, device=device)
         if workload.trains:
             with torch.no_grad():
-                self._output_gradient = torch.randn_like(self._forward(self.model, self.inputs))
+                output = self._forward(self.model, self.inputs)
+            self._output_gradient = torch.ones_like(output) if workload.with_loss else torch.randn_like(output)
 
     def in_f32(self) -> "Subject":
         exact = copy.copy(self)
@@ -55,7 +57,8 @@ class Subject:
 
     def _forward(self, model: Any, inputs: dict[str, Any]) -> Tensor:
         with torch.autocast(self.device, torch.bfloat16, enabled=self.workload.autocast):
-            output: Tensor = model(**inputs).last_hidden_state
+            outputs = model(**inputs)
+        output: Tensor = outputs.loss if self.workload.with_loss else outputs.last_hidden_state
         return output
 
     def _training_step(self, model: Any) -> Step:

@@ -16,6 +16,8 @@ class Workload:
     sizes: Sizes
     goal: float = 1.0
     trains: bool = False
+    with_loss: bool = False
+    """The model has its language head, and is given labels."""
     autocast: bool = False
     """The weights are f32, and autocast computes in bf16."""
     cached: int = 0
@@ -38,6 +40,7 @@ def _decoding(sizes: Sizes) -> Sizes:
 _LLAMA_3_8B = Sizes(4096, 14336, heads=32, kv_heads=8, layers=2, batch=8, length=1024)
 _LLAMA_3_1B = Sizes(2048, 8192, heads=32, kv_heads=8, layers=3, batch=8, length=1024)
 _QWEN3_SMALL = Sizes(1024, 3072, heads=16, kv_heads=8, layers=3, batch=8, length=1024, head=128)
+_QWEN3_WITH_HEAD = _QWEN3_SMALL._replace(batch=4, words=151936)
 _VIT_BASE = Sizes(768, 3072, heads=12, kv_heads=12, layers=3, batch=64, length=196)
 _GPT2 = Sizes(768, 3072, heads=12, kv_heads=12, layers=3, batch=8, length=1024)
 _BERT_BASE = Sizes(768, 3072, heads=12, kv_heads=12, layers=3, batch=16, length=512)
@@ -55,6 +58,7 @@ WORKLOADS = [
     Workload("qwen3-1024-decode", "qwen3", _decoding(_QWEN3_SMALL), goal=1.40),
     Workload("llama-2048-train", "llama", _LLAMA_3_1B, goal=1.07, trains=True),
     Workload("vit-768-train", "vit", _VIT_BASE, goal=1.15, trains=True),
+    Workload("qwen3-1024-train-loss", "qwen3", _QWEN3_WITH_HEAD, goal=1.22, trains=True, with_loss=True),
     Workload("gpt2-768-prefill", "gpt2", _GPT2),
     Workload("bert-768-prefill", "bert", _BERT_BASE),
     Workload("t5-768-prefill", "t5", _T5_BASE),

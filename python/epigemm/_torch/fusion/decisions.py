@@ -55,7 +55,7 @@ def record(decision: Decision) -> None:
     log.info("%(decision)s", {"decision": decision})
 
 
-def _module_of(node: Node) -> str:
+def module_of(node: Node) -> str:
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
     if not stack:
         return node.name
@@ -72,7 +72,7 @@ def describe_node(node: Node) -> str:
     a, b = map(shape_of, cast(list[Node], operands)[:2])
     if isinstance(first, list) and ExplicitCall(node).problem.declaration.b[0].packed:
         b = (*b[:-2], a[-1], b[-2])  # the operator has its bytes, as [N, K / 2]
-    return f"{_module_of(node)} {'x'.join(map(str, a))} @ {'x'.join(map(str, b))}"
+    return f"{module_of(node)} {'x'.join(map(str, a))} @ {'x'.join(map(str, b))}"
 
 
 def _operators_of(members: Iterable[Node]) -> tuple[str, ...]:

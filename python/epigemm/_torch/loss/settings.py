@@ -12,6 +12,7 @@ SCHEMA = (
 )
 
 _LEAST_CHUNK_TOKENS = 2048  # each chunk reads and writes the weight's gradient, which a shorter product would not hide
+_LEAST_CHUNK_BESIDE_LOGITS = 8192  # where all logits are stored, there is less memory to be saved
 _LEAST_CHUNK_LOGITS = 2**27  # or launches would take longer than the products
 
 
@@ -30,7 +31,8 @@ class Settings(NamedTuple):
     """The `repr` of the items of `gemm`'s."""
 
     def chunk_for(self, words: int) -> int:
-        return self.chunk_tokens or _LEAST_CHUNK_TOKENS * max(_LEAST_CHUNK_LOGITS // (_LEAST_CHUNK_TOKENS * words), 1)
+        least = _LEAST_CHUNK_TOKENS if self.logits_type is None else _LEAST_CHUNK_BESIDE_LOGITS
+        return self.chunk_tokens or least * max(_LEAST_CHUNK_LOGITS // (least * words), 1)
 
     def recomputes(self, dtype: torch.dtype) -> bool:
         """Whether the gradients wait for the backward, and so take a fourth product."""
