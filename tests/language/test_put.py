@@ -210,3 +210,19 @@ def test_an_export_has_general_kernels_too(tmp_path):
     epigemm.emit.c(plan, name="keys", sourcedir=tmp_path)
     sources = [path.read_text() for path in tmp_path.rglob("*.cu")]
     assert any("#define CONFIG_COORD i64" in source and "LAST_WINS = 0" in source for source in sources)
+
+
+@pytest.mark.parametrize("text", ["accum + 1", "accum + C"])
+def test_a_grouped_product_skips_only_the_rows_that_are_dropped(device, text):
+    """Whole warps have none left. Row 250 is past the last end, and is still written."""
+    a, b, x = whole_numbers(300, 64), whole_numbers(2, 200, 64).swapaxes(1, 2), whole_numbers(300, 200)
+    at = np.full(300, -1, np.int32)
+    at[[3, 47, 136, 250]] = [9, 0, 299, 100]
+    inputs = {"C": whole_numbers(300, 200) * 2} if "C" in text else {}
+    expected = np.zeros((300, 200))
+    expected[:20], expected[20:140] = a[:20] @ b[0], a[20:140] @ b[1]
+    wanted = x.copy()
+    wanted[at[at >= 0]] = (expected + inputs.get("C", 1))[at >= 0]
+    ends = np.array([20, 140], np.int32)
+    device.gemm(a, b, f"put(x, at, {text}, 0)", x=x, at=at, offsets=ends, out=x, **inputs)
+    np.testing.assert_array_equal(x, wanted)

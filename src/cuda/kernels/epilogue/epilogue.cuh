@@ -7,6 +7,7 @@
 #pragma once
 #include "epilogue/buffers.cuh"
 #include "epilogue/carry.cuh"
+#include "epilogue/dropped.cuh"
 #include "epilogue/gang.cuh"
 #include "epilogue/reductions.cuh"
 #include "epilogue/row_blocks.cuh"
@@ -271,6 +272,11 @@ INLINE void separate_pairs(const accumulators &mixed, accumulators &acc, int lan
 }
 
 INLINE void finish_tile(const params &p, const place &at, epilogue_state &state, accumulators &acc) {
+  if (stores_nothing(p, at)) {
+    if constexpr (LOAD_SWEEPS > 0) copy_async_wait<0>();  // the next tile's inputs take the same buffers
+    warp_sync();
+    return;
+  }
   if constexpr (PAIRED_COLS) {
     accumulators separate;
     separate_pairs(acc, separate, at.lane);
