@@ -169,7 +169,7 @@ def multiplied(monkeypatch, data, **settings):
     terms = []
 
     def gemm(a, b, text, offsets, **rest):
-        if "accum" in text:
+        if "accum" in text and b.shape[-1] > 1:
             terms.append((len(a) if offsets is None else int(offsets)) * b.numel())
         return epigemm.gemm(a, b, text, offsets=offsets, **rest)
 
@@ -181,7 +181,7 @@ def multiplied(monkeypatch, data, **settings):
 def test_the_number_of_products(monkeypatch):
     count = functools.partial(multiplied, monkeypatch)
     assert count(make()) == count(make(), reduction="sum", label_smoothing=0.1) == count(make(), softcap=30) == 3
-    assert count(make(), reduction="none") == count(make(dtype=torch.float16)) == 4
+    assert count(make(), reduction="none") == count(make(dtype=torch.float16)) == count(make(), softcap=50) == 4
     assert 3 < count(make(spread=100)) <= 4
     frozen = make()
     frozen.weight.requires_grad_(False)
@@ -224,7 +224,7 @@ class Module(torch.nn.Module):
 @places
 @pytest.mark.parametrize(("reduction", "backend"), [("mean", "inductor"), ("none", "aot_eager")])
 def test_one_compiled_graph_serves_every_size(fresh_compiler, reduction, backend, place):
-    settings = {"reduction": reduction, "softcap": 50.0, "chunk_tokens": 16, "options": {"precise": True}}
+    settings = {"reduction": reduction, "softcap": 30.0, "chunk_tokens": 16, "options": {"precise": True}}
     compiled = torch.compile(Module(**settings), backend=backend, fullgraph=True, dynamic=True)
     check(make(tokens=(3, 7), place=place), compiled, **settings)
     with torch.compiler.set_stance("fail_on_recompile"):

@@ -8,9 +8,7 @@ hard     the weight of the label in the token's target distribution
 spread   what label smoothing adds to that distribution for each word; `soft` is its sum
 """
 
-from .settings import Settings
-
-_LARGEST_EXPONENT = 40  # the other half of f32's range is for what the exponentials are summed over and multiplied by
+from .settings import LARGEST_EXPONENT, Settings
 
 
 def _row_sum(value: str) -> str:
@@ -20,7 +18,7 @@ def _row_sum(value: str) -> str:
 class Formulas:
     def __init__(self, settings: Settings, has_bias: bool, operand_type: str, logits_type: str | None) -> None:
         self._settings, self._has_bias, self._type = settings, has_bias, operand_type
-        self.may_overflow = settings.cap is None or abs(settings.cap) > _LARGEST_EXPONENT
+        self.may_overflow = settings.cap is None
         """Whether the exponentials need a shift."""
         self._extras = f", {_row_sum('z * spread')}" if settings.smoothing else ""
         """The last results of a forward product."""
@@ -61,16 +59,16 @@ class Formulas:
     def overflows(self) -> str:
         """A pass. Gives the rows whose exponentials must be made again, with -1 for the others, and their end."""
         return f"""
-            again = where(largest[:, 0] - shift[:, 0] > {_LARGEST_EXPONENT}, row, -1)
+            again = where(largest[:, 0] - shift[:, 0] > {LARGEST_EXPONENT}, row, -1)
             return again, max(again, dim=0, keepdim=True) + 1
         """
 
     def exponentials_again(self) -> str:
-        """Another kernel may round a logit above the largest."""
+        """A lone `put` skips the rows that it drops. Another kernel may round a logit above the largest."""
         return f"""
             {self._others()}
             powers = exp(minimum(others - largest, 0))
-            return put(stored, again, {self._stored("powers")}, 0), {_row_sum("powers")}
+            put(stored, again, {self._stored("powers")}, 0)
         """
 
     def normalisation(self) -> str:

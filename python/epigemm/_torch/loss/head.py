@@ -136,5 +136,7 @@ class Head:
         found: Inputs = {"sums": sums, "largest": largest, "again": again}
         # The device decides how many rows are multiplied again. As a rule that is none.
         x, b, text = self._layer.x[chunk], self._layer.weight.T[None], formulas.exponentials_again()
-        _, found["sums_again"] = kernels.product(x, b, text, [stored, None], end, stored=stored, **inputs, **found)
+        kernels.product(x, b, text, [stored], end, stored=stored, **inputs, **found)
+        ones = x.new_ones((1, 1, self._words)).mT
+        (found["sums_again"],) = kernels.product(stored, ones, "cast(accum, f32)", (), end)
         return found

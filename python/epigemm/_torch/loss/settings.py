@@ -10,6 +10,8 @@ SCHEMA = (
     "SymInt ignore_index, str reduction, float smoothing, float scale, float? cap, SymInt? chunk_tokens, "
     "ScalarType? logits_type, str options"
 )
+LARGEST_EXPONENT = 40
+"""Of a stored exponential. The other half of f32's range is for what they are summed over and multiplied by."""
 
 _LEAST_CHUNK_TOKENS = 2048  # each chunk reads and writes the weight's gradient, which a shorter product would not hide
 _LEAST_CHUNK_BESIDE_LOGITS = 8192  # where all logits are stored, there is less memory to be saved
@@ -37,6 +39,7 @@ class Settings(NamedTuple):
     def recomputes(self, dtype: torch.dtype) -> bool:
         """Whether the gradients wait for the backward, and so take a fourth product."""
         has_a_gradient_for_each_token = self.reduction == "none"
-        lacks_the_range = dtype == torch.float16  # for exponentials that are not yet divided by their sum
+        # For exponentials that are not yet divided by their sum. Those of capped logits have no shift.
+        lacks_the_range = dtype == torch.float16 or abs(self.cap or 0) > LARGEST_EXPONENT
         smoothing_has_full_rank = self.smoothing != 0 and self.cap is not None
         return has_a_gradient_for_each_token or lacks_the_range or smoothing_has_full_rank
