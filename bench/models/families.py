@@ -174,7 +174,9 @@ def build_with_loss(
     return model, inputs
 
 
-def _build(recipe: Callable[[Sizes], Recipe], sizes: Sizes, device: str, dtype: torch.dtype) -> tuple[nn.Module, Inputs]:
+def _build(
+    recipe: Callable[[Sizes], Recipe], sizes: Sizes, device: str, dtype: torch.dtype
+) -> tuple[nn.Module, Inputs]:
     with torch.device(device):
         kind, config, inputs = recipe(sizes)
         config._attn_implementation = "sdpa"

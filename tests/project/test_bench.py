@@ -60,6 +60,18 @@ def test_the_chain_is_checked_and_timed():
     assert [line.partition(",")[0] for line in printed.splitlines() if "TB/s" in line] == ["bf16-nt", "w4a16"]
 
 
+def test_the_loss_is_checked_and_timed(monkeypatch, capsys):
+    torch = pytest.importorskip("torch")
+    from bench import loss
+
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)  # Inductor's C++ compiler is slow
+    monkeypatch.setattr(loss.timing, "set_up_torch", lambda device: device)  # which would outlast the test
+    monkeypatch.setattr(sys, "argv", ["loss", "--shape=96x32x200", "--chunk-tokens=64"])
+    monkeypatch.setattr(loss, "_REST_SECONDS", 0)
+    loss.main()
+    assert capsys.readouterr().out.count("errors of the loss") == 2
+
+
 @pytest.mark.parametrize("damage", [float("nan"), 0.5])
 def test_the_check_finds_one_wrong_element(damage):
     pytest.importorskip("torch")

@@ -116,7 +116,7 @@ JOINED = {
 
 
 @pytest.mark.parametrize("name", JOINED)
-def test_a_chain_is_joined(name):
+def test_a_route_is_joined(name):
     backend = check(JOINED[name])
     backend.assert_joined()
 
@@ -209,7 +209,7 @@ LEFT = [
 
 
 @pytest.mark.parametrize(("function", "reason"), LEFT, ids=[reason for _, reason in LEFT])
-def test_a_chain_is_left(function, reason):
+def test_a_route_is_left(function, reason):
     (decision,) = check(function, differentiated=[9]).decisions
     assert not decision.taken and reason in decision.reason
 
@@ -255,7 +255,9 @@ def test_inductor_runs_no_product_and_explain_says_so(place, capsys):
 @pytest.mark.parametrize("options", [{}, FORCE | {"epigemm.loss": False}, FORCE | {"emulate_precision_casts": True}])
 def test_settings_that_leave_every_loss(monkeypatch, options):
     modules = []
-    monkeypatch.setattr(torch._inductor.compile_fx, "compile_fx", lambda module, *_, **__: modules.append(module) or module)
+    monkeypatch.setattr(
+        torch._inductor.compile_fx, "compile_fx", lambda module, *_, **__: modules.append(module) or module
+    )
     torch.compile(capped, backend="epigemm", options=options)(*arguments())
     assert "epigemm" not in modules[0].code and "cross_entropy" in modules[0].code
 

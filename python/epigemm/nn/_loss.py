@@ -96,5 +96,7 @@ def linear_cross_entropy(
     items = repr(extras_of(None, options)[1:])
     settings = Settings(ignore_index, reduction, label_smoothing, scale, softcap, chunk_tokens, None, items)
     rows, labels = x.reshape(target.numel(), x.shape[-1]), target.reshape(-1)
-    loss: Tensor = torch.ops.epigemm.linear_cross_entropy.default(rows, weight, bias, labels, class_weight, *settings)[0]
+    loss: Tensor = torch.ops.epigemm.linear_cross_entropy.default(rows, weight, bias, labels, class_weight, *settings)[
+        0
+    ]
     return loss.view(target.shape) if reduction == "none" else loss

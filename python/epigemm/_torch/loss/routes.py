@@ -65,10 +65,12 @@ def source_of(step: Node) -> Node | None:
     """Its only tensor."""
     tensors = [x for x in step.args if is_tensor(x)]
     is_first = bool(tensors) and (tensors[0] is step.args[0] or kind_of(step) is Kind.MULTIPLY)
-    return cast(Node, tensors[0]) if is_first and len(tensors) == sum(map(is_tensor, step.all_input_nodes)) == 1 else None
+    return (
+        cast(Node, tensors[0]) if is_first and len(tensors) == sum(map(is_tensor, step.all_input_nodes)) == 1 else None
+    )
 
 
-class Chain(NamedTuple):
+class Route(NamedTuple):
     nodes: list[Node]
     """The product, and each step from there to the loss's input."""
     loss: Node
@@ -100,22 +102,22 @@ class Chain(NamedTuple):
         return not any(kind_of(node) in REORDERING for node in self.nodes[: last + 1])
 
 
-def chain_to(loss: Node) -> Chain | None:
-    chain = Chain([], loss)
-    node = cast(Node | None, chain.arguments["input"])
+def route_to(loss: Node) -> Route | None:
+    route = Route([], loss)
+    node = cast(Node | None, route.arguments["input"])
     while node is not None and is_tensor(node) and (kind := kind_of(node)) not in (None, Kind.LOSS):
-        chain.nodes.insert(0, node)
+        route.nodes.insert(0, node)
         if kind is Kind.PRODUCT:
-            is_layer = len(node.args) >= 2 and all(map(is_tensor, chain.operands))
-            return chain if is_layer and tensor_of(chain.operands[1]).ndim == 2 else None
+            is_layer = len(node.args) >= 2 and all(map(is_tensor, route.operands))
+            return route if is_layer and tensor_of(route.operands[1]).ndim == 2 else None
         node = source_of(node)
     return None
 
 
-def scale_and_cap(chain: Chain) -> tuple[float, float | None] | None:
+def scale_and_cap(route: Route) -> tuple[float, float | None] | None:
     """As `Settings` has them. None if the steps compute something else."""
     factors = [1.0]  # before each tanh, and after the last
-    for step in chain.nodes:
+    for step in route.nodes:
         kind = kind_of(step)
         if kind is Kind.TANH:
             factors.append(1.0)
@@ -151,9 +153,9 @@ def _axis_after(step: Node, axis: int) -> int | None:
     return after.ndim - 1 if is_same_axis and statically_known_true(after.shape[-1] == before.shape[-1]) else None
 
 
-def classes_are_words(chain: Chain) -> bool:
+def classes_are_words(route: Route) -> bool:
     """Whether the loss's axis of classes, which is 1, is the product's last."""
-    axis: int | None = tensor_of(chain.nodes[0]).ndim - 1
-    for step in chain.nodes[1:]:
+    axis: int | None = tensor_of(route.nodes[0]).ndim - 1
+    for step in route.nodes[1:]:
         axis = None if axis is None else _axis_after(step, axis)
     return axis == 1
