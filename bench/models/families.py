@@ -37,7 +37,7 @@ class _UncappedGemma2(transformers.Gemma2Model):  # type: ignore[no-untyped-call
 
 def _gemma2_with_head(config: transformers.Gemma2Config) -> nn.Module:
     config._attn_implementation = "eager"
-    return transformers.Gemma2ForCausalLM(config)  # type: ignore[no-untyped-call]
+    return transformers.Gemma2ForCausalLM(config)
 
 
 def _tokens(sizes: Sizes) -> Tensor:

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from test_kernel_compiles import check_compiled
 
 import epigemm
 from devices import GPU_TARGETS
 from losses import check, make
-from test_kernel_compiles import check_compiled
 
 torch = pytest.importorskip("torch")
 

@@ -51,7 +51,7 @@ class Head:
         """`wanted` is for the three gradients."""
         logits, statistics = new_logits_and_statistics(self._layer, self._settings)
         spread_logits = torch.empty_like(statistics[0]) if self._settings.smoothing else None
-        extras = [x for x in (spread_logits, self._settings.logits_type and logits) if x is not None]
+        extras = [x for x in (spread_logits, logits if self._settings.logits_type else None) if x is not None]
         (own,) = self._kernels.apply(
             self._formulas.own(), x=self._layer.x, weight=self._layer.weight, **self._inputs(slice(None))
         )

@@ -12,7 +12,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
 from ..shapes import hint
-from .routes import Route, Kind, classes_are_words, constant, example_of, kind_of, scale_and_cap, tensor_of
+from .routes import Kind, Route, classes_are_words, constant, example_of, kind_of, scale_and_cap, tensor_of
 from .settings import REDUCTIONS
 
 _TYPES = (torch.float32, torch.bfloat16)  # f16 logits overflow in eager, and would not in an epilogue
@@ -36,7 +36,8 @@ def _tensors_in(node: Node) -> list[Tensor]:
 
 
 def _storages_of(node: Node) -> set[StorageWeakRef]:
-    return {StorageWeakRef(x.untyped_storage()) for x in _tensors_in(node) if x.layout == torch.strided}
+    storages = (x.untyped_storage() for x in _tensors_in(node) if x.layout == torch.strided)
+    return set(map(StorageWeakRef, storages))
 
 
 def _of_types(route: Route) -> str:

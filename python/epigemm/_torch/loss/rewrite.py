@@ -13,10 +13,10 @@ from torch.fx.proxy import GraphAppendingTracer
 from ..fusion import estimate
 from ..fusion.decisions import Decision, module_of, record
 from ..shapes import hint
-from .routes import ARITHMETIC, Route, Kind, route_to, constant, kind_of, scale_and_cap, source_of, tensor_of
 from .obstacles import obstacle_to, other_readers, returned_with_gradient
 from .operators import loss_and_logits
 from .returned import Returned
+from .routes import ARITHMETIC, Kind, Route, constant, kind_of, route_to, scale_and_cap, source_of, tensor_of
 from .settings import Settings
 
 _SMALL_KERNELS_MICROSECONDS = 100.0  # some fifty launches, for the labels and between the products
@@ -54,7 +54,7 @@ def _gain(route: Route, settings: Settings, target: str) -> float:
 
 
 def _decide(route: Route, policy: Policy) -> Decision:
-    product, (x, weight, *_) = tensor_of(route.nodes[0]), map(tensor_of, route.operands)
+    product, x = tensor_of(route.nodes[0]), tensor_of(route.operands[0])
     layer = module_of(route.nodes[0])
 
     def left(reason: str) -> Decision:
