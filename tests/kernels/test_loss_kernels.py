@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch")
 
 from epigemm._arrays.types import NUMPY_TYPES, type_name  # noqa: E402
 from epigemm._torch.loss import kernels  # noqa: E402
+from epigemm._torch.loss.settings import Settings  # noqa: E402
 from epigemm._torch.shapes import torch_type  # noqa: E402
 
 SPILLED_BYTES = 64  # outside the main loop, in tiles that use every register
@@ -42,6 +43,16 @@ def run_on(device, monkeypatch):
     monkeypatch.setattr(kernels, "gemm", gemm)
 
 
+def with_logits(x, weight, target, bias, softcap=None, label_smoothing=0.0, reduction="mean", chunk_tokens=None):
+    """As the back end calls the operator."""
+    settings = Settings(-100, reduction, label_smoothing, 1 / (softcap or 1), softcap, chunk_tokens, x.dtype)
+    loss, logits = torch.ops.epigemm.linear_cross_entropy(x, weight, bias, target, None, *settings)
+    exact = torch.addmm(bias.double(), x.double(), weight.double().T)
+    exact = exact if softcap is None else softcap * torch.tanh(exact / softcap)
+    torch.testing.assert_close(logits.double(), exact, rtol=torch.finfo(x.dtype).eps, atol=1e-3)
+    return loss
+
+
 @pytest.mark.devices(*GPU_TARGETS)
 @pytest.mark.parametrize(
     ("dtype", "settings"),
@@ -53,7 +64,7 @@ def test_the_loss_and_its_gradients(device, monkeypatch, dtype, settings):
     data = make(tokens=(144,), width=72, words=300, dtype=dtype)
     if dtype == torch.bfloat16:
         data.x.data[[3, 40, 100]] *= 40  # these are multiplied again
-    check(data, chunk_tokens=72, **settings)
+    check(data, with_logits, chunk_tokens=72, **settings)
 
 
 @pytest.mark.slow

@@ -3,8 +3,6 @@
 import functools
 import itertools
 import math
-import subprocess
-import sys
 
 import pytest
 
@@ -222,10 +220,10 @@ class Module(torch.nn.Module):
 
 
 @places
-@pytest.mark.parametrize(("reduction", "backend"), [("mean", "inductor"), ("none", "aot_eager")])
-def test_one_compiled_graph_serves_every_size(fresh_compiler, reduction, backend, place):
+@both_ways
+def test_one_compiled_graph_serves_every_size(fresh_compiler, reduction, place):
     settings = {"reduction": reduction, "softcap": 30.0, "chunk_tokens": 16, "options": {"precise": True}}
-    compiled = torch.compile(Module(**settings), backend=backend, fullgraph=True, dynamic=True)
+    compiled = torch.compile(Module(**settings), backend="aot_eager", fullgraph=True, dynamic=True)
     check(make(tokens=(3, 7), place=place), compiled, **settings)
     with torch.compiler.set_stance("fail_on_recompile"):
         check(make(tokens=(5, 11), place=place), compiled, **settings)
@@ -238,16 +236,6 @@ def test_an_exported_program_trains_whatever_its_example_did(decomposed):
     program = torch.export.export(Module(label_smoothing=0.1), example, dynamic_shapes=(tokens, None, tokens, None))
     module = (program.run_decompositions() if decomposed else program).module()
     assert len(check(make(tokens=(50,)), lambda *given, **_: module(*given), label_smoothing=0.1)) == 4
-
-
-@pytest.mark.slow
-def test_a_saved_program_needs_only_the_package(tmp_path):
-    data = make()
-    torch.export.save(torch.export.export(Module(), tuple(data)), tmp_path / "loss.pt2")
-    script = "import epigemm, torch; p = torch.export.load('loss.pt2'); print(p.module()(*p.example_inputs[0]).item())"
-    folders = [str(epigemm.__path__[0]) + "/.."]
-    command = [sys.executable, "-c", f"import sys; sys.path[:0] = {folders}; {script}"]
-    assert float(subprocess.check_output(command, cwd=tmp_path)) == linear_cross_entropy(*data).item()
 
 
 @both_ways

@@ -60,7 +60,7 @@ def test_saved_programs_load_in_a_new_process(tmp_path):
     torch.save(rows(9), tmp_path / "x")
     program = (
         "import epigemm, sys; assert 'torch' not in sys.modules; import torch;"
-        "assert 'torch._dynamo' not in sys.modules;"
+        "assert 'torch._dynamo' not in sys.modules; torch.ops.epigemm.linear_cross_entropy;"
         "torch.save([torch.export.load(path).module()(torch.load('x')) for path in sys.argv[1:]], 'y')"
     )
     variables = os.environ | {"PYTHONPATH": f"{BUILD}/python"}
