@@ -141,7 +141,6 @@ def test_c_examples(tmp_path):
 AROUND = {
     "README.md": ("import epigemm, torch; model = torch.nn.Sequential(torch.nn.Linear(8, 8))", ""),
     "cpu.md": ("import timeit; timeit.repeat = lambda call, **settings: [timeit.timeit(call, number=1)]", ""),
-    "training.md": ("import torch; torch.compile = lambda function, **settings: function", ""),
     "tuning.md": ("import epigemm, numpy; x = w = numpy.ones((8, 8), 'f'); bias = x[0]", ""),
     "pytorch.md": (
         "import epigemm, torch; torch.compiler.reset(); model = torch.nn.Linear(8, 8);"
