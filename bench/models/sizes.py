@@ -17,6 +17,8 @@ class Sizes(NamedTuple):
     """The width of a head, for the families that let it differ from width / heads."""
     experts: int = 4
     """Ignored by the families that have none."""
+    words: int | None = None
+    """Of the language head, for a workload with a loss."""
 
 
 TINY = Sizes(width=64, inner=96, heads=4, kv_heads=2, layers=1, batch=2, length=16)
