@@ -1,6 +1,7 @@
 // Makes the tasks that the outputs need, directly or through temporaries.
 #include <string.h>
 
+#include "lower/columns.h"
 #include "lower/put.h"
 #include "lower/sizes.h"
 #include "lower/task.h"
@@ -170,9 +171,17 @@ static bool is_too_long(const eg_job *job, const eg_task *task) {
          eg_sym_example(job->syms, cols) >= (task->spare ? LONG_ROW : LONG_ROW_IN_USE);
 }
 
+// The elements that each partial result should cover, or 0 if the task's reductions stay whole.
+static int partial_length(const eg_job *job, const eg_task *task) {
+  enum { PIECE_OF_ROW = 4096 };
+  return is_too_long(job, task) ? PIECE_OF_ROW : eg_piece_of_column(job, task);
+}
+
 static bool divide_reductions(eg_job *job, const eg_task *task) {
+  const int length = partial_length(job, task);
+  if (length == 0) return false;
   const eg_sym cols = eg_modes_points(job->syms, &task->modes, task->reduced);
-  const eg_sym count = eg_sym_blocks(job->syms, cols, EG_PARTIAL_LENGTH);
+  const eg_sym count = eg_sym_blocks(job->syms, cols, length);
   bool divided = false;
   for (int i = 0; i < task->term_count; i++) {
     const eg_node *node = task->terms[i].node;
@@ -180,6 +189,7 @@ static bool divide_reductions(eg_job *job, const eg_task *task) {
     const eg_partials *before = eg_job_partials(job, node);
     if (before ? !eg_same(job->syms, before->count, cols) : job->decisions[node->id].multiplies) continue;
     eg_partials *partials = eg_job_add_partials(job, node, "it finishes a reduction that is too long for one block");
+    partials->length = length;
     eg_partials_lay_out(job->syms, partials, count, false);
     divided = true;
   }
@@ -194,7 +204,7 @@ void eg_complete_tasks(eg_job *job) {
     task->buffer->pieces = 0;
     do {
       eg_resolve(job, task);
-    } while (is_too_long(job, task) && divide_reductions(job, task));
+    } while (divide_reductions(job, task));
     schedule_sources(job, task);
   }
 }

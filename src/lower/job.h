@@ -30,6 +30,7 @@ typedef struct eg_buffer {
 typedef struct eg_partials {
   eg_buffer value, extreme;  // a position or a sum of exponentials comes with the extreme it refers to
   bool laid_out;             // in a stage with a product, this waits for the back end to choose a tile
+  int length;                // without a product: the elements that each covers
   eg_sym count, result_stride, partial_stride;
   struct eg_partials *source;  // reduced in place of the node's operand, or NULL
 } eg_partials;

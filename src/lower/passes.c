@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "lower/bundle.h"
+#include "lower/columns.h"
 #include "lower/sizes.h"
 
 // Copies of inputs come first, then those that fill the output of a put, then what the product needs, then the product.
@@ -59,25 +60,6 @@ static double likely_step(const eg_syms *syms, const eg_task *task, int mode) {
                     (double)eg_sym_example(syms, task->buffer->stride[axis]);
 }
 
-// The mode along which the reduced values are contiguous in the example, if it is not reduced itself; otherwise -1.
-static int contiguous_row_mode(const eg_syms *syms, const eg_task *task) {
-  int found = -1;
-  for (int i = 0; i < task->term_count; i++) {
-    if (task->terms[i].instruction.kind != EG_I_LOAD) continue;
-    const eg_form *address = &task->forms[task->terms[i].form + EG_FORM_ADDRESS];
-    int contiguous = -1;
-    bool is_reduced = false;
-    for (int d = 0; d < task->modes.count; d++) {
-      if (eg_sym_example(syms, address->step[d]) == 1) contiguous = d;
-      is_reduced |= task->reduced >> d & 1 && address->step[d] != EG_SYM_ZERO;
-    }
-    if (!is_reduced || contiguous < 0) continue;
-    if (task->reduced >> contiguous & 1) return -1;
-    found = contiguous;
-  }
-  return found;
-}
-
 // Columns are the reduced modes, or else those along which the store is closest to contiguous.
 static eg_member arrange(eg_syms *syms, eg_task *task) {
   enum { SHORTEST_ROW = 32, LONG_ENOUGH_ROW = 256 };
@@ -89,7 +71,7 @@ static eg_member arrange(eg_syms *syms, eg_task *task) {
     keys[d] = task->reduced ? task->reduced >> d & 1 : -stride;
   }
   // As the last of the rows' modes, it lets neighbouring threads read neighbouring elements.
-  const int down = contiguous_row_mode(syms, task);
+  const int down = eg_contiguous_row_mode(syms, task);
   if (down >= 0) keys[down] = 0.5;
   eg_task_sort(task, keys);
   int first_col = modes->count - __builtin_popcount(task->reduced);
@@ -108,6 +90,23 @@ static bool same_domain(eg_syms *syms, const eg_member *x, const eg_member *y) {
                  eg_modes_points(syms, q, eg_mode_range(y->first_col, q->count)));
 }
 
+// Joins a reduction down the columns of what the task reads, by taking its own last modes for the rows.
+static bool try_turning(const eg_job *job, eg_bundle *bundle, eg_task *task) {
+  if (!eg_reads_along_with(job, task, bundle->members[0].task)) return false;
+  const int count = task->modes.count;
+  for (int rows = 1; rows < count; rows++) {
+    double keys[EG_MAX_MODES] = {0};
+    for (int d = 0; d < count - rows; d++) keys[d] = 1;
+    eg_task *turned = eg_task_copy(job->scope, task);
+    eg_task_sort(turned, keys);
+    if (!same_domain(job->syms, &bundle->members[0], &(eg_member){turned, .first_col = rows})) continue;
+    eg_task_sort(task, keys);
+    *EG_PUSH(job->scope, bundle->members, bundle->count) = (eg_member){task, .first_col = rows, .span = EG_POINT};
+    return true;
+  }
+  return false;
+}
+
 // A task that does not reduce may draw the line between rows and columns anywhere.
 static bool try_join(const eg_job *job, eg_bundle *bundle, eg_member member, int length) {
   enum { MOST_MEMBERS = 16 };  // bounds a kernel's parameters
@@ -116,6 +115,7 @@ static bool try_join(const eg_job *job, eg_bundle *bundle, eg_member member, int
   if (eg_task_looks_up(task) || eg_task_looks_up(bundle->members[0].task)) return false;
   if (task->prefills) return false;  // its stage may be skipped
   if (task->reduced && bundle->length != length) return false;
+  if (try_turning(job, bundle, member.task)) return true;
   const int last = task->reduced ? member.first_col : task->modes.count;
   for (member.first_col = task->reduced ? last : 0; member.first_col <= last; member.first_col++) {
     if (!same_domain(job->syms, &bundle->members[0], &member)) continue;
@@ -127,7 +127,7 @@ static bool try_join(const eg_job *job, eg_bundle *bundle, eg_member member, int
 
 static void place_task(const eg_job *job, eg_task *task, eg_bundles *bundles) {
   const eg_member member = arrange(job->syms, task);
-  const int length = task->buffer->partials ? EG_PARTIAL_LENGTH : EG_WHOLE;
+  const int length = task->buffer->partials ? task->buffer->partials->length : EG_WHOLE;
   for (int i = 0; i < bundles->count; i++) {
     if (try_join(job, &bundles->items[i], member, length)) return;
   }

@@ -62,9 +62,6 @@ static inline bool eg_task_puts(const eg_task *task) { return task->root->kind =
 // With a product, blocks that do not span all columns are multiples of this.
 enum { EG_BLOCK_MULTIPLE = 8 };
 
-// Without a product, each partial result covers this many elements.
-enum { EG_PARTIAL_LENGTH = 4096 };
-
 // ---- Making tasks (collect.c) ----
 
 // Starts afresh with tasks for the outputs and what they read, until no more nodes need storing.
