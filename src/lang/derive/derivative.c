@@ -5,10 +5,11 @@
 #include <string.h>
 
 #include "lang/derive/reverse.h"
+#include "lang/derive/rounding.h"
 #include "runtime/types.h"
 
-// Trying a cast in the place of accum takes a walk over the program.
-enum { MOST_CASTS_TRIED = 16 };
+// Trying a value in the place of accum takes a walk over the program.
+enum { MOST_VALUES_TRIED = 16 };
 
 typedef struct target {
   const char *name;
@@ -22,12 +23,14 @@ typedef struct job {
   const eg_program *program;
   const eg_syntax *syntax;
   const eg_graph *graph;
+  const eg_type *input_types;
   eg_speller speller;
   target *targets;
   int target_count;
   const char **gradients, **saved;  // as in eg_derivative
   uint64_t refused;                 // the outputs whose gradients cannot be passed on
   const eg_expr *extra;             // the forward's further output, or NULL
+  bool rounds_extra;                // to the product's type
 
   // By expression.
   bool *active, *from_accum;
@@ -65,12 +68,12 @@ static eg_type accum_gradient_type(const eg_graph *graph) {
   return product_type(graph) == EG_F16 && eg_graph_has_scales(graph) ? EG_BF16 : product_type(graph);
 }
 
-static target find_target(const job *self, const eg_type *input_types, const char *name) {
+static target find_target(const job *self, const char *name) {
   const eg_program *program = self->program;
   int input = index_of(name, program->inputs, program->input_count);
   target found = {name};
   if (input >= 0) {
-    found = (target){.name = name, .expr = find_leaf(self, EG_E_INPUT, 2 + input), .type = input_types[input]};
+    found = (target){.name = name, .expr = find_leaf(self, EG_E_INPUT, 2 + input), .type = self->input_types[input]};
   } else if (strcmp(name, "accum") == 0) {
     found = (target){.name = name, .expr = find_leaf(self, EG_E_ACCUM, 0), .type = accum_gradient_type(self->graph)};
   } else if (strcmp(name, "accum.scale") == 0) {
@@ -164,16 +167,20 @@ static bool is_unrounded(const job *self, const eg_expr *expr) {
   return !value.integer && value.declared == EG_NO_TYPE;
 }
 
+static void withdraw_offers(job *self) {
+  memset((void *)self->stand_ins, 0, (size_t)self->syntax->expr_count * sizeof *self->stand_ins);
+  memset((void *)self->saved, 0, (size_t)self->program->output_count * sizeof *self->saved);
+}
+
 // An output stands for the value that was rounded to give it, as in PyTorch, unless it is coarser than the operands.
 // Beside a saved accum, only the results of reductions are worth keeping.
 static void offer_outputs(job *self, bool only_reduced) {
-  memset((void *)self->stand_ins, 0, (size_t)self->syntax->expr_count * sizeof *self->stand_ins);
+  withdraw_offers(self);
   for (int i = 0; i < self->program->output_count; i++) {
     const eg_expr *expr = self->syntax->outputs[i];
     eg_value value = self->graph->values[expr->id];
     eg_type type = self->graph->outputs[i].type;
     bool fine = eg_type_bits(type) >= 32 || type == product_type(self->graph);
-    self->saved[i] = NULL;
     if (!self->from_accum[expr->id] || value.integer || !eg_type_is_float(type)) continue;
     if ((!fine && is_unrounded(self, expr)) || (only_reduced && (type != EG_F32 || eg_missing_axes(value) == 0)))
       continue;
@@ -186,27 +193,51 @@ static void offer_outputs(job *self, bool only_reduced) {
   }
 }
 
-static bool try_saving(job *self, const bool *read, const eg_expr *expr) {
-  offer_outputs(self, true);
+// The results of reductions do not agree with a value that is rounded after them, so they are then computed again.
+static bool try_saving(job *self, const bool *read, const eg_expr *expr, bool rounded) {
+  if (rounded) {
+    withdraw_offers(self);
+  } else {
+    offer_outputs(self, true);
+  }
   self->extra = expr;
+  self->rounds_extra = rounded;
   self->saved[self->program->output_count] = eg_format(self->scope, "%ssaved", self->speller.prefix);
   self->stand_ins[expr->id] = self->saved[self->program->output_count];
   return find_needs(self, read);
 }
 
-// The outputs if they are enough; else a narrow cast, which is exact and smaller than accum; else accum.
-static void choose_what_to_save(job *self, const bool *read) {
-  offer_outputs(self, false);
-  if (find_needs(self, read)) return;
-  for (int i = 0, tried = 0; i < self->syntax->expr_count && tried < MOST_CASTS_TRIED; i++) {
+static bool try_casts(job *self, const bool *read) {
+  for (int i = 0, tried = 0; i < self->syntax->expr_count && tried < MOST_VALUES_TRIED; i++) {
     const eg_expr *expr = self->syntax->exprs[i];
     if (!self->from_accum[i] || expr->kind != EG_E_CAST) continue;
     eg_type type = expr->args[1]->type;
     if (!eg_type_is_float(type) || eg_type_bits(type) > 16) continue;
-    if (try_saving(self, read, expr)) return;
+    if (try_saving(self, read, expr, false)) return true;
     tried++;
   }
-  try_saving(self, read, find_leaf(self, EG_E_ACCUM, 0));
+  return false;
+}
+
+// The latest first: rounding after a bias is added loses no digits where the two cancel.
+static bool try_rounding(job *self, const bool *read) {
+  const eg_rounding rounding = {self->syntax, self->graph, self->input_types, product_type(self->graph)};
+  const bool *roundable = eg_find_roundable(&rounding);
+  for (int i = self->syntax->expr_count - 1, tried = 0; i >= 0 && tried < MOST_VALUES_TRIED; i--) {
+    const eg_expr *expr = self->syntax->exprs[i];
+    if (!roundable[i]) continue;
+    if (try_saving(self, read, expr, true) && eg_bears_rounding(&rounding, expr, self->needed, self->active))
+      return true;
+    tried++;
+  }
+  return false;
+}
+
+// The outputs if they are enough; else a narrow cast, which is exact; else a value rounded to 16 bits; else accum.
+static void choose_what_to_save(job *self, const bool *read) {
+  offer_outputs(self, false);
+  if (find_needs(self, read) || try_casts(self, read) || try_rounding(self, read)) return;
+  try_saving(self, read, find_leaf(self, EG_E_ACCUM, 0), false);
 }
 
 static void drop_needless_stand_ins(job *self) {
@@ -223,6 +254,13 @@ static void drop_needless_stand_ins(job *self) {
 
 // ---- The texts ----
 
+static const char *spell_extra(const job *self) {
+  const char *value = eg_spell(&self->speller, self->extra);
+  if (self->rounds_extra) return eg_spell_rounded(self->scope, value, product_type(self->graph));
+  if (self->extra->kind != EG_E_ACCUM) return value;
+  return self->graph->integer_accum ? "cast(accum, i32)" : "cast(accum, f32)";
+}
+
 static const char *forward_text(const job *self) {
   if (!self->extra) return self->syntax->source.text;
   const eg_program *program = self->program;
@@ -237,8 +275,7 @@ static const char *forward_text(const job *self) {
   for (int i = 0; i < program->output_count; i++) {
     eg_text_add(&text, "%s, ", eg_spell(&self->speller, self->syntax->outputs[i]));
   }
-  const char *exact_accum = self->graph->integer_accum ? "cast(accum, i32)" : "cast(accum, f32)";
-  eg_text_add(&text, "%s\n", self->extra->kind == EG_E_ACCUM ? exact_accum : eg_spell(&self->speller, self->extra));
+  eg_text_add(&text, "%s\n", spell_extra(self));
   return eg_text_string(&text);
 }
 
@@ -361,6 +398,7 @@ eg_derivative eg_differentiate(const eg_program *program, const eg_graph *graph,
               .program = program,
               .syntax = program->syntax,
               .graph = graph,
+              .input_types = input_types,
               .speller = eg_new_speller(scope, program)};
   self.gradients = EG_NEW(scope, const char *, (size_t)program->output_count + 1);
   self.saved = EG_NEW(scope, const char *, (size_t)program->output_count + 1);
@@ -371,7 +409,7 @@ eg_derivative eg_differentiate(const eg_program *program, const eg_graph *graph,
   self.stand_ins = BY_EXPRESSION(&self, const char *);
   for (int i = 0; i < wanted_count; i++) {
     if (index_of(wanted[i], wanted, i) >= 0) eg_raise(scope, EG_INVALID, "'%.60s' is wanted twice", wanted[i]);
-    *EG_PUSH(scope, self.targets, self.target_count) = find_target(&self, input_types, wanted[i]);
+    *EG_PUSH(scope, self.targets, self.target_count) = find_target(&self, wanted[i]);
   }
   find_dependences(&self);
   if (self.refused & ~ignored) refuse_output(&self, __builtin_ctzll(self.refused & ~ignored));
