@@ -9,6 +9,8 @@ import epigemm
 
 from .workloads import TORCHAO
 
+_LORA_RANK = 16
+
 
 def _by_torchao(model: torch.nn.Module, scheme: str) -> None:
     """This also gives the process the settings of Inductor that torchao recommends."""
@@ -25,20 +27,35 @@ def _by_torchao(model: torch.nn.Module, scheme: str) -> None:
     ao.quantize_(model, configs[scheme])
 
 
-def quantize(model: torch.nn.Module, scheme: str) -> None:
-    if scheme.startswith(TORCHAO):
-        _by_torchao(model, scheme.removeprefix(TORCHAO))
+def quantize(model: torch.nn.Module, scheme: str, trains_weights: bool) -> None:
+    if not scheme.startswith(TORCHAO):
+        epigemm.nn.quantize_model(model, scheme, train=trains_weights)
+    elif trains_weights:
+        from torchao.float8 import convert_to_float8_training
+
+        convert_to_float8_training(model)  # its fastest recipe, with one scale for each tensor
     else:
-        epigemm.nn.quantize_model(model, scheme)
+        _by_torchao(model, scheme.removeprefix(TORCHAO))
+
+
+def add_adapters(model: torch.nn.Module) -> None:
+    """Random ones, since the usual zeros would leave half of the gradients zero."""
+    import peft
+
+    config = peft.LoraConfig(r=_LORA_RANK, target_modules="all-linear", init_lora_weights=False)
+    peft.inject_adapter_in_model(config, model)
 
 
 def dequantized(model: torch.nn.Module) -> torch.nn.Module:
     """A copy in f32, in which plain layers hold the values of our quantised weights."""
     plain = copy.deepcopy(model)
     for name, layer in list(plain.named_modules()):
-        if isinstance(layer, epigemm.nn.QuantizedLinear):
+        if isinstance(layer, epigemm.nn.QuantizedLinear | epigemm.nn.Fp8Linear):
             linear = torch.nn.Linear(layer.in_features, layer.out_features, device="meta")
-            linear.weight = torch.nn.Parameter(layer.weight.dequantize())
+            if isinstance(layer, epigemm.nn.Fp8Linear):
+                linear.weight = layer.weight
+            else:
+                linear.weight = torch.nn.Parameter(layer.weight.dequantize(), requires_grad=False)
             linear.register_parameter("bias", layer.bias)
             plain.set_submodule(name, linear)
     return plain.float()

@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor
 
 from .families import build, cast_inputs
-from .quantizing import dequantized, quantize
+from .quantizing import add_adapters, dequantized, quantize
 from .workloads import Workload
 
 OUTPUT = "output"
@@ -30,7 +30,9 @@ class Subject:
         self.model, self.inputs = build(workload.family, workload.sizes, device, dtype)
         self.model.train(workload.trains)
         if workload.scheme:
-            quantize(self.model, workload.scheme)
+            quantize(self.model, workload.scheme, workload.trains and not workload.adapters)
+        if workload.adapters:
+            add_adapters(self.model)
         if workload.cached:
             shape = (workload.sizes.batch, workload.cached)
             self._prompt = torch.randint(self.model.config.vocab_size, shape, device=device)

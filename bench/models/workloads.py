@@ -22,6 +22,8 @@ class Workload:
     """The tokens of each sequence that are in a static cache already."""
     scheme: str | None = None
     """What its linear layers are quantised by."""
+    adapters: bool = False
+    """The weights are frozen, and peft's LoRA is what trains."""
     sides: tuple[str, ...] = (OURS, INDUCTOR)
     """Whatever the first still leaves warm counts against it."""
     rivals: tuple[tuple[str, float], ...] = ()
@@ -88,10 +90,19 @@ def _quantized_decoding(tokens: int, over_int4: float) -> list[Workload]:
     return _quantized(f"decode{tokens}", _LLAMA_3_8B._replace(batch=tokens, length=1), four_bits | eight_bits)
 
 
+def _training() -> list[Workload]:
+    fp8 = _quantized("train", _LLAMA_3_8B, dict.fromkeys(["fp8", "fp8-block"], (1.4, "fp8", 1.12)))
+    plain = Workload("lora-bf16", "llama", _LLAMA_3_8B, adapters=True, sides=(INDUCTOR,))
+    ours = replace(plain, sides=(OURS,), rivals=((plain.name, 0.95),))
+    over_4_bits = [replace(ours, name=f"lora-{scheme}", scheme=scheme) for scheme in ("nf4", "w4a16")]
+    return [replace(workload, trains=True) for workload in (*fp8, plain, *over_4_bits)]
+
+
 _PREFILL_GOALS = {"fp8": (1.6, "fp8", 1.15), "fp8-block": (1.6, "fp8", 1.15), "w8a8": (1.6, "w8a8", 1.6)}
 
 QUANTIZED = [
     *_quantized("prefill", _LLAMA_3_8B, _PREFILL_GOALS),
     *_quantized_decoding(1, over_int4=1.4),
     *_quantized_decoding(16, over_int4=2.0),
+    *_training(),
 ]

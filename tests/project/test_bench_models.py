@@ -55,6 +55,18 @@ def test_a_scheme_is_compared_with_the_rivals_that_were_timed():
     assert layers[0].mlp.up_proj.scheme == "nf4"
 
 
+@pytest.mark.parametrize(
+    ("name", "trained", "error"), [("train-fp8", "proj.weight", 0.15), ("lora-nf4", "lora_A", 0.03)]
+)
+def test_quantised_training_is_near_f32(name, trained, error):
+    pytest.importorskip("peft")
+    (workload,) = (each for each in QUANTIZED if each.name == name)
+    subject, result = Subject(workload.tiny(), "cpu"), Result(workload)
+    got, exact = subject.step(subject.model)(), subject.in_f32()
+    accuracy.compare(dict.fromkeys([EAGER, OURS], got), exact.step(exact.model)(), result)
+    assert any(trained in each for each in got) and error / 10 < result.gradient_error[OURS] < error
+
+
 @pytest.mark.parametrize("damage", [float("nan"), 1.1])
 def test_the_check_finds_one_small_wrong_gradient(damage):
     exact = {OUTPUT: torch.randn(64), "matrix": torch.randn(64, 64), "gain": torch.randn(8) / 1000}

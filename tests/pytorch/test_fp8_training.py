@@ -214,7 +214,7 @@ def test_a_model_keeps_its_parameters_and_trains(scheme, family):
 
 @pytest.mark.parametrize("scheme", [name for name in SCHEMES if name not in ("fp8", "fp8-block")])
 def test_other_schemes_are_refused(scheme):
-    with pytest.raises(epigemm.Error, match=f"train=True takes fp8 or fp8-block, not {scheme};"):
+    with pytest.raises(epigemm.Error, match=f"training takes fp8 or fp8-block, not {scheme};"):
         layer_of(scheme)
 
 

@@ -216,7 +216,7 @@ def test_the_bar(monkeypatch):
         (torch.nn.utils.parametrizations.weight_norm, {}, "1 computes its weight"),
         (lambda layer: setattr(layer, "forward", abs), {}, "1 has been given a forward of its own"),
         (None, {"scheme": "fp7"}, "there is no scheme 'fp7'; the schemes are fp8, "),
-        (None, {"scheme": "nf4", "train": True}, "train=True takes fp8 or fp8-block, not nf4"),
+        (None, {"scheme": "nf4", "train": True}, "training takes fp8 or fp8-block, not nf4"),
         (None, {"skip": ["lm_haed"]}, "'lm_haed', which is the name of no module"),
         (None, {"skip": ["0", "1"]}, "no linear layer to quantise"),
         (None, {"options": {"fast": True}}, "fast"),

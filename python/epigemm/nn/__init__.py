@@ -6,6 +6,7 @@ epigemm.nn.quantize_model(model, "fp8")
 from ._convert import quantize_model
 from ._linear import QuantizedLinear
 from ._loading import enable_in_transformers
+from ._training import Fp8Linear
 from ._weight import QuantizedWeight
 
-__all__ = ["QuantizedLinear", "QuantizedWeight", "enable_in_transformers", "quantize_model"]
+__all__ = ["Fp8Linear", "QuantizedLinear", "QuantizedWeight", "enable_in_transformers", "quantize_model"]

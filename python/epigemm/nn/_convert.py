@@ -81,10 +81,10 @@ def quantize_model(
     if is_linear(model):
         raise Error("a layer cannot be replaced in place; for one alone use QuantizedLinear.from_linear")
     chosen = scheme_of(scheme)
-    items = checked_options(options)
+    checked_options(options)
     if train:
-        _training.check_scheme(chosen)
-        _training.convert(model, [name for names in _chosen_layers(model, skip) for name in names], chosen, items)
+        scheme = _training.checked_scheme(scheme)
+        _training.convert(model, [name for names in _chosen_layers(model, skip) for name in names], scheme, options)
         return model
     for names in with_bar("quantising", _chosen_layers(model, skip)):
         _convert(model, names, chosen, options)

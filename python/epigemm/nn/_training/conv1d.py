@@ -9,8 +9,9 @@ from .products import linear
 
 
 class Fp8Conv1D(Conv1D):
-    scheme: str
-    _options: Options
+    def __init__(self, nf: int, nx: int, scheme: str, options: Options) -> None:
+        super().__init__(nf, nx)  # type: ignore[no-untyped-call]
+        self.scheme, self._options = scheme, options
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight.T, self.bias, SCHEMES[self.scheme], self._options)

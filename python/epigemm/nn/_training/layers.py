@@ -1,6 +1,6 @@
 """The layer that trains in FP8, and putting it in a model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -8,17 +8,47 @@ from torch.nn import Module
 
 from ..._native import Error
 from .. import _places
-from .._linear import is_conv1d
-from .._product import Options
-from .._schemes import SCHEMES, Scheme, name_of
+from .._linear import checked_options, is_conv1d, matrix_of
+from .._schemes import SCHEMES, name_of, scheme_of
+from .._weight import Device
 from .products import linear
 
 _TRAINED_SCHEMES = ("fp8", "fp8-block")
 
 
+def checked_scheme(scheme: str) -> str:
+    name = name_of(scheme_of(scheme))
+    if name not in _TRAINED_SCHEMES:
+        raise Error(
+            f"training takes {' or '.join(_TRAINED_SCHEMES)}, not {name}; "
+            "to train adapters over frozen weights, leave out train=True"
+        )
+    return name
+
+
 class Fp8Linear(torch.nn.Linear):
-    scheme: str
-    _options: Options
+    """A `Linear` whose product, and the two of its backward, run in FP8.
+
+    Args:
+        scheme: fp8 or fp8-block.
+        options: those of `gemm`, for all three.
+    """
+
+    __module__ = "epigemm.nn"  # so that a pickle holds the public name
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        scheme: str,
+        bias: bool = True,
+        device: Device = None,
+        dtype: torch.dtype | None = None,
+        *,
+        options: Mapping[str, object] | None = None,
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self.scheme, self._options = checked_scheme(scheme), checked_options(options)
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias, SCHEMES[self.scheme], self._options)
@@ -27,29 +57,21 @@ class Fp8Linear(torch.nn.Linear):
         return f"{super().extra_repr()}, scheme={self.scheme}"
 
 
-def check_scheme(scheme: Scheme) -> None:
-    if name_of(scheme) not in _TRAINED_SCHEMES:
-        raise Error(
-            f"train=True takes {' or '.join(_TRAINED_SCHEMES)}, not {name_of(scheme)}; "
-            "to train adapters over frozen weights, leave it out"
-        )
-
-
-def _sharing_parameters(old: Module, scheme: Scheme, options: Options) -> Module:
+def _sharing_parameters(old: Module, scheme: str, options: Mapping[str, object] | None) -> Module:
+    n, k = matrix_of(old).shape
     new: Module
-    if is_conv1d(old):
-        from .conv1d import Fp8Conv1D
+    with torch.device("meta"):
+        if is_conv1d(old):
+            from .conv1d import Fp8Conv1D
 
-        with torch.device("meta"):
-            new = Fp8Conv1D(old.nf, old.nx)  # type: ignore[no-untyped-call]
-    else:
-        new = Fp8Linear(old.in_features, old.out_features, device="meta")  # type: ignore[arg-type]
+            new = Fp8Conv1D(n, k, scheme, checked_options(options))
+        else:
+            new = Fp8Linear(k, n, scheme, options=options)
     new.weight, new.bias = old.weight, old.bias
-    vars(new).update(scheme=name_of(scheme), _options=options)
     return new
 
 
-def convert(model: Module, names: Sequence[str], scheme: Scheme, options: Options) -> None:
+def convert(model: Module, names: Sequence[str], scheme: str, options: Mapping[str, object] | None) -> None:
     layers = {name: model.get_submodule(name) for name in names}
     new = {old: _sharing_parameters(old, scheme, options) for old in layers.values()}
     for name, old in layers.items():
