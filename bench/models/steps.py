@@ -10,7 +10,7 @@ import transformers
 from torch import Tensor
 
 from .families import build, build_with_loss, cast_inputs
-from .quantizing import dequantized, quantize
+from .quantizing import add_adapters, dequantized, quantize
 from .workloads import Workload
 
 OUTPUT = "output"
@@ -31,7 +31,9 @@ class Subject:
         self.model, self.inputs = builder(workload.family, workload.sizes, device, dtype)
         self.model.train(workload.trains)
         if workload.scheme:
-            quantize(self.model, workload.scheme)
+            quantize(self.model, workload.scheme, workload.trains and not workload.adapters)
+        if workload.adapters:
+            add_adapters(self.model)
         if workload.cached:
             shape = (workload.sizes.batch, workload.cached)
             self._prompt = torch.randint(self.model.config.vocab_size, shape, device=device)

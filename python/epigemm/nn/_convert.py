@@ -107,8 +107,9 @@ def quantize_model(
     if not layers and not experts:
         raise Error("the model has no linear layer to quantise, other than those that are skipped or quantised already")
     if train:
-        _training.check_scheme(chosen)
-        _training.convert(model, [name for names in layers for name in names], chosen, items)
+        _training.convert(
+            model, [name for names in layers for name in names], _training.checked_scheme(scheme), options
+        )
         return model
     for module, name in with_bar("quantising experts", experts):
         weight = QuantizedWeight.from_float(cast(torch.Tensor, stock.weight_of(module, name)), chosen)
