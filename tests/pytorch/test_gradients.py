@@ -263,6 +263,27 @@ def test_dropout_saves_no_mask():
     assert () in saved and (M, N) not in saved
 
 
+@pytest.mark.parametrize("first", ["accum", "cast(accum, bf16)"])
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        "take(t, argmax(accum, dim=-1), 0)",
+        "where(argmax(accum, dim=-1, keepdim=True) == col_index(), t, 0)",
+        "where(accum > 256.25, t, 0)",
+        "t * (accum == max(accum))",
+        "t * (ceil(accum) - 256)",
+        "t * sign(accum - 256)",
+        "t * (cast(2 * accum, i32) - 512)",
+    ],
+)
+def test_a_rounded_output_does_not_change_what_the_forward_chose(first, chosen):
+    """The sums are 256 and 256.5, which are one number in bf16."""
+    a, b = torch.ones(1, 2).bfloat16(), torch.tensor([[256, 256], [0, 0.5]]).bfloat16()
+    t = torch.tensor([10.0, 20.0], requires_grad=True)
+    total = epigemm.gemm(a, b, f"return {first}, {chosen}", t=t)[1].sum()
+    assert total == 20 and torch.autograd.grad(total, t)[0].tolist() == [0, 1]
+
+
 def test_rows_from_an_input_are_joined():
     check("concat([extra, accum, extra], 0)", lambda x, extra: torch.cat([extra, x, extra]))
 

@@ -219,9 +219,30 @@ static bool try_casts(job *self, const bool *read) {
   return false;
 }
 
+static eg_rounding rounding_of(const job *self) {
+  return (eg_rounding){self->syntax, self->graph, self->input_types, product_type(self->graph)};
+}
+
+static bool try_outputs(job *self, const bool *read) {
+  offer_outputs(self, false);
+  if (!find_needs(self, read)) return false;
+  eg_type *rounded_to = BY_EXPRESSION(self, eg_type);
+  bool *computed = BY_EXPRESSION(self, bool);
+  for (int id = 0; id < self->syntax->expr_count; id++) {
+    computed[id] = self->needed[id] && !self->stand_ins[id];
+    for (int i = 0; self->stand_ins[id] && i < self->program->output_count; i++) {
+      const eg_type type = self->graph->outputs[i].type;
+      const bool is_rounded = eg_type_bits(type) < 32 && is_unrounded(self, self->syntax->exprs[id]);
+      if (self->stand_ins[id] == self->saved[i] && is_rounded) rounded_to[id] = type;
+    }
+  }
+  const eg_rounding rounding = rounding_of(self);
+  return eg_keeps_decisions(&rounding, rounded_to, computed);
+}
+
 // The latest first: rounding after a bias is added loses no digits where the two cancel.
 static bool try_rounding(job *self, const bool *read) {
-  const eg_rounding rounding = {self->syntax, self->graph, self->input_types, product_type(self->graph)};
+  const eg_rounding rounding = rounding_of(self);
   const bool *roundable = eg_find_roundable(&rounding);
   for (int i = self->syntax->expr_count - 1, tried = 0; i >= 0 && tried < MOST_VALUES_TRIED; i--) {
     const eg_expr *expr = self->syntax->exprs[i];
@@ -235,8 +256,7 @@ static bool try_rounding(job *self, const bool *read) {
 
 // The outputs if they are enough; else a narrow cast, which is exact; else a value rounded to 16 bits; else accum.
 static void choose_what_to_save(job *self, const bool *read) {
-  offer_outputs(self, false);
-  if (find_needs(self, read) || try_casts(self, read) || try_rounding(self, read)) return;
+  if (try_outputs(self, read) || try_casts(self, read) || try_rounding(self, read)) return;
   try_saving(self, read, find_leaf(self, EG_E_ACCUM, 0), false);
 }
 

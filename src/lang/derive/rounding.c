@@ -178,6 +178,30 @@ bool eg_bears_rounding(const eg_rounding *rounding, const eg_expr *saved, const 
   return true;
 }
 
+// Its value jumps, as that of a comparison, a position or a step function does.
+static bool decides(const eg_rounding *self, const eg_expr *expr) {
+  const eg_op op = expr->op;
+  const bool steps = op == EG_OP_FLOOR || op == EG_OP_CEIL || op == EG_OP_ROUND || op == EG_OP_SIGN ||
+                     op == EG_OP_FLOOR_DIVIDE || op == EG_OP_MODULO;
+  if (expr->kind == EG_E_CAST) return smoothness_of(expr) == JUMPS;
+  return (expr->kind == EG_E_OPERATION && steps) || expr->kind == EG_E_QUANTIZE ||
+         (eg_expr_is_tensor(expr) && self->graph->values[expr->id].integer);
+}
+
+bool eg_keeps_decisions(const eg_rounding *rounding, const eg_type *outputs, const bool *computed) {
+  bool *inexact = new_marks(rounding);
+  for (int i = 0; i < rounding->syntax->expr_count; i++) {
+    const eg_expr *expr = rounding->syntax->exprs[i];
+    inexact[i] = outputs[i] != EG_NO_TYPE;
+    if (!computed[i] || !reads_any(expr, inexact)) continue;
+    const bool rounds_alike = expr->kind == EG_E_CAST && expr->args[1]->type == outputs[expr->args[0]->id];
+    if (rounds_alike) continue;
+    if (decides(rounding, expr)) return false;
+    inexact[i] = true;
+  }
+  return true;
+}
+
 const char *eg_spell_rounded(eg_scope *scope, const char *value, eg_type type) {
   if (type == EG_F16) value = eg_format(scope, "clamp(%s, -65504.0, 65504.0)", value);
   return eg_format(scope, "cast(%s, '%s')", value, eg_type_name(type));
