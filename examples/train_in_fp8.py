@@ -33,7 +33,7 @@ def arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-class WideProducts(TorchDispatchMode):
+class WideProducts(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Sums bf16 products by the f32 kernels, which on a CPU without bf16 instructions are many times as fast."""
 
     def __torch_dispatch__(

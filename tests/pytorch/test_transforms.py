@@ -135,11 +135,16 @@ def test_second_derivatives_are_refused(ours):
         func.hessian(loss(ours))(a, b, bias)
 
 
+def test_a_gradient_through_scaled_weights():
+    weights = epigemm.quantize_blocks(torch.randn(8, 32), "i4", (1, 32))
+    gradient = func.grad(lambda a: epigemm.gemm(a, weights.T).sum())(torch.randn(4, 32))
+    torch.testing.assert_close(gradient, epigemm.dequantize(weights).sum(0).expand(4, 32))
+
+
 def test_missing_gradients_are_refused():
-    a, weights = torch.randn(4, 32).bfloat16(), epigemm.quantize_blocks(torch.randn(8, 32), "i4", (1, 32))
-    fp8 = torch.ones(32, 8).to(torch.float8_e4m3fn)
+    a, fp8 = torch.randn(4, 32).bfloat16(), torch.ones(32, 8).to(torch.float8_e4m3fn)
     for function, message in [
-        (lambda a: epigemm.gemm(a, weights.T), "scaled operands"),
+        (lambda a: epigemm.gemm(a, epigemm.scaled(fp8, a[:1, :8], block=(32, 1))), "scaled operands"),
         (lambda a: epigemm.gemm(a.to(fp8.dtype), fp8), "FP8"),
         (lambda a: epigemm.gemm(a, a.T, out=torch.empty(4, 4)), "out cannot be used"),
         (lambda a: epigemm.quantize_activations(a, "i8")[1], "quantize_activations has no gradient"),

@@ -67,7 +67,8 @@ def _sharing_parameters(old: Module, scheme: str, options: Mapping[str, object] 
             new = Fp8Conv1D(n, k, scheme, checked_options(options))
         else:
             new = Fp8Linear(k, n, scheme, options=options)
-    new.weight, new.bias = old.weight, old.bias
+    for name in "weight", "bias":
+        setattr(new, name, getattr(old, name))
     return new
 
 
