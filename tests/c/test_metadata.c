@@ -105,7 +105,7 @@ static void test_bad_metadata(const eg_plan *plan) {
   REFUSES(c->inputs[1].scale = NULL, EG_INVALID, "'b' has a zero point but no scale");
   REFUSES(c->inputs[0].block[1] = BLOCK, EG_INVALID, "'a' has a block but no scale");
   REFUSES(c->inputs[1].block[0] = -1, EG_INVALID, "the block of 'b' is [-1, 1]");
-  REFUSES(c->scale.scale = &c->scale, EG_INVALID, "'b.scale' has a scale, a zero point or a block");
+  REFUSES(c->scale.scale = &c->scale, EG_INVALID, "'b.scale' has a scale, a zero point, a block or an index");
   REFUSES(c->output.scale = &c->scale, EG_INVALID, "only a and b may");
   REFUSES(c->scale.size = 0, EG_INVALID, "set it to sizeof(eg_tensor)");
   REFUSES(c->scale.data = NULL, EG_INVALID, "the data of 'b.scale' is NULL");
