@@ -138,6 +138,32 @@ static void test_per_group_has_a_gradient_for_each_row(void) {
         "neither accum nor an input");
 }
 
+static void test_a_gathered_operand(const eg_plan *plain) {
+  int64_t rows[M] = {5, 0, M, 5, -1, 2};
+  const eg_tensor index = TENSOR(NULL, rows, EG_I64, M);
+  call *c = fresh_call();
+  c->inputs[0].index = &index;
+  FAILS(run(plain, c), EG_REPLAN, "'a' has no index");
+  eg_plan *plan = NULL;
+  SUCCEEDS(eg_plan_create(NULL, &c->arguments, NULL, &plan));
+  SUCCEEDS(run(plan, c));
+  c->inputs[0].index_axis = 1;
+  FAILS(run(plan, c), EG_REPLAN, "the index of 'a' picks its rows");
+  c->inputs[0].index_axis = 2;
+  FAILS(eg_problem_infer(NULL, &c->arguments, NULL, &(const eg_problem *){NULL}), EG_INVALID, "index_axis of 'a' is 2");
+  FAILS(run(plan, fresh_call()), EG_REPLAN, "'a' has an index");
+  eg_plan_destroy(plan);
+
+  int8_t stored[M * K];
+  memcpy(stored, a, sizeof a);
+  for (int i = 0; i < M * K; i++) {
+    const int64_t row = rows[i / K];
+    a[i] = (int8_t)(row >= 0 && row < M ? stored[row * K + i % K] : 0);
+  }
+  assert_product();
+  memcpy(a, stored, sizeof a);
+}
+
 int main(void) {
   for (int i = 0; i < EG_COUNT(a); i++) a[i] = (int8_t)random_between(-4, 4);
   for (int i = 0; i < EG_COUNT(b); i++) b[i] = (int8_t)random_between(-4, 4);
@@ -148,6 +174,7 @@ int main(void) {
   test_bad_metadata(plan);
   test_per_group_has_a_gradient_for_each_row();
   test_running_and_checking(plan);
+  test_a_gathered_operand(plan);
   eg_plan_destroy(plan);
   return 0;
 }
