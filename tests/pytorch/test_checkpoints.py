@@ -169,6 +169,18 @@ def test_a_quantised_model_saves_and_loads(family, skip, tmp_path):
     assert torch.equal(other(**inputs).logits, model(**inputs).logits)
 
 
+@pytest.mark.parametrize("family", ["nomic_bert", "dinov2"])
+def test_layers_that_transformers_would_save_fused(family, tmp_path):
+    sizes = {"vocab_size": 32, "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(family, **sizes, intermediate_size=96, use_swiglu_ffn=True)
+    model = quantize_model(transformers.AutoModel.from_config(config), "w4a16")
+    for _ in range(2):
+        model.save_pretrained(tmp_path)
+        loaded = load(tmp_path, transformers.AutoModel)
+        assert_same_state(loaded, model)
+        model = loaded
+
+
 def test_a_base_model_takes_the_layers_of_a_whole_one():
     assert_same_state(load(FIXTURES / "awq", transformers.AutoModel), load(FIXTURES / "awq").model)
 

@@ -7,7 +7,8 @@ from typing import cast
 
 import torch
 from transformers import PreTrainedModel
-from transformers.core_model_loading import WeightRenaming
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import PrefixChange, WeightRenaming
 from transformers.quantizers import auto
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
@@ -18,7 +19,7 @@ from .bitsandbytes import Bitsandbytes
 from .compressed import CompressedTensors
 from .experts import layer_name
 from .formats import Awq, BlockFp8, Format, Gptq, Mxfp4, Own
-from .placeholders import EXPERTS_MISFIT_SHAPE, MISFIT_SHAPE, convert_placeholders, put_placeholders
+from .placeholders import MISFIT_SHAPE, convert_placeholders, put_placeholders
 
 _METHOD = "epigemm"  # the `quant_method` of a checkpoint whose layers are ours
 _BITSANDBYTES = "bitsandbytes_4bit"  # transformers' name for a checkpoint with `load_in_4bit`
@@ -91,7 +92,7 @@ class Quantizer(HfQuantizer):
                 state |= {
                     f"{layer_name(name)}.weight.{each}": state.pop(f"{name}.{each}") for each in module.state_dict()
                 }
-                state[name] = torch.zeros(EXPERTS_MISFIT_SHAPE)
+                state[name] = torch.zeros(MISFIT_SHAPE)
         return state, {}
 
     def is_serializable(self) -> bool:
@@ -106,10 +107,20 @@ class Quantizer(HfQuantizer):
         return True
 
 
+def _renamings_for_saving(model: PreTrainedModel) -> list[WeightRenaming]:
+    """What transformers would undo, less the fusing, splitting and permuting, which no quantised weight survives."""
+    transforms = vars(model).get("_weight_conversions")
+    if transforms is None:
+        usual = get_model_conversion_mapping(model, add_legacy=False)
+        transforms = [each for each in usual if not isinstance(each, PrefixChange)]
+    return [each for each in transforms if isinstance(each, WeightRenaming)]
+
+
 def mark_as_ours(model: PreTrainedModel) -> None:
     """So that what `save_pretrained` writes says how to load it."""
     model.config.quantization_config = config = Config(quant_method=_METHOD)
     vars(model).update(hf_quantizer=Quantizer(config, options=None), quantization_method=_METHOD)
+    vars(model)["_weight_conversions"] = _renamings_for_saving(model)
 
 
 def _restore(table: MutableMapping[str, object], name: str, entry: object) -> None:

@@ -23,8 +23,6 @@ from .formats import Format, StoredLayer
 
 MISFIT_SHAPE = (1,)
 """Of the tensor that our checkpoints have under a quantised layer's `weight`."""
-EXPERTS_MISFIT_SHAPE = (1, 2, 2)
-"""It can be split into experts and their gates."""
 _NARROW_TYPES = (torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
 
 
