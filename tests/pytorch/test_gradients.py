@@ -284,6 +284,24 @@ def test_a_rounded_output_does_not_change_what_the_forward_chose(first, chosen):
     assert total == 20 and torch.autograd.grad(total, t)[0].tolist() == [0, 1]
 
 
+@pytest.mark.parametrize(
+    "branch",
+    [
+        "max(accum, dim=-1)",
+        "amax(accum, dim=-1)",
+        "-amin(-accum, dim=-1)",
+        "maximum(accum, 256.25)",
+        "clamp(accum, 256.25, 300)",
+        "leaky_relu(accum - 256.25, 0) * accum / accum",
+        "(abs(accum - 256.25) + accum) / 2",
+    ],
+)
+def test_a_rounded_output_does_not_change_the_branch_that_a_gradient_takes(branch):
+    a, b = torch.ones(1, 2).bfloat16(), torch.tensor([[256, 256], [0, 0.5]]).bfloat16().requires_grad_()
+    total = epigemm.gemm(a, b, f"return accum, {branch}")[1].sum()
+    torch.testing.assert_close(torch.autograd.grad(total, b)[0], torch.tensor([[0, 1], [0, 1]]).bfloat16())
+
+
 def test_rows_from_an_input_are_joined():
     check("concat([extra, accum, extra], 0)", lambda x, extra: torch.cat([extra, x, extra]))
 

@@ -237,7 +237,7 @@ static bool try_outputs(job *self, const bool *read) {
     }
   }
   const eg_rounding rounding = rounding_of(self);
-  return eg_keeps_decisions(&rounding, rounded_to, computed);
+  return eg_keeps_decisions(&rounding, rounded_to, computed, self->active);
 }
 
 // The latest first: rounding after a bias is added loses no digits where the two cancel.

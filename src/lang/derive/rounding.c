@@ -188,16 +188,28 @@ static bool decides(const eg_rounding *self, const eg_expr *expr) {
          (eg_expr_is_tensor(expr) && self->graph->values[expr->id].integer);
 }
 
-bool eg_keeps_decisions(const eg_rounding *rounding, const eg_type *outputs, const bool *computed) {
-  bool *inexact = new_marks(rounding);
+// Its derivative jumps, somewhere that rounding could cross. That leaves the sign of an output itself alone.
+static bool branches(const eg_expr *expr, bool reads_only_outputs) {
+  const bool is_extreme =
+      expr->kind == EG_E_MAX || expr->kind == EG_E_MIN || expr->kind == EG_E_AMAX || expr->kind == EG_E_AMIN;
+  const smoothness least = reads_only_outputs ? KINK_AT_ZERO : SMOOTH;
+  return is_extreme || (expr->kind == EG_E_OPERATION && smoothness_of(expr) < least);
+}
+
+bool eg_keeps_decisions(const eg_rounding *rounding, const eg_type *outputs, const bool *computed, const bool *active) {
+  // What differs from the forward's value; and of that, what is more than an output or a view of one.
+  bool *inexact = new_marks(rounding), *derived = new_marks(rounding);
   for (int i = 0; i < rounding->syntax->expr_count; i++) {
     const eg_expr *expr = rounding->syntax->exprs[i];
     inexact[i] = outputs[i] != EG_NO_TYPE;
-    if (!computed[i] || !reads_any(expr, inexact)) continue;
+    if (!reads_any(expr, inexact)) continue;
+    if (active[i] && branches(expr, !reads_any(expr, derived))) return false;
+    if (!computed[i]) continue;
     const bool rounds_alike = expr->kind == EG_E_CAST && expr->args[1]->type == outputs[expr->args[0]->id];
     if (rounds_alike) continue;
     if (decides(rounding, expr)) return false;
     inexact[i] = true;
+    derived[i] = !is_view(expr) || reads_any(expr, derived);
   }
   return true;
 }

@@ -21,8 +21,9 @@ const bool *eg_find_roundable(const eg_rounding *rounding);
 bool eg_bears_rounding(const eg_rounding *rounding, const eg_expr *saved, const bool *needed, const bool *active);
 
 // Whether the backward decides as the forward did, where outputs stand for values that were rounded to give them. By
-// expression, `outputs` has the type of one that does so, and `computed` marks what the backward computes again.
-bool eg_keeps_decisions(const eg_rounding *rounding, const eg_type *outputs, const bool *computed);
+// expression, `outputs` has the type of one that does so, `computed` marks what the backward computes again, and
+// `active` what it differentiates.
+bool eg_keeps_decisions(const eg_rounding *rounding, const eg_type *outputs, const bool *computed, const bool *active);
 
 const char *eg_spell_rounded(eg_scope *scope, const char *value, eg_type type);
 
