@@ -1,5 +1,6 @@
 """from_pretrained on checkpoints that each format's own library wrote, against what that library makes of them."""
 
+import copy
 import json
 import os
 import shutil
@@ -310,3 +311,13 @@ def test_quantising_while_loading_is_refused(tmp_path):
     shutil.copy(FIXTURES / "fp8/model.safetensors", tmp_path)
     with pytest.raises(epigemm.Error, match="call quantize_model"):
         load(tmp_path, quantization_config=transformers.FineGrainedFP8Config())
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_initialising_leaves_converted_layers_alone(train):
+    config = transformers.GPT2Config(vocab_size=32, n_embd=64, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    model = transformers.AutoModel.from_config(config)
+    model.h[0].mlp.c_fc.bias.data.normal_()
+    before = copy.deepcopy(quantize_model(model, "fp8", train=train))
+    model.init_weights()
+    assert_same_state(model, before)

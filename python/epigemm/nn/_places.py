@@ -23,6 +23,7 @@ _HOOKS = (
     "_backward_pre_hooks",
     "_is_full_backward_hook",
 )
+_INITIALIZED = "_is_hf_initialized"  # without it, a model of transformers that adopts the layer initialises it again
 
 
 def parent_of(model: Module, name: str) -> Module:
@@ -101,6 +102,8 @@ def replace(model: Module, name: str, new: Module) -> None:
     """The new layer takes over the old one's hooks, whose handles still remove them."""
     old = model.get_submodule(name)
     vars(new).update({hooks: vars(old)[hooks] for hooks in _HOOKS})
+    if _INITIALIZED in vars(old):
+        vars(new)[_INITIALIZED] = vars(old)[_INITIALIZED]
     if hasattr(old, "_hf_hook"):  # it moves the input to the layer's GPU
         from accelerate.hooks import add_hook_to_module
 
