@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import re
 from pathlib import Path
 
 import pytest
@@ -106,6 +107,7 @@ def with_weights_of(model, quantized):
     for name, weight in quantized.named_modules():
         if isinstance(weight, QuantizedWeight):
             is_transposed = len(weight.shape) == 3 and experts_of(model).is_transposed
+            name = re.sub(r"quantized\.(\w+)\.weight", r"\1_proj", name)
             model.get_parameter(name).data = weight.dequantize().mT if is_transposed else weight.dequantize()
     return model
 
@@ -127,6 +129,21 @@ def test_quantize_model_covers_experts(family, scheme, tmp_path):
         assert_same_state(loaded, model)
         assert torch.equal(loaded(TOKENS).logits, logits)
         model = loaded
+
+
+@pytest.mark.parametrize(("family", "layers"), [("mixtral", 1), ("deepseek_v3", 4)])
+def test_adapters_go_to_every_linear_layer_beside_quantised_experts(family, layers):
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(target_modules=["o_proj", "gate_proj", "up_proj", "down_proj"])
+    model = peft.get_peft_model(quantize_model(build(family), "nf4"), config)
+    assert len(results_of(model)[1]) == 2 * layers
+
+
+def test_the_model_around_a_quantised_one_saves_its_experts(tmp_path):
+    model = build("mixtral")
+    quantize_model(model.model, "w8a16")
+    model.save_pretrained(tmp_path)
+    assert_same_state(load(tmp_path), model)
 
 
 def test_experts_can_be_skipped_or_be_all_that_is_quantised(tmp_path):

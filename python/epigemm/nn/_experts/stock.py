@@ -3,7 +3,7 @@
 from typing import Protocol, cast
 
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, ModuleDict
 
 from ..._native import Error
 from .._product import Options, autocast_type
@@ -11,6 +11,9 @@ from .._weight import QuantizedWeight
 from .mlp import Weight, experts
 
 IMPLEMENTATION = "epigemm"
+HOLDER = "quantized"
+"""The child that has the quantised weights, as `down.weight` and the like. peft would take a child named `down_proj`
+for a layer, and transformers would split its tensors among the experts."""
 
 
 class _Config(Protocol):
@@ -37,8 +40,14 @@ def weight_names(module: Module) -> tuple[str, str]:
     return "gate_up_proj" if module.has_gate else "up_proj", "down_proj"
 
 
+def role_of(weight: str) -> str:
+    return weight.removesuffix("_proj")
+
+
 def weight_of(module: Module, name: str) -> Weight:
     """As [experts, N, K]."""
+    if isinstance(getattr(module, name), QuantizedWeight):  # a tool that copies a module follows only its children
+        return cast(QuantizedWeight, getattr(getattr(module, HOLDER), role_of(name)).weight)
     weight: Weight = getattr(module, name)
     return weight.mT if isinstance(weight, Tensor) and module.is_transposed else weight
 
@@ -51,8 +60,11 @@ def check_supported(module: Module) -> None:
 def set_weight(module: Module, name: str, weight: QuantizedWeight, options: Options) -> None:
     """Only our implementation can multiply by it."""
     module._parameters.pop(name, None)
-    module.register_module(name, weight)
-    vars(module)["_epigemm_options"] = options
+    module._modules.pop(name, None)
+    if not hasattr(module, HOLDER):
+        module.register_module(HOLDER, ModuleDict())
+    module.get_submodule(HOLDER).register_module(role_of(name), ModuleDict({"weight": weight}))
+    vars(module).update({name: weight, "_epigemm_options": options})
     cast(Experts, module).config._experts_implementation = IMPLEMENTATION
 
 

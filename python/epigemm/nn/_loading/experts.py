@@ -25,21 +25,22 @@ from transformers.core_model_loading import (
 
 from ..._native import Error
 from .._experts import stock
+from .._experts.stock import HOLDER, role_of
 from .._linear import QuantizedLinear
 from .._product import Options
 from .._weight import QuantizedWeight
-
-_HOLDER = "quantized"
-
-
-def _role(weight: str) -> str:
-    return weight.removesuffix("_proj")
 
 
 def layer_name(name: str) -> str:
     """Of the layer that stands for all the experts' weight of this name."""
     module, _, weight = name.rpartition(".")
-    return f"{module}.{_HOLDER}.{_role(weight)}"
+    return f"{module}.{HOLDER}.{role_of(weight)}"
+
+
+def weight_name(name: str) -> str:
+    """What the plain model calls the experts' weight whose module has this name."""
+    module, _, role, _ = name.rsplit(".", 3)
+    return f"{module}.{role}_proj"
 
 
 def loaded_module() -> Module:
@@ -57,7 +58,7 @@ def _add_layer(module: Module, weight: str, path: Sequence[str], shape: Sequence
         module.register_module(weight, loaded_module())
     layer = torch.nn.Linear(1, 1, bias=False, device="meta")
     layer.weight = torch.nn.Parameter(torch.empty(shape, dtype=_outline(module, weight).dtype, device="meta"))
-    for name in (_HOLDER, *path[:-1]):
+    for name in (HOLDER, *path[:-1]):
         if not hasattr(module, name):
             module.register_module(name, ModuleDict())
         module = module.get_submodule(name)
@@ -83,11 +84,11 @@ def make_places(model: PreTrainedModel, sources: Iterable[str]) -> list[WeightRe
     modules = {name: module for name, module in model.named_modules() if stock.is_experts(module)}
     moves: dict[str, str] = {}
     for source in sources:
-        if whole := re.fullmatch(rf"(.+)\.{_HOLDER}\.(\w+)", source):
+        if whole := re.fullmatch(rf"(.+)\.{HOLDER}\.(\w+)", source):
             name, _ = rename_source_key(f"{whole[1]}.{whole[2]}_proj", renamings, [], model.base_model_prefix, state)
             owner, _, weight = name.rpartition(".")
             if owner in modules and weight in stock.weight_names(modules[owner]):
-                _add_layer(modules[owner], weight, [_role(weight)], _outline(modules[owner], weight).shape)
+                _add_layer(modules[owner], weight, [role_of(weight)], _outline(modules[owner], weight).shape)
             continue
         name, pattern = rename_source_key(f"{source}.weight", renamings, converters, model.base_model_prefix, state)
         owner, _, weight = name.rpartition(".")
@@ -100,9 +101,9 @@ def make_places(model: PreTrainedModel, sources: Iterable[str]) -> list[WeightRe
         ):
             continue
         (prefix, number, layer), (_, n, k) = numbered.groups(), _outline(modules[owner], weight).shape
-        part = f"{_role(weight)}{converter.source_patterns.index(str(pattern))}"
+        part = f"{role_of(weight)}{converter.source_patterns.index(str(pattern))}"
         _add_layer(modules[owner], weight, [part, number], (n // len(converter.source_patterns), k))
-        moves[rf"^{re.escape(prefix)}\.(\d+)\.{layer}\."] = rf"{prefix}.{_HOLDER}.{part}.\1."
+        moves[rf"^{re.escape(prefix)}\.(\d+)\.{layer}\."] = rf"{prefix}.{HOLDER}.{part}.\1."
     return [WeightRenaming(source, target) for source, target in moves.items()]
 
 
@@ -135,9 +136,9 @@ def _joined(holder: Module, role: str, shape: torch.Size) -> QuantizedWeight:
 def join_places(model: PreTrainedModel, options: Options) -> None:
     """Once the layers are loaded and converted."""
     for name, module in [each for each in model.named_modules() if "_stored_weights" in vars(each[1])]:
-        holder = cast(Module, module._modules.pop(_HOLDER))
+        holder = cast(Module, module._modules.pop(HOLDER))
         for weight, outline in vars(module).pop("_stored_weights").items():
             try:
-                stock.set_weight(module, weight, _joined(holder, _role(weight), outline.shape), options)
+                stock.set_weight(module, weight, _joined(holder, role_of(weight), outline.shape), options)
             except Error as error:
                 raise Error(f"cannot read the checkpoint's {name}.{weight}: {error}") from None

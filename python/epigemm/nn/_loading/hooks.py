@@ -17,7 +17,7 @@ from ..._native import Error
 from .._weight import QuantizedWeight
 from .bitsandbytes import Bitsandbytes
 from .compressed import CompressedTensors
-from .experts import layer_name
+from .experts import weight_name
 from .formats import Awq, BlockFp8, Format, Gptq, Mxfp4, Own
 from .placeholders import MISFIT_SHAPE, convert_placeholders, put_placeholders
 
@@ -84,15 +84,8 @@ class Quantizer(HfQuantizer):
         """transformers skips a method that it does not know, and fills missing weights at random. A misfit stops it."""
         state = model.state_dict()
         for name, module in model.named_modules(remove_duplicate=False):
-            if isinstance(module, QuantizedWeight) and len(module.shape) == 2:
-                state[name] = torch.zeros(MISFIT_SHAPE)
-            elif isinstance(
-                module, QuantizedWeight
-            ):  # under its own name, transformers would split it among the experts
-                state |= {
-                    f"{layer_name(name)}.weight.{each}": state.pop(f"{name}.{each}") for each in module.state_dict()
-                }
-                state[name] = torch.zeros(MISFIT_SHAPE)
+            if isinstance(module, QuantizedWeight):
+                state[name if len(module.shape) == 2 else weight_name(name)] = torch.zeros(MISFIT_SHAPE)
         return state, {}
 
     def is_serializable(self) -> bool:
