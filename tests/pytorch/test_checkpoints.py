@@ -182,6 +182,21 @@ def test_layers_that_transformers_would_save_fused(family, tmp_path):
         model = loaded
 
 
+def test_an_inner_model_is_saved_as_what_it_holds(tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.CLIPConfig(text_config=sizes | {"vocab_size": 32}, vision_config=sizes | {"image_size": 32})
+    parts = {
+        "text": transformers.CLIPTextModel(copy.deepcopy(config.text_config)),
+        "whole": transformers.CLIPModel(config),
+    }
+    quantize_model(torch.nn.ModuleDict(parts), "w4a16", skip=["text", "vision_model"])
+    parts["whole"].save_pretrained(tmp_path / "first")
+    loaded = load(tmp_path / "first", transformers.CLIPModel)
+    for model in parts["text"], parts["whole"].text_model, loaded.text_model, loaded.vision_model:
+        model.save_pretrained(tmp_path)
+        assert_same_state(load(tmp_path, type(model)), model)
+
+
 def test_a_base_model_takes_the_layers_of_a_whole_one():
     assert_same_state(load(FIXTURES / "awq", transformers.AutoModel), load(FIXTURES / "awq").model)
 

@@ -64,14 +64,10 @@ def _convert(model: Module, names: list[str], scheme: Scheme, options: Mapping[s
 
 
 def _mark_for_transformers(model: Module) -> None:
-    if modeling := sys.modules.get("transformers.modeling_utils"):
-        if isinstance(model, modeling.PreTrainedModel):
-            from ._loading.hooks import mark_as_ours
+    if "transformers.modeling_utils" in sys.modules:
+        from ._loading.hooks import mark_as_ours
 
-            mark_as_ours(model)
-        else:
-            for child in model.children():
-                _mark_for_transformers(child)
+        mark_as_ours(model)
 
 
 def quantize_model(

@@ -109,11 +109,16 @@ def _renamings_for_saving(model: PreTrainedModel) -> list[WeightRenaming]:
     return [each for each in transforms if isinstance(each, WeightRenaming)]
 
 
-def mark_as_ours(model: PreTrainedModel) -> None:
-    """So that what `save_pretrained` writes says how to load it."""
-    model.config.quantization_config = config = Config(quant_method=_METHOD)
-    vars(model).update(hf_quantizer=Quantizer(config, options=None), quantization_method=_METHOD)
-    vars(model)["_weight_conversions"] = _renamings_for_saving(model)
+def mark_as_ours(root: torch.nn.Module) -> None:
+    """So that what `save_pretrained` writes says how to load it. An inner model can be saved alone."""
+    for model in root.modules():
+        if isinstance(model, PreTrainedModel) and any(isinstance(each, QuantizedWeight) for each in model.modules()):
+            model.config.quantization_config = config = Config(quant_method=_METHOD)
+            vars(model).update(
+                hf_quantizer=Quantizer(config, options=None),
+                quantization_method=_METHOD,
+                _weight_conversions=_renamings_for_saving(model),
+            )
 
 
 def _restore(table: MutableMapping[str, object], name: str, entry: object) -> None:
