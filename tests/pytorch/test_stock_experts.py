@@ -139,6 +139,14 @@ def test_adapters_go_to_every_linear_layer_beside_quantised_experts(family, laye
     assert len(results_of(model)[1]) == 2 * layers
 
 
+@pytest.mark.parametrize("implementation", ["eager", "batched_mm"])
+def test_quantised_experts_keep_our_implementation(implementation):
+    model = quantize_model(build("mixtral"), "w8a16")
+    logits = model(TOKENS).logits
+    model.set_experts_implementation(implementation)
+    assert torch.equal(model(TOKENS).logits, logits)
+
+
 def test_the_model_around_a_quantised_one_saves_its_experts(tmp_path):
     model = build("mixtral")
     quantize_model(model.model, "w8a16")

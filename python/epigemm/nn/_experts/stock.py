@@ -1,5 +1,6 @@
 """The experts of transformers' models: our implementation of their forward, and what their modules hold."""
 
+import copy
 from typing import Protocol, cast
 
 from torch import Tensor
@@ -65,7 +66,9 @@ def set_weight(module: Module, name: str, weight: QuantizedWeight, options: Opti
         module.register_module(HOLDER, ModuleDict())
     module.get_submodule(HOLDER).register_module(role_of(name), ModuleDict({"weight": weight}))
     vars(module).update({name: weight, "_epigemm_options": options})
-    cast(Experts, module).config._experts_implementation = IMPLEMENTATION
+    own = cast(Experts, module)
+    own.config._experts_implementation = IMPLEMENTATION
+    own.config = copy.copy(own.config)  # so that choosing another for the model leaves this module
 
 
 def forward(module: Module, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
