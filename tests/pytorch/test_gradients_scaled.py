@@ -126,7 +126,10 @@ def test_experts(name):
     def exact(a, bias):
         return (torch.einsum("mk,mkn->mn", a, values[groups]) * is_used / 256 + bias[groups]).sin()
 
-    assert_gradients(run, exact, a=leaf(M, K), bias=leaf(3, N))
+    a = leaf(M, K)
+    assert_gradients(run, exact, a=a, bias=leaf(3, N))
+    frozen = a.detach()
+    assert_gradients(lambda bias: run(frozen, bias), lambda bias: exact(frozen.double(), bias), bias=leaf(3, N))
 
 
 def test_groups_along_k():

@@ -80,7 +80,9 @@ class Recipe:
         if declaration.summed:
             reads = (*needs_b, *needs_a, *derivative.reads)
         else:
-            reads = (any(needs_b), *[needs_a[0]] * len(declaration.b), *derivative.reads)
+            # A grouped call checks the layout of 4-bit weights, which a mere shape lacks, even if it reads none.
+            parts = [needs_a[0] or (self.grouped and bool(kind.packed)) for kind in declaration.b]
+            reads = (any(needs_b), *parts, *derivative.reads)
         reads += (True,) * (len(tensors) - self.declared_count)
         self.unread = [index for index, is_read in enumerate(reads) if not is_read]
         self.kept = [index for index, is_kept in enumerate((*reads, *derivative.saved)) if is_kept]
