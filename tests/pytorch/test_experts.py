@@ -322,3 +322,16 @@ def test_every_scheme(scheme, dtype, place):
     tolerance = {None: 2**-4, "i8": 2**-3, "e4m3": 2**-1}[weights["down"]._scheme.activations]
     assert_close(result, looped(**widened(arguments), **exact), tolerance)
     assert relative_error(result, looped(**widened(arguments), **exact)) < tolerance / 6
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "w4a16"])
+def test_only_the_gate_is_trained(scheme):
+    arguments = layer(dtype=torch.float32)
+    weights = {name: QuantizedWeight.from_float(arguments.pop(name), scheme) for name in ("gate_up", "down")}
+    exact = widened(arguments) | {name: x.dequantize().double() for name, x in weights.items()}
+    check(
+        lambda gain: experts(**arguments, **weights, gate=lambda h: swiglu(h) * gain),
+        lambda gain: looped(**exact, gate=lambda h: swiglu(h) * gain),
+        {"gain": torch.rand(INNER) + 0.5},
+        2**-3,
+    )

@@ -157,5 +157,6 @@ def experts(
 
     rows = x.reshape(tokens, x.shape[-1]).to(first_type)
     h = _Layer(gate_up, gate_up_bias, trains, items).run(rows, routing.tokens, routing.ends, gated, second_type)
-    y = _Layer(down, down_bias, trains, items).run(h, None, routing.ends, weighted, result_type)
+    # The gate may have parameters of its own.
+    y = _Layer(down, down_bias, trains or h.requires_grad, items).run(h, None, routing.ends, weighted, result_type)
     return combine(y, routing, options_of_a_pass(items)).view(*x.shape[:-1], down.shape[1])
