@@ -200,6 +200,16 @@ def test_an_expert_that_is_not_chosen_may_hold_anything():
     assert torch.equal(experts(**arguments), wanted)
 
 
+@pytest.mark.parametrize("bias", [False, True])
+def test_an_entry_that_names_no_expert_adds_nothing_to_the_gradients(bias):
+    def ours(weights, index, **given):
+        return experts(weights=weights + torch.where(index < 0, torch.nan, 0), index=index, **given)
+
+    arguments = layer(dtype=torch.float32, bias=bias, parts=1)
+    arguments["index"][::2, 1] = -1
+    check(ours, looped, arguments, 1e-4, gate=lambda h: h / h.norm(dim=-1, keepdim=True))
+
+
 def test_the_backward_keeps_no_rows_as_wide_as_the_model():
     arguments = {name: x.requires_grad_(x.is_floating_point()) for name, x in layer(width=256, bias=True).items()}
     kept = []

@@ -140,6 +140,8 @@ def experts(
     tokens = math.prod(x.shape[:-1])
     routing = route(index.reshape(tokens, index.shape[-1]), gate_up.shape[0])
     shares = weights.flatten().gather(0, routing.choices).float().unsqueeze(1)
+    if trains:  # the rows of no expert are still computed, and a NaN among them would reach the gradients
+        shares = torch.where(routing.tokens.unsqueeze(1) >= 0, shares, 0)
     # Applied before the second product, a share gets its gradient from the gate's backward, so the experts' results
     # need not be kept. f16 lacks the range for that.
     shares_first = second_type != torch.float16
