@@ -246,6 +246,14 @@ def test_on_each_device(device, monkeypatch):
     assert sum("_grouped" in plan.kernel for plan in plans) >= 6 * device.is_gpu
 
 
+def test_under_torch_func():
+    arguments = layer(dtype=torch.float32, bias=True)
+    x = torch.stack([arguments.pop("x"), torch.randn(TOKENS, WIDTH)])
+    found = torch.vmap(torch.func.grad(lambda x: experts(x, **arguments).square().sum()))(x)
+    exact = x.double().requires_grad_()
+    assert_close(found, torch.autograd.grad(looped(exact, **widened(arguments)).square().sum(), exact)[0], 1e-4)
+
+
 def test_autocast():
     with torch.autocast("cpu", torch.bfloat16):
         result = check(experts, looped, layer(dtype=torch.float32, bias=True), 2**-4)

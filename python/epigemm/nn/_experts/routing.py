@@ -57,11 +57,16 @@ class _Context(Protocol):
 class _Combine(torch.autograd.Function):
     """The derived gradient would have to search for each row's token."""
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: _Context, y: Tensor, rows: Tensor, tokens: Tensor, options: Options) -> Tensor:
-        ctx.save_for_backward(tokens)
-        ctx.options = options
+    def forward(y: Tensor, rows: Tensor, tokens: Tensor, options: Options) -> Tensor:
         return _moved("sum(take(x, at, 0), dim=1)", y, rows, options)
+
+    @staticmethod
+    def setup_context(ctx: _Context, inputs: tuple[Tensor, Tensor, Tensor, Options], output: Tensor) -> None:
+        _, _, tokens, ctx.options = inputs
+        ctx.save_for_backward(tokens)
 
     @staticmethod
     def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -70,4 +75,7 @@ class _Combine(torch.autograd.Function):
 
 def combine(y: Tensor, routing: Routing, options: Options) -> Tensor:
     """The sum of each token's rows, in the order of its choices."""
-    return cast(Tensor, _Combine.apply(y, routing.rows, routing.tokens, options))  # type: ignore[no-untyped-call]
+    arguments = y, routing.rows, routing.tokens, options
+    if not torch.is_grad_enabled():  # `apply` takes the host's time
+        return _Combine.forward(*arguments)
+    return cast(Tensor, _Combine.apply(*arguments))  # type: ignore[no-untyped-call]
