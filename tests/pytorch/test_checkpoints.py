@@ -1,5 +1,6 @@
 """from_pretrained on checkpoints that each format's own library wrote, against what that library makes of them."""
 
+import copy
 import json
 import os
 import shutil
@@ -169,6 +170,33 @@ def test_a_quantised_model_saves_and_loads(family, skip, tmp_path):
     assert torch.equal(other(**inputs).logits, model(**inputs).logits)
 
 
+@pytest.mark.parametrize("family", ["nomic_bert", "dinov2"])
+def test_layers_that_transformers_would_save_fused(family, tmp_path):
+    sizes = {"vocab_size": 32, "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(family, **sizes, intermediate_size=96, use_swiglu_ffn=True)
+    model = quantize_model(transformers.AutoModel.from_config(config), "w4a16")
+    for _ in range(2):
+        model.save_pretrained(tmp_path)
+        loaded = load(tmp_path, transformers.AutoModel)
+        assert_same_state(loaded, model)
+        model = loaded
+
+
+def test_an_inner_model_is_saved_as_what_it_holds(tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.CLIPConfig(text_config=sizes | {"vocab_size": 32}, vision_config=sizes | {"image_size": 32})
+    parts = {
+        "text": transformers.CLIPTextModel(copy.deepcopy(config.text_config)),
+        "whole": transformers.CLIPModel(config),
+    }
+    quantize_model(torch.nn.ModuleDict(parts), "w4a16", skip=["text", "vision_model"])
+    parts["whole"].save_pretrained(tmp_path / "first")
+    loaded = load(tmp_path / "first", transformers.CLIPModel)
+    for model in parts["text"], parts["whole"].text_model, loaded.text_model, loaded.vision_model:
+        model.save_pretrained(tmp_path)
+        assert_same_state(load(tmp_path, type(model)), model)
+
+
 def test_a_base_model_takes_the_layers_of_a_whole_one():
     assert_same_state(load(FIXTURES / "awq", transformers.AutoModel), load(FIXTURES / "awq").model)
 
@@ -298,3 +326,13 @@ def test_quantising_while_loading_is_refused(tmp_path):
     shutil.copy(FIXTURES / "fp8/model.safetensors", tmp_path)
     with pytest.raises(epigemm.Error, match="call quantize_model"):
         load(tmp_path, quantization_config=transformers.FineGrainedFP8Config())
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_initialising_leaves_converted_layers_alone(train):
+    config = transformers.GPT2Config(vocab_size=32, n_embd=64, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    model = transformers.AutoModel.from_config(config)
+    model.h[0].mlp.c_fc.bias.data.normal_()
+    before = copy.deepcopy(quantize_model(model, "fp8", train=train))
+    model.init_weights()
+    assert_same_state(model, before)

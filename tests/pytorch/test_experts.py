@@ -200,6 +200,16 @@ def test_an_expert_that_is_not_chosen_may_hold_anything():
     assert torch.equal(experts(**arguments), wanted)
 
 
+@pytest.mark.parametrize("bias", [False, True])
+def test_an_entry_that_names_no_expert_adds_nothing_to_the_gradients(bias):
+    def ours(weights, index, **given):
+        return experts(weights=weights + torch.where(index < 0, torch.nan, 0), index=index, **given)
+
+    arguments = layer(dtype=torch.float32, bias=bias, parts=1)
+    arguments["index"][::2, 1] = -1
+    check(ours, looped, arguments, 1e-4, gate=lambda h: h / h.norm(dim=-1, keepdim=True))
+
+
 def test_the_backward_keeps_no_rows_as_wide_as_the_model():
     arguments = {name: x.requires_grad_(x.is_floating_point()) for name, x in layer(width=256, bias=True).items()}
     kept = []
@@ -234,6 +244,14 @@ def test_on_each_device(device, monkeypatch):
     plans = run_calls_on(device, monkeypatch)
     check(experts, looped, layer(bias=True), TOLERANCES[torch.bfloat16])
     assert sum("_grouped" in plan.kernel for plan in plans) >= 6 * device.is_gpu
+
+
+def test_under_torch_func():
+    arguments = layer(dtype=torch.float32, bias=True)
+    x = torch.stack([arguments.pop("x"), torch.randn(TOKENS, WIDTH)])
+    found = torch.vmap(torch.func.grad(lambda x: experts(x, **arguments).square().sum()))(x)
+    exact = x.double().requires_grad_()
+    assert_close(found, torch.autograd.grad(looped(exact, **widened(arguments)).square().sum(), exact)[0], 1e-4)
 
 
 def test_autocast():
@@ -322,3 +340,16 @@ def test_every_scheme(scheme, dtype, place):
     tolerance = {None: 2**-4, "i8": 2**-3, "e4m3": 2**-1}[weights["down"]._scheme.activations]
     assert_close(result, looped(**widened(arguments), **exact), tolerance)
     assert relative_error(result, looped(**widened(arguments), **exact)) < tolerance / 6
+
+
+@pytest.mark.parametrize("scheme", ["w8a8", "w4a16"])
+def test_only_the_gate_is_trained(scheme):
+    arguments = layer(dtype=torch.float32)
+    weights = {name: QuantizedWeight.from_float(arguments.pop(name), scheme) for name in ("gate_up", "down")}
+    exact = widened(arguments) | {name: x.dequantize().double() for name, x in weights.items()}
+    check(
+        lambda gain: experts(**arguments, **weights, gate=lambda h: swiglu(h) * gain),
+        lambda gain: looped(**exact, gate=lambda h: swiglu(h) * gain),
+        {"gain": torch.rand(INNER) + 0.5},
+        2**-3,
+    )

@@ -140,6 +140,8 @@ def experts(
     tokens = math.prod(x.shape[:-1])
     routing = route(index.reshape(tokens, index.shape[-1]), gate_up.shape[0])
     shares = weights.flatten().gather(0, routing.choices).float().unsqueeze(1)
+    if trains:  # the rows of no expert are still computed, and a NaN among them would reach the gradients
+        shares = torch.where(routing.tokens.unsqueeze(1) >= 0, shares, 0)
     # Applied before the second product, a share gets its gradient from the gate's backward, so the experts' results
     # need not be kept. f16 lacks the range for that.
     shares_first = second_type != torch.float16
@@ -157,5 +159,6 @@ def experts(
 
     rows = x.reshape(tokens, x.shape[-1]).to(first_type)
     h = _Layer(gate_up, gate_up_bias, trains, items).run(rows, routing.tokens, routing.ends, gated, second_type)
-    y = _Layer(down, down_bias, trains, items).run(h, None, routing.ends, weighted, result_type)
+    # The gate may have parameters of its own.
+    y = _Layer(down, down_bias, trains or h.requires_grad, items).run(h, None, routing.ends, weighted, result_type)
     return combine(y, routing, options_of_a_pass(items)).view(*x.shape[:-1], down.shape[1])

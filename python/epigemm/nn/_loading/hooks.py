@@ -7,7 +7,8 @@ from typing import cast
 
 import torch
 from transformers import PreTrainedModel
-from transformers.core_model_loading import WeightRenaming
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import PrefixChange, WeightRenaming
 from transformers.quantizers import auto
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
@@ -16,9 +17,9 @@ from ..._native import Error
 from .._weight import QuantizedWeight
 from .bitsandbytes import Bitsandbytes
 from .compressed import CompressedTensors
-from .experts import layer_name
+from .experts import weight_name
 from .formats import Awq, BlockFp8, Format, Gptq, Mxfp4, Own
-from .placeholders import EXPERTS_MISFIT_SHAPE, MISFIT_SHAPE, convert_placeholders, put_placeholders
+from .placeholders import MISFIT_SHAPE, convert_placeholders, put_placeholders
 
 _METHOD = "epigemm"  # the `quant_method` of a checkpoint whose layers are ours
 _BITSANDBYTES = "bitsandbytes_4bit"  # transformers' name for a checkpoint with `load_in_4bit`
@@ -83,15 +84,8 @@ class Quantizer(HfQuantizer):
         """transformers skips a method that it does not know, and fills missing weights at random. A misfit stops it."""
         state = model.state_dict()
         for name, module in model.named_modules(remove_duplicate=False):
-            if isinstance(module, QuantizedWeight) and len(module.shape) == 2:
-                state[name] = torch.zeros(MISFIT_SHAPE)
-            elif isinstance(
-                module, QuantizedWeight
-            ):  # under its own name, transformers would split it among the experts
-                state |= {
-                    f"{layer_name(name)}.weight.{each}": state.pop(f"{name}.{each}") for each in module.state_dict()
-                }
-                state[name] = torch.zeros(EXPERTS_MISFIT_SHAPE)
+            if isinstance(module, QuantizedWeight):
+                state[name if len(module.shape) == 2 else weight_name(name)] = torch.zeros(MISFIT_SHAPE)
         return state, {}
 
     def is_serializable(self) -> bool:
@@ -106,10 +100,25 @@ class Quantizer(HfQuantizer):
         return True
 
 
-def mark_as_ours(model: PreTrainedModel) -> None:
-    """So that what `save_pretrained` writes says how to load it."""
-    model.config.quantization_config = config = Config(quant_method=_METHOD)
-    vars(model).update(hf_quantizer=Quantizer(config, options=None), quantization_method=_METHOD)
+def _renamings_for_saving(model: PreTrainedModel) -> list[WeightRenaming]:
+    """What transformers would undo, less the fusing, splitting and permuting, which no quantised weight survives."""
+    transforms = vars(model).get("_weight_conversions")
+    if transforms is None:
+        usual = get_model_conversion_mapping(model, add_legacy=False)
+        transforms = [each for each in usual if not isinstance(each, PrefixChange)]
+    return [each for each in transforms if isinstance(each, WeightRenaming)]
+
+
+def mark_as_ours(root: torch.nn.Module) -> None:
+    """So that what `save_pretrained` writes says how to load it. An inner model can be saved alone."""
+    for model in root.modules():
+        if isinstance(model, PreTrainedModel) and any(isinstance(each, QuantizedWeight) for each in model.modules()):
+            model.config.quantization_config = config = Config(quant_method=_METHOD)
+            vars(model).update(
+                hf_quantizer=Quantizer(config, options=None),
+                quantization_method=_METHOD,
+                _weight_conversions=_renamings_for_saving(model),
+            )
 
 
 def _restore(table: MutableMapping[str, object], name: str, entry: object) -> None:
