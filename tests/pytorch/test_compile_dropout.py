@@ -112,6 +112,12 @@ def test_in_16_bits():
     assert draws(compiler.epilogues) == 3
 
 
+@pytest.mark.parametrize("budget", [0.0, 0.3])
+def test_the_seeds_are_saved_on_any_memory_budget(budget):
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        check(WithoutCodegen().compile(mlp), mlp, arguments())
+
+
 def test_within_checkpoints():
     def twice(x, *weights):
         return mlp(mlp(x, *weights), *weights)

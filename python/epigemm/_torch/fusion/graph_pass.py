@@ -98,6 +98,7 @@ class JointPass(_Pass):
                 joint.keep_compared_values(graph)
                 joint.keep_offset_values(graph)
                 self._prepare_backward(graph)
+                joint.insist_on_saving(graph)
 
     def _prepare_backward(self, graph: Graph) -> None:
         """The rewrites that change what the forward saves."""

@@ -7,6 +7,7 @@ the elements again, none might.
 from collections.abc import Hashable
 
 import torch
+from torch._functorch import config as partitioning
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
@@ -15,6 +16,8 @@ from ..op import gemm
 from . import dependence, nodes
 from .edit import erase_unread
 from .rounding import has_16_bits, precision_of
+
+_LEAST_BUDGET = 1e-9
 
 
 def _is_repeatable(node: Node) -> bool:
@@ -97,6 +100,12 @@ def keep_offset_values(graph: Graph) -> None:
             nodes.mark(reader, nodes.Mark.NO_INPUT)
         for node in rounded.intersection(narrow):
             nodes.mark(node, nodes.Mark.NO_MEMBER)
+
+
+def insist_on_saving(graph: Graph) -> None:
+    """With a budget of exactly 0 the partitioner ignores `save`, and so would draw the seeds again."""
+    if partitioning.activation_memory_budget == 0:
+        graph.output_node().meta.setdefault("memory_budget", _LEAST_BUDGET)
 
 
 def recompute(value: Node) -> None:
