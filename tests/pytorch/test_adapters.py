@@ -43,6 +43,22 @@ def test_the_gradients_are_those_over_the_dequantised_model(scheme):
     assert max(relative_error(ours[name], exact[name]) for name in ours) < tolerance
 
 
+def test_adapters_that_are_there_already_are_left_to_train():
+    before = gradients(epigemm.nn.quantize_model(with_lora(llama()), "nf4"))
+    after = gradients(with_lora(epigemm.nn.quantize_model(llama(), "nf4")))
+    assert before.keys() == after.keys() and len(before) == 28
+    assert all(torch.equal(before[name], after[name]) for name in before)
+
+
+@pytest.mark.parametrize(("scheme", "train"), [("w8a16", False), ("fp8", True)])
+def test_modules_to_save_are_left_too(scheme, train):
+    model = peft.get_peft_model(llama(), peft.LoraConfig(target_modules=["q_proj"], modules_to_save=["down_proj"]))
+    trained = {name.removesuffix(".weight") for name, x in model.named_parameters() if x.requires_grad}
+    epigemm.nn.quantize_model(model, scheme, train=train)
+    assert {type(model.get_submodule(name)) for name in trained} == {torch.nn.Linear}
+    assert len(trained) == 6 and all(x is not None for x in gradients(model).values())
+
+
 def test_a_checkpoint_is_trained_and_its_adapter_loaded(tmp_path):
     def loaded():
         with epigemm.nn.enable_in_transformers():

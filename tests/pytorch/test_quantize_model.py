@@ -104,6 +104,18 @@ def test_models_that_look_at_their_weights():
     assert quantized(encoder) == {"linear1", "linear2"}
 
 
+def test_a_model_that_asks_whether_it_is_quantised():
+    model, tokens = language_model("falcon_mamba").float(), torch.randint(96, (2, 6))
+    with torch.no_grad():
+        exact = model(tokens).logits
+        assert 0 < relative_error(quantize_model(model, "w8a16")(tokens).logits, exact) < 0.05
+
+
+def test_a_model_that_multiplies_by_a_weight_itself_is_told_so():
+    with pytest.raises(epigemm.Error, match=r"the \(128, 4\) weight of a quantised layer.*skip"):
+        quantize_model(language_model("mamba"), "w8a16")(torch.randint(96, (2, 6)))
+
+
 class Doubling(Linear):
     def forward(self, x):
         return 2 * super().forward(x)

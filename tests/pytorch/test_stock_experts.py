@@ -139,6 +139,15 @@ def test_adapters_go_to_every_linear_layer_beside_quantised_experts(family, laye
     assert len(results_of(model)[1]) == 2 * layers
 
 
+def test_experts_with_adapters_are_refused_unless_skipped():
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(target_modules=["o_proj"], target_parameters=["experts.down_proj"])
+    model = peft.get_peft_model(build("mixtral"), config)
+    with pytest.raises(epigemm.Error, match=r"experts\.base_layer has adapters"):
+        quantize_model(model, "nf4")
+    assert len(results_of(quantize_model(model, "nf4", skip=["<head>", "experts"]))[1]) == 4
+
+
 @pytest.mark.parametrize("implementation", ["eager", "batched_mm"])
 def test_quantised_experts_keep_our_implementation(implementation):
     model = quantize_model(build("mixtral"), "w8a16")

@@ -35,10 +35,12 @@ def _chosen_layers(model: Module, skip: Sequence[str]) -> list[list[str]]:
 
 def _chosen_experts(model: Module, skip: Sequence[str]) -> list[tuple[Module, str]]:
     """Each weight of experts, as its module and its name there."""
-    chosen = []
+    chosen, adapters = [], _places.adapters(model)
     for name, module in model.named_modules():
-        if not stock.is_experts(module) or any(_places.matches(name, pattern) for pattern in skip):
+        if not stock.is_experts(module) or module in adapters or any(_places.matches(name, each) for each in skip):
             continue
+        if _places.has_adapters(_places.parent_of(model, name)):
+            raise Error(f"{name} has adapters, which quantised experts cannot; skip it")
         weights = [
             each for each in stock.weight_names(module) if not isinstance(getattr(module, each), QuantizedWeight)
         ]

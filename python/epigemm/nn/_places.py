@@ -30,12 +30,34 @@ def parent_of(model: Module, name: str) -> Module:
     return model.get_submodule(name.rpartition(".")[0])
 
 
+def _adapter_holders(module: Module) -> tuple[str, ...]:
+    """The children in which a layer of peft keeps what is to be trained."""
+    return getattr(type(module), "adapter_layer_names", ())
+
+
+def has_adapters(module: Module) -> bool:
+    return bool(_adapter_holders(module))
+
+
+def adapters(model: Module) -> set[Module]:
+    return {
+        inner
+        for module in model.modules()
+        for name, child in module.named_children()
+        if name in _adapter_holders(module)
+        for inner in child.modules()
+    }
+
+
 def linear_layers(model: Module) -> dict[str, Module]:
-    """By each of their names. MultiheadAttention never calls its own, but reads its weight."""
+    """By each of their names, without adapters. MultiheadAttention never calls its own, but reads its weight."""
+    left = adapters(model)
     return {
         name: module
         for name, module in model.named_modules(remove_duplicate=False)
-        if is_linear(module) and not isinstance(parent_of(model, name), torch.nn.MultiheadAttention)
+        if is_linear(module)
+        and module not in left
+        and not isinstance(parent_of(model, name), torch.nn.MultiheadAttention)
     }
 
 

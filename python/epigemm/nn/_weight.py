@@ -78,6 +78,13 @@ def _with_the_same_bits(convert: Callable[[Tensor], Tensor], x: Tensor) -> Tenso
     return moved.view(x.dtype) if moved.dtype == bits.dtype else x.to(moved.device)
 
 
+def _misuse(function: str, weight: str) -> Error:
+    return Error(
+        f"{function} was given {weight} of a quantised layer, which only that layer can multiply by; "
+        "name the layer in quantize_model's skip"
+    )
+
+
 class QuantizedWeight(torch.nn.Module):
     """Stands for a matrix [N, K], or for [experts, N, K]. A new one is all zeros, for `load_state_dict` to fill."""
 
@@ -229,10 +236,12 @@ class QuantizedWeight(torch.nn.Module):
     @classmethod
     def __torch_function__(cls, function: Callable[..., object], *_: object, **__: object) -> NoReturn:
         """Having this also turns away the fast paths of torch.nn, which read their layers' weights themselves."""
-        raise Error(
-            f"{function.__name__} was given the weight of a quantised layer, which only that layer can multiply by; "
-            "name the layer in quantize_model's skip"
-        )
+        raise _misuse(function.__name__, "the weight")
+
+    def __matmul__(self, _: object) -> NoReturn:
+        raise _misuse("@", f"the {self._shape} weight")
+
+    __rmatmul__ = __matmul__
 
     def _apply(self: _Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Self:
         """Behind `to`, `half`, `cuda` and the like. Another type changes only what the weight says that it is."""

@@ -114,6 +114,7 @@ def mark_as_ours(root: torch.nn.Module) -> None:
     for model in root.modules():
         if isinstance(model, PreTrainedModel) and any(isinstance(each, QuantizedWeight) for each in model.modules()):
             model.config.quantization_config = config = Config(quant_method=_METHOD)
+            model.config._is_quantized = True  # without it, Jamba and others multiply by a layer's weight themselves
             vars(model).update(
                 hf_quantizer=Quantizer(config, options=None),
                 quantization_method=_METHOD,
