@@ -29,6 +29,7 @@ def test_program_in_the_manual(text):
     data = Data()
     shapes = {"alpha": (), "beta": (), "bias": (256,), "C": (8, 256), "sa": (8, 1), "sb": (256,)}
     inputs = {name: data.normal("f32", *shape) for name, shape in shapes.items() if re.search(rf"\b{name}\b", text)}
+    text = re.sub(r"\bseed\b", "7", text)  # the reference takes only a literal
     check(Device(), *data.operands("f16", 8, 256, 32), text, **inputs)
 
 

@@ -204,7 +204,10 @@ def test_memory_is_the_gradients_and_one_chunk(reduction):
         linear_cross_entropy(*data, reduction=reduction, chunk_tokens=chunk).sum().backward()
 
     needed = sum(each.nbytes for each in data.leaves) + chunk * words * data.x.itemsize
-    assert needed <= peak_bytes(step) < 1.1 * needed < tokens * words * data.x.itemsize / 3
+    # The CPU's working space follows the machine's caches and threads.
+    working = peak_bytes(lambda: epigemm.gemm(data.x.detach()[:chunk], data.weight.detach().T, "sum(accum, dim=-1)"))
+    assert needed <= peak_bytes(step) < 1.1 * needed + working
+    assert 1.1 * needed < tokens * words * data.x.itemsize / 3
 
 
 # ---- PyTorch's tools ----
