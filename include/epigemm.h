@@ -241,6 +241,7 @@ typedef struct eg_candidate {
   int late_scales;  // the scales multiply sums, and not weights
   int spread;       // the blocks that hold a reduced row between them; 1 if the kernel spreads none
   int stream_k;     // all blocks share the steps of the tiles that would leave the last wave partly empty
+  int indexed;      // it loads a gathered operand by its index, with no copy
 } eg_candidate;
 
 typedef struct eg_estimate {

@@ -102,6 +102,7 @@ class Candidate(str):
     late_scales: bool
     spread: int
     stream_k: bool
+    indexed: bool
 
     @staticmethod
     def of(members: Mapping[str, object]) -> "Candidate":

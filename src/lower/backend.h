@@ -24,6 +24,8 @@ typedef struct eg_backend {
   int widest_row;   // the same for a whole row that is spread over several tiles; 0 or widest_tile if none can be
   bool spreads;     // lowering is to spread such rows
   bool met_wide_row, has_cut;  // lowering's notes: that it could have spread a row, and that it has cut the graph
+  bool indexes;                // lowering is to leave a gathered operand where it lies, and give it its index
+  bool has_gathered;           // lowering's note that it has copied one
   int most_a_parts, most_b_parts;
 
   // Sets the tiles and schedules of siblings: stages with a product that follow each other and may run at once. Each

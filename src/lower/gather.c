@@ -13,6 +13,18 @@ static eg_type bits_of(eg_type type) {
 
 static eg_map along(eg_sym size, eg_sym stride) { return (eg_map){stride != EG_SYM_ZERO, {size}, {stride}}; }
 
+static const eg_indexing *indexing_of(const eg_job *job, const eg_gather *gather, const eg_layout *layout) {
+  eg_indexing *indexing = EG_NEW(job->scope, eg_indexing, 1);
+  *indexing = (eg_indexing){.type = gather->type,
+                            .address = eg_sym_leaf(job->syms, EG_F_ADDRESS, gather->argument, 0),
+                            .count = gather->count,
+                            .entry_stride = eg_sym_leaf(job->syms, EG_F_STRIDE, gather->argument, 0),
+                            .entry = {.row = along(gather->count, EG_SYM_ONE)},
+                            .limit = gather->limit,
+                            .stride = layout->stride[job->graph->accum_shape.rank - 2 + gather->axis]};
+  return indexing;
+}
+
 // Of the operand's values or its scales, with `length` elements in a line.
 static void gather_lines(eg_job *job, const eg_gather *gather, const char *name, eg_sym length, int alignment,
                          eg_layout *layout) {
@@ -23,20 +35,11 @@ static void gather_lines(eg_job *job, const eg_gather *gather, const char *name,
       length != EG_SYM_ONE && eg_sym_assume(syms, eg_sym_is(syms, *within, 1), "the lines of %s are contiguous", name);
   const int bytes = eg_type_bits(layout->type) / 8;
   const eg_sym pitch = eg_sym_round_up(syms, eg_sym_max(syms, length, EG_SYM_ONE), alignment / bytes);
-
-  eg_indexing *indexing = EG_NEW(job->scope, eg_indexing, 1);
-  *indexing = (eg_indexing){.type = gather->type,
-                            .address = eg_sym_leaf(syms, EG_F_ADDRESS, gather->argument, 0),
-                            .count = gather->count,
-                            .entry_stride = eg_sym_leaf(syms, EG_F_STRIDE, gather->argument, 0),
-                            .entry = {.row = along(gather->count, EG_SYM_ONE)},
-                            .limit = gather->limit,
-                            .stride = *between};
   const eg_access from = {.name = name,
                           .type = bits_of(layout->type),
                           .base = eg_layout_address(syms, layout),
                           .col = along(length, is_contiguous ? EG_SYM_ONE : *within),
-                          .indexing = indexing};
+                          .indexing = indexing_of(job, gather, layout)};
   layout->copy = eg_workspace_take(job->workspace, eg_sym_times(syms, eg_sym_mul(syms, gather->count, pitch), bytes));
   *between = pitch;
   *within = *within == EG_SYM_ZERO ? EG_SYM_ZERO : EG_SYM_ONE;
@@ -56,8 +59,13 @@ static void gather_operand(eg_job *job, int side) {
   const int rank = job->graph->accum_shape.rank;
   const bool picks_lines = gather->axis == side;
   const eg_sym lines = side ? first->n : job->graph->accum_shape.size[rank - 2];
-  gather_lines(job, gather, first->names[side], picks_lines ? first->k : lines, LINE_ALIGNMENT,
-               side ? &first->b : &first->a);
+  eg_layout *values = side ? &first->b : &first->a;
+  if (job->backend->indexes && !job->indexing[0]) {
+    job->indexing[side] = indexing_of(job, gather, values);
+  } else {
+    gather_lines(job, gather, first->names[side], picks_lines ? first->k : lines, LINE_ALIGNMENT, values);
+    job->backend->has_gathered = true;
+  }
   eg_scale_table *table = &first->scales[side].scale;
   if (picks_lines && first->scales[side].block_lines) {
     gather_lines(job, gather, table->name, table->shape.size[rank - 1 - side], TABLE_ALIGNMENT, &table->layout);

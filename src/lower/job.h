@@ -62,8 +62,9 @@ typedef struct eg_job {
   eg_backend *backend;
   eg_workspace *workspace;
 
-  eg_subproduct *subproducts;  // the graph's, with constants for the strides that are guarded
-  eg_stage_list gathering;     // the stages that copy gathered operands, which come first
+  eg_subproduct *subproducts;      // the graph's, with constants for the strides that are guarded
+  eg_stage_list gathering;         // the stages that copy gathered operands, which come first
+  const eg_indexing *indexing[2];  // of a gathered operand that is not copied
   eg_buffer *outputs;
   eg_node_decision *decisions;  // by node id
   int stored_count;

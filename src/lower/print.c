@@ -100,6 +100,7 @@ static void print_operand(printer *p, const char *name, const char *outer, const
   } else if (operand->parts > 1) {
     eg_text_add(&p->text, ", %d parts %lld apart", operand->parts, example(p, operand->part_stride));
   }
+  if (operand->indexing) eg_text_add(&p->text, ", %s by an index", operand->indexed_along_k ? "k" : outer);
   eg_text_add(&p->text, "\n");
   if (operand->scaling) print_scaling(p, name, outer, operand);
 }

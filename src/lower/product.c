@@ -199,6 +199,22 @@ static eg_sym merged_stride(eg_syms *syms, const eg_map *map, eg_sym *merges) {
   return eg_sym_select(syms, inner_unused, map->stride[0], map->stride[1]);
 }
 
+// Whether the stage's rows, or its columns, are just those of accum.
+static bool keeps_order(const eg_job *job, const eg_member *member, bool is_b) {
+  const eg_form *place = &eg_accum_index(member->task)[job->graph->accum_shape.rank - 2 + is_b];
+  const eg_form counter = eg_modes_counter(job->syms, &member->task->modes, eg_side_modes(member, is_b));
+  return memcmp(&counter, place, sizeof counter) == 0;
+}
+
+static void give_index(const eg_job *job, const eg_bundle *bundle, bool is_b, eg_operand *operand) {
+  operand->indexing = job->indexing[is_b];
+  operand->indexed_along_k = job->subproducts->gathers[is_b].axis != is_b;
+  const bool is_whole = operand->indexed_along_k || keeps_order(job, &bundle->members[0], is_b);
+  if (!is_whole || operand->parts > 1 || operand->batch.rank > 0) {
+    eg_raise(job->scope, EG_UNSUPPORTED, "the epilogue's views of %s need a copy of it", job->subproducts->names[is_b]);
+  }
+}
+
 static eg_operand make_operand(const eg_job *job, const eg_bundle *bundle, const eg_subproduct *product, bool is_b) {
   eg_syms *syms = job->syms;
   const int rank = job->graph->accum_shape.rank;
@@ -232,6 +248,7 @@ static eg_operand make_operand(const eg_job *job, const eg_bundle *bundle, const
     }
   }
   if (is_b) eg_trim_columns(syms, member, &operand.outer);
+  if (job->indexing[is_b]) give_index(job, bundle, is_b, &operand);
   return operand;
 }
 

@@ -114,6 +114,11 @@ typedef struct eg_operand {
   eg_sym part_stride;
   const eg_scaling *scaling;  // may be NULL; only a b of integers has zero points, and only an 8-bit a has scales
   eg_bases bases;             // in place of the address; part_stride is then zero
+
+  // Only where the back end `indexes`: entry i of the index stands in the place of i, or entry k in that of k. The
+  // operand then has one part and one batch.
+  const eg_indexing *indexing;
+  bool indexed_along_k;
 } eg_operand;
 
 // Group g ends at its offset, clamped to lie between the end of the group before (or 0) and the axis's length.

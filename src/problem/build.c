@@ -1,7 +1,7 @@
 #include "problem/build.h"
 
 #include "lower/lower.h"
-#include "problem/spreading.h"
+#include "problem/ways.h"
 
 eg_build *eg_build_graph(eg_scope *scope, const eg_request *request, const eg_binding *arguments, bool general) {
   const eg_signature *signature = &request->signature;
@@ -62,10 +62,13 @@ eg_product_sizes eg_example_sizes(const eg_build *build) {
   return sizes;
 }
 
+typedef enum way { USUAL, SPREAD, INDEXED, WAYS } way;
+
 typedef struct attempt {
   const eg_request *request;
   int64_t rows_hint;
-  bool general, spreads;
+  bool general;
+  way way;
   const eg_backend *backend;  // even of one that fails
   eg_build *build;
 } attempt;
@@ -80,7 +83,8 @@ static void attempt_build(eg_scope *scope, void *context) {
   backend->preferred = request->preferred;
   backend->sizes = request->sizes;
   if (self->rows_hint) backend->sizes.along[EG_ROWS] = self->rows_hint;
-  backend->spreads = self->spreads;
+  backend->spreads = self->way == SPREAD;
+  backend->indexes = self->way == INDEXED;
   self->backend = backend;
   build->chosen_for = backend->sizes;
   eg_workspace *workspace = EG_NEW(scope, eg_workspace, 1);
@@ -100,25 +104,36 @@ static void attempt_build(eg_scope *scope, void *context) {
   self->build = build;
 }
 
-// The two ways round differently, so with batch_invariant the choice cannot be left to M.
-static bool could_spread(const attempt *cut) {
-  return cut->backend && cut->backend->has_cut && cut->backend->met_wide_row && !cut->general &&
-         !cut->request->options.batch_invariant;
+// The ways may round differently, so with batch_invariant the choice cannot be left to M.
+static bool is_open(const attempt *usual, way other) {
+  const eg_backend *backend = usual->backend;
+  const eg_target *target = usual->request->target;
+  if (!backend || usual->general || usual->request->options.batch_invariant) return false;
+  return other == SPREAD ? backend->has_cut && backend->met_wide_row : backend->has_gathered && target && target->wgmma;
 }
 
-// Either way may have no kernel: for these types, or among those that allow and deny leave.
+// Any way may have no kernel: for these types, or among those that allow and deny leave.
 static bool only_lacks_kernel(eg_status status) { return status == EG_INVALID || status == EG_UNSUPPORTED; }
 
-eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t rows_hint, bool general) {
-  attempt cut = {request, rows_hint, general}, spread = {request, rows_hint, general, .spreads = true};
-  eg_status status = eg_scope_try(scope, attempt_build, &cut);
-  if (!could_spread(&cut) || !only_lacks_kernel(status)) eg_must(scope, status);
-  if (!could_spread(&cut)) return cut.build;
-  status = eg_scope_try(scope, attempt_build, &spread);
+// NULL if the way has no kernel of its own.
+static eg_build *build_another_way(eg_scope *scope, const attempt *usual, way other) {
+  attempt self = {usual->request, usual->rows_hint, usual->general, other};
+  const eg_status status = eg_scope_try(scope, attempt_build, &self);
   if (!only_lacks_kernel(status)) eg_must(scope, status);
-  if (spread.build && spread.build->report.candidate_count > 0 && spread.build->report.candidates[0].spread > 1) {
-    return cut.build ? eg_choose_cut_or_spread(scope, request, cut.build, spread.build) : spread.build;
+  if (!self.build || self.build->report.candidate_count == 0) return NULL;
+  const eg_candidate *chosen = self.build->report.candidates;
+  return (other == SPREAD ? chosen->spread > 1 : chosen->indexed) ? self.build : NULL;
+}
+
+eg_build *eg_build_program(eg_scope *scope, const eg_request *request, int64_t rows_hint, bool general) {
+  attempt usual = {request, rows_hint, general, USUAL};
+  const eg_status status = eg_scope_try(scope, attempt_build, &usual);
+  const bool has_others = is_open(&usual, SPREAD) || is_open(&usual, INDEXED);
+  if (!has_others || !only_lacks_kernel(status)) eg_must(scope, status);
+  eg_build *best = usual.build;
+  for (way other = SPREAD; other < WAYS; other++) {
+    if (is_open(&usual, other)) best = eg_choose_way(scope, request, best, build_another_way(scope, &usual, other));
   }
-  if (!cut.build) attempt_build(scope, &cut);  // raises its error again
-  return cut.build;
+  if (!best) attempt_build(scope, &usual);  // raises its error again
+  return best;
 }

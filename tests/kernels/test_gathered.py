@@ -1,5 +1,6 @@
 """Operands whose rows or columns an index picks."""
 
+import os
 import pickle
 
 import ml_dtypes
@@ -11,6 +12,7 @@ import reference
 from arrays import place
 from commands import cli
 from epigemm import gathered
+from kernel_cases import spread
 
 BF16, E4M3 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 TOKENS = 50
@@ -30,11 +32,25 @@ def powers_of_two(*shape, dtype=np.float32):
     return (2.0 ** np.random.default_rng(shape).integers(-2, 3, shape)).astype(dtype)
 
 
-def check(device, a, b, text="accum", *, copies=1, **arguments):
-    results = reference.check(device, a, b, text, **arguments)
+def check(device, a, b, text="accum", *, copies=1, indexed=True, **arguments):
+    """By the index too, where Hopper's loader should be able to follow it. The last plan is that which copies."""
+    is_hopper = device.target == "sm_90a"
+    if is_hopper and indexed:
+        reference.check(device, a, b, text, options={"allow": "_indexed"}, **arguments)
+    options = {"allow": "wgmma", "deny": "_indexed"} if is_hopper and indexed else None
+    results = reference.check(device, a, b, text, options=options, **arguments)
     assert device.last_plan.explain().count("it gathers") >= copies
+    assert not any(kernel.indexed for kernel in device.last_plan.candidates)
     device.assert_family()
     return results
+
+
+def check_kernels(device, a, b, text="accum", *, count=4, **arguments):
+    """A spread of the kernels that load by the index. Each is the only launch."""
+    candidates = device.plan(a, b, text, options={"allow": "_indexed"}, **arguments).candidates
+    for kernel in spread(text, candidates, int(os.environ.get("EPIGEMM_TEST_KERNELS", count)) + 1):
+        reference.check(device, a, b, text, options={"allow": f"^{kernel}$"}, **arguments)
+        assert (device.last_plan.kernel, device.last_plan.launches, kernel.indexed) == (kernel, 1, True)
 
 
 @pytest.mark.parametrize("dtype", [BF16, np.float16, E4M3, np.int8])
@@ -48,7 +64,7 @@ def test_rows_of_a(device, dtype, index_type):
 @pytest.mark.parametrize("layout", [{"order": (1, 0)}, {"pad": 3, "offset": 1}, {"flip": (0, 1)}])
 def test_any_strides(device, layout):
     index = entries(2 * 37)[::-2]
-    check(device, gathered(place(whole_numbers(TOKENS, 45), **layout), index), whole_numbers(45, 24))
+    check(device, gathered(place(whole_numbers(TOKENS, 45), **layout), index), whole_numbers(45, 24), indexed=False)
 
 
 def test_the_experts_three_products(device):
@@ -56,6 +72,54 @@ def test_the_experts_three_products(device):
     check(device, x, whole_numbers(4, 96, 64).mT, "g, u = chunk(accum, 2); relu(g) * u", offsets=ENDS)
     check(device, x.T, dy, offsets=ENDS, out_dtype="f32")
     check(device, dy.T, x, offsets=ENDS, out_dtype="f32")
+
+
+@pytest.mark.devices("sm_90a")
+@pytest.mark.parametrize("dtype", [BF16, E4M3])
+def test_kernels_that_pick_rows(device, dtype):
+    """K ends within a step, before NaN."""
+    x = np.full((TOKENS, 656), np.nan, dtype)[:, 16:640]
+    x[:] = whole_numbers(*x.shape, dtype=dtype)
+    w, index = whole_numbers(4, 144, 624, dtype=dtype), entries(2 * 531)[::2]
+    check_kernels(device, gathered(x, index), w[0].T, out_dtype="f32")
+    check_kernels(device, w[0], gathered(x, index[:271].astype(np.int32)).T, "accum + 1", out_dtype="f32")
+    gate = "g, u = chunk(accum, 2); relu(g) * u"
+    check_kernels(device, gathered(x, index), w.mT, gate, offsets=np.array([5, 5, 500, 520]), out_dtype="f32")
+
+
+@pytest.mark.devices("sm_90a")
+@pytest.mark.parametrize("offsets", [None, np.array([5, 5, 290, 331], np.int32)], ids=["plain", "grouped"])
+def test_kernels_that_pick_along_k(device, offsets):
+    x, dy = gathered(whole_numbers(TOKENS, 280)[:, :264], entries(340)), whole_numbers(340, 136)
+    check_kernels(device, x.T, dy, offsets=offsets, out_dtype="f32")
+    check_kernels(device, dy.T, x, "accum + 1", offsets=offsets, out_dtype="f32")
+
+
+def test_lines_that_end_within_16_bytes_need_a_copy(device):
+    check(
+        device, gathered(whole_numbers(TOKENS, 64)[:, :61], entries(9)), whole_numbers(24, 64)[:, :61].T, indexed=False
+    )
+
+
+@pytest.mark.parametrize("text", ["accum[1:]", "accum[::2]", "accum[:32] * accum[32:]"])
+def test_views_of_the_rows_need_a_copy(device, text):
+    check(device, gathered(whole_numbers(TOKENS, 64), entries(64)), whole_numbers(24, 64).T, text, indexed=False)
+
+
+def test_sums_that_overflow_early_are_taken_again_by_the_index(device):
+    x, w = whole_numbers(TOKENS, 256, dtype=E4M3), np.zeros((32, 256), E4M3)
+    w[:, 128:] = whole_numbers(32, 128)
+    a = epigemm.scaled(x, np.tile(np.float32([2**100, 1]), (TOKENS, 1)), block=(1, 128))
+    b = epigemm.scaled(w, np.float32([[2**100, 1]]), block=(128, 128)).T
+    assert np.isfinite(check(device, gathered(a, entries(70)), b, out_dtype="f32")).all()
+
+
+@pytest.mark.parametrize(("n", "indexed"), [(512, True), (28672, False)])
+def test_a_copy_is_chosen_where_many_columns_repay_it(n, indexed):
+    x, w, index = np.empty((8192, 2048), BF16), np.empty((8, n, 2048), BF16), np.empty(32768, np.int32)
+    estimate = epigemm.problem(gathered(x, index), w.mT, offsets=index[:8]).estimate("sm_90a")
+    assert {kernel.indexed for kernel in estimate.candidates} == {False, True}
+    assert (estimate.candidates[0].indexed, estimate.workspace_bytes == 0) == (indexed, indexed)
 
 
 def test_both_operands_and_the_columns_of_b(device):
@@ -109,6 +173,8 @@ def test_what_is_not_picked_does_not_count(device):
 def test_a_plan_serves_other_sizes(device):
     b = whole_numbers(40, 64).T
     plan = reference.plan_on_main_family(device, gathered(whole_numbers(TOKENS, 64), entries(20)), b, options=None)
+    assert plan.candidates[0].indexed == (device.target == "sm_90a")
+    reference.check(device, gathered(place(whole_numbers(TOKENS, 64), pad=3, offset=1), entries(20)), b, plan=plan)
     for rows, count in (TOKENS, 200), (1, 9), (7, 1), (0, 4), (9, 0):
         a = gathered(whole_numbers(max(rows, 1), 64)[:rows], entries(max(count, 1), rows)[:count])
         reference.check(device, a, b, plan=plan)

@@ -172,6 +172,22 @@ def test_the_general_kernel_of_a_grouped_plan_compiles(axis, tmp_path):
     assert any("#define CONFIG_COORD i64" in path.read_text() for path in tmp_path.rglob("*.cu"))
 
 
+@pytest.mark.parametrize(
+    ("along_k", "kernel"),
+    [
+        (False, "128x256x64_shared_pairm"),
+        (False, "192x192x64_shared"),
+        (False, "128x256x64_shared_swapped"),
+        (True, "128x192x64_pingpong"),
+        (True, "256x128x64_shared_pairn"),
+    ],
+)
+def test_loaders_that_follow_an_index_compile_cleanly(along_k, kernel):
+    x, ends = epigemm.gathered(np.empty((4096, 1024), np.float16), np.empty(8192, np.int64)), np.empty(8, np.int32)
+    a, b = (np.empty((8192, 512), np.float16).T, x) if along_k else (x, np.empty((8, 512, 1024), np.float16).mT)
+    check_compiled(epigemm.plan(a, b, offsets=ends, options={"target": "sm_90a", "allow": f"_indexed_{kernel}$"}))
+
+
 @pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
 def test_the_kernels_of_experts_compile_cleanly(target):
     x, w, index = np.empty((4096, 1024), np.float16), np.empty((16, 512, 1024), np.float16), np.empty(8192, np.int32)

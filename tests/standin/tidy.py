@@ -8,6 +8,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+
 import epigemm
 import standin
 from devices import BUILD
@@ -27,6 +29,7 @@ SAMPLES = [
     ("sm_90a", "wgmma.*_split", Case("e4m3", "nt", "reductions", 100, 136, 1100)),
     ("sm_90a", "wgmma", Case("i8 i4", "nt", "vectors", 24, 120, 1100)),
     ("sm_90a", "_streamk", Case("bf16", "nt", "plain", 100, 136, 1100, groups="m")),
+    ("sm_90a", "_indexed", Case("e4m3", "nt", "plain", 100, 136, 256, a_scale="f32:1x128", b_scale="f32:128x128")),
     ("sm_90a", "_spread3_multicast", Case("bf16", "nt", "centred", 200, 328, 200)),
     ("sm_90a", "_spread3_gang", Case("bf16", "nt", "centred", 200, 328, 200)),
     ("sm_80", "_mma_", Case("f16", "tn", "halves", 200, 272, 200)),
@@ -96,6 +99,7 @@ def tidy_source(source: str, target: str) -> int:
 
 def sources_of(target: str, allow: str, case: Case) -> list[tuple[str, str]]:
     a, b, inputs, _ = case.arguments()
+    a = epigemm.gathered(a, np.arange(case.m)) if "_indexed" in allow else a
     plan = epigemm.plan(a, b, case.text, options={"target": target, "allow": allow}, **inputs)
     return [(source, target) for source in re.split(r"^// ==== .*\n", plan.source, flags=re.MULTILINE)[1:]]
 

@@ -1,6 +1,6 @@
 #include "cuda/codegen/scales.h"
 
-#include "cuda/codegen/lines.h"
+#include "cuda/codegen/indexing.h"
 #include "runtime/convert.h"
 
 enum { WORD_BYTES = 4, SHORTEST_RUN = 16 };
@@ -189,7 +189,9 @@ static void add_codes(eg_builder *builder, const char *name, const eg_operand *o
   eg_text *code = &builder->code;
   eg_text_add(code, "struct %s {\n  static constexpr int TYPE = %s;\n", name, eg_device_type(scope, operand->type));
   eg_add_map_function(builder, name, "batch", &operand->batch);
-  eg_add_map_function(builder, name, "outer", &operand->outer);
+  // An index is along K only for 16-bit operands, whose sums are not scaled.
+  eg_add_map_function(builder, name, "outer", operand->indexing ? &(eg_map){0} : &operand->outer);
+  eg_add_indexing(builder, name, &(eg_access){.indexing = operand->indexing});
   eg_text_add(code, "  INLINE const char *start(const params &p, int part) { return %s; }\n",
               eg_add_bases(builder, name, operand->address, &operand->bases));
   eg_text_add(code, "  INLINE i64 offset(const params &p, coord b, int part, coord i, coord k) {\n");

@@ -5,11 +5,11 @@
 const char *eg_product_name(const eg_gemm_problem *problem) {
   const eg_product *product = problem->stage->product;
   const eg_operand *a = &product->a, *b = &product->b;
-  return eg_format(problem->scope, "%s%s_%c%c%s%s%s%s", eg_type_name(a->type),
+  return eg_format(problem->scope, "%s%s_%c%c%s%s%s%s%s", eg_type_name(a->type),
                    a->type == b->type ? "" : eg_type_name(b->type), a->k_stride == EG_SYM_ONE ? 'n' : 't',
                    b->k_stride == EG_SYM_ONE ? 't' : 'n', eg_is_scaled(product) ? "_scaled" : "",
-                   eg_grouping_of(problem) ? "_grouped" : "", product->segments ? "_summed" : "",
-                   a->type == EG_F32 && problem->options->tf32 ? "_tf32" : "");
+                   eg_grouping_of(problem) ? "_grouped" : "", eg_is_indexed(product) ? "_indexed" : "",
+                   product->segments ? "_summed" : "", a->type == EG_F32 && problem->options->tf32 ? "_tf32" : "");
 }
 
 void eg_add_misfit(eg_gemm_problem *problem, const char *name, const char *reason) {

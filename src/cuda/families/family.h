@@ -55,6 +55,8 @@ static inline eg_grouping eg_grouping_of(const eg_gemm_problem *problem) {
   return problem->stage->product->offsets.grouping;
 }
 
+static inline bool eg_is_indexed(const eg_product *product) { return product->a.indexing || product->b.indexing; }
+
 // The columns of a stage that would take the whole launch.
 static inline double eg_launch_cols(const eg_gemm_problem *problem) { return (double)problem->cols / problem->share; }
 
@@ -81,7 +83,7 @@ void eg_add_misfit(eg_gemm_problem *problem, const char *name, const char *reaso
 double eg_operand_bytes(const eg_gemm_problem *problem, const eg_operand *operand, double extent);
 
 // "bf16" or "i8i4", then the layout: for a and for b, n if it is row-major, else t. Then "_scaled", "_grouped",
-// "_summed" and "_tf32".
+// "_indexed", "_summed" and "_tf32".
 const char *eg_product_name(const eg_gemm_problem *problem);
 
 // How many persistent clusters of this many blocks run at once; at least one.

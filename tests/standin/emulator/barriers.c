@@ -145,6 +145,11 @@ void complete_bytes(place at, unsigned bytes) {
   update(at, 0, -(int64_t)bytes);
 }
 
+void arrive_at(place at) {
+  check_mbarrier(at);
+  update(at, 1, 0);
+}
+
 void standin_mbarrier_arrive(unsigned barrier, unsigned expected_bytes) {
   update(find_mbarrier(barrier, true), 1, expected_bytes);
 }

@@ -6,6 +6,7 @@
 // Global memory is a box of a tensor. Copies without a tensor map describe a tensor of bytes.
 typedef struct copy {
   struct copy *next;
+  struct copy *awaited;  // of an arrival, which has no bytes of its own: the cp.async before it
   int group;
   place shared, barrier;
   unsigned bytes;
@@ -128,6 +129,24 @@ void standin_copy_wait(int pending_groups) {
   finish_copies(machine.current, machine.current->committed_copies - pending_groups);
 }
 
+void standin_copy_arrive(unsigned barrier) {
+  thread *t = machine.current;
+  const place signal = locate(barrier, false);
+  check_mbarrier(signal);
+  push(&machine.loads, &(copy){.awaited = t->copies, .shared = signal, .barrier = signal}, 0);
+  machine.load_count++;
+  t->copies = NULL;
+}
+
+static void land_before_arrival(const copy *arrival) {
+  for (copy *c = arrival->awaited, *next = NULL; c; c = next) {
+    next = c->next;
+    write_shared(c);
+    scratch_free(c);
+  }
+  arrive_at(arrival->barrier);
+}
+
 static void start_load(copy c, unsigned to, unsigned barrier, unsigned ranks) {
   const place destination = locate(to, true), signal = locate(barrier, true);
   CHECK(destination.block == signal.block, "a bulk load and its mbarrier are in different blocks");
@@ -160,8 +179,12 @@ void land_a_load(void) {
   for (uint64_t skipped = random_number() % (uint64_t)machine.load_count--; skipped; skipped--) link = &(*link)->next;
   copy *c = *link;
   *link = c->next;
-  write_shared(c);
-  complete_bytes(c->barrier, c->bytes);
+  if (c->bytes) {
+    write_shared(c);
+    complete_bytes(c->barrier, c->bytes);
+  } else {
+    land_before_arrival(c);
+  }
   scratch_free(c);
 }
 

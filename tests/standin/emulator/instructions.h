@@ -63,6 +63,7 @@ void standin_mbarrier_wait(unsigned barrier, unsigned parity);
 void standin_copy_async(unsigned to, const void *from, unsigned bytes, unsigned source_bytes);
 void standin_copy_commit(void);
 void standin_copy_wait(int pending_groups);
+void standin_copy_arrive(unsigned barrier);
 
 // cp.async.bulk. A load with `ranks` of 0 is not a multicast.
 void standin_tensor_load(unsigned to, const void *map, int rank, const int *at, unsigned barrier, unsigned ranks);

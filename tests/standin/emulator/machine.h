@@ -94,7 +94,7 @@ typedef struct machine_state {
   thread *current;  // NULL while the scheduler runs
   unsigned char *windows;
   uint64_t clock;
-  struct copy *loads;  // bulk loads in flight
+  struct copy *loads;  // bulk loads in flight, and arrivals that wait for cp.async
   int load_count;
 } machine_state;
 
@@ -152,6 +152,7 @@ void leave_warp(thread *t);
 extern const char WAITS_FOR_MBARRIER[], WAITS_FOR_NAMED_BARRIER[];
 void check_mbarrier(place at);
 void complete_bytes(place at, unsigned bytes);
+void arrive_at(place at);
 void leave_barriers(thread *t);
 void describe_mbarrier(place at, char *text, size_t room);
 

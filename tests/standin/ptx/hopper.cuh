@@ -41,6 +41,7 @@ INLINE void mbarrier_arrive_remote(u32 barrier, u32 rank) { standin_mbarrier_arr
 INLINE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
   standin_mbarrier_arrive(shared_address(barrier), bytes);
 }
+INLINE void mbarrier_arrive_after_copies(u32 barrier) { standin_copy_arrive(shared_address(barrier)); }
 
 constexpr u64 EVICT_NORMAL = 0, EVICT_FIRST = 1, EVICT_LAST = 2;
 

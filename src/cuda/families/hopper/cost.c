@@ -77,6 +77,13 @@ static bool cuts_shared_boxes(const eg_hopper_settings *s) {
   return s->cluster_down == 2 && !s->y.k_major && eg_hopper_y_lines(s) / EG_TMA_TRANSPOSED_ROWS * s->slices % 2 == 1;
 }
 
+// Not fitted. On an H100, QuACK 0.6.5 takes 17% longer when an index picks 128 of a slot's 320 lines.
+static double indexed_slowness(const eg_hopper_settings *s) {
+  const double for_whole_slot = 0.17 * 320 / 128;
+  const int bytes = s->x.operand.indexing ? eg_hopper_x_bytes(s) : s->y.operand.indexing ? eg_hopper_y_bytes(s) : 0;
+  return 1 + for_whole_slot * bytes / eg_hopper_slot_bytes(s);
+}
+
 // The clusters that work on one matrix at a time, and how full their tiles are.
 typedef struct grid {
   double down, across, x_share, y_share;
@@ -99,7 +106,8 @@ static double step_clocks(const eg_hopper_settings *s, double busy, grid tiles) 
   const double supply = soft_max(feed, eg_fitted->latency / (s->slots - 1), eg_fitted->step_sharpness);
   // A slot that several blocks share is free only when the slowest of them has read it.
   const double lockstep = s->cluster_across > 2 ? 1 + eg_fitted->wide_multicast : 1;
-  return soft_max(math_clocks(s), supply, eg_fitted->step_sharpness) * lockstep + eg_fitted->feed_share * from_l2;
+  return soft_max(math_clocks(s), supply, eg_fitted->step_sharpness) * lockstep * indexed_slowness(s) +
+         eg_fitted->feed_share * from_l2;
 }
 
 // A cluster lies within one of the chip's groups of 14 to 18 multiprocessors, so larger ones leave some unused.

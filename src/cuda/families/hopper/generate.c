@@ -2,6 +2,7 @@
 #include "cuda/codegen/segments.h"
 #include "cuda/families/gang.h"
 #include "cuda/families/hopper/hopper.h"
+#include "cuda/families/hopper/indexed.h"
 #include "cuda/families/repack.h"
 #include "runtime/types.h"
 
@@ -48,6 +49,11 @@ typedef struct segment_sources {
   eg_tma_operand x, y;
 } segment_sources;
 
+static void add_operand(eg_builder *builder, const char *name, const eg_tma_operand *source, eg_sym k,
+                        eg_tma_share share) {
+  (source->operand.indexing ? eg_add_indexed_operand : eg_add_tma_operand)(builder, name, source, k, share);
+}
+
 // Blocks that lie side by side share x, and those above each other y. More than two do not divide a step's boxes.
 static void add_operands(eg_builder *builder, const eg_hopper_settings *s, const eg_product *product,
                          const segment_sources *sources) {
@@ -56,9 +62,11 @@ static void add_operands(eg_builder *builder, const eg_hopper_settings *s, const
   const eg_tma_share y = {.rows = eg_hopper_y_lines(s), .bytes = eg_hopper_y_bytes(s), .sharers = s->cluster_down};
   for (int i = 0; i < eg_segment_count(product); i++) {
     const eg_sym k = eg_segment(product, i)->k;
-    eg_add_tma_operand(builder, eg_segment_name(builder->scope, "x_operand", i), &sources[i].x, k, x);
-    eg_add_tma_operand(builder, eg_segment_name(builder->scope, "y_operand", i), &sources[i].y, k, y);
+    add_operand(builder, eg_segment_name(builder->scope, "x_operand", i), &sources[i].x, k, x);
+    add_operand(builder, eg_segment_name(builder->scope, "y_operand", i), &sources[i].y, k, y);
   }
+  eg_define(builder, "X_INDEXED", s->x.operand.indexing != NULL);
+  eg_define(builder, "Y_INDEXED", s->y.operand.indexing != NULL);
   eg_add_segments(builder, product, eg_hopper_step_k(s));
 }
 
@@ -73,20 +81,12 @@ static void define_arithmetic(eg_builder *builder, const eg_hopper_settings *s) 
   builder->instruction = wgmma_function(builder->scope, s);
 }
 
-// What the warpgroups that multiply leave of the block's registers.
-static int loader_registers(const eg_hopper_settings *s) {
-  enum { REGISTER_FILE = 65536, GRANULE = 8 };
-  const int warpgroups = s->tile.warpgroups + 1;
-  const int at_launch = REGISTER_FILE / (warpgroups * EG_WARPGROUP_THREADS) / GRANULE * GRANULE;
-  return eg_hopper_math_registers(s) ? warpgroups * at_launch - s->tile.warpgroups * eg_hopper_math_registers(s) : 0;
-}
-
 static void define_threads(eg_builder *builder, const eg_hopper_settings *s, const eg_epilogue *epilogue) {
   eg_step *step = &builder->step;
   step->threads = eg_hopper_threads(s);
   step->cluster = eg_hopper_cluster(s);
   eg_define(builder, "MATH_REGISTERS", eg_hopper_math_registers(s));
-  eg_define(builder, "LOADER_REGISTERS", loader_registers(s));
+  eg_define(builder, "LOADER_REGISTERS", eg_hopper_loader_registers(s));
   eg_define(builder, "PINGPONG", s->pingpong);
   eg_define(builder, "CLUSTER", step->cluster);
   eg_define(builder, "CLUSTER_DOWN", s->cluster_down);

@@ -42,6 +42,9 @@ static inline bool eg_hopper_unpacks(const eg_hopper_settings *s) {
 static inline bool eg_hopper_dequantizes(const eg_hopper_settings *s) {
   return eg_hopper_unpacks(s) && eg_type_bits(s->y.operand.type) == 16;
 }
+static inline bool eg_hopper_indexes(const eg_hopper_settings *s) {
+  return s->x.operand.indexing || s->y.operand.indexing;
+}
 static inline int eg_hopper_tile_warpgroups(const eg_hopper_settings *s) {
   return s->pingpong ? 1 : s->tile.warpgroups;
 }
@@ -108,9 +111,18 @@ static inline int eg_hopper_math_registers(const eg_hopper_settings *s) {
   return sums > MANY_SUMS ? MOST : USUAL;
 }
 
+// What the warpgroups that multiply leave of the block's registers.
+static inline int eg_hopper_loader_registers(const eg_hopper_settings *s) {
+  enum { REGISTER_FILE = 65536, GRANULE = 8 };
+  const int warpgroups = s->tile.warpgroups + 1;
+  const int at_launch = REGISTER_FILE / (warpgroups * EG_WARPGROUP_THREADS) / GRANULE * GRANULE;
+  return eg_hopper_math_registers(s) ? warpgroups * at_launch - s->tile.warpgroups * eg_hopper_math_registers(s) : 0;
+}
+
 static inline int eg_hopper_threads(const eg_hopper_settings *s) {
-  // setmaxnreg needs a warpgroup, and stream-K a warp that opens its counters.
-  const int loader_threads = eg_hopper_math_registers(s) ? EG_WARPGROUP_THREADS : s->stream_k ? 64 : 32;
+  // setmaxnreg and an index need a warpgroup, and stream-K a warp that opens its counters.
+  const bool has_warpgroup = eg_hopper_math_registers(s) || eg_hopper_indexes(s);
+  const int loader_threads = has_warpgroup ? EG_WARPGROUP_THREADS : s->stream_k ? 64 : 32;
   return s->tile.warpgroups * EG_WARPGROUP_THREADS + loader_threads;
 }
 

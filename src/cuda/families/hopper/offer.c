@@ -1,5 +1,6 @@
 // Lists the schedules that the Hopper family has for a product.
 #include "cuda/families/hopper/hopper.h"
+#include "cuda/families/hopper/indexed.h"
 #include "runtime/types.h"
 
 const eg_family eg_hopper_family = {.offer = eg_hopper_offer,
@@ -20,6 +21,7 @@ enum {
   THREE_WARPGROUPS_REGISTERS = 112,  // of 128, since with the loader one scheduler has four warps
   WIDEST_OF_THREE = 192,             // ptxas wants one wgmma to fit in the 128 that they are launched with
   MOST_STREAMED_SUMS = 192,          // more leave no registers for reading the other blocks'
+  INDEXED_LOADER_REGISTERS = 32,
   MBARRIER_BYTES = 8,
 };
 
@@ -89,6 +91,8 @@ static int walking_registers(const eg_hopper_settings *s) {
 }
 
 static bool assign_registers(const eg_gemm_problem *problem, eg_hopper_settings *s) {
+  const bool has_small_loader = eg_hopper_math_registers(s) && eg_hopper_loader_registers(s) < INDEXED_LOADER_REGISTERS;
+  if (eg_hopper_indexes(s) && has_small_loader) return false;
   const int accumulators = eg_hopper_accumulators(s), lines = eg_hopper_y_lines(s);
   const int spare = s->tile.spare_registers = thread_registers(s) - accumulators;
   fit_scales(problem, s, lines);
@@ -161,7 +165,8 @@ eg_candidate eg_hopper_describe(const void *settings) {
                             .swapped = s->swapped,
                             .late_scales = s->scales.late,
                             .spread = s->spread * s->gang,
-                            .stream_k = s->stream_k};
+                            .stream_k = s->stream_k,
+                            .indexed = eg_hopper_indexes(s)};
   candidate.tile[x_side] = eg_hopper_x_lines(s);
   candidate.tile[y_side] = eg_hopper_y_lines(s);
   candidate.tile[2] = eg_hopper_step_k(s);
@@ -222,6 +227,7 @@ static void add_offer(eg_gemm_problem *problem, const char *product, const eg_ho
 // Where it would split no tile it is right but useless, so only `allow` can ask for it there.
 static void offer_stream_k(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
   if (problem->options->batch_invariant || eg_hopper_accumulators(&s) > MOST_STREAMED_SUMS) return;
+  if (eg_hopper_indexes(&s)) return;
   s.split = 1;
   s.stream_k = true;
   if (eg_hopper_weigh_stream_k(problem, &s) || problem->options->allow) add_offer(problem, product, &s);
@@ -254,9 +260,11 @@ static void offer_clusters(eg_gemm_problem *problem, const char *product, eg_hop
   offer_splits(problem, product, in_cluster(s, 1, 1), tiles);
   // A loader's fence (kernels/hopper/loader.cuh) is not known to wait for the other block's reads.
   if (s.scales.late) return;
-  if (has_tiles_to_pair(&s.x, down) && s.tile.cols >= NARROWEST_MULTICAST)
+  // Only TMA multicasts.
+  if (has_tiles_to_pair(&s.x, down) && !s.y.operand.indexing && s.tile.cols >= NARROWEST_MULTICAST)
     offer_splits(problem, product, in_cluster(s, 2, 1), tiles);
-  if (has_tiles_to_pair(&s.y, across)) offer_splits(problem, product, in_cluster(s, 1, 2), tiles);
+  if (has_tiles_to_pair(&s.y, across) && !s.x.operand.indexing)
+    offer_splits(problem, product, in_cluster(s, 1, 2), tiles);
 }
 
 // Multicast spares L2, but makes the blocks wait for each other at every step.
@@ -370,7 +378,7 @@ static void offer_warp_layouts(eg_gemm_problem *problem, const char *product, eg
 
 // TMA takes more than twice as long over lines that are aligned to only 16 bytes.
 static bool may_repay_a_copy(const eg_tma_operand *source, int64_t other_extent) {
-  return source->alignment < EG_TMA_BEST_ALIGNMENT && other_extent >= OFTEN_READ;
+  return !source->operand.indexing && source->alignment < EG_TMA_BEST_ALIGNMENT && other_extent >= OFTEN_READ;
 }
 
 static void offer_aligned_copies(eg_gemm_problem *problem, const char *product, eg_hopper_settings s) {
@@ -394,9 +402,11 @@ static void offer_orientation(eg_gemm_problem *problem, orientation way) {
   eg_hopper_settings s = {.swapped = swapped, .spread = 1, .gang = 1, .extra_decoding = eg_extra_decoding(product)};
   s.x = eg_tma_operand_of(problem->syms, problem->stage, swapped, x);
   s.y = eg_tma_operand_of(problem->syms, problem->stage, !swapped, y);
+  if (!eg_hopper_can_follow_index(problem->syms, &s, s.x.operand.indexing ? &s.x : &s.y, product->k)) return;
   s.promoted = eg_scales_sums(product) || (eg_type_is_fp8(product->a.type) && !problem->options->fast_accum);
   offer_warp_layouts(problem, name, s);
   offer_aligned_copies(problem, name, s);
+  if (eg_hopper_indexes(&s)) return;  // the fence that late scales need might wait for each cp.async
   // It rounds differently, so it must not be chosen for some M alone.
   s.scales.late = eg_can_scale_late(problem->syms, product) && s.y.k_major && !problem->options->batch_invariant;
   if (s.scales.late) offer_warp_layouts(problem, eg_format(problem->scope, "%s_late", name), s);

@@ -293,6 +293,7 @@ static void offer_sources_of_b(eg_gemm_problem *problem, eg_mma_settings s) {
 
 void eg_mma_offer(eg_gemm_problem *problem) {
   const eg_options *options = problem->options;
+  if (eg_is_indexed(problem->stage->product)) return;
   // Families round their sums differently, so a choice between them would make a row's bits depend on M.
   if (options->batch_invariant && problem->offer_count > 0) return;
   const eg_type type = problem->stage->product->a.type;

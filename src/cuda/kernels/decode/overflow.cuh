@@ -5,6 +5,7 @@
 #pragma once
 #include "decode/codebook.cuh"
 #include "decode/scales.cuh"
+#include "indexing.cuh"
 
 #if CONFIG_MENDS_OVERFLOWS
 
@@ -18,7 +19,12 @@ INLINE double table_entry(const params &p, coord batch, int part, coord line, co
 
 template <class Codes, class Scale>
 INLINE double scaled_element(const params &p, coord batch, int part, coord line, coord k) {
-  const i64 offset = Codes::offset(p, batch, part, line, k);
+  i64 offset = Codes::offset(p, batch, part, line, k);
+  if constexpr (Codes::INDEXED) {
+    const i64 entry = read_entry<Codes>(p, line);
+    if (entry < 0 || entry >= Codes::limit(p)) return 0;
+    offset += Codes::indexed(p, (coord)entry);
+  }
   double code;
   if constexpr (IS_NIBBLE<Codes::TYPE>) {
     const int nibble = Codes::start(p, part)[offset >> 1] >> (offset & 1) * 4 & 15;

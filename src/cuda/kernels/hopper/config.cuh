@@ -16,6 +16,11 @@ inline constexpr bool Y_K_MAJOR = CONFIG_Y_K_MAJOR;            // y's do
 inline constexpr bool X_IN_REGISTERS = CONFIG_X_IN_REGISTERS;  // x is narrower than y, and is unpacked
 inline constexpr bool PROMOTED = CONFIG_PROMOTED;              // short sums are added up in true f32
 
+// An index picks the lines of one operand (indexed.cuh).
+inline constexpr bool X_INDEXED = CONFIG_X_INDEXED;
+inline constexpr bool Y_INDEXED = CONFIG_Y_INDEXED;
+inline constexpr bool LOADS_BY_INDEX = X_INDEXED || Y_INDEXED;
+
 // The threads.
 inline constexpr bool PINGPONG = CONFIG_PINGPONG;                 // the warpgroups take whole tiles in turn
 inline constexpr int MATH_REGISTERS = CONFIG_MATH_REGISTERS;      // of a thread that multiplies; 0 for no setmaxnreg
@@ -49,8 +54,8 @@ static_assert(!DEQUANTIZED || (X_IN_REGISTERS && !PROMOTED), "weights are dequan
 static_assert(!SCALED || DEQUANTIZED || PROMOTED, "sums are scaled when they are promoted");
 
 static_assert(WARPGROUP_WARPS == 4, "wgmma takes four warps");
-static_assert(THREADS == WARPGROUPS * 128 + (MATH_REGISTERS ? 128 : 32 + 32 * STREAM_K),
-              "setmaxnreg takes a whole warpgroup, and stream-K a warp beside the loader's");
+static_assert(THREADS == WARPGROUPS * 128 + (MATH_REGISTERS || LOADS_BY_INDEX ? 128 : 32 + 32 * STREAM_K),
+              "setmaxnreg and an index take a whole warpgroup, and stream-K a warp beside the loader's");
 static_assert(MATH_REGISTERS == 0 ||
                   (WARPGROUPS * MATH_REGISTERS + LOADER_REGISTERS) * 128 <= 65536 / THREADS / 8 * 8 * THREADS,
               "setmaxnreg would wait forever for registers that the block was not launched with");
@@ -65,6 +70,9 @@ static_assert(SPLIT == 1 || (!PINGPONG && !STREAM_K), "a split block leaves afte
 static_assert(ROW_REDUCTIONS == 0 || OWNER_WARPS == WARPGROUP_WARPS, "a reduction across rows needs its warpgroup");
 static_assert(!LATE_SCALES || MULTICAST_BLOCKS == 1, "the loader's fence covers only its own block's reads");
 static_assert(!(GROUPED_M || GROUPED_K) || SPLIT == 1, "tiles differ in their steps");
+static_assert(!(X_INDEXED && (Y_INDEXED || CLUSTER_ACROSS > 1)) && !(Y_INDEXED && CLUSTER_DOWN > 1),
+              "cp.async loads one operand, for one block");
+static_assert(!LOADS_BY_INDEX || !STREAM_K, "the warp that would open the counters is loading");
 
 static_assert(SLOTS >= 2, "a slot is released during the next step");
 static_assert(BARRIER_OFFSET >= EPILOGUE_END && BARRIER_OFFSET % 8 == 0, "the barriers follow the epilogue's memory");

@@ -77,7 +77,7 @@ INLINE void run_block(const params &p) {
   }
   if (warp >= LOADER_WARP) {
     if constexpr (MATH_REGISTERS > 0) give_up_registers<LOADER_REGISTERS>();
-    if (loads && elect_one()) load_tiles(p);
+    if (LOADS_BY_INDEX || (loads && elect_one())) load_tiles(p, loads);
     if (warp == LOADER_WARP + 1) open_counters(p, threadIdx.x % 32);
     warp_sync();
     if constexpr (SPLIT > 1) cluster_meet();  // the one in sum_splits

@@ -1,6 +1,7 @@
 // The ring of operand slots at the start of shared memory. A slot holds SLICES slices of K, each 128 bytes deep, of
 // the operand x (the tensor cores' rows) and then of y (their columns). Its `full` barrier counts the bytes that TMA
-// brings; its `empty` barrier counts the warps that have read it, in every block that a multicast fills with it.
+// brings, and the threads that load by an index; its `empty` barrier counts the warps that have read it, in every block
+// that a multicast fills with it.
 #pragma once
 #include "epilogue/spread.cuh"
 #include "ptx/hopper.cuh"
@@ -53,7 +54,7 @@ INLINE void init_ring() {
   if (threadIdx.x == 0) {
 #pragma unroll
     for (int slot = 0; slot < SLOTS; slot++) {
-      mbarrier_init(full_barrier(slot), 1);
+      mbarrier_init(full_barrier(slot), 1 + LOADS_BY_INDEX * WARPGROUP_THREADS);
       mbarrier_init(empty_barrier(slot), TILE_WARPGROUPS * WARPGROUP_WARPS * MULTICAST_BLOCKS);
     }
 #pragma unroll

@@ -97,6 +97,11 @@ INLINE void mbarrier_arrive_expecting(u32 barrier, u32 bytes) {
                : "memory");
 }
 
+// Arrives once this thread's cp.async so far have landed. A wgmma may then read them with no proxy fence.
+INLINE void mbarrier_arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
+
 // ---- TMA; `at` holds five coordinates, of which RANK count ----
 
 #define TMA_OF_RANK(instruction, before, after, ...)                                                           \

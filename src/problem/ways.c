@@ -1,6 +1,7 @@
-// A row that is wider than a tile can be lowered in two ways: cut into two launches, or spread over a cluster. Their
-// candidates form one list, so that allow, deny, tuning and the plan cache choose between the ways by a kernel's name.
-#include "problem/spreading.h"
+// Some problems can be lowered in several ways. A row that is wider than a tile is cut into two launches, or spread
+// over a cluster; a gathered operand is copied, or loaded by its index. The ways' candidates form one list, so that
+// allow, deny, tuning and the plan cache choose between them by a kernel's name.
+#include "problem/ways.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -38,9 +39,10 @@ static void adopt_candidates(eg_scope *scope, const eg_request *request, eg_buil
   report->candidate_count = count;
 }
 
-eg_build *eg_choose_cut_or_spread(eg_scope *scope, const eg_request *request, eg_build *cut, eg_build *spread) {
-  const bool is_faster = eg_build_microseconds(request, spread) < eg_build_microseconds(request, cut);
-  const bool spreads = is_preferred(request, spread) || (is_faster && !is_preferred(request, cut));
-  adopt_candidates(scope, request, spreads ? spread : cut, spreads ? cut : spread);
-  return spreads ? spread : cut;
+eg_build *eg_choose_way(eg_scope *scope, const eg_request *request, eg_build *usual, eg_build *other) {
+  if (!usual || !other) return usual ? usual : other;
+  const bool is_faster = eg_build_microseconds(request, other) < eg_build_microseconds(request, usual);
+  const bool takes_other = is_preferred(request, other) || (is_faster && !is_preferred(request, usual));
+  adopt_candidates(scope, request, takes_other ? other : usual, takes_other ? usual : other);
+  return takes_other ? other : usual;
 }
