@@ -62,3 +62,19 @@ def test_a_bare_product_is_taken_only_where_cublas_is_clearly_slower(is_taken):
     assert is_taken(integers, (torch.int8, M, K), (torch.int8, N, K))
     e4m3 = torch.float8_e4m3fn
     assert is_taken(fp8, (e4m3, M, K), (e4m3, N, K), (torch.float32, M, 1), (torch.float32, 1, N))
+
+
+@pytest.mark.parametrize(("is_computed", "gathers"), [(False, True), (True, False)])
+def test_rows_are_gathered_unless_inductor_computes_them_on_the_way(monkeypatch, is_computed, gathers):
+    def experts(x, w, index, ends):
+        return F.gelu(torch._grouped_mm(torch.index_select(x * 2 if is_computed else x, 0, index), w.mT, ends))
+
+    monkeypatch.setattr(estimate, "target_of", lambda device: "sm_90a")
+    shapes = (torch.bfloat16, 65536, 2048), (torch.bfloat16, 128, 768, 2048), (torch.int64, 65536), (torch.int32, 128)
+    with FakeTensorMode():
+        arguments = [torch.empty(shape, dtype=dtype) for dtype, *shape in shapes]
+        graph = make_fx(experts, select_decomp_table())(*arguments).graph
+    with config.patch(joint_custom_post_pass=graph_pass.JointPass({}, False, None)):
+        graph_pass.FusionPass({}, False, None)(graph)
+    (call,) = graph.find_nodes(op="call_function", target=torch.ops.epigemm.gemm.default)
+    assert ("gathered" in call.args[-1]) == gathers

@@ -99,7 +99,7 @@ def test_the_back_end_takes_an_unchanged_models_experts(family):
     with torch.no_grad():
         found, code = run(torch.compile(block, backend="epigemm", options=FORCE, fullgraph=True), x)
         assert_close(found, block(x), 2**-4)
-    assert sum(spec.grouped for spec in code.specs) == 2 and not code.other_products
+    assert [spec.a.index_axis for spec in code.specs if spec.grouped] == [0, None] and not code.other_products
 
 
 def with_weights_of(model, quantized):

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 from torch.fx import Graph, Node
 
 from ..op import gemm
-from . import decisions, dequantizing, narrowing, norms
+from . import decisions, dequantizing, narrowing, norms, routing
 from .combinations import Combination, Kind, combinations_of
 from .decisions import Decision
 from .edit import Edit
@@ -198,10 +198,17 @@ class Chooser:
             self._go_on(self._offer(call), [])
 
     def store_in_place(self, call: ExplicitCall) -> None:
-        count, place = absorb_stores(call), self._places.get(call.call)
-        if count and place:
+        if count := absorb_stores(call):
+            self._note_fused(call.call, f"{count} index_put")
+
+    def gather(self, call: ExplicitCall, pays: routing.Pays) -> None:
+        if routing.absorb_copy(call.call, pays):
+            self._note_fused(call.call, "index")
+
+    def _note_fused(self, call: Node, what: str) -> None:
+        if place := self._places.get(call):
             decision = self.decisions[place]
-            self.decisions[place] = decision._replace(fused=(*decision.fused, f"{count} index_put"))
+            self.decisions[place] = decision._replace(fused=(*decision.fused, what))
 
     # ---- Chains ----
 

@@ -28,6 +28,7 @@ from .steps import is_reshape
 
 _ARITHMETIC = {sympy.Mul: operator.mul, sympy.Add: operator.add, sympy.Pow: operator.pow, FloorDiv: operator.floordiv}
 _INHERITED = ("stack_trace", "partitioner_tag")
+_OF_CHECKPOINTS = ("recompute", "ac_graph_id")
 
 
 def _is_pure(node: Node) -> bool:
@@ -95,6 +96,14 @@ class Edit:
         sizes, value = [self._size(size) for size in shape_of(node)], value_of(node)
         return self.add(torch.ops.aten.empty.memory_format, sizes, dtype=value.dtype, device=value.device)
 
+    def positions(self, length: int | sympy.Expr, device: torch.device) -> Node:
+        iota, count = torch.ops.prims.iota.default, self._size(length)
+        return self.add(iota, count, start=0, step=1, dtype=torch.int64, device=device, requires_grad=False)
+
+    def checked(self, index: Node, length: int | sympy.Expr) -> Node:
+        """Looking the entries up wraps those that are negative, and fails for those out of range, as PyTorch does."""
+        return self.add(torch.ops.aten.index.Tensor, self.positions(length, value_of(index).device), [index])
+
     def permuted(self, node: Node, dims: tuple[int, ...]) -> Node:
         return node if dims == tuple(sorted(dims)) else self.add(torch.ops.aten.permute.default, node, list(dims))
 
@@ -113,6 +122,11 @@ class Edit:
                 unread += node.all_input_nodes
                 self._former.append((node, node.args, dict(node.kwargs)))
                 node.args, node.kwargs = (), {}
+
+    def join_checkpoint(self) -> None:
+        """The new nodes are computed again in the backward, if the place is."""
+        for node in self._added:
+            node.meta.update({key: self._place.meta[key] for key in _OF_CHECKPOINTS if key in self._place.meta})
 
     def keep(self) -> None:
         erase_unread(node for node, _, _ in self._former if not node.args)

@@ -142,6 +142,12 @@ def _call_microseconds(call: Node, target: str) -> float:
     return _microseconds(problem, tuple(layouts), target)
 
 
+def is_faster(call: Node, rival: Node, spared_bytes: int, target: str) -> bool:
+    """Whether the call beats another, and a kernel of Inductor's that moves so many bytes."""
+    spared = memory_microseconds(spared_bytes, target)
+    return _call_microseconds(call, target) < _call_microseconds(rival, target) + spared
+
+
 def _product_microseconds(product: Product, part: int, call: Node, target: str) -> float:
     if product.call:
         return _call_microseconds(product.call, target)

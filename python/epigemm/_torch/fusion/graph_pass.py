@@ -13,7 +13,7 @@ from torch.fx import Graph, Node
 
 from ... import _native
 from ..op import gemm
-from . import dependence, estimate, joint
+from . import dependence, estimate, joint, routing
 from .ahead import compile_ahead
 from .called import any_product_of
 from .choose import Chooser
@@ -93,6 +93,9 @@ class JointPass(_Pass):
         if any(self._products(graph)) or graph.find_nodes(op="call_function", target=gemm):
             stable_topological_sort(graph)
             draw_masks_from_seeds(graph, lambda device: not self._obstacle(device))
+            if any("offsets" in product.metadata for product in self._products(graph)):
+                routing.invert_scatters(graph, self._counts_on)
+                routing.save_no_copies(graph, self._counts_on)
             joint.merge_duplicates(graph)
             if joint.tangents_of(graph):
                 joint.keep_compared_values(graph)
@@ -100,12 +103,14 @@ class JointPass(_Pass):
                 self._prepare_backward(graph)
                 joint.insist_on_saving(graph)
 
+    def _counts_on(self, device: torch.device) -> bool:
+        """Whether a rewrite may expect the products there to be taken."""
+        return self._is_forced() or (not self._obstacle(device) and estimate.keeps_up(device))
+
     def _prepare_backward(self, graph: Graph) -> None:
         """The rewrites that change what the forward saves."""
         share_operands(list(self._products(graph)))
-        products = [
-            each for each in self._products(graph) if self._is_forced() or estimate.keeps_up(value_of(each.node).device)
-        ]
+        products = [each for each in self._products(graph) if self._counts_on(value_of(each.node).device)]
         backward = dependence.descendants(joint.tangents_of(graph))
         for side in (side for product in products for side in widened_operands(product) or ()):
             for node in set(side.path) - backward:
@@ -135,6 +140,8 @@ class FusionPass(_Pass):
                 decide(product)
         for call in self._calls(graph):
             chooser.store_in_place(call)
+        for call in self._calls(graph):
+            chooser.gather(call, self._pays)
         for node in graph.nodes:
             if name_of(node) in PRODUCTS and node not in chooser.decisions:
                 chooser.leave(node, self._obstacle(value_of(node).device) or "no kernel takes its types or arguments")
@@ -147,8 +154,14 @@ class FusionPass(_Pass):
             if not self._obstacle(value_of(node)[0].device) and (call := explicit_call(node)):
                 yield call
 
+    def _target(self, call: Node) -> str:
+        return str(self.options.get("target") or estimate.target_of(value_of(call)[0].device))
+
+    def _pays(self, call: Node, replacement: Node, spared_bytes: int) -> bool:
+        return self._is_forced() or estimate.is_faster(replacement, call, spared_bytes, self._target(call))
+
     def _judge(self, region: Region, core: Fusion, call: Node) -> estimate.Times:
-        target = str(self.options.get("target") or estimate.target_of(value_of(call)[0].device))
+        target = self._target(call)
         product = region.start.products[0] if isinstance(region.start, Combination) else None
         # A race needs the graph's own product of the same operands.
         if _is_timed() and product and {product.a, product.b} <= set(product.node.all_input_nodes):

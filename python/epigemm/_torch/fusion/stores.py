@@ -74,15 +74,6 @@ def _value(node: Node, results: dict[Node, Term]) -> Term | None:
     return term(form, viewed) if form and viewed else None
 
 
-def _checked(edit: Edit, store: _Store) -> Node:
-    """Looking the entries up wraps those that are negative, and fails for those out of range, as `index_put` does."""
-    length, device = shape_of(store.target)[store.dim], nodes.value_of(store.entries).device
-    positions = edit.add(
-        torch.ops.prims.iota.default, length, start=0, step=1, dtype=torch.int64, device=device, requires_grad=False
-    )
-    return edit.add(aten.index.Tensor, positions, [store.entries])
-
-
 def _call_into(edit: Edit, call: ExplicitCall, later: Declaration, inputs: dict[str, Node], out: list[Node]) -> Node:
     """In functional form, as Inductor has any operator that writes. It then drops the copies that this implies."""
     tensors, scalars, _ = cast(tuple[list[Node], object, str], call.call.args)
@@ -117,7 +108,7 @@ def absorb_stores(call: ExplicitCall) -> int:
     inputs: dict[str, Node] = {}
     for number, store in enumerate(stores):
         target, index = f"{call.prefix}target{number}", f"{call.prefix}index{number}"
-        inputs |= {target: store.target, index: _checked(edit, store)}
+        inputs |= {target: store.target, index: edit.checked(store.entries, shape_of(store.target)[store.dim])}
         value = terms.cast(values[store], type_name(nodes.value_of(store.value).dtype))
         outputs.append(term(f"put({target}, {index}, {{}}, {store.dim})", value))
         out.append(store.target)

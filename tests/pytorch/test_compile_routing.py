@@ -1,0 +1,104 @@
+"""The back end's rewrites around grouped products, against a loop over the experts in float64."""
+
+import pytest
+
+from compiling import FORCE, PLACES, WithoutCodegen, assert_close, random, run, torch, widened
+from epigemm._problem import Problem
+from epigemm._torch.fusion import nodes
+
+pytestmark = pytest.mark.usefixtures("fresh_compiler")
+checkpoint = torch.utils.checkpoint.checkpoint
+
+EXPERTS, CHOICES, WIDTH, INNER = 4, 3, 40, 16
+TOLERANCE = 2**-4
+
+
+def routed(x, up, down, weights, index):
+    experts, order = index.flatten().sort()
+    ends = (experts < torch.arange(1, EXPERTS + 1, device=x.device)[:, None]).sum(1, dtype=torch.int32)
+    h = torch._grouped_mm(x[order // CHOICES], up.mT, ends).tanh()
+    y = torch._grouped_mm(h, down.mT, ends)
+    y = torch.empty_like(y).index_put((order,), y)
+    return (y.view(len(x), CHOICES, WIDTH) * weights[..., None]).sum(1)
+
+
+def looped(x, up, down, weights, index):
+    return sum(
+        (weights * (index == e)).sum(1, keepdim=True) * ((x @ up[e].T).tanh() @ down[e].T) for e in range(EXPERTS)
+    )
+
+
+def arguments(tokens=24, place="cpu"):
+    shapes = (tokens, WIDTH), (EXPERTS, INNER, WIDTH), (EXPERTS, WIDTH, INNER), (tokens, CHOICES)
+    leaves = [random(*shape, place=place, scale=0.3).requires_grad_() for shape in shapes]
+    return *leaves, torch.randint(EXPERTS, (tokens, CHOICES), device=place)
+
+
+def step(function, *given):
+    result = function(*given)
+    return result, torch.autograd.grad(result, given[:-1], torch.linspace(-1, 2, WIDTH).to(result).expand_as(result))
+
+
+def check(compiled, given):
+    """Returns what the forward saved."""
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        found = step(compiled, *given)
+    assert_close(found, step(looped, *widened(given)), TOLERANCE)
+    return saved
+
+
+def gathered_operands(graph):
+    inputs = [name for call in graph.calls for name in Problem.parse(call.args[-1]).inputs]
+    return [name for name in inputs if name.endswith(".index")]
+
+
+def scatters(graph):
+    found = (node for node in graph.calls[0].graph.nodes if nodes.name_of(node) == "index_put")
+    return sum(nodes.value_of(node).is_floating_point() for node in found)
+
+
+def test_tokens_are_neither_copied_nor_scattered_nor_saved_for_each_expert():
+    compiler = WithoutCodegen()
+    saved = check(compiler.compile(routed), arguments())
+    assert [gathered_operands(graph) for graph in compiler.graphs] == [["a.index"], ["b.index"]]
+    assert [scatters(graph) for graph in compiler.graphs] == [0, 0]
+    assert sum(x.numel() == 24 * CHOICES * WIDTH for x in saved) == 1  # the results, for the router's gradient
+
+
+def test_a_checkpoint_saves_no_rows():
+    compiled = WithoutCodegen().compile(lambda *given: checkpoint(routed, *given, use_reentrant=False))
+    assert all(len(x) != 24 * CHOICES or x.ndim == 1 for x in check(compiled, arguments()))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_with_inductor_for_any_number_of_tokens(place):
+    compiled, given = torch.compile(routed, backend="epigemm", options=FORCE, fullgraph=True), arguments(place=place)
+    for x in given[0], *given[3:]:
+        torch._dynamo.mark_dynamic(x, 0)
+    _, code = run(check, compiled, given)
+    assert sum(spec.a.index_axis is not None or spec.b[0].index_axis is not None for spec in code.specs) == 2
+    check(compiled, arguments(40, place))
+
+
+def test_an_index_keeps_pytorchs_meaning():
+    def picked(x, w, index):
+        return torch._grouped_mm(x[index], w.mT, torch.tensor([2], dtype=torch.int32))
+
+    compiler, x, w = WithoutCodegen(), random(8, 16), random(1, 8, 16)
+    compiled = compiler.compile(picked)
+    assert_close(compiled(x, w, torch.tensor([-1, 3])), x[[7, 3]].double() @ w[0].T.double(), 2**-7)
+    assert gathered_operands(compiler.graphs[0]) == ["a.index"]
+    with pytest.raises(IndexError, match="out of bounds"):
+        compiled(x, w, torch.tensor([8, 3]))
+
+
+@pytest.mark.parametrize("rows", [lambda keys: keys, lambda keys: keys.argsort() // 2, lambda keys: keys.sort()[0]])
+def test_rows_that_are_no_permutation_are_scattered(rows):
+    def scattered(x, w, keys):
+        y = torch._grouped_mm(x, w.mT, torch.tensor([4], dtype=torch.int32))
+        return torch.ones_like(y).index_put((rows(keys),), y, accumulate=True) * 2
+
+    compiler, given = WithoutCodegen(), (random(4, 16), random(1, 8, 16), torch.tensor([2, 0, 2, 1]))
+    assert_close(compiler.compile(scattered)(*given), scattered(*given), 2**-6)
+    assert scatters(compiler.graphs[0]) == 1
