@@ -149,6 +149,8 @@ def test_the_gradient_of_a_gathered_operand_on_each_device(device, monkeypatch, 
         run, lambda x, w, y, index: picked(x, index) @ w + y, gathered_arguments(dtype, width=width), TOLERANCES[dtype]
     )
     assert "summed along its links" in plans[-1].explain()
+    follows_the_index = device.target == "sm_90a" and dtype == torch.bfloat16
+    assert sum(any(kernel.indexed for kernel in plan.candidates) for plan in plans) == 2 * follows_the_index
 
 
 # ---- Plain experts ----

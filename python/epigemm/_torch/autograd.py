@@ -10,7 +10,7 @@ from torch._C import DispatchKeySet
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
-from .._arrays.gathered import with_index
+from .._arrays.gathered import Gathered, with_index
 from .._arrays.types import type_name
 from .._native import Error, is_watched
 from .._problem import Problem
@@ -70,18 +70,23 @@ def _below_autograd(call: _Call, tensors: Sequence[Tensor], text: str) -> Sequen
         return op.redispatch(op.gemm, call.keys, tensors, call.scalars, text)
 
 
-def _backward_pair(ctx: _Context, a: Tensor, b: Tensor, part: int, gradient: Gradient) -> list[Tensor | None]:
+def _backward_pair(
+    ctx: _Context, a: Tensor, b: Tensor, part: int, gradient: Gradient, rows: Gathered | None = None
+) -> list[Tensor | None]:
+    """If `rows` are given, they are the elements of `a`."""
     recipe, transposed = ctx.recipe, ctx.transposed
     return [
         gradient_of_a(gradient, a, [b], recipe.options) if recipe.needs[part] else None,
-        gradient_of_b(gradient, a, b, transposed[part], recipe.options) if part in transposed else None,
+        gradient_of_b(gradient, rows or a, b, transposed[part], recipe.options) if part in transposed else None,
     ]
 
 
-def _as_multiplied(recipe: Recipe, tensors: Sequence[Tensor], side: int, operand: Tensor) -> Tensor:
+def _as_multiplied(
+    recipe: Recipe, tensors: Sequence[Tensor], side: int, operand: Tensor, is_read: bool = True
+) -> Tensor:
     """A gathered operand is copied again, unless only its shape counts."""
     axis, place = recipe.gathered[side]
-    if side not in recipe.unread:
+    if is_read and side not in recipe.unread:
         return gathered_copy(operand, tensors[place], axis, recipe.options)
     return _shaped_like(with_index(operand.shape, tensors[place].shape, axis), operand.dtype, operand.device)
 
@@ -89,8 +94,12 @@ def _as_multiplied(recipe: Recipe, tensors: Sequence[Tensor], side: int, operand
 def _backward_product(ctx: _Context, tensors: Sequence[Tensor], gradient: Gradient) -> list[Tensor | None]:
     recipe = ctx.recipe
     a, b = tensors[: recipe.a_count], tensors[recipe.a_count : recipe.operand_count]
+    rows = None
     if 0 in recipe.gathered:
-        a = [_as_multiplied(recipe, tensors, 0, a[0])]
+        axis, place = recipe.gathered[0]
+        if recipe.operand_count == 2 and not recipe.has_vectors:  # one product reads it, and can follow the index
+            rows = Gathered(a[0], tensors[place], axis)
+        a = [_as_multiplied(recipe, tensors, 0, a[0], is_read=rows is None)]
     for part, kind, places in recipe.encoded_parts:
         k, tables = a[part % len(a)].shape[-1] if kind.packed else b[part].shape[-2], [tensors[i] for i in places]
         b = [*b[:part], decoded(b[part], tables, kind, k, gradient.values.dtype, recipe.options), *b[part + 1 :]]
@@ -100,7 +109,7 @@ def _backward_product(ctx: _Context, tensors: Sequence[Tensor], gradient: Gradie
         shapes = [x.shape for x in (*a, *b)]
         a, b, gradient = as_matrices(a, b, gradient)
     if recipe.operand_count == 2:
-        results = _backward_pair(ctx, a[0], b[0], 0, gradient)
+        results = _backward_pair(ctx, a[0], b[0], 0, gradient, rows)
     elif recipe.a_count > 1:
         pairs = [_backward_pair(ctx, x, b[part], part, gradient) for part, x in enumerate(a)]
         results = [pair[side] for side in (0, 1) for pair in pairs]

@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from .._arrays.gathered import Gathered
 from .._arrays.types import type_name
 from .._call.options import Options
-from .._problem import Declaration, Operand
+from .._problem import Declaration, Operand, Problem
 from . import op
 from .scalars import NO_SCALARS
 
@@ -19,18 +21,32 @@ def _problem(value: str, dtype: torch.dtype, options: Options, pairs: int, group
     return Declaration(text, tensors, options=options, b=(Operand(),) * pairs, grouped=grouped, summed=True).text()
 
 
+@functools.lru_cache(maxsize=256)
+def _with_index(text: str, side: int, axis: int) -> str:
+    declaration, kind = Problem.parse(text).declaration, Operand(index_axis=axis)
+    return (declaration._replace(b=(kind,)) if side else declaration._replace(a=kind)).text()
+
+
 def multiply(
-    operands: Sequence[Tensor],
+    operands: Sequence[Tensor | Gathered],
     offsets: Tensor | None,
     value: str,
     dtype: torch.dtype,
     options: Options,
     **inputs: Tensor,
 ) -> Tensor:
-    """In `value`, accum is the summed product of the operands' first half with their second."""
+    """In `value`, accum is the summed product of the operands' first half with their second.
+
+    Of a single pair, one may be gathered.
+    """
     problem = _problem(value, dtype, options, len(operands) // 2, offsets is not None, *inputs)
-    tensors = [*operands, *inputs.values()]
-    return op.run(tensors if offsets is None else [*tensors, offsets], NO_SCALARS, problem)[0]
+    tensors = [*operands, *inputs.values()] if offsets is None else [*operands, *inputs.values(), offsets]
+    for side, operand in enumerate(operands):
+        if isinstance(operand, Gathered):
+            tensors[side], index, axis = cast(tuple[Tensor, Tensor, int], operand._parts)
+            tensors.append(index)
+            problem = _with_index(problem, side, axis)
+    return op.run(cast(list[Tensor], tensors), NO_SCALARS, problem)[0]
 
 
 def evaluate(value: str, dtype: torch.dtype, options: Options, **inputs: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._arrays.gathered import Gathered
 from .._call.options import Options
 from .launch import evaluate, multiply
 
@@ -56,7 +57,11 @@ def _summed_to(shape: Sequence[int], batches: Sequence[int]) -> str:
 
 
 def _product(
-    operands: list[Tensor], gradient: Gradient, shape: Sequence[int], dtype: torch.dtype, options: Options
+    operands: Sequence[Tensor | Gathered],
+    gradient: Gradient,
+    shape: Sequence[int],
+    dtype: torch.dtype,
+    options: Options,
 ) -> Tensor:
     """The summed product of the first half with the second, times the gradient's scale, in that shape and type."""
     values, scale, offsets = gradient
@@ -65,7 +70,7 @@ def _product(
     inputs: dict[str, Tensor] = {}
     while offsets is not None and len(operands) > 2:  # a sum of products takes no offsets
         half = len(operands) // 2
-        pair, operands = operands[::half], operands[1:half] + operands[half + 1 :]
+        pair, operands = operands[::half], [*operands[1:half], *operands[half + 1 :]]
         inputs["earlier"] = multiply(pair, offsets, value, torch.float32, options, **inputs)
         value = "(accum + earlier)"
     if scale is not None:
@@ -95,10 +100,10 @@ def _without_batches(gradient: Gradient, a: Tensor, b: Tensor, options: Options)
     return gradient, a
 
 
-def gradient_of_b(gradient: Gradient, a: Tensor, b: Tensor, transposed: bool, options: Options) -> Tensor:
+def gradient_of_b(gradient: Gradient, a: Tensor | Gathered, b: Tensor, transposed: bool, options: Options) -> Tensor:
     """Only the shape and the type of `b` count. If it was `transposed`, so is the result, which spares a copy."""
     *batches, k, n = shape = b.shape
-    if a.ndim > 2:
+    if isinstance(a, Tensor) and a.ndim > 2:
         gradient, a = _without_batches(gradient, a, b, options)
     if transposed and not gradient.has_groups_along_k:
         return _product([gradient.values.mT, a], gradient, (*batches, n, k), b.dtype, options).mT
