@@ -46,7 +46,6 @@ class Kind:
 ALONG_K = {"order": "F"}  # b's tables as checkpoints store them
 W4A16 = Kind(("bf16", "u4"), None, (1, 128), "bf16", "u8")
 BLOCK_FP8 = Kind(("e4m3", "e4m3"), (1, 128), (128, 128))
-FP8_WEIGHTS = Kind(("bf16", "e4m3"), None, (128, 128))
 MXFP8 = Kind(("e4m3", "e4m3"), (1, 32), (1, 32), "e8m0")
 MXFP4 = Kind(("bf16", "e2m1"), None, (1, 32), "e8m0", tables=ALONG_K)
 NVFP4 = Kind(("bf16", "e2m1"), None, (1, 16), "e4m3", tables=ALONG_K)

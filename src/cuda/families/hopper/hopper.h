@@ -51,9 +51,6 @@ static inline int eg_hopper_tile_warpgroups(const eg_hopper_settings *s) {
 static inline int eg_hopper_tile_rows(const eg_hopper_settings *s) {
   return eg_hopper_tile_warpgroups(s) * s->tile.atoms * EG_WGMMA_ROWS;
 }
-static inline int eg_hopper_multicast_blocks(const eg_hopper_settings *s) {
-  return s->cluster_down * s->cluster_across;
-}
 static inline int eg_hopper_tiles_across(const eg_hopper_settings *s) {
   return s->spread > 1 ? s->spread : s->cluster_across;
 }
