@@ -102,3 +102,13 @@ def test_rows_that_are_no_permutation_are_scattered(rows):
     compiler, given = WithoutCodegen(), (random(4, 16), random(1, 8, 16), torch.tensor([2, 0, 2, 1]))
     assert_close(compiler.compile(scattered)(*given), scattered(*given), 2**-6)
     assert scatters(compiler.graphs[0]) == 1
+
+
+@pytest.mark.parametrize("dims", [(1, 0), (-1, -2), (-1, 0), (0, -1)])
+def test_a_square_copy_keeps_its_order_of_axes(dims):
+    def picked(x, w, index):
+        return torch._grouped_mm(x[index].permute(dims), w.mT, torch.tensor([16], dtype=torch.int32))
+
+    compiler, x, w, index = WithoutCodegen(), random(8, 16), random(1, 8, 16), torch.randint(8, (16,))
+    assert_close(compiler.compile(picked)(x, w, index), x[index].permute(dims).double() @ w[0].T.double(), 2**-7)
+    assert gathered_operands(compiler.graphs[0]) == ["a.index"]

@@ -119,7 +119,7 @@ def _copy_behind(operand: Node) -> tuple[Node, bool] | None:
     """With whether the operand is its transpose."""
     transposed = False
     while nodes.name_of(operand) in ("permute", "expand") and len(shape_of(operand)) == 2:
-        is_turned = nodes.name_of(operand) == "permute" and operand.args[1] == [1, 0]
+        is_turned = nodes.name_of(operand) == "permute" and nodes.arguments_of(operand)["dims"][0] % 2 == 1
         if not is_turned and shape_of(operand) != shape_of(nodes.viewed(operand)):
             return None
         operand, transposed = nodes.viewed(operand), transposed != is_turned
