@@ -41,6 +41,11 @@ class Declaration(NamedTuple):
         """They start the flat list of inputs, and b's follow."""
         return (self.a,) * (len(self.b) if self.summed else 1)
 
+    def with_index(self, is_b: bool, axis: int) -> "Declaration":
+        """For a plain a, or a plain b of one part, that is gathered after all."""
+        kind = Operand(index_axis=axis)
+        return self._replace(b=(kind,)) if is_b else self._replace(a=kind)
+
     def text(self) -> str:
         return Problem.declare(self).text
 

@@ -10,7 +10,8 @@ import epigemm
 from arrays import Data, aligned, ends
 from intervals import SCALE_TYPES
 from kernel_cases import spread
-from reference import Operand, check, group_ranges
+from reference import check
+from reference_product import Operand, group_ranges
 from scaled_cases import Kind
 
 N, K = 136, 600  # both are padded to any tile

@@ -7,7 +7,8 @@ import epigemm
 import nibbles
 from arrays import Data, aligned, assert_canaries_live, blank, ends, place, with_tables
 from intervals import SCALE_TYPES, TYPES
-from reference import Operand, check
+from reference import check
+from reference_product import Operand
 from scaled_cases import ALONG_K, F32_BY_NARROW, FLOAT_WEIGHT_ONLY, FP8_BY_NIBBLES, MXFP4, MXFP8, NF4, NVFP4, Kind
 
 ROWS, N, K = 32, 264, 384

@@ -13,6 +13,7 @@ from arrays import place
 from commands import cli
 from epigemm import gathered
 from kernel_cases import spread
+from reference_product import copied
 
 BF16, E4M3 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
 TOKENS = 50
@@ -200,9 +201,9 @@ def test_plans_pickle_tune_and_serve_other_kinds():
     x, index, b = whole_numbers(16, 16, dtype=np.float32), entries(16, 16), whole_numbers(16, 8, dtype=np.float32)
     a = gathered(x, index).T
     plan = pickle.loads(pickle.dumps(epigemm.plan(a, b, offsets=ENDS, options={"tune": True})))
-    reference.verify(plan(pickle.loads(pickle.dumps(a)), b, offsets=ENDS), reference.copied(a), b, offsets=ENDS)
+    reference.verify(plan(pickle.loads(pickle.dumps(a)), b, offsets=ENDS), copied(a), b, offsets=ENDS)
     for other in a.T, x:
-        reference.verify(plan(other, b, offsets=ENDS), reference.copied(other), b, offsets=ENDS)
+        reference.verify(plan(other, b, offsets=ENDS), copied(other), b, offsets=ENDS)
 
 
 def test_refusals():

@@ -10,7 +10,7 @@ import pytest
 
 from epigemm._problem import Declaration, Layout, Problem
 from intervals import TYPES
-from reference import FUNCTIONS, erfc, sigmoid
+from reference_operations import FUNCTIONS, erfc, sigmoid
 
 F32 = np.finfo(np.float32)
 LARGEST, LEAST_NORMAL, LEAST = float(F32.max), float(F32.tiny), float(F32.smallest_subnormal)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from intervals import TYPES, convert
-from reference import FUNCTIONS, LIBM_ACCURACY
+from reference_operations import FUNCTIONS, LIBM_ACCURACY
 
 NAMES = list(FUNCTIONS)
 WIDTH = 128

@@ -5,7 +5,8 @@ import pytest
 
 from arrays import Data, assert_canaries_live, place
 from intervals import TYPES, convert
-from reference import dense, evaluate, verify
+from reference import evaluate, verify
+from reference_product import dense
 
 
 @pytest.mark.parametrize("type_name", ["f32", "f16", "bf16"])

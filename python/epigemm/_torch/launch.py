@@ -23,8 +23,7 @@ def _problem(value: str, dtype: torch.dtype, options: Options, pairs: int, group
 
 @functools.lru_cache(maxsize=256)
 def _with_index(text: str, side: int, axis: int) -> str:
-    declaration, kind = Problem.parse(text).declaration, Operand(index_axis=axis)
-    return (declaration._replace(b=(kind,)) if side else declaration._replace(a=kind)).text()
+    return Problem.parse(text).declaration.with_index(side == 1, axis).text()
 
 
 def multiply(

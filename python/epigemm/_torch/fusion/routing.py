@@ -134,8 +134,8 @@ def _spared_bytes(copy: Node) -> int:
 
 def _with_index(edit: Edit, call: Node, side: str, copy: Node, transposed: bool) -> Node:
     tensors, scalars, text = cast(tuple[list[Node], object, str], call.args)
-    old, source, kind = Problem.parse(text), nodes.viewed(copy), Operand(index_axis=int(transposed))
-    new = Problem.declare(old.declaration._replace(a=kind) if side == "a" else old.declaration._replace(b=(kind,)))
+    old, source = Problem.parse(text), nodes.viewed(copy)
+    new = Problem.declare(old.declaration.with_index(side == "b", int(transposed)))
     inputs = dict(zip(old.inputs, tensors, strict=False))
     inputs[side] = edit.permuted(source, (1, 0) if transposed else (0, 1))
     inputs[f"{side}.index"] = edit.checked(cast(Node, _index_of_rows(copy)), shape_of(source)[0])
@@ -148,7 +148,8 @@ def absorb_copy(call: Node, pays: Pays) -> bool:
     declaration, inputs = problem.declaration, dict(zip(problem.inputs, cast(list[Node], call.args[0]), strict=False))
     if not declaration.grouped or declaration.a != Operand() or len(declaration.b) > 1:
         return False
-    for side in "ab" if declaration.b[0] == Operand() else "a":
+    plain_sides = ("a", "b") if declaration.b[0] == Operand() else ("a",)
+    for side in plain_sides:
         copy, transposed = _copy_behind(inputs[side]) or (None, False)
         if copy is None or set(nodes.readers_of(copy)) != {call}:
             continue

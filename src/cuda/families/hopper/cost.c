@@ -77,7 +77,7 @@ static bool cuts_shared_boxes(const eg_hopper_settings *s) {
   return s->cluster_down == 2 && !s->y.k_major && eg_hopper_y_lines(s) / EG_TMA_TRANSPOSED_ROWS * s->slices % 2 == 1;
 }
 
-// Not fitted. On an H100, QuACK 0.6.5 takes 17% longer when an index picks 128 of a slot's 320 lines.
+// Not fitted. On an H100 an index makes QuACK 0.6.5 take 17% longer; that is taken to be for a tile of 128 x 192.
 static double indexed_slowness(const eg_hopper_settings *s) {
   const double for_whole_slot = 0.17 * 320 / 128;
   const int bytes = s->x.operand.indexing ? eg_hopper_x_bytes(s) : s->y.operand.indexing ? eg_hopper_y_bytes(s) : 0;
