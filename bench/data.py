@@ -76,9 +76,14 @@ class Arguments:
     b_type: str
     a_scales: Scales | None = None
     b_scales: Scales | None = None
+    index: torch.Tensor | None = None
+    """Gathers a along `index_axis`."""
+    index_axis: int = 0
 
     @property
     def our_a(self) -> Any:
+        if self.index is not None:
+            return epigemm.gathered(self.a.T, self.index).T if self.index_axis else epigemm.gathered(self.a, self.index)
         return self.a_scales.attach(self.a) if self.a_scales else self.a
 
     @property
@@ -89,6 +94,8 @@ class Arguments:
     def values(self, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
         """The matrices that a and b stand for."""
         a, b = self.a.to(dtype), self.b.to(dtype)
+        if self.index is not None:
+            a = a.index_select(self.index_axis, self.index)
         if self.b_type in _CODEBOOKS:
             b = torch.tensor(_CODEBOOKS[self.b_type], dtype=dtype, device=b.device)[self.b.int()]
         return self.a_scales.apply(a) if self.a_scales else a, self.b_scales.apply(b.mT).mT if self.b_scales else b
@@ -96,7 +103,7 @@ class Arguments:
     @property
     def bytes(self) -> int:
         tables = [x for scales in (self.a_scales, self.b_scales) if scales for x in (scales.scale, scales.zero)]
-        tensors = [self.a, self.b if self.packed is None else self.packed, *tables, *self.inputs.values()]
+        tensors = [self.a, self.b if self.packed is None else self.packed, self.index, *tables, *self.inputs.values()]
         return sum(x.nbytes for x in tensors if isinstance(x, torch.Tensor))
 
     def copy(self) -> "Arguments":
@@ -152,6 +159,16 @@ def _add_scales(workload: Workload, arguments: Arguments) -> None:
             arguments.b_scales.scale = arguments.b_scales.scale.mT.contiguous().mT
 
 
+def _add_index(workload: Workload, arguments: Arguments) -> None:
+    """As a router's sort leaves them: each group's tokens are drawn at random, and ascend."""
+    axis = arguments.index_axis = int(workload.split == "k")
+    choices = arguments.a.shape[axis]
+    tokens = max(choices // workload.choices, 1)
+    drawn = (torch.randperm(choices, device=arguments.a.device) % tokens).int()
+    arguments.index = torch.cat([group.sort().values for group in drawn.tensor_split(workload.ends[:-1])])
+    arguments.a = arguments.a.narrow(axis, 0, tokens).clone()
+
+
 def make_arguments(workload: Workload, device: str, filled: bool = True) -> Arguments:
     """Unless `filled`, only the layout is meaningful."""
     batch = [workload.batch] if workload.batch else []
@@ -173,6 +190,8 @@ def make_arguments(workload: Workload, device: str, filled: bool = True) -> Argu
     arguments = Arguments(a, b, packed, inputs, workload.b)
     if workload.groups:
         arguments.inputs["offsets"] = torch.tensor(workload.ends, dtype=torch.int32, device=device)
+    if workload.choices:
+        _add_index(workload, arguments)
     if workload.block:
         _add_scales(workload, arguments)
     return arguments

@@ -28,13 +28,15 @@ def _product(workload: Workload) -> tuple[str, str]:
         call = f"torch._scaled_mm(a, b, sa, sb, out_dtype={DTYPES[workload.out]}, use_fast_accum={fast})"
         return call, workload.epilogue.replace(SCALED, "accum")
     if workload.groups:
-        return "torch._grouped_mm(a, b, offsets)", workload.epilogue
+        gathered = "a.T.index_select(0, index).T" if workload.split == "k" else "a.index_select(0, index)"
+        return f"torch._grouped_mm({gathered if workload.choices else 'a'}, b, offsets)", workload.epilogue
     return "torch._int_mm(a, b)" if workload.a == "i8" else "a @ b", workload.epilogue
 
 
 def _input_names(workload: Workload) -> list[str]:
     scales = ["sa", "sb"] if workload.is_fp8 and workload.block else []
-    return [*workload.inputs, *scales, *(["offsets"] if workload.groups else [])]
+    routing = ["offsets", "index"] if workload.choices else ["offsets"] if workload.groups else []
+    return [*workload.inputs, *scales, *routing]
 
 
 def _contender(workload: Workload, function: Callable[..., Any]) -> Contender:
@@ -46,6 +48,8 @@ def _contender(workload: Workload, function: Callable[..., Any]) -> Contender:
             inputs = inputs | {"sa": sa, "sb": sb.contiguous() if workload.column_scales else sb}
         elif arguments.b_scales:
             b = arguments.values(a.dtype)[1]  # 16-bit weights, made ahead of time
+        if workload.choices:
+            inputs = inputs | {"index": arguments.index}
         if workload.a == "i8" and workload.m <= 16:
             # _int_mm refuses so few rows. The padding is not timed.
             rows = (0, 0, 0, 32 - workload.m)

@@ -57,6 +57,8 @@ class Workload:
     split: str = "m"
     """The axis that the groups split: m or k."""
     uneven: bool = False
+    choices: int = 0
+    """If any, a is gathered along the axis that the groups split, and each stored token is chosen so many times."""
 
     @property
     def operations(self) -> int:
@@ -145,7 +147,13 @@ KINDS = {
         Workload("grouped-uneven", "", 0, 0, 0, groups=8, uneven=True),
         Workload("grouped-swiglu", "", 0, 0, 0, epilogue=SWIGLU, groups=8),
         Workload("grouped-k", "", 0, 0, 0, layout="tn", groups=8, split="k"),
+        Workload("gathered-swiglu", "", 0, 0, 0, epilogue=SWIGLU, groups=8, choices=8),
+        Workload("gathered-swiglu-uneven", "", 0, 0, 0, epilogue=SWIGLU, groups=8, choices=8, uneven=True),
+        Workload("gathered-k", "", 0, 0, 0, layout="tn", groups=8, split="k", choices=8),
         Workload("grouped-block-fp8", "", 0, 0, 0, "e4m3", "e4m3", block=128, groups=8),
+        Workload(
+            "grouped-k-block-fp8", "", 0, 0, 0, "e4m3", "e4m3", block=128, column_scales=True, groups=8, split="k"
+        ),
         Workload("grouped-w4a16", "", 0, 0, 0, b="i4", block=128, groups=8),
     ]
 }
@@ -263,6 +271,12 @@ _GROUPED = _group(
     """grouped-8x8192x14336x4096 grouped-64x8192x1536x2048 grouped-uneven-64x8192x1536x2048
     grouped-swiglu-8x8192x14336x4096 grouped-swiglu-64x8192x1536x2048""",
 )
+_EXPERTS = _group(
+    "experts",
+    """grouped-swiglu-128x65536x1536x2048 gathered-swiglu-128x65536x1536x2048 gathered-swiglu-128x196608x512x1536
+    gathered-swiglu-uneven-32x16384x5760x2880 gathered-k-128x2048x1536x65536
+    grouped-block-fp8-8x32768x4096x7168 grouped-block-fp8-32x16384x7168x2048 grouped-k-block-fp8-8x4096x7168x32768""",
+)
 _UNALIGNED = _group(
     "unaligned",
     "f16-nn-128x576x500 f16-nn-128x576x250 f16-nn-125x576x128 f16-nn-4095x4097x4099 bf16-nt-4096x50257x768",
@@ -294,6 +308,7 @@ WORKLOADS = [
     *_W4A16,
     *_BLOCK_FP8,
     *_GROUPED,
+    *_EXPERTS,
     *_UNALIGNED,
     *_F32,
     *(workload.with_options("-tf32", "tf32", tf32=True) for workload in _F32),
