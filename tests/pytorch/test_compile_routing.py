@@ -1,5 +1,7 @@
 """The back end's rewrites around grouped products, against a loop over the experts in float64."""
 
+import re
+
 import pytest
 
 from compiling import FORCE, PLACES, WithoutCodegen, assert_close, random, run, torch, widened
@@ -20,6 +22,18 @@ def routed(x, up, down, weights, index):
     y = torch._grouped_mm(h, down.mT, ends)
     y = torch.empty_like(y).index_put((order,), y)
     return (y.view(len(x), CHOICES, WIDTH) * weights[..., None]).sum(1)
+
+
+def masked(x, up, down, weights, index, least=EXPERTS):
+    """As transformers 5.17 has it: with masks for other ranks' experts, and the way back by an inverse permutation."""
+    experts, order = index.flatten().sort()
+    ends = (experts < torch.arange(1, EXPERTS + 1, device=x.device)[:, None]).sum(1, dtype=torch.int32)
+    absent = (experts >= least).unsqueeze(-1)
+    h = torch._grouped_mm(x[order // CHOICES].masked_fill(absent, 0), up.mT, ends).masked_fill(absent, 0).tanh()
+    y = torch._grouped_mm(h, down.mT, ends).masked_fill(absent, 0) * weights.flatten()[order].unsqueeze(-1)
+    inverse = torch.empty_like(order)
+    inverse[order] = torch.arange(len(order), device=x.device)
+    return y[inverse].view(len(x), CHOICES, WIDTH).sum(1)
 
 
 def looped(x, up, down, weights, index):
@@ -64,6 +78,39 @@ def test_tokens_are_neither_copied_nor_scattered_nor_saved_for_each_expert():
     assert [gathered_operands(graph) for graph in compiler.graphs] == [["a.index"], ["b.index"]]
     assert [scatters(graph) for graph in compiler.graphs] == [0, 0]
     assert sum(x.numel() == 24 * CHOICES * WIDTH for x in saved) == 1  # the results, for the router's gradient
+
+
+@pytest.mark.parametrize(("least", "gathered"), [(EXPERTS, [["a.index"], ["b.index"]]), (EXPERTS - 1, [[], []])])
+def test_masks_go_only_if_the_router_cannot_set_them(least, gathered):
+    def chosen(x, up, down, weights, scores):
+        return masked(x, up, down, weights, scores.topk(CHOICES).indices, least)
+
+    compiler, (*leaves, _), scores = WithoutCodegen(), arguments(), torch.rand(24, EXPERTS)
+    index = scores.topk(CHOICES).indices
+    exact = step(looped, *widened(leaves), index.masked_fill(index >= least, -1))
+    assert_close(step(compiler.compile(chosen), *leaves, scores), exact, TOLERANCE)
+    assert [gathered_operands(graph) for graph in compiler.graphs] == gathered
+    assert [scatters(graph) for graph in compiler.graphs] == [0, 1]  # of the router's weights alone
+
+
+def test_masks_stay_for_choices_from_elsewhere():
+    compiler, (*leaves, index) = WithoutCodegen(), arguments()
+    check(compiler.compile(masked), (*leaves, index + (index == 1) * EXPERTS))
+    assert [gathered_operands(graph) for graph in compiler.graphs] == [[], []]
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("choices", [8, 10])
+def test_a_tokens_rows_are_added_without_a_reduction(place, choices):
+    def summed(x, w, rows):
+        y = torch._grouped_mm(x, w.mT, torch.tensor([len(x)], dtype=torch.int32, device=place))
+        return y[rows].view(-1, choices, WIDTH).sum(1)
+
+    x, w = random(80, 16, place=place), random(1, WIDTH, 16, place=place)
+    rows = torch.randperm(80, device=place)
+    found, code = run(torch.compile(summed, backend="epigemm", options=FORCE, fullgraph=True), x, w, rows)
+    assert_close(found, (x.double() @ w[0].T.double())[rows].view(-1, choices, WIDTH).sum(1).cpu(), 2**-6)
+    assert not re.search("triton_(per|red)_|_acc", code.text), code.text
 
 
 def test_a_checkpoint_saves_no_rows():

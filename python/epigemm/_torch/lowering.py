@@ -5,13 +5,14 @@ from typing import cast
 
 import sympy
 import torch
-from torch._inductor import ir
-from torch._inductor.lowering import fallback_handler, register_lowering
+from torch._inductor import config, ir
+from torch._inductor.lowering import fallback_handler, register_lowering, sum_, to_dtype
 from torch._inductor.virtualized import OpsValue, V, ops
 from torch.fx import Node
 
 from . import op
 from .mask import dropout_mask, is_kept
+from .short_sum import short_sum
 
 # Inductor's code runs after autograd, so it calls the operator that needs no Python.
 _call = fallback_handler(op.gemm_no_grad, add_to_fallback_set=False)  # type: ignore[no-untyped-call]
@@ -48,5 +49,14 @@ def _lower_mask(seed: ir.IRNode, shape: Sequence[sympy.Expr], p: float) -> objec
     return ir.Pointwise.create(device=device, dtype=torch.bool, inner_fn=element, ranges=list(shape))
 
 
+def _lower_short_sum(x: ir.TensorBox) -> object:
+    wide = to_dtype(x, torch.promote_types(x.get_dtype(), torch.float32))
+    with config.patch(unroll_reductions_threshold=int(x.get_size()[1]) + 1):
+        total = to_dtype(sum_(wide, [1]), x.get_dtype())
+    total.realize()  # or each of its readers might add it up again
+    return total
+
+
 register_lowering(op.gemm, type_promotion_kind=None)(_lower)
 register_lowering(dropout_mask, type_promotion_kind=None)(_lower_mask)
+register_lowering(short_sum, type_promotion_kind=None)(_lower_short_sum)

@@ -94,6 +94,7 @@ class JointPass(_Pass):
             stable_topological_sort(graph)
             draw_masks_from_seeds(graph, lambda device: not self._obstacle(device))
             if any("offsets" in product.metadata for product in self._products(graph)):
+                routing.drop_idle_masks(graph)
                 routing.invert_scatters(graph, self._counts_on)
                 routing.save_no_copies(graph, self._counts_on)
             joint.merge_duplicates(graph)
@@ -147,6 +148,7 @@ class FusionPass(_Pass):
                 chooser.leave(node, self._obstacle(value_of(node).device) or "no kernel takes its types or arguments")
         for node in sorted(chooser.decisions, key=places.__getitem__):
             record(chooser.decisions[node]._replace(backward=bool(joint.tangents_of(graph))))
+        routing.unroll_sums(graph)
         compile_ahead(graph)
 
     def _calls(self, graph: Graph) -> Iterator[ExplicitCall]:

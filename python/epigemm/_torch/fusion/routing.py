@@ -9,11 +9,14 @@ from torch.fx import Graph, Node
 
 from ..._problem import Operand, Problem
 from ..op import gemm
-from . import joint, nodes
+from ..short_sum import short_sum
+from . import dependence, joint, nodes
 from .domains import shape_of
 from .edit import Edit, erase_unread
 
 aten = torch.ops.aten
+
+_MOST_UNROLLED_CHOICES = 16
 
 Pays = Callable[[Node, Node, int], bool]
 """Takes a call, the one that would replace it, and the bytes that Inductor would no longer move."""
@@ -27,6 +30,59 @@ def _index_of_rows(node: Node) -> Node | None:
         return None
     is_near = nodes.value_of(index).device == nodes.value_of(source).device
     return index if is_near and nodes.has_elements(index) and nodes.has_elements(source) else None
+
+
+def _is_copy_of_rows(node: Node) -> bool:
+    return node.target is aten.index.Tensor and _index_of_rows(node) is not None
+
+
+def _is_result(node: Node, operation: str, place: int) -> bool:
+    return node.target is operator.getitem and node.args[1:] == (place,) and nodes.name_of(node.args[0]) == operation
+
+
+# ---- Choices that name no expert ----
+
+
+def _limit_of(node: Node) -> int | None:
+    """What all its elements are below, if they are the indices of a `topk`, in any order."""
+    while not _is_result(node, "topk", 1):
+        is_sorted = _is_result(node, "sort", 0)
+        if not is_sorted and nodes.name_of(node) not in ("view", "reshape", "_unsafe_view", "clone"):
+            return None
+        node = nodes.viewed(nodes.viewed(node) if is_sorted else node)
+        if nodes.dtype_of(node) != torch.int64:
+            return None
+    scores, _, axis, *_ = nodes.arguments_of(nodes.viewed(node)).values()
+    size = nodes.value_of(scores).size(axis) if shape_of(scores) else 1
+    return size if isinstance(size, int) else None
+
+
+def _is_never_true(mask: Node) -> bool:
+    comparison = nodes.past_views(mask)
+    if comparison.target is not aten.ge.Scalar:
+        return False
+    choices, least = cast(tuple[Node, object], comparison.args)
+    limit = _limit_of(choices)
+    return limit is not None and isinstance(least, int) and limit <= least
+
+
+def _stands_in_for(value: Node, node: Node) -> bool:
+    """Whether the readers of a node could not tell it from another that has its elements."""
+    x, y = nodes.value_of(value), nodes.value_of(node)
+    is_alike = (shape_of(value), x.dtype, x.device) == (shape_of(node), y.dtype, y.device)
+    may_be_written = nodes.past_views(value).op != "call_function" or any(
+        reader.op == "output" or nodes.mutates(reader) for reader in nodes.readers_of(node)
+    )
+    return is_alike and x.is_contiguous() and y.is_contiguous() and not may_be_written
+
+
+def drop_idle_masks(graph: Graph) -> None:
+    """A model that can share its experts among ranks blanks the choices of others' experts. On one rank it has none."""
+    for node in graph.find_nodes(op="call_function", target=aten.where.self):
+        mask, _, kept = cast(tuple[Node, Node, Node], node.args)
+        if _is_never_true(mask) and _stands_in_for(kept, node):
+            node.replace_all_uses_with(kept)
+            erase_unread([node])
 
 
 # ---- Back into the tokens' order ----
@@ -52,7 +108,18 @@ def _before_division(index: Node) -> tuple[Node, int]:
 
 
 def _is_permutation(node: Node) -> bool:
-    return node.target is operator.getitem and node.args[1:] == (1,) and nodes.name_of(node.args[0]) == "sort"
+    return _is_result(node, "sort", 1) or _inverted_by(node) is not None
+
+
+def _inverted_by(node: Node) -> Node | None:
+    """The order of a sort, if the node writes each position into the place that it names."""
+    if node.target is not aten.index_put.default:
+        return None
+    _, (order, *more), values, adds = nodes.arguments_of(node).values()
+    counts = nodes.name_of(values) == "iota" and (values.kwargs["start"], values.kwargs["step"]) == (0, 1)
+    if more or adds or not counts or not _is_result(order, "sort", 1):
+        return None
+    return order if len(shape_of(node)) == 1 and shape_of(node) == shape_of(order) == shape_of(values) else None
 
 
 def _scatter(node: Node) -> _Scatter | None:
@@ -82,22 +149,37 @@ def invert_scatters(graph: Graph, is_ours: Callable[[torch.device], bool]) -> No
             continue
         edit, (rows, width) = Edit(node), shape_of(target)
         if order not in inverses:
-            inverses[order] = _inverse(edit, order)
+            inverses[order] = _inverted_by(order) or _inverse(edit, order)
         result = edit.add(aten.index.Tensor, values, [inverses[order]])
         result = edit.add(aten.clone.default, result, memory_format=torch.contiguous_format)
+        if share != 1:
+            result = edit.add(aten.sum.dim_IntList, edit.reshaped(result, (rows, share, width)), [1])
         if adds:
-            total = edit.add(aten.sum.dim_IntList, edit.reshaped(result, (rows, share, width)), [1])
-            result = edit.add(aten.add.Tensor, total, target)
+            result = edit.add(aten.add.Tensor, result, target)
         edit.join_checkpoint()
         node.replace_all_uses_with(result)
         erase_unread([node])
 
 
+def _sums_choices(node: Node) -> bool:
+    terms, axes, keeps_axis, dtype = nodes.arguments_of(node).values()
+    shape = nodes.value_of(terms).shape
+    if len(shape) != 3 or axes not in ([1], [-2]) or keeps_axis or dtype or not dependence.is_floating(terms):
+        return False
+    is_short = isinstance(shape[1], int) and shape[1] <= _MOST_UNROLLED_CHOICES
+    return is_short and any(map(_is_copy_of_rows, dependence.cone([terms])))
+
+
+def unroll_sums(graph: Graph) -> None:
+    """As a reduction, Inductor's sum over a token's rows reaches only a third of the memory's bandwidth."""
+    calls = graph.find_nodes(op="call_function", target=gemm)
+    if not any(Problem.parse(cast(str, call.args[-1])).declaration.grouped for call in calls):
+        return
+    for node in filter(_sums_choices, graph.find_nodes(op="call_function", target=aten.sum.dim_IntList)):
+        node.target, node.args, node.kwargs = short_sum, node.args[:1], {}
+
+
 # ---- Into the experts' order ----
-
-
-def _is_copy_of_rows(node: Node) -> bool:
-    return node.target is aten.index.Tensor and _index_of_rows(node) is not None
 
 
 def save_no_copies(graph: Graph, is_ours: Callable[[torch.device], bool]) -> None:
