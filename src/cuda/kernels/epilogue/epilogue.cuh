@@ -229,12 +229,15 @@ INLINE void run_sweeps(const params &p, const place &at, epilogue_state &state, 
   for (int round = 0; round < PIECE_ROUNDS; round++) {
 #pragma unroll
     for (int outer = 0; outer < (ATOM_BY_ATOM ? ATOMS : HELD); outer++) {
+      // Or each column's mask would be kept from one atom to the next, and spill.
+      place own = at;
+      if (ATOM_BY_ATOM && RAGGED_COLS && COL_REDUCTIONS > 0 && outer > 0) own.lane = (int)shuffle(at.lane, at.lane);
 #pragma unroll
       for (int inner = 0; inner < (ATOM_BY_ATOM ? HELD : ATOMS); inner++) {
         const int held = ATOM_BY_ATOM ? inner : outer, atom = ATOM_BY_ATOM ? outer : inner;
         value_bits in[POINTS][INS] = {}, out[POINTS][OUTS];
         unit u = {round * HELD + held, held, atom, in, out};
-        run_unit<SWEEP>(p, at, state, acc, u);
+        run_unit<SWEEP>(p, own, state, acc, u);
       }
     }
     if (PIECE_ROUNDS == 1 || ONLY_BLOCKS || (!KEEP && round == PIECE_ROUNDS - 1)) break;

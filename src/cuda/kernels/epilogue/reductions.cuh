@@ -7,10 +7,11 @@
 template <class T>
 INLINE void add_across_cols(const params &p, const place &at, epilogue_state &state, const unit &u) {
   const value_bits nothing = identity<T>();
+  const coord cols_left = p.cols - point_col(at, u, 0);  // leaves each point a constant to compare
 #pragma unroll
   for (int e = 0; e < POINTS; e++) {
     value_bits &total = state.across_cols[T::NUMBER][u.atom][e / 2 % 2][col_block(u, e)];
-    const value_bits term = !RAGGED_COLS || point_col(at, u, e) < p.cols ? u.out[e][T::TERM] : nothing;
+    const value_bits term = !RAGGED_COLS || e / 4 * 8 + e % 2 < cols_left ? u.out[e][T::TERM] : nothing;
     const bool first = e % 2 == 0 && (u.piece * PIECE_COLS + e / 4 * 8) % BLOCK_COLS == 0;
     total = first ? term : combine<T>(total, term);
   }
