@@ -15,6 +15,9 @@ from .._quantize.codebooks import CODEBOOKS
 from .launch import evaluate
 
 _E8M0 = "where(scale == 255, nan, exp2(scale - 127))"
+# A stack of the low and the high nibbles would be stored as two strided tensors, which takes a GPU ten times as long.
+_CODES = "flatten(x[..., None] >> 4 * col_index(), -2)"
+_CODES_IN_A_BYTE = 2
 
 
 def _looked_up(code: str, values: Sequence[float]) -> str:
@@ -28,7 +31,7 @@ def _looked_up(code: str, values: Sequence[float]) -> str:
 def _nibble(code: str, packed: str) -> str:
     if packed in CODEBOOKS:
         return _looked_up(code, CODEBOOKS[packed].tolist())
-    return f"({code} + 8) % 16 - 8" if packed == "i4" else f"{code} % 16"
+    return f"((({code} + 8) & 15) - 8)" if packed == "i4" else f"({code} & 15)"
 
 
 def _repeated(table: str, rank: int, axis: int, size: int, block: int | None) -> str:
@@ -49,9 +52,7 @@ def _repeated(table: str, rank: int, axis: int, size: int, block: int | None) ->
 @functools.lru_cache(maxsize=256)
 def _value(kind: Operand, n: int, width: int, rank: int, is_e8m0: bool) -> str:
     """Of `x`, `scale` and `zero`, as [..., N, K]. The rank is that of the last two."""
-    value = "x"
-    if kind.packed:
-        value = f"flatten(stack([{_nibble('x', kind.packed)}, {_nibble('x // 16', kind.packed)}], -1), -2)"
+    value = _nibble(_CODES, kind.packed) if kind.packed else "x"
     if kind.block is None:
         return value
     along_k, along_n = kind.block
@@ -75,6 +76,7 @@ def decoded(
     shape = torch.broadcast_shapes((1, 1), *(table.shape for table in tables))  # type: ignore[no-untyped-call]
     inputs = {name: table.expand(shape).mT for name, table in zip(("scale", "zero"), tables, strict=False)}
     # Sizes that are symbols become constants only where the text needs them.
-    n, width = (int(x.shape[-2]), int(x.shape[-1]) * (2 if kind.packed else 1)) if tables else (0, 0)
-    weights = evaluate(_value(kind, n, width, len(shape), is_e8m0), dtype, options, x=x, **inputs)
+    n, width = (int(x.shape[-2]), int(x.shape[-1]) * (_CODES_IN_A_BYTE if kind.packed else 1)) if tables else (0, 0)
+    value = _value(kind, n, width, len(shape), is_e8m0)
+    weights = evaluate(value, dtype, options, _CODES_IN_A_BYTE, x=x, **inputs)
     return weights[..., :k].mT

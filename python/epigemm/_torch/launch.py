@@ -48,7 +48,7 @@ def multiply(
     return op.run(cast(list[Tensor], tensors), NO_SCALARS, problem)[0]
 
 
-def evaluate(value: str, dtype: torch.dtype, options: Options, **inputs: Tensor) -> Tensor:
-    """Of the inputs alone."""
-    unused = torch.empty((1, 1), dtype=torch.float32, device=next(iter(inputs.values())).device)
+def evaluate(value: str, dtype: torch.dtype, options: Options, columns: int = 1, /, **inputs: Tensor) -> Tensor:
+    """Of the inputs alone, and of a `col_index()` that counts so many columns."""
+    unused = torch.empty((columns, columns), dtype=torch.float32, device=next(iter(inputs.values())).device)
     return multiply([unused, unused], None, value, dtype, options, **inputs)
