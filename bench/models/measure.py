@@ -54,7 +54,13 @@ def _kernels(step: Step, device: str) -> list[tuple[float, str]]:
         step()
         _synchronize(device)
     events = [x for x in profile.events() if x.device_type.name == activity.name and not x.is_user_annotation]
-    return [(round(x.time_range.elapsed_us(), 1), x.name) for x in sorted(events, key=lambda x: x.time_range.start)]
+    # Our kernels start early and wait for the one before, so each is counted from where that ends.
+    found, busy_until = [], 0.0
+    for event in sorted(events, key=lambda x: x.time_range.start):
+        start, end = event.time_range.start, event.time_range.end
+        found.append((round(end - (max(start, busy_until) if device == "cuda" else start), 1), event.name))
+        busy_until = max(busy_until, end)
+    return found
 
 
 class Measurement:
