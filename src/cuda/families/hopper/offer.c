@@ -417,13 +417,13 @@ static bool must_swap(const eg_product *product) {
   return eg_type_bits(product->b.type) < eg_type_bits(product->a.type);
 }
 
-// A y that is contiguous along its lines comes in multiples of 64 of them, so few widths could fill the last wave.
+// Swapped, a tile's M comes in steps of 16 and not of 64, which more often fills the last wave.
 // Full-size inputs, or more arithmetic than a bias and a scale, cost a swapped kernel more than that gains.
 static bool swapping_frees_widths(const eg_gemm_problem *problem) {
   const eg_product *product = problem->stage->product;
   const eg_epilogue *epilogue = problem->epilogues[PLAIN];
   if (epilogue->load_sweeps > 0 || epilogue->instructions > LIGHT_EPILOGUE) return false;
-  return product->a.k_stride == EG_SYM_ONE && product->b.k_stride != EG_SYM_ONE && eg_type_bits(product->b.type) == 16;
+  return product->a.k_stride == EG_SYM_ONE && eg_type_bits(product->b.type) == 16;
 }
 
 static bool may_swap(const eg_gemm_problem *problem) {
