@@ -7,6 +7,7 @@ import pytest
 
 import epigemm
 from compiling import FORCE, WithoutCodegen, torch
+from epigemm._torch.fusion import nodes
 
 pytest.importorskip("transformers")
 from bench.models.families import FAMILIES, build, cast_inputs
@@ -107,6 +108,23 @@ def test_training_defers_the_norms(setting):
     if dtype == torch.bfloat16:
         results = [x for graph in backend.graphs for call in graph.calls for x in call.meta["val"]]
         assert all(x.dtype == dtype or x.shape[-1] == 1 for x in results)  # only sums of rows are stored in f32
+
+
+@pytest.mark.parametrize(("heads", "recomputed"), [(8, set()), (1, {"sin", "cos"})])
+def test_the_backward_reads_small_tables_of_angles(heads, recomputed):
+    def rotated(x, w, angles):
+        h = (x @ w).view(len(x), heads, 16)
+        return h * angles.cos()[:, None] + h.flip(-1) * angles.sin()[:, None]
+
+    given, backend = (
+        (torch.randn(24, 32), torch.randn(32, heads * 16).requires_grad_(), torch.randn(24, 16)),
+        WithoutCodegen(),
+    )
+    found, wanted = (
+        torch.autograd.grad(f(*given).square().sum(), given[1]) for f in (backend.compile(rotated), rotated)
+    )
+    torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-3)
+    assert {nodes.name_of(node) for node in backend.graphs[1].calls[0].graph.nodes} & {"sin", "cos"} == recomputed
 
 
 def test_explain_says_what_was_fused_and_what_was_left(capsys, monkeypatch):

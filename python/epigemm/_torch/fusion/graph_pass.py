@@ -29,6 +29,7 @@ from .products import Product, product_of
 from .race import race
 from .region import Region
 from .rounding import precision_of
+from .tables import save_tables
 from .translate import Fusion
 
 NAME_IN_BACKENDS = "EPIGEMM"
@@ -116,6 +117,7 @@ class JointPass(_Pass):
         for side in (side for product in products for side in widened_operands(product) or ()):
             for node in set(side.path) - backward:
                 joint.recompute(node)
+        save_tables(graph, backward, self._counts_on)
         rewrite_norm_gradients(products, precision_of(graph).rounded, backward)
 
 
