@@ -242,6 +242,7 @@ typedef struct eg_candidate {
   int spread;       // the blocks that hold a reduced row between them; 1 if the kernel spreads none
   int stream_k;     // all blocks share the steps of the tiles that would leave the last wave partly empty
   int indexed;      // it loads a gathered operand by its index, with no copy
+  int table_pairs;  // of every four pairs of 4-bit weights, those that it looks up in shared memory
 } eg_candidate;
 
 typedef struct eg_estimate {

@@ -108,6 +108,7 @@ class Candidate(str):
     spread: int
     stream_k: bool
     indexed: bool
+    table_pairs: int
 
     @staticmethod
     def of(members: Mapping[str, object]) -> "Candidate":

@@ -97,13 +97,13 @@ static PyObject *problem_shapes(PyObject *Py_UNUSED(module), PyObject *args) {
 // The keys are those of a plan's JSON.
 static PyObject *candidate_at(const void *estimate, int index) {
   const eg_candidate *c = ((const eg_estimate *)estimate)->candidates[index];
-  return Py_BuildValue("{ss sd ss ss s(iii) s(ii) si si sN s(NN) sN sN si sN sN}", "name", c->name, "microseconds",
-                       c->microseconds, "family", c->family, "schedule", c->schedule, "tile", c->tile[0], c->tile[1],
-                       c->tile[2], "cluster", c->cluster[0], c->cluster[1], "warps", c->warps, "k_split", c->k_split,
-                       "swapped", PyBool_FromLong(c->swapped), "copies", PyBool_FromLong(c->copies[0]),
-                       PyBool_FromLong(c->copies[1]), "loads_elementwise", PyBool_FromLong(c->loads_elementwise),
-                       "late_scales", PyBool_FromLong(c->late_scales), "spread", c->spread, "stream_k",
-                       PyBool_FromLong(c->stream_k), "indexed", PyBool_FromLong(c->indexed));
+  return Py_BuildValue(
+      "{ss sd ss ss s(iii) s(ii) si si sN s(NN) sN sN si sN sN si}", "name", c->name, "microseconds", c->microseconds,
+      "family", c->family, "schedule", c->schedule, "tile", c->tile[0], c->tile[1], c->tile[2], "cluster",
+      c->cluster[0], c->cluster[1], "warps", c->warps, "k_split", c->k_split, "swapped", PyBool_FromLong(c->swapped),
+      "copies", PyBool_FromLong(c->copies[0]), PyBool_FromLong(c->copies[1]), "loads_elementwise",
+      PyBool_FromLong(c->loads_elementwise), "late_scales", PyBool_FromLong(c->late_scales), "spread", c->spread,
+      "stream_k", PyBool_FromLong(c->stream_k), "indexed", PyBool_FromLong(c->indexed), "table_pairs", c->table_pairs);
 }
 
 static PyObject *problem_estimate(PyObject *Py_UNUSED(module), PyObject *args) {

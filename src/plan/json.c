@@ -100,7 +100,7 @@ static void add_design(eg_text *json, const eg_candidate *c) {
   eg_text_add(json, ", \"copies\": [%s, %s], \"loads_elementwise\": %s, \"late_scales\": %s", truth(c->copies[0]),
               truth(c->copies[1]), truth(c->loads_elementwise), truth(c->late_scales));
   eg_text_add(json, ", \"spread\": %d, \"stream_k\": %s", c->spread, truth(c->stream_k));
-  eg_text_add(json, ", \"indexed\": %s", truth(c->indexed));
+  eg_text_add(json, ", \"indexed\": %s, \"table_pairs\": %d", truth(c->indexed), c->table_pairs);
 }
 
 static void add_candidates(eg_text *json, const eg_report *report) {

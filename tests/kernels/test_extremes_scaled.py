@@ -12,7 +12,7 @@ from intervals import SCALE_TYPES
 from kernel_cases import spread
 from reference import check
 from reference_product import Operand, group_ranges
-from scaled_cases import Kind
+from scaled_cases import Kind, hopper_main_loops
 
 N, K = 136, 600  # both are padded to any tile
 
@@ -145,7 +145,7 @@ def test_the_largest_float_weights_meet_the_largest_scales_and_activations(devic
         a[1, 128:] = a_info.max
     b = epigemm.scaled(stored, scale).T
     has_wgmma = device.target == "sm_90a" and a_type != "f32"
-    for options in [{"allow": "wgmma", "deny": "_late"}, {"allow": "_late"}] if has_wgmma else [{}]:
+    for options in [options for options, _, _ in hopper_main_loops(types)] if has_wgmma else [{}]:
         assert_product(device.gemm(a, b, out_dtype="f32", options=options), a, b, 2**-7)
         Kind(types).assert_family(device)
 

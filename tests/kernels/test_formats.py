@@ -9,7 +9,18 @@ from arrays import Data, aligned, assert_canaries_live, blank, ends, place, with
 from intervals import SCALE_TYPES, TYPES
 from reference import check
 from reference_product import Operand
-from scaled_cases import ALONG_K, F32_BY_NARROW, FLOAT_WEIGHT_ONLY, FP8_BY_NIBBLES, MXFP4, MXFP8, NF4, NVFP4, Kind
+from scaled_cases import (
+    ALONG_K,
+    F32_BY_NARROW,
+    FLOAT_WEIGHT_ONLY,
+    FP8_BY_NIBBLES,
+    MXFP4,
+    MXFP8,
+    NF4,
+    NVFP4,
+    Kind,
+    hopper_main_loops,
+)
 
 ROWS, N, K = 32, 264, 384
 
@@ -47,13 +58,11 @@ def test_the_kinds_have_every_pair_of_types():
 def main_loops(device, kind, a, b):
     """A plan for each way in which the device multiplies these operands. They have few rows."""
     has_wgmma = device.target == "sm_90a" and kind.types[0] != "f32"
-    ways = [{"allow": "wgmma", "deny": "_late"}] if has_wgmma else [{}]
-    if has_wgmma and kind.types[0] in ("f16", "bf16"):
-        ways.append({"allow": "_late"})
-    for options in ways:
+    for options, late, table_pairs in hopper_main_loops(kind.types) if has_wgmma else [({}, False, 0)]:
         plan = device.plan(a, b, out_dtype="f32", options=options)
         kind.assert_family(device)
-        assert ("_late" in plan.kernel) == (options.get("allow") == "_late")
+        assert ("_late" in plan.kernel) == late
+        assert (f"_table{table_pairs}" in plan.kernel) if table_pairs else ("_table" not in plan.kernel)
         yield plan
 
 
@@ -151,6 +160,26 @@ def test_a_plan_serves_scales_that_are_no_whole_words(device, change):
     tables = {"count": {"pad": 1}, "pitch": {"pad": 2}, "address": {"offset": 1}}[change]
     kind = Kind(NVFP4.types, None, NVFP4.b_block, NVFP4.scale, tables=ALONG_K | tables)
     check(device, *kind.operands(data, 5, 136, 240 if change == "count" else 256), plan=plan, out_dtype="f32")
+
+
+@pytest.mark.devices("sm_90a")
+@pytest.mark.parametrize(
+    ("kind", "m", "kernel"),
+    [
+        (NVFP4, 16, "_late_table2_16x256x256_shared_swapped_split2"),
+        (NVFP4, 16, "_late_table4_16x128x128_shared_swapped_streamk"),
+        (NVFP4, 5, "_late_table2_8x320x128_single_swapped"),
+        (NVFP4, 30, "_late_32x320x64_single_swapped"),
+        (MXFP4, 16, "_late_table2_16x192x256_shared_swapped"),
+        (MXFP4, 7, "_late_table4_8x64x256_pingpong_swapped"),
+        (NF4, 200, "_table4_128x128x64_shared_swapped_pairn"),
+    ],
+    ids=str,
+)
+def test_codes_are_looked_up_in_every_kind_of_block(device, kind, m, kernel):
+    a, b = kind.operands(Data(), m, 328, 1344, whole=True)
+    check(device, a, b, out_dtype="f32", options={"allow": f"{kernel}$"})
+    assert device.last_plan.kernel.endswith(kernel)
 
 
 def test_tf32_takes_narrow_weights(device):

@@ -41,7 +41,7 @@ SAMPLES = [
     ("sm_80", "_mma_", Case("f16 i8", "nt", "plain", 40, 136, 300, b_scale="f16:1x64", groups="k")),
     ("sm_80", "_mma_", Case("i8 u4", "nt", "plain", 40, 136, 300, b_scale="f16:1x64", zero="u8")),
     ("sm_90a", "wgmma", Case("i8 i4", "nt", "plain", 100, 136, 320, a_scale="f32:1x64", b_scale="f32:1x64")),
-    ("sm_90a", "_late", Case("bf16 e2m1", "nt", "plain", 8, 136, 256, b_scale="e4m3:1x16")),
+    ("sm_90a", "_late_table2", Case("bf16 e2m1", "nt", "plain", 8, 136, 256, b_scale="e4m3:1x16")),
     ("sm_89", "_mma_", Case("bf16 e4m3", "nt", "plain", 40, 136, 300, b_scale="e8m0:1x32")),
     ("sm_90a", "wgmma", Case("e4m3 e2m1", "nt", "plain", 40, 136, 300, a_scale="f32:1x64", b_scale="e8m0:1x32")),
     ("sm_80", "_mma_", Case("e4m3 i4", "nt", "plain", 40, 136, 300)),

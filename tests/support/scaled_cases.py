@@ -50,3 +50,16 @@ MXFP8 = Kind(("e4m3", "e4m3"), (1, 32), (1, 32), "e8m0")
 MXFP4 = Kind(("bf16", "e2m1"), None, (1, 32), "e8m0", tables=ALONG_K)
 NVFP4 = Kind(("bf16", "e2m1"), None, (1, 16), "e4m3", tables=ALONG_K)
 NF4 = Kind(("bf16", "nf4"), None, (1, 64))
+
+
+def hopper_main_loops(types):
+    """For each way in which Hopper multiplies few rows of these types: its options, `late_scales` and `table_pairs`."""
+    ways = [(False, 0)]
+    if types[0] in ("f16", "bf16"):
+        ways.append((True, 0))
+        if types[1] in ("e2m1", "nf4"):
+            ways += [(False, 4), (True, 2), (True, 4)]
+    for late, pairs in ways:
+        wanted = "_late" * late + f"_table{pairs}" * (pairs > 0)
+        unwanted = "|".join(["_late"] * (not late) + ["_table"] * (pairs == 0))
+        yield {"allow": f"wgmma.*{wanted}"} | ({"deny": unwanted} if unwanted else {}), late, pairs

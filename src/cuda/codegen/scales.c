@@ -13,8 +13,9 @@ static bool decodes_floats(const eg_product *product) {
   return eg_is_dequantized(product) && product->a.type != EG_F32 && eg_type_is_float(product->b.type);
 }
 
-int eg_extra_decoding(const eg_product *product) {
-  if (!decodes_floats(product)) return 0;
+int eg_extra_decoding(const eg_product *product, int table_pairs) {
+  if (!decodes_floats(product) || table_pairs == EG_WORD_PAIRS) return 0;
+  if (table_pairs > 0) return product->b.type == EG_E2M1 ? 0 : 3;
   if (eg_is_looked_up(product)) return product->b.type == EG_E2M1 ? 5 : 11;
   return product->a.type == EG_BF16 ? 6 : 0;
 }
@@ -239,6 +240,11 @@ void eg_define_sums(eg_builder *builder, const eg_product *product) {
   eg_define(builder, "DECODES_FLOATS", decodes_floats(product));
   eg_define(builder, "LOOKED_UP", eg_is_looked_up(product));
   eg_define_text(builder, "CODEBOOK", codebook_of(builder->scope, product));
+}
+
+void eg_define_pair_table(eg_builder *builder, int table_pairs, int offset) {
+  eg_define(builder, "TABLE_PAIRS", table_pairs);
+  eg_define(builder, "TABLE_OFFSET", table_pairs ? offset : 0);
 }
 
 void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_scale_fit *fit, int step_k) {

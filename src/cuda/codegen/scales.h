@@ -27,7 +27,14 @@ static inline bool eg_is_looked_up(const eg_product *product) {
 
 // How much longer a thread takes to dequantise eight of b's weights than eight integers, in permutations of bytes.
 // It is counted in the machine code, not timed.
-int eg_extra_decoding(const eg_product *product);
+int eg_extra_decoding(const eg_product *product, int table_pairs);
+
+// Of kernels/decode/pair_table.cuh, which looks up some of the pairs in each word of b.
+enum { EG_WORD_PAIRS = 4, EG_PAIR_TABLE_BYTES = 256 * 128 };
+static inline bool eg_can_use_pair_table(const eg_product *product) {
+  return eg_is_looked_up(product) && eg_type_bits(product->a.type) == 16;
+}
+void eg_define_pair_table(eg_builder *builder, int table_pairs, int offset);
 
 // Whether kernels/hopper/late.cuh can take b, whatever the tables contain.
 bool eg_can_scale_late(eg_syms *syms, const eg_product *product);

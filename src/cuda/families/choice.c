@@ -30,7 +30,8 @@ static double apply_names(const eg_backend *backend, eg_stage_choice *choice) {
 static int differences(const eg_candidate *x, const eg_candidate *y) {
   enum { TILE_WEIGHT = 2 };
   int count = (x->swapped != y->swapped) + (x->k_split != y->k_split) + (x->cluster[0] != y->cluster[0]) +
-              (x->late_scales != y->late_scales) + (x->loads_elementwise != y->loads_elementwise);
+              (x->late_scales != y->late_scales) + (x->loads_elementwise != y->loads_elementwise) +
+              (x->table_pairs != y->table_pairs);
   for (int axis = 0; axis < EG_COUNT(x->tile); axis++) count += TILE_WEIGHT * (x->tile[axis] != y->tile[axis]);
   return count + (strcmp(x->schedule, y->schedule) != 0);
 }

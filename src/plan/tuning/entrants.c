@@ -24,7 +24,8 @@ static bool have_one_style(const eg_candidate *x, const eg_candidate *y) {
          memcmp(x->cluster, y->cluster, sizeof x->cluster) == 0 && x->warps == y->warps && x->k_split == y->k_split &&
          x->stream_k == y->stream_k && x->swapped == y->swapped &&
          memcmp(x->copies, y->copies, sizeof x->copies) == 0 && x->loads_elementwise == y->loads_elementwise &&
-         x->late_scales == y->late_scales && x->spread == y->spread && x->indexed == y->indexed;
+         x->late_scales == y->late_scales && x->spread == y->spread && x->indexed == y->indexed &&
+         x->table_pairs == y->table_pairs;
 }
 
 static int best_left(const contender *contenders, int count) {

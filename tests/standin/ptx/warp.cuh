@@ -60,3 +60,8 @@ INLINE u32 pick_bytes_or_signs(u32 low, u32 high, u32 selector) {
   }
   return result;
 }
+
+INLINE u32 dot_bytes(u32 x, u32 y, u32 sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += (x >> shift & 0xFF) * (y >> shift & 0xFF);
+  return sum;
+}

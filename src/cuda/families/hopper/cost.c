@@ -35,6 +35,16 @@ static double scale_clocks(const eg_hopper_settings *s) {
          (s->scales.cols > 1 ? eg_fitted->cell_scales * s->mma_cols / s->scales.cols : 0);
 }
 
+// Shared memory's time for one slot, with a table of pairs. It serves 128 bytes a clock: TMA's writes, the reads of x,
+// of the table and of y, and a shuffle for each word. Every warp reads all of y with late scales, and otherwise every
+// wgmma does.
+static double table_clocks(const eg_hopper_settings *s) {
+  if (s->table_pairs == 0) return 0;
+  const double readers =
+      s->scales.late ? eg_hopper_tile_warpgroups(s) * EG_WARPGROUP_WARPS : (double)eg_hopper_x_lines(s) / EG_WGMMA_ROWS;
+  return (eg_hopper_x_bytes(s) * (3.0 + s->table_pairs) + eg_hopper_y_bytes(s) * (1 + readers)) / 128;
+}
+
 // The tensor cores' time for one slot. Below 64 columns an instruction waits for shared memory.
 static double math_clocks(const eg_hopper_settings *s) {
   const int warpgroups = eg_hopper_tile_warpgroups(s);
@@ -106,7 +116,8 @@ static double step_clocks(const eg_hopper_settings *s, double busy, grid tiles) 
   const double supply = soft_max(feed, eg_fitted->latency / (s->slots - 1), eg_fitted->step_sharpness);
   // A slot that several blocks share is free only when the slowest of them has read it.
   const double lockstep = s->cluster_across > 2 ? 1 + eg_fitted->wide_multicast : 1;
-  return soft_max(math_clocks(s), supply, eg_fitted->step_sharpness) * lockstep * indexed_slowness(s) +
+  const double math = soft_max(math_clocks(s), table_clocks(s), eg_fitted->step_sharpness);
+  return soft_max(math, supply, eg_fitted->step_sharpness) * lockstep * indexed_slowness(s) +
          eg_fitted->feed_share * from_l2;
 }
 

@@ -205,7 +205,9 @@ eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *prob
   eg_add_scaling(builder, epilogue, &s.scales, eg_hopper_step_k(&s));
   add_operands(builder, &s, product, sources);
 
-  builder->step.shared_bytes = ring_bytes + s.fit.shared_bytes + EG_HOPPER_BARRIER_BYTES;
+  const int table_offset = ring_bytes + s.fit.shared_bytes + EG_HOPPER_BARRIER_BYTES;
+  eg_define_pair_table(builder, s.table_pairs, table_offset);
+  builder->step.shared_bytes = table_offset + eg_hopper_table_bytes(&s);
   builder->step.blocks = eg_sym_times(syms, count_clusters(syms, schedule, tiles), builder->step.cluster);
   builder->step.only_resident = schedule->grid == EG_GRID_RESIDENT && schedule->cluster > 1;
   builder->step.gang = s.gang > 1 ? eg_hopper_gang_blocks(&s) : 0;

@@ -33,6 +33,7 @@ typedef struct eg_hopper_settings {
   int mma_cols;
   eg_epilogue_fit fit;
   eg_scale_fit scales;
+  int table_pairs;     // of the four in a word of weights, those that are looked up in shared memory
   int extra_decoding;  // see eg_extra_decoding
 } eg_hopper_settings;
 
@@ -80,6 +81,10 @@ static inline int eg_hopper_y_bytes(const eg_hopper_settings *s) {
 }
 static inline int eg_hopper_slot_bytes(const eg_hopper_settings *s) {
   return eg_hopper_x_bytes(s) + eg_hopper_y_bytes(s);
+}
+
+static inline int eg_hopper_table_bytes(const eg_hopper_settings *s) {
+  return s->table_pairs ? EG_PAIR_TABLE_BYTES : 0;
 }
 
 // Of one thread.

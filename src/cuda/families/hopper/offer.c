@@ -119,7 +119,7 @@ static int most_slots(const eg_hopper_settings *s) {
 // Returns why the tile does not fit, or NULL.
 static const char *assign_shared_memory(const eg_gemm_problem *problem, eg_hopper_settings *s) {
   const bool waits_for_inputs = problem->epilogues[s->swapped]->load_sweeps > 0;
-  const int room = problem->target->shared_bytes - EG_HOPPER_BARRIER_BYTES;
+  const int room = problem->target->shared_bytes - EG_HOPPER_BARRIER_BYTES - eg_hopper_table_bytes(s);
   const int slot_bytes = eg_hopper_slot_bytes(s), ring_bytes = waits_for_inputs ? SHALLOW_RING_BYTES : DEEP_RING_BYTES;
   const int most = most_slots(s), deep = (ring_bytes + slot_bytes - 1) / slot_bytes;
   const int wanted = deep < most ? deep : most;
@@ -166,7 +166,8 @@ eg_candidate eg_hopper_describe(const void *settings) {
                             .late_scales = s->scales.late,
                             .spread = s->spread * s->gang,
                             .stream_k = s->stream_k,
-                            .indexed = eg_hopper_indexes(s)};
+                            .indexed = eg_hopper_indexes(s),
+                            .table_pairs = s->table_pairs};
   candidate.tile[x_side] = eg_hopper_x_lines(s);
   candidate.tile[y_side] = eg_hopper_y_lines(s);
   candidate.tile[2] = eg_hopper_step_k(s);
@@ -376,6 +377,16 @@ static void offer_warp_layouts(eg_gemm_problem *problem, const char *product, eg
   }
 }
 
+// Only with late scales does a lane decode a whole word, which it can then divide between two ways.
+static void offer_decoders(eg_gemm_problem *problem, const char *name, eg_hopper_settings s) {
+  const eg_product *product = problem->stage->product;
+  const int most = eg_can_use_pair_table(product) ? EG_WORD_PAIRS : 0;
+  for (s.table_pairs = 0; s.table_pairs <= most; s.table_pairs += s.scales.late ? EG_WORD_PAIRS / 2 : EG_WORD_PAIRS) {
+    s.extra_decoding = eg_extra_decoding(product, s.table_pairs);
+    offer_warp_layouts(problem, s.table_pairs ? eg_format(problem->scope, "%s_table%d", name, s.table_pairs) : name, s);
+  }
+}
+
 // TMA takes more than twice as long over lines that are aligned to only 16 bytes.
 static bool may_repay_a_copy(const eg_tma_operand *source, int64_t other_extent) {
   return !source->operand.indexing && source->alignment < EG_TMA_BEST_ALIGNMENT && other_extent >= OFTEN_READ;
@@ -386,7 +397,7 @@ static void offer_aligned_copies(eg_gemm_problem *problem, const char *product, 
   const bool copies_y = may_repay_a_copy(&s.y, s.swapped ? problem->cols : problem->rows);
   if (copies_x) s.x = eg_tma_repacked(s.x);
   if (copies_y) s.y = eg_tma_repacked(s.y);
-  if (copies_x || copies_y) offer_warp_layouts(problem, eg_format(problem->scope, "%s_copied", product), s);
+  if (copies_x || copies_y) offer_decoders(problem, eg_format(problem->scope, "%s_copied", product), s);
 }
 
 typedef enum orientation { PLAIN, SWAPPED } orientation;
@@ -399,17 +410,17 @@ static void offer_orientation(eg_gemm_problem *problem, orientation way) {
   const eg_tma_freedom x = {.transposes = eg_type_bits(swapped ? product->b.type : product->a.type) == 16};
   const eg_tma_freedom y = {.transposes = eg_type_bits(swapped ? product->a.type : product->b.type) == 16,
                             .pairs = true};
-  eg_hopper_settings s = {.swapped = swapped, .spread = 1, .gang = 1, .extra_decoding = eg_extra_decoding(product)};
+  eg_hopper_settings s = {.swapped = swapped, .spread = 1, .gang = 1};
   s.x = eg_tma_operand_of(problem->syms, problem->stage, swapped, x);
   s.y = eg_tma_operand_of(problem->syms, problem->stage, !swapped, y);
   if (!eg_hopper_can_follow_index(problem->syms, &s, s.x.operand.indexing ? &s.x : &s.y, product->k)) return;
   s.promoted = eg_scales_sums(product) || (eg_type_is_fp8(product->a.type) && !problem->options->fast_accum);
-  offer_warp_layouts(problem, name, s);
+  offer_decoders(problem, name, s);
   offer_aligned_copies(problem, name, s);
   if (eg_hopper_indexes(&s)) return;  // the fence that late scales need might wait for each cp.async
   // It rounds differently, so it must not be chosen for some M alone.
   s.scales.late = eg_can_scale_late(problem->syms, product) && s.y.k_major && !problem->options->batch_invariant;
-  if (s.scales.late) offer_warp_layouts(problem, eg_format(problem->scope, "%s_late", name), s);
+  if (s.scales.late) offer_decoders(problem, eg_format(problem->scope, "%s_late", name), s);
 }
 
 // Narrow weights are unpacked in registers, from which wgmma takes only x.

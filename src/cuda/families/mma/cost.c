@@ -22,7 +22,7 @@ static double other_instructions(const eg_gemm_problem *problem, const eg_mma_se
   const int atoms = eg_mma_atoms(s), eights = eg_mma_eights(s), words = atoms * 4 + eights * 2;
   const bool four_bits = eg_type_bits(s->y.operand.type) == 4;
   const double per_word = s->widened ? 16 : s->x.operand.type == EG_F32 ? 4.5 : four_bits ? 2.5 : 0.5;
-  const double decoding = eg_is_dequantized(product) ? 16 + eg_extra_decoding(product) : 0;
+  const double decoding = eg_is_dequantized(product) ? 16 + eg_extra_decoding(product, 0) : 0;
   const double per_product = !s->promoted ? 1 + decoding / atoms : s->scales.cols == 1 ? 24 : 5;
   const int chunks = eg_mma_chunks(s, &s->x) + eg_mma_chunks(s, &s->y);
   const int element_loads = eg_mma_element_loads(s, &s->x) + eg_mma_element_loads(s, &s->y);

@@ -124,6 +124,7 @@ eg_builder *eg_mma_write(eg_generator *generator, const eg_gemm_problem *problem
 
   eg_builder *builder = eg_builder_new(generator, "mma", schedule->name, problem->wide);
   eg_define_sums(builder, product);
+  eg_define_pair_table(builder, 0, 0);
   define_arithmetic(builder, &s);
   eg_define(builder, "RESIDENT", s.resident);
   eg_define(builder, "SLOTS", s.slots);

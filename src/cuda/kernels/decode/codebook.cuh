@@ -46,4 +46,10 @@ INLINE u32 look_up(u32 word, int half) {
   }
 }
 
+// The 16-bit values of the two codes in one byte of a word.
+template <int SHIFT>
+INLINE u32 look_up_pair(u32 word, int byte) {
+  return pick_bytes(look_up<0, SHIFT>(word, byte / 2), look_up<1, SHIFT>(word, byte / 2), 0x5140 + byte % 2 * 0x2222);
+}
+
 #endif

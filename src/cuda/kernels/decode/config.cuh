@@ -19,6 +19,9 @@ inline constexpr bool DECODES_TO_F32 = CONFIG_DECODES_TO_F32;
 inline constexpr bool LOOKED_UP = CONFIG_LOOKED_UP;   // b's codes are places in the codebook
 inline constexpr u32 CODEBOOK[16] = CONFIG_CODEBOOK;  // their values in a's type, or in e4m3 against any FP8
 
+inline constexpr int TABLE_PAIRS = CONFIG_TABLE_PAIRS;    // of a word's four, those that pair_table.cuh looks up
+inline constexpr u32 TABLE_OFFSET = CONFIG_TABLE_OFFSET;  // of that table, in shared memory
+
 inline constexpr bool SCALED = CONFIG_SCALED;                    // an operand has scales that vary along K
 inline constexpr int SCALE_K = CONFIG_SCALE_K;                   // the length of a run
 inline constexpr int SCALE_RUNS = CONFIG_SCALE_RUNS;             // in a step
@@ -32,6 +35,8 @@ static_assert(DECODES_INTEGERS + DECODES_FLOATS + DECODES_TO_F32 == DEQUANTIZED,
 static_assert(!DEQUANTIZED || BYTES<A_TYPE> == (DECODES_TO_F32 ? 4 : 2), "the decoder gives a's type");
 static_assert(!HIGH_NIBBLE || (B_TYPE == I4 && !DEQUANTIZED), "only an i4 against bytes stays in its byte");
 static_assert(!LOOKED_UP || IS_NIBBLE<B_TYPE>, "the codebook has 16 entries");
+static_assert(TABLE_PAIRS == 0 || (LOOKED_UP && DECODES_FLOATS), "the table holds pairs of the codebook's values");
+static_assert(TABLE_PAIRS % (LATE_SCALES ? 2 : 4) == 0, "only with late scales does a lane decode a whole word");
 static_assert(SCALE_PACK == 1 || (SCALE_PACK == 4 && DECODES_FLOATS && SCALE_RUNS % 4 == 0),
               "only one table is read in words, of which a step takes whole ones");
 static_assert(!LATE_SCALES || DEQUANTIZED, "only dequantised weights could be scaled earlier");

@@ -3,7 +3,7 @@
 // The quick way multiplies a pair by the scale in a's type, and so needs both in that type. The other goes through f32.
 // Either rounds once, but for nf4: a's type does not hold its values, and its scale is rounded likewise.
 #pragma once
-#include "decode/codebook.cuh"
+#include "decode/pair_table.cuh"
 #include "decode/weights.cuh"
 
 #if CONFIG_DECODES_FLOATS
@@ -58,13 +58,14 @@ INLINE weight_scale weight_scale_of(const table_feed<Scale> &feed, const scales 
 
 #if CONFIG_LOOKED_UP
 
+// The table takes the upper pairs, which look_up would first have to shift down.
 INLINE u32 decode_pair(u32 word, int pair) {
-  return pick_bytes(look_up<0, WEIGHT_SHIFT>(word, pair / 2), look_up<1, WEIGHT_SHIFT>(word, pair / 2),
-                    0x5140 + pair % 2 * 0x2222);
+  return pair >= WORD_WEIGHTS / 2 - TABLE_PAIRS ? pair_from_table(word, pair) : look_up_pair<WEIGHT_SHIFT>(word, pair);
 }
 
-// The two halves share a look-up.
+// Without a table the two halves share a look-up.
 INLINE u32 decode_own_pair(const u32 *sixteen, int half, int t) {
+  if constexpr (TABLE_PAIRS > 0) return pair_from_table(sixteen[half], t);
   return decode_pair(pick_bytes_or_signs(sixteen[0], sixteen[1], 0x40 + t * 0x11), half);
 }
 

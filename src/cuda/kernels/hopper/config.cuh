@@ -36,7 +36,7 @@ inline constexpr int SPLIT = CONFIG_SPLIT;              // partitions that the c
 inline constexpr int OWNER_WARPS = CONFIG_OWNER_WARPS;  // whose sums go to the same block then, and with STREAM_K
 inline constexpr bool STREAM_K = CONFIG_STREAM_K;       // all clusters share the tiles of a last, partial wave
 
-// Shared memory: the ring, the epilogue's, then the barriers.
+// Shared memory: the ring, the epilogue's, the barriers, then the decoder's table.
 inline constexpr int SLOTS = CONFIG_SLOTS;                    // of the ring
 inline constexpr int SLICES = CONFIG_SLICES;                  // 128 bytes of y's K each, in a slot
 inline constexpr int BARRIER_OFFSET = CONFIG_BARRIER_OFFSET;  // two for each slot, then one for each warp

@@ -14,6 +14,14 @@ INLINE place place_in(const work &tile, int warp) {
   return {tile.batch, row, tile.col, warp, (int)(threadIdx.x % 32), tile.begin, tile.end};
 }
 
+// The warps that multiply do this while the first slots load, and before ping-pong uses the barrier.
+INLINE void prepare_decoder() {
+#if CONFIG_TABLE_PAIRS
+  fill_pair_table<WARPGROUPS * WARPGROUP_THREADS, WEIGHT_SHIFT>();
+  barrier_sync(1, WARPGROUPS * WARPGROUP_THREADS);
+#endif
+}
+
 INLINE void compute_tiles(const params &p, int warp) {
   // The next tile's first scales arrive during the epilogue. Grouped kernels lack the registers for that.
   constexpr bool LOOKS_AHEAD = SCALED && SPLIT == 1 && !GROUPED_M && !GROUPED_K;
@@ -83,6 +91,7 @@ INLINE void run_block(const params &p) {
     if constexpr (SPLIT > 1) cluster_meet();  // the one in sum_splits
   } else {
     if constexpr (MATH_REGISTERS > 0) take_registers<MATH_REGISTERS>();
+    prepare_decoder();
     compute_tiles(p, warp);
   }
 }

@@ -38,9 +38,10 @@ INLINE void read_weights(u32 *to, u32 start, int first_chunk, int atom) {
   load_matrices<false>(to, (start ^ byte % WEIGHT_LINE) + line * WEIGHT_LINE);
 }
 
+// The constant is added to the pointer, where it cannot wrap around and so becomes part of the load.
 INLINE y_values read_y(u32 start, int k, int eight) {
-  return shared<y_values>((start ^ k % 64 * 2) + x_operand::SLOT_BYTES +
-                          (k / 64 * COL_PARTS * TILE_COLS + eight * 8) * 128);
+  const int further = x_operand::SLOT_BYTES + (k / 64 * COL_PARTS * TILE_COLS + eight * 8) * 128;
+  return (&shared<y_values>(start ^ k % 64 * 2))[further / sizeof(y_values)];
 }
 
 // Adds the products of one chunk of one atom, given the words of its two lines.

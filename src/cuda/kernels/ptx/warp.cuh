@@ -74,3 +74,10 @@ INLINE u32 pick_bytes_or_signs(u32 low, u32 high, u32 selector) {
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
   return result;
 }
+
+// Adds the products of the four pairs of unsigned bytes.
+INLINE u32 dot_bytes(u32 x, u32 y, u32 sum) {
+  u32 result;
+  asm("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(result) : "r"(x), "r"(y), "r"(sum));
+  return result;
+}
