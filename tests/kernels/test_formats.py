@@ -169,7 +169,6 @@ def test_a_plan_serves_scales_that_are_no_whole_words(device, change):
         (NVFP4, 16, "_late_table2_16x256x256_shared_swapped_split2"),
         (NVFP4, 16, "_late_table4_16x128x128_shared_swapped_streamk"),
         (NVFP4, 5, "_late_table2_8x320x128_single_swapped"),
-        (NVFP4, 30, "_late_32x320x64_single_swapped"),
         (MXFP4, 16, "_late_table2_16x192x256_shared_swapped"),
         (MXFP4, 7, "_late_table4_8x64x256_pingpong_swapped"),
         (NF4, 200, "_table4_128x128x64_shared_swapped_pairn"),

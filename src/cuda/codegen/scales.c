@@ -259,6 +259,7 @@ void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_s
                   "the lines of b.scale are whole, aligned words");
   eg_define(builder, "SCALE_COLS", fit->cols);
   eg_define(builder, "LATE_SCALES", fit->late);
+  eg_define(builder, "HAS_HALF_RUNS", fit->late && eg_type_bits(product->b.type) == 4 && fit->k == SHORTEST_RUN);
   eg_define(builder, "DEQUANTIZED", eg_is_dequantized(product));
   add_table(builder, epilogue, "x_scale", true, false);
   add_table(builder, epilogue, "y_scale", false, false);

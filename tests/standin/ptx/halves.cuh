@@ -20,4 +20,9 @@ INLINE u32 multiply_halves(u32 x, u32 y) {
   return fma_halves<TYPE>(x, y, 0x80008000);
 }
 
+template <int HALF>
+INLINE u32 repeat_half(u32 pair) {
+  return (pair >> 16 * HALF & 0xFFFF) * 0x10001;
+}
+
 INLINE u32 mask_and_flip(u32 x, u32 mask, u32 flip) { return (x & mask) ^ flip; }

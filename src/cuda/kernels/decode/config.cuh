@@ -29,6 +29,7 @@ inline constexpr int SCALE_SPAN = CONFIG_SCALE_SPAN;             // the lanes th
 inline constexpr int SCALE_PACK = CONFIG_SCALE_PACK;             // the successive entries that one load brings
 inline constexpr int SCALE_COLS = CONFIG_SCALE_COLS;             // of a cell
 inline constexpr bool LATE_SCALES = CONFIG_LATE_SCALES;          // they multiply the sums of dequantised weights
+inline constexpr bool HAS_HALF_RUNS = CONFIG_HAS_HALF_RUNS;      // but a sum would have two runs; see weights.cuh
 inline constexpr bool MENDS_OVERFLOWS = CONFIG_MENDS_OVERFLOWS;  // see overflow.cuh
 
 static_assert(DECODES_INTEGERS + DECODES_FLOATS + DECODES_TO_F32 == DEQUANTIZED, "weights have one decoder");
@@ -39,6 +40,7 @@ static_assert(TABLE_PAIRS == 0 || (LOOKED_UP && DECODES_FLOATS), "the table hold
 static_assert(TABLE_PAIRS % (LATE_SCALES ? 2 : 4) == 0, "only with late scales does a lane decode a whole word");
 static_assert(SCALE_PACK == 1 || (SCALE_PACK == 4 && DECODES_FLOATS && SCALE_RUNS % 4 == 0),
               "only one table is read in words, of which a step takes whole ones");
+static_assert(!HAS_HALF_RUNS || (SCALE_PACK == 4 && SCALE_SPAN > 1), "two lanes exchange halves of their words");
 static_assert(!LATE_SCALES || DEQUANTIZED, "only dequantised weights could be scaled earlier");
 static_assert(!MENDS_OVERFLOWS || (SCALED && !DEQUANTIZED), "only scales of 8-bit sums overflow early");
 static_assert(SCALE_SPAN == 1 || SCALE_SPAN == 2 || SCALE_SPAN == 4, "a register holds at least eight cells");

@@ -15,7 +15,7 @@ constexpr int WEIGHT_BITS = B_TYPE == E5M2 ? 16 : B_TYPE == E4M3 ? 9 : B_TYPE ==
 // Each e2m1 times each e4m3 is a normal number of both 16-bit types.
 constexpr bool IS_EXACT = B_TYPE == E2M1 && SCALE_TYPE == E4M3;
 constexpr bool MAY_LEAVE_F16 = !IS_EXACT;
-static_assert(!HAS_HALF_RUNS || (IS_EXACT && SCALE_PACK > 1), "two runs' scales travel as one pair");
+static_assert(!HAS_HALF_RUNS || IS_EXACT, "two chunks' scales travel as one pair");
 
 // Powers of two that come off the weights before late scales, or else off the scales. For bf16 they bring any weight
 // below 1, so that no scale makes it overflow. For e5m2 in f16 they keep the shrinkage within the range of f32.
@@ -42,19 +42,31 @@ struct weight_scale {
   bool quick;
 };
 
-// With half runs, lanes 2 and 3 of four get the scale of the run after this one.
 template <class Scale>
 INLINE weight_scale weight_scale_of(const table_feed<Scale> &feed, const scales &s, int run, int first, int offset) {
-  if constexpr (HAS_HALF_RUNS) {
-    const u32 both = halves_of(held_entry(feed, run, first), held_entry(feed, run + 1, first));
-    return {1, pick_bytes_or_signs(from_holder(both, s, run, first, offset), 0, threadIdx.x & 2 ? 0x3232 : 0x1010),
-            true};
-  } else {
-    const float scale = entry(s, feed, run, first, offset) * (1.0f / (1 << SCALE_SHIFT));
-    const u32 scales = halves_of(scale, scale);
-    return {scale, scales, DECODED_TYPE == A_TYPE && (IS_ALWAYS_QUICK || widen<A_TYPE>(scales) == as_bits(scale))};
-  }
+  const float scale = entry(s, feed, run, first, offset) * (1.0f / (1 << SCALE_SHIFT));
+  const u32 scales = halves_of(scale, scale);
+  return {scale, scales, DECODED_TYPE == A_TYPE && (IS_ALWAYS_QUICK || widen<A_TYPE>(scales) == as_bits(scale))};
 }
+
+#if CONFIG_HAS_HALF_RUNS
+
+// Sets the scales of a pack's two chunks, at the places of their first runs. Lanes 2 and 3 of four get those of the
+// second runs, which deal_half_runs has left with the odd lanes.
+template <class Scale>
+INLINE void scale_half_runs(weight_scale *runs, const table_feed<Scale> &feed, const scales &s, int run, int first,
+                            int offset) {
+  const auto pair_from = [&](int held) {
+    return halves_of(held_entry(feed, run + held, first), held_entry(feed, run + held + 1, first));
+  };
+  const u32 loader = place_in_span(s, run);
+  const u32 both =
+      from_holder(loader % 2 ? pair_from(2) : pair_from(0), (loader & ~1U) + threadIdx.x / 2 % 2, first, offset);
+  runs[run] = {1, repeat_half<0>(both), true};
+  runs[run + 2] = {1, repeat_half<1>(both), true};
+}
+
+#endif
 
 #if CONFIG_LOOKED_UP
 

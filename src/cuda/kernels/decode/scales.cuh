@@ -57,6 +57,11 @@ INLINE float value_of_entry(u32 loaded) {
 
 INLINE bool rarely(bool condition) { return __builtin_expect(condition, false); }
 
+// The short blocks of 4-bit floats make a period too short for a trip to memory, so each load serves later ones too.
+template <int TYPE>
+constexpr bool PREFETCHES = SCALE_PACK > 1 ||
+                            (LATE_SCALES && LOOKED_UP && (TYPE == F32 || TYPE == F16 || TYPE == BF16));
+
 template <class T>
 INLINE void request_entries(const params &p, const place &at, table_feed<T> &feed, coord k) {
   if constexpr (T::TYPE != 0) {
@@ -67,10 +72,11 @@ INLINE void request_entries(const params &p, const place &at, table_feed<T> &fee
       // Another group's scale may be NaN, which even a sum of zero would pass on.
       const coord start = k + pack * PACK_K;
       const coord own = GROUPED_K ? clamp_below(max(start, at.begin), at.end) : clamp_below(start, T::k(p));
-      if constexpr (SCALE_PACK > 1)
-        feed.next[load][reg] = load_and_prefetch((const u32 *)(feed.lines[reg] + T::depth(p, own & -PACK_K)));
+      const char *from = feed.lines[reg] + T::depth(p, SCALE_PACK > 1 ? own & -PACK_K : own);
+      if constexpr (PREFETCHES<T::TYPE>)
+        feed.next[load][reg] = load_and_prefetch<SCALE_PACK * BYTES<T::TYPE>>(from);
       else
-        feed.next[load][reg] = load_entry<T::TYPE>(feed.lines[reg] + T::depth(p, own));
+        feed.next[load][reg] = load_entry<T::TYPE>(from);
     }
   }
 }
@@ -89,17 +95,35 @@ INLINE void find_lines(const params &p, const place &at, coord batch, table_feed
   }
 }
 
-// The shuffle changes nothing, but ptxas cannot move it. Otherwise the wait for a load ends up right after the load.
+// With half runs a lane uses only every other run. Of two neighbours' words, the first lane takes the even entries and
+// the second the odd ones.
+INLINE u32 deal_half_runs(u32 own) {
+  return pick_bytes_or_signs(own, shuffle_xor(own, 1), threadIdx.x % 2 ? 0x3175 : 0x6420);
+}
+
+// Of a word's four entries. Those of e4m3 are converted two at a time.
+template <int TYPE>
+INLINE float value_in_pack(u32 loaded, int entry) {
+  if constexpr (TYPE == E4M3 && SCALE_PACK > 1) {
+    u32 pair[2];
+    unpack_pair<E4M3>(loaded >> entry / 2 * 16, pair[0], pair[1]);
+    return as_float(pair[entry % 2]);
+  } else {
+    return value_of_entry<TYPE>(loaded >> 8 * entry);
+  }
+}
+
+// The shuffle by 0 changes nothing, but ptxas cannot move it. Otherwise the wait for a load ends up right after it.
 template <class T>
 INLINE void take_entries(table_feed<T> &feed, float &largest) {
   if constexpr (T::TYPE != 0) {
 #pragma unroll
     for (int i = 0; i < SCALE_LOADS * feed.REGISTERS; i++) {
       const int load = i / feed.REGISTERS, reg = i % feed.REGISTERS;
-      const u32 loaded = shuffle_xor(feed.next[load][reg], 0);
+      const u32 loaded = HAS_HALF_RUNS ? deal_half_runs(feed.next[load][reg]) : shuffle_xor(feed.next[load][reg], 0);
 #pragma unroll
       for (int j = 0; j < SCALE_PACK; j++) {
-        const float value = value_of_entry<T::TYPE>(loaded >> 8 * j);
+        const float value = value_in_pack<T::TYPE>(loaded, j);
         feed.now[load * SCALE_PACK + j][reg] = value;
         largest = fmaxf(largest, fabsf(value));
       }
@@ -140,17 +164,21 @@ INLINE float held_entry(const table_feed<T> &feed, int run, int first) {
   return feed.now[run / SCALE_PACK / SCALE_SPAN * SCALE_PACK + run % SCALE_PACK][first / CELLS_PER_REGISTER];
 }
 
-// The `bits` of the lane that holds the run's entry for cell first + offset. Only the offset differs between lanes, and
-// both lie within one aligned run of 8.
-INLINE u32 from_holder(u32 bits, const scales &s, int run, int first, int offset) {
-  const u32 in_span = s.step % PERIOD_STEPS * STEP_PACKS + run / SCALE_PACK % SCALE_SPAN;
+// Which of a cell's lanes loaded the run's entry.
+INLINE u32 place_in_span(const scales &s, int run) {
+  return s.step % PERIOD_STEPS * STEP_PACKS + run / SCALE_PACK % SCALE_SPAN;
+}
+
+// The `bits` of one of the lanes of cell first + offset. Only the offset differs between lanes, and both lie within one
+// aligned run of 8.
+INLINE u32 from_holder(u32 bits, u32 in_span, int first, int offset) {
   return shuffle(bits, (int)((first % CELLS_PER_REGISTER + offset) * SCALE_SPAN + in_span));
 }
 
 template <class T>
 INLINE float entry(const scales &s, const table_feed<T> &feed, int run, int first, int offset) {
   if constexpr (T::TYPE == 0) return T::ABSENT;
-  return as_float(from_holder(as_bits(held_entry(feed, run, first)), s, run, first, offset));
+  return as_float(from_holder(as_bits(held_entry(feed, run, first)), place_in_span(s, run), first, offset));
 }
 
 // The entries for a thread's accumulators in COLS columns.

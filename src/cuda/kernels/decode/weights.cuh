@@ -11,7 +11,7 @@ constexpr int WORD_WEIGHTS = 8 / EIGHT_WEIGHTS;
 constexpr int CHUNK_K = 4 * WORD_WEIGHTS;  // of 16 bytes of weights
 
 // With late scales one sum has a whole chunk. If each half of that is a run, the weights are scaled after all.
-constexpr bool HAS_HALF_RUNS = LATE_SCALES && SCALE_K < CHUNK_K;
+static_assert(HAS_HALF_RUNS == (LATE_SCALES && SCALE_K < CHUNK_K), "the host counts as this file does");
 constexpr bool SCALES_WEIGHTS = SCALED && (!LATE_SCALES || HAS_HALF_RUNS);
 
 // Against bf16 with late scales a pair is below 2^-RUN_BITS, so that no a makes the sum of a run overflow.

@@ -43,8 +43,12 @@ INLINE line_scales scales_of_lines(const scales &factors, int lane) {
 #pragma unroll
   for (int i = 0; i < SCALE_RUNS * ACC_ATOMS * 2; i++) {
     const int run = i / (ACC_ATOMS * 2), atom = i / 2 % ACC_ATOMS;
-    if (HAS_HALF_RUNS && run % 2 == 1) continue;
-    lines.of[atom][i % 2][run] = weight_scale_of(factors.x, factors, run, atom * 16 + i % 2 * 8, lane / 4);
+    const int first = atom * 16 + i % 2 * 8;
+#if CONFIG_HAS_HALF_RUNS
+    if (run % SCALE_PACK == 0) scale_half_runs(lines.of[atom][i % 2], factors.x, factors, run, first, lane / 4);
+#else
+    lines.of[atom][i % 2][run] = weight_scale_of(factors.x, factors, run, first, lane / 4);
+#endif
   }
   return lines;
 }

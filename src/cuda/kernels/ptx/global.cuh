@@ -30,10 +30,14 @@ INLINE void write_count(u64 *counter, u64 count) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(counter), "l"(count) : "memory");
 }
 
-// Also asks L2 for the rest of the word's 128 bytes.
-INLINE u32 load_and_prefetch(const u32 *from) {
+// Loads 2 or 4 bytes, and asks L2 for the rest of their 128.
+template <int SIZE>
+INLINE u32 load_and_prefetch(const char *from) {
   u32 value;
-  asm volatile("ld.global.L2::128B.u32 %0, [%1];" : "=r"(value) : "l"(from));
+  if constexpr (SIZE == 2)
+    asm volatile("ld.global.L2::128B.u16 %0, [%1];" : "=r"(value) : "l"(from));
+  else
+    asm volatile("ld.global.L2::128B.u32 %0, [%1];" : "=r"(value) : "l"(from));
   return value;
 }
 
