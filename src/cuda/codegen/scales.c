@@ -103,10 +103,10 @@ static int span_for(const eg_product *product, int cells, bool late) {
   return cells * 4 <= lanes ? 4 : cells * 2 <= lanes ? 2 : 1;
 }
 
-// For each register of cells an address, and the entries of two periods.
+// For each register of cells an address, and the entries that are on their way, that wait, and that are in use.
 static int table_registers(int cells, const eg_scale_fit *fit, int runs) {
   const int loads = (runs / fit->pack + fit->span - 1) / fit->span;
-  return (cells * fit->span + 31) / 32 * (2 + loads * (1 + fit->pack));
+  return (cells * fit->span + 31) / 32 * (2 + loads * (2 * fit->periods - 1 + fit->pack));
 }
 
 eg_scale_fit eg_fit_scales(eg_syms *syms, const eg_epilogue *epilogue, const eg_warp_tile *tile, int step_k,
@@ -114,8 +114,12 @@ eg_scale_fit eg_fit_scales(eg_syms *syms, const eg_epilogue *epilogue, const eg_
   const eg_operand *x = operand_of(epilogue, true), *y = operand_of(epilogue, false);
   const eg_product *product = epilogue->stage->product;
   const int widths = tile->cols | cols_at_once;
-  eg_scale_fit fit = {
-      .k = step_k, .cols = cell_cols(syms, epilogue, widths & -widths), .span = 1, .pack = 1, .late = late};
+  eg_scale_fit fit = {.k = step_k,
+                      .cols = cell_cols(syms, epilogue, widths & -widths),
+                      .span = 1,
+                      .pack = 1,
+                      .periods = 1,
+                      .late = late};
   if (!x->scaling && !y->scaling) return fit;
   while ((x->scaling && x->scaling->block_k % fit.k) || (y->scaling && y->scaling->block_k % fit.k)) fit.k /= 2;
 
@@ -125,6 +129,8 @@ eg_scale_fit eg_fit_scales(eg_syms *syms, const eg_epilogue *epilogue, const eg_
       eg_sym_could_assume(syms, has_words_of_scales(syms, product)))
     fit.pack = WORD_BYTES;
   fit.span = span_for(product, y->scaling && (!x->scaling || y_cells > x_cells) ? y_cells : x_cells, late);
+  // A period of one step is too short for a load, since ptxas moves the load and its use closer together within it.
+  if (late && eg_is_looked_up(product) && runs >= fit.pack * fit.span) fit.periods = 2;
   const int shuffled = table_count(x) * 2 * (eg_is_dequantized(product) ? atoms : 1) +
                        table_count(y) * cols_at_once / (fit.cols > 1 ? fit.cols : 4);
   fit.registers = table_count(x) * table_registers(x_cells, &fit, runs) +
@@ -257,6 +263,7 @@ void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_s
   if (fit->pack > 1)
     eg_sym_assume(builder->syms, has_words_of_scales(builder->syms, product),
                   "the lines of b.scale are whole, aligned words");
+  eg_define(builder, "SCALE_PERIODS", fit->periods);
   eg_define(builder, "SCALE_COLS", fit->cols);
   eg_define(builder, "LATE_SCALES", fit->late);
   eg_define(builder, "HAS_HALF_RUNS", fit->late && eg_type_bits(product->b.type) == 4 && fit->k == SHORTEST_RUN);

@@ -45,6 +45,7 @@ typedef struct eg_scale_fit {
   int cols;       // likewise: 1, or a multiple of 8
   int span;       // the lanes that share a line of a table, and load successive entries of it
   int pack;       // the successive entries that one load brings: 1, or 4 bytes
+  int periods;    // whose entries are requested together
   int registers;  // of a thread
   bool late;      // dequantised weights are left as they are stored, and their sums are scaled
 } eg_scale_fit;

@@ -27,6 +27,7 @@ inline constexpr int SCALE_K = CONFIG_SCALE_K;                   // the length o
 inline constexpr int SCALE_RUNS = CONFIG_SCALE_RUNS;             // in a step
 inline constexpr int SCALE_SPAN = CONFIG_SCALE_SPAN;             // the lanes that take successive runs of a cell
 inline constexpr int SCALE_PACK = CONFIG_SCALE_PACK;             // the successive entries that one load brings
+inline constexpr int SCALE_PERIODS = CONFIG_SCALE_PERIODS;       // whose entries are requested together
 inline constexpr int SCALE_COLS = CONFIG_SCALE_COLS;             // of a cell
 inline constexpr bool LATE_SCALES = CONFIG_LATE_SCALES;          // they multiply the sums of dequantised weights
 inline constexpr bool HAS_HALF_RUNS = CONFIG_HAS_HALF_RUNS;      // but a sum would have two runs; see weights.cuh

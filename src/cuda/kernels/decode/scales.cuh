@@ -5,7 +5,8 @@
 // in cells of SCALE_COLS, are dealt out to the lanes; SCALE_SPAN neighbouring lanes take successive runs of one cell.
 // Each loads its own entries, straight from global memory and so with any type and strides, and the others get them by
 // shuffles. A load is one period ahead of its use, where a period is the steps that one load serves. A
-// table of adjacent bytes may be loaded in words, and a lane then takes SCALE_PACK successive runs at once.
+// table of adjacent bytes may be loaded in words, and a lane then takes SCALE_PACK successive runs at once. Where a
+// period is short, the loads for SCALE_PERIODS of them go together, as many periods ahead.
 #pragma once
 #include "convert.cuh"
 #include "epilogue/layout.cuh"
@@ -16,13 +17,15 @@ constexpr int CELLS_PER_REGISTER = 32 / SCALE_SPAN;
 constexpr int STEP_PACKS = SCALE_RUNS / SCALE_PACK, PACK_K = SCALE_PACK * SCALE_K;
 constexpr int SCALE_LOADS = (STEP_PACKS + SCALE_SPAN - 1) / SCALE_SPAN, SCALE_LAYERS = SCALE_LOADS * SCALE_PACK;
 constexpr int PERIOD_STEPS = SCALE_LOADS * SCALE_SPAN / STEP_PACKS;
+static_assert(SCALE_PERIODS == 1 || (y_scale::TYPE == 0 && zero_point::TYPE == 0), "only x's scales wait");
 
 template <class T>
 struct table_feed {
   static constexpr int CELLS = T::ALONG_ROWS ? ACC_ATOMS * 16 : COL_PARTS * PART_CELLS,
                        REGISTERS = (CELLS + CELLS_PER_REGISTER - 1) / CELLS_PER_REGISTER;
   const char *lines[REGISTERS];
-  u32 next[SCALE_LOADS][REGISTERS];  // as stored, because converting them would wait for the load
+  u32 next[SCALE_PERIODS * SCALE_LOADS][REGISTERS];     // as stored, because converting them would wait for the load
+  u32 waiting[SCALE_PERIODS * SCALE_LOADS][REGISTERS];  // with several periods, those that have arrived
   float now[SCALE_LAYERS][REGISTERS];
   float shrinkage[REGISTERS];  // see decode/shrink.cuh
 };
@@ -32,6 +35,7 @@ struct scales {
   table_feed<y_scale> y;
   table_feed<zero_point> zero;
   u32 step;       // within the period
+  u32 period;     // among those that were requested together
   float largest;  // of this lane's entries so far; see decode/overflow.cuh
 };
 
@@ -66,7 +70,7 @@ template <class T>
 INLINE void request_entries(const params &p, const place &at, table_feed<T> &feed, coord k) {
   if constexpr (T::TYPE != 0) {
 #pragma unroll
-    for (int i = 0; i < SCALE_LOADS * feed.REGISTERS; i++) {
+    for (int i = 0; i < SCALE_PERIODS * SCALE_LOADS * feed.REGISTERS; i++) {
       const int load = i / feed.REGISTERS, reg = i % feed.REGISTERS,
                 pack = load * SCALE_SPAN + (int)((u32)at.lane % SCALE_SPAN);
       // Another group's scale may be NaN, which even a sum of zero would pass on.
@@ -114,13 +118,30 @@ INLINE float value_in_pack(u32 loaded, int entry) {
 }
 
 // The shuffle by 0 changes nothing, but ptxas cannot move it. Otherwise the wait for a load ends up right after it.
+INLINE u32 receive(u32 requested) { return HAS_HALF_RUNS ? deal_half_runs(requested) : shuffle_xor(requested, 0); }
+
+// Brings the next period's entries to the front of those that wait.
+template <class T>
+INLINE void move_up(table_feed<T> &feed, bool from_memory) {
+  if constexpr (T::TYPE != 0) {
+#pragma unroll
+    for (int i = 0; i < SCALE_PERIODS * SCALE_LOADS * feed.REGISTERS; i++) {
+      const int load = i / feed.REGISTERS, reg = i % feed.REGISTERS;
+      if (from_memory)
+        feed.waiting[load][reg] = receive(feed.next[load][reg]);
+      else if (load >= SCALE_LOADS)
+        feed.waiting[load - SCALE_LOADS][reg] = feed.waiting[load][reg];
+    }
+  }
+}
+
 template <class T>
 INLINE void take_entries(table_feed<T> &feed, float &largest) {
   if constexpr (T::TYPE != 0) {
 #pragma unroll
     for (int i = 0; i < SCALE_LOADS * feed.REGISTERS; i++) {
       const int load = i / feed.REGISTERS, reg = i % feed.REGISTERS;
-      const u32 loaded = HAS_HALF_RUNS ? deal_half_runs(feed.next[load][reg]) : shuffle_xor(feed.next[load][reg], 0);
+      const u32 loaded = SCALE_PERIODS > 1 ? feed.waiting[load][reg] : receive(feed.next[load][reg]);
 #pragma unroll
       for (int j = 0; j < SCALE_PACK; j++) {
         const float value = value_in_pack<T::TYPE>(loaded, j);
@@ -144,6 +165,7 @@ INLINE void start_scales(const params &p, const place &at, coord batch, coord k,
   find_lines(p, at, batch, s.zero);
   request_period(p, at, s, k);
   s.step = PERIOD_STEPS - 1;
+  s.period = SCALE_PERIODS - 1;
   s.largest = 0;
 }
 
@@ -152,10 +174,20 @@ INLINE void advance_scales(const params &p, const place &at, scales &s, coord k)
   if (!SCALED) return;
   s.step = (s.step + 1) % PERIOD_STEPS;
   if (s.step != 0) return;
+  const coord next_k = k + SCALE_PERIODS * PERIOD_STEPS * SCALE_RUNS * SCALE_K;
+  if constexpr (SCALE_PERIODS > 1) {
+    s.period = (s.period + 1) % SCALE_PERIODS;
+    if (s.period == 0) {
+      move_up(s.x, true);
+      request_period(p, at, s, next_k);
+    } else {
+      move_up(s.x, false);
+    }
+  }
   take_entries(s.x, s.largest);
   take_entries(s.y, s.largest);
   take_entries(s.zero, s.largest);
-  request_period(p, at, s, k + PERIOD_STEPS * SCALE_RUNS * SCALE_K);
+  if constexpr (SCALE_PERIODS == 1) request_period(p, at, s, next_k);
 }
 
 // This lane's entry in the register that holds the run's for cell `first`.

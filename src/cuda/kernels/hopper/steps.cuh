@@ -9,8 +9,9 @@
 INLINE void await_turn(int turn) { barrier_sync(1 + turn, 2 * WARPGROUP_THREADS); }
 INLINE void yield_turn(int turn) { barrier_arrive(2 - turn, 2 * WARPGROUP_THREADS); }
 
-// Where steps are short, a whole period of the scales is unrolled, which makes their bookkeeping constant.
-constexpr int UNROLLED_STEPS = SCALED && (X_IN_REGISTERS ? LATE_SCALES : PROMOTED) && ACC_ATOMS == 1 ? PERIOD_STEPS : 1;
+// Where steps are short, those between two requests for scales are unrolled, which makes their bookkeeping constant.
+constexpr int UNROLLED_STEPS =
+    SCALED && (X_IN_REGISTERS ? LATE_SCALES : PROMOTED) && ACC_ATOMS == 1 ? SCALE_PERIODS * PERIOD_STEPS : 1;
 
 // Returns the last slot.
 INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &ring, const work &tile, scales &factors,
@@ -23,7 +24,8 @@ INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &rin
   bool must_shrink = shrink_scales(factors, factors.x);
 #pragma unroll 1
   for (int step = 0; step != tile.steps;) {
-    if constexpr (UNROLLED_STEPS > 1) factors.step = 0;  // it is 0 already, but the compiler cannot tell
+    if constexpr (UNROLLED_STEPS > 1)
+      factors.step = factors.period = 0;  // they are 0 already, but the compiler cannot tell
 #pragma unroll
     for (int i = 0; i < UNROLLED_STEPS; i++) {
       const u32 slot = ring.slot;
