@@ -56,6 +56,9 @@ INLINE void multiply_chunk(accum_t *sums, const u32 *weights, const weight_scale
   }
 }
 
+// Scaled weights could all go to the same sums, but with one atom each instruction would then wait for the last.
+constexpr bool ALTERNATES_SUMS = SCALES_WEIGHTS && ACC_ATOMS == 1;
+
 INLINE void multiply_late(accumulators &acc, u32 slot, lane_offsets own, const scales &factors, const place &at) {
   const line_scales lines = scales_of_lines(factors, at.lane);
   accumulators partial;
@@ -66,11 +69,12 @@ INLINE void multiply_late(accumulators &acc, u32 slot, lane_offsets own, const s
     y_values y[EIGHTS];
 #pragma unroll
     for (int eight = 0; eight < EIGHTS; eight++) y[eight] = read_y(slot + own.y, k, eight);
-    if (!SCALES_WEIGHTS && k % SCALE_K == 0) clear(partial);
+    if (SCALES_WEIGHTS ? k == 0 : k % SCALE_K == 0) clear(partial);
+    const bool is_direct = SCALES_WEIGHTS && !(ALTERNATES_SUMS && chunk % 2 == 0);
 #pragma unroll
     for (int atom = 0; atom < ACC_ATOMS; atom++) {
       if (chunk % 2 == 0) read_weights(weights[atom], slot + own.x, chunk, atom);
-      multiply_chunk((SCALES_WEIGHTS ? acc : partial)[atom], weights[atom] + chunk % 2 * 2, lines.of[atom][0][run],
+      multiply_chunk((is_direct ? acc : partial)[atom], weights[atom] + chunk % 2 * 2, lines.of[atom][0][run],
                      lines.of[atom][1][run], y);
     }
     if ((k + CHUNK_K) % SCALE_K != 0) continue;
@@ -80,6 +84,8 @@ INLINE void multiply_late(accumulators &acc, u32 slot, lane_offsets own, const s
       acc[atom][r] = fmaf(lines.of[atom][r / 2 % 2][run].scale, partial[atom][r], acc[atom][r]);
     }
   }
+#pragma unroll
+  for (int r = 0; ALTERNATES_SUMS && r < ACC_REGISTERS; r++) acc[0][r] += partial[0][r];
 }
 
 // Undoes the reversal of the columns.
