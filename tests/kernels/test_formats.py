@@ -181,6 +181,16 @@ def test_codes_are_looked_up_in_every_kind_of_block(device, kind, m, kernel):
     assert device.last_plan.kernel.endswith(kernel)
 
 
+@pytest.mark.devices("sm_90a")
+@pytest.mark.parametrize("kernel", ["_late_table2_", "grouped_table4_"])
+def test_experts_share_a_table_of_pairs(device, kernel):
+    data = Data()
+    a, codes = data.operands(NVFP4.types, 40, 136, 832, b_batch=(3,), whole=True)
+    b = data.scaled(aligned(codes.mT), NVFP4.b_block, scale=NVFP4.scale, whole=True).mT
+    check(device, aligned(a), b, out_dtype="f32", offsets=ends(7, 0, 33), options={"allow": kernel})
+    assert kernel in device.last_plan.kernel
+
+
 def test_tf32_takes_narrow_weights(device):
     kind = Kind(("f32", "nf4"), None, (1, 64))
     check(device, *kind.operands(Data(), 150, 136, 301), options={"tf32": True})

@@ -97,6 +97,16 @@ def test_stream_k_compiles_cleanly(case, kernel):
     check_compiled(plan_for(case, "sm_90a", f".*{kernel}_streamk"))
 
 
+@pytest.mark.parametrize(("types", "scale"), [("bf16 e2m1", "e4m3:1x16"), ("bf16 nf4", "bf16:1x64")])
+@pytest.mark.parametrize(
+    ("m", "kernel"),
+    [(16, "_late_table2_16x192x256_shared"), (8, "_late_table4_8x320x256_single"), (64, "_table4_64x256x128_shared")],
+)
+def test_tables_of_pairs_compile_cleanly(types, scale, m, kernel):
+    case = Case(types, "nt", "narrow", m, 2048, 2048, b_scale=scale)
+    check_compiled(plan_for(case, "sm_90a", f".*{kernel}_swapped"))
+
+
 @pytest.mark.parametrize(
     ("target", "m", "kernel"),
     [
