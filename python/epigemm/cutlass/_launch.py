@@ -1,7 +1,7 @@
 """One call of `run`: arrays brought to one device, their plan, and the way back."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import epigemm
 
 from .. import Error
 from .._arrays import gpu as _gpu
+from .._arrays.frameworks import stream_handle
 from ._devices import default_gpu
 from ._elements import numpy_type
 from ._functions import is_torch
@@ -28,14 +29,22 @@ def _host_view(array: Any) -> np.ndarray[Any, Any]:
 def _layout(x: Any) -> object:
     if is_number(x):
         return type(x)
+    if isinstance(x, list):
+        return tuple(map(_layout, x))
     # A plan that a tile description ties to one kernel could not plan again for an address of another alignment.
     is_cupy = isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ()))
     address = x.data_ptr() if is_torch(x) else x.data.ptr if is_cupy else 0
     return x.dtype, tuple(x.shape), strides_of(x), address % 16
 
 
-def _handle(stream: Any) -> object:
-    return int(stream) if type(stream).__name__ == "CUstream" else stream
+def handle_of(stream: object) -> int | None:
+    if stream is None:
+        return None
+    return stream_handle(int(stream) if type(stream).__name__ == "CUstream" else stream)  # type: ignore[call-overload]
+
+
+def _parts(name: str, x: object) -> list[object]:
+    return x if name == "b" and isinstance(x, list) else [x]
 
 
 class Launch:
@@ -43,16 +52,20 @@ class Launch:
 
     plan: epigemm.Plan
 
-    def __init__(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: Any) -> None:
-        self._stream = _handle(stream)
+    def __init__(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: int | None) -> None:
+        self._stream = stream
         self._downloads: list[tuple[_gpu.GpuArray, np.ndarray[Any, Any]]] = []
         inputs = {name: float(x) if isinstance(x, np.floating) else _detached(x) for name, x in inputs.items()}
         outputs = {name: _detached(x) for name, x in outputs.items()}
-        gpus = {id(x): _gpu.inspect(name, x)[2] for name, x in (*inputs.items(), *outputs.items())}
+        arrays = (*inputs.items(), *outputs.items())
+        gpus = {id(x): _gpu.inspect(name, x)[2] for name, given in arrays for x in _parts(name, given)}
         self.gpu = next((gpu for gpu in gpus.values() if gpu is not None), None)
         if self.gpu is None:
             self.gpu = default_gpu()
-        self.inputs = {name: x if gpus[id(x)] is not None else self._uploaded(x) for name, x in inputs.items()}
+        self.inputs: dict[str, Any] = {}
+        for name, given in inputs.items():
+            placed = [x if gpus[id(x)] is not None else self._uploaded(x) for x in _parts(name, given)]
+            self.inputs[name] = placed if isinstance(given, list) else placed[0]
         self.outputs = tuple(x if gpus[id(x)] is not None else self._mirrored(name, x) for name, x in outputs.items())
 
     def _uploaded(self, array: Any) -> Any:
@@ -79,32 +92,17 @@ class Launch:
         arrays = (*self.inputs.values(), *self.outputs)
         return (self.gpu, *self.inputs, *map(_layout, arrays))
 
-    def takes_as_they_are(self, arrays: Sequence[object]) -> bool:
+    def takes_as_they_are(self, a: object, b: object, c: object, d: object) -> bool:
         """Whether none of A, B, C and D was copied, detached or reshaped."""
-        a, b, c, d = arrays
         return self.inputs["a"] is a and self.inputs["b"] is b and self.inputs.get("C", c) is c and self.outputs[0] is d
-
-    def with_arrays(self, arrays: Sequence[object], stream: object) -> "Launch":
-        """For others that are laid out alike."""
-        a, b, c, d = arrays
-        twin = Launch.__new__(Launch)
-        twin.plan, twin.gpu, twin._stream, twin._downloads = self.plan, self.gpu, _handle(stream), []
-        twin.inputs, twin.outputs = {**self.inputs, "a": a, "b": b}, (d,)
-        if "C" in self.inputs:
-            twin.inputs["C"] = c
-        return twin
 
     def start(self) -> None:
         self.plan(out=self.outputs, stream=None if self.gpu is None else self._stream, **self.inputs)
 
-    def wait(self) -> None:
-        if self.gpu is not None:
-            _gpu.synchronize(self.gpu)
-
     def copy_back(self) -> None:
         """Outputs in host memory are written once, before `run` returns."""
-        if self._downloads:
-            self.wait()
+        if self._downloads and self.gpu is not None:
+            _gpu.synchronize(self.gpu)
         for copy, host in self._downloads:
             copy.download(host)
 
@@ -116,19 +114,35 @@ def _detached(x: Any) -> Any:
 class Arguments:
     """The result of `run`."""
 
-    def __init__(self, launches: list[Launch]) -> None:
-        self._launches = launches
-
-    @property
-    def plans(self) -> list[epigemm.Plan]:
-        """The epigemm plan of each product."""
-        return [launch.plan for launch in self._launches]
+    def __init__(self, launches: Iterable[Launch] = ()) -> None:
+        self.plans: list[epigemm.Plan] = []
+        """The epigemm plan of each call."""
+        self._starts: list[Callable[[], object]] = []
+        self._gpus: set[int] = set()
+        self._launches: list[Launch] = []
+        for launch in launches:
+            self._add(launch, launch.start)
 
     def sync(self) -> None:
         """Waits until the outputs are written."""
-        for launch in {launch.gpu: launch for launch in self._launches}.values():
-            launch.wait()
+        for gpu in self._gpus:
+            if gpu >= 0:
+                _gpu.synchronize(gpu)
+
+    def _add(self, launch: Launch, start: Callable[[], object]) -> None:
+        self._launches.append(launch)
+        self._add_repeat(launch.plan, start, -1 if launch.gpu is None else launch.gpu)
+
+    def _add_repeat(self, plan: epigemm.Plan, start: Callable[[], object], gpu: int) -> None:
+        """For arrays that are on their device already. The host's `gpu` is negative."""
+        self.plans.append(plan)
+        self._starts.append(start)
+        self._gpus.add(gpu)
 
     def _launch(self) -> None:
+        for start in self._starts:
+            start()
+
+    def _copy_back(self) -> None:
         for launch in self._launches:
-            launch.start()
+            launch.copy_back()

@@ -1,15 +1,17 @@
 """What `construct` returns: a plan's settings at one moment, and the way from them to an epigemm plan."""
 
 import dataclasses
+import itertools
 import logging
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import epigemm
 
 from . import _tiles
+from ._elements import library_type
 from ._enums import DataType, LayoutType
 from ._tensor import Tensor, blank, blank_like
 from ._visitor import Visitor
@@ -19,6 +21,29 @@ TYPICAL_SIZE = 4096
 _TYPICAL_K = 512
 
 _log = logging.getLogger(__package__)
+
+
+def is_integer(dtype: object) -> bool:
+    return library_type(dtype) in (DataType.s8, DataType.u8)
+
+
+def _whole_if_it_is(x: float) -> float:
+    return int(x) if x.is_integer() and abs(x) < 1 << 31 else x
+
+
+class Scalars:
+    """alpha, and beta if C is read, as inputs of the epilogue."""
+
+    def __init__(self, alpha: float, beta: float | None) -> None:
+        self.reads_c = beta is not None
+        self.reals: dict[str, object] = {"alpha": alpha}
+        self.wholes: dict[str, object] = {"alpha": _whole_if_it_is(alpha)}
+        """Whole numbers keep an integer product exact."""
+        if beta is not None:
+            self.reals["beta"], self.wholes["beta"] = beta, _whole_if_it_is(beta)
+
+    def for_operands(self, are_integers: bool) -> dict[str, object]:
+        return self.wholes if are_integers else self.reals
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,11 +56,17 @@ class Recipe:
     fast_accum: bool
     wanted: tuple[_tiles.Wish, ...]
 
-    def linear_text(self, with_c: bool) -> str:
-        value = "alpha * accum + beta * C" if with_c else "alpha * accum"
+    def linear_text(self, with_c: bool, accum: str = "accum", part: str = "") -> str:
+        value = f"alpha * {accum} + beta * C{part}" if with_c else f"alpha * {accum}"
         if self.activation == "gelu":  # as _functions.gelu spells it
-            return f"x = {value}; D = x * 0.5 * (1 + erf(x * {math.sqrt(0.5)}))"
-        return f"D = {self.activation}({value}{'' if self.slope is None else f', {self.slope!r}'})"
+            return f"x{part} = {value}; D{part} = x{part} * 0.5 * (1 + erf(x{part} * {math.sqrt(0.5)}))"
+        return f"D{part} = {self.activation}({value}{'' if self.slope is None else f', {self.slope!r}'})"
+
+    def text_for_parts(self, with_c: bool, widths: Sequence[int]) -> str:
+        """For a list of B: the outputs D0, D1 and so on, from C0, C1 and so on."""
+        ranges = itertools.pairwise(itertools.accumulate(widths, initial=0))
+        lines = [self.linear_text(with_c, f"accum[:, {start}:{end}]", str(i)) for i, (start, end) in enumerate(ranges)]
+        return f"{'; '.join(lines)}; return {', '.join(f'D{i}' for i in range(len(widths)))}"
 
     def plan(self, target: str, a: Any, b: Any, epilogue: Any, out: Any, inputs: Mapping[str, Any]) -> epigemm.Plan:
         # Scripts compare activations with PyTorch's for exact equality.

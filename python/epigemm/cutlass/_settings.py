@@ -15,7 +15,7 @@ from ._elements import library_type
 from ._enums import DataType, LayoutType, MathOperation, OpcodeClass
 from ._functions import identity, leaky_relu
 from ._launch import Arguments, Launch
-from ._operation import Operation, Recipe
+from ._operation import Operation, Recipe, Scalars, is_integer
 from ._tensor import Tensor, checked_layout, layout_of
 from ._tiles import TileDescription
 from ._visitor import Visitor
@@ -188,44 +188,46 @@ class Settings:
         wanted = _tiles.wishes(tile, self.swizzling_functor is swizzle.ThreadblockSwizzleStreamK)
         return Recipe(self._activation.__name__, self._slope, self._visitor, fast_accum, wanted)
 
-    def _prepare(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: Any) -> Launch:
+    def _prepare(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: int | None) -> Launch:
         launch = Launch(inputs, outputs, stream)
         recipe = self._recipe(self._tile)
         key = recipe, launch.signature()
         if (known := self._plans.get(key)) is None:
             others = dict(launch.inputs)
             a, b = others.pop("a"), others.pop("b")
-            visitor = recipe.visitor
-            epilogue = visitor._epilogue(others, launch.outputs) if visitor else recipe.linear_text("C" in others)
+            if recipe.visitor:
+                epilogue: object = recipe.visitor._epilogue(others, launch.outputs)
+            elif isinstance(b, list):
+                epilogue = recipe.text_for_parts("beta" in others, [part.shape[1] for part in b])
+            else:
+                epilogue = recipe.linear_text("beta" in others)
             plan = recipe.plan(self._target_on(launch.gpu), a, b, epilogue, launch.outputs, others)
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
-            known = self._plans[key] = plan, (Tensor(a), Tensor(b))
+            known = self._plans[key] = plan, (Tensor(a), Tensor(b[0] if isinstance(b, list) else b))
         launch.plan, self._operands = known
         return launch
 
-    def _prepare_linear(self, A: Any, B: Any, C: Any, D: Any, alpha: Any, beta: Any, stream: Any) -> Launch:
+    def _scalars(self, alpha: Any, beta: Any) -> Scalars:
+        alpha, beta = float(self.alpha if alpha is None else alpha), float(self.beta if beta is None else beta)
+        return Scalars(alpha, beta if beta != 0 and self._elements["C"] is not DataType.void else None)
+
+    def _prepare_linear(self, A: Any, B: Any, C: Any, D: Any, scalars: Scalars, stream: int | None) -> Launch:
         for name, array in (("A", A), ("B", B), ("D", D)):
             require_matrix(name, array)
         batch = tuple(D.shape[:-2])
-        scalars = [float(self.alpha if alpha is None else alpha), float(self.beta if beta is None else beta)]
-        # Whole numbers keep an integer product exact.
-        integer = library_type(A.dtype) in (DataType.s8, DataType.u8)
-        alpha, beta = (int(x) if integer and x.is_integer() and abs(x) < 1 << 31 else x for x in scalars)
-        inputs = {"a": regrouped(A, batch), "b": regrouped(B, batch), "alpha": alpha}
-        if beta != 0 and self._elements["C"] is not DataType.void:
+        inputs = {"a": regrouped(A, batch), "b": regrouped(B, batch), **scalars.for_operands(is_integer(A.dtype))}
+        if scalars.reads_c:
             if C is None:
                 raise Error("C is missing, and beta is not 0: pass it to run or to the constructor")
-            inputs |= {"beta": beta, "C": regrouped(C, batch)}
+            inputs["C"] = regrouped(C, batch)
         return self._prepare(inputs, {"D": D}, stream)
 
-    def _start(self, launches: list[Launch], sync: bool, print_module: bool) -> Arguments:
-        arguments = Arguments(launches)
+    def _start(self, arguments: Arguments, sync: bool, print_module: bool) -> Arguments:
         for plan in dict.fromkeys(arguments.plans) if print_module else ():
             print_plan(plan)
         arguments._launch()
-        for launch in launches:
-            launch.copy_back()
+        arguments._copy_back()
         if sync:
             arguments.sync()
         return arguments

@@ -2,14 +2,16 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from .. import Error
+from .._call.binding import make_room
 from ._devices import default_gpu
 from ._functions import identity
-from ._launch import Arguments, Launch
-from ._repeats import Entry, Repeats
+from ._grouped.runs import Run, Runs
+from ._grouped.tensors import Tensors
+from ._launch import Arguments, handle_of
 from ._settings import Settings, regrouped, require_matrix
 from ._tensor import is_number
 from ._visitor import Visitor
@@ -50,12 +52,14 @@ class Gemm(Settings):
         stream: Any = None,
     ) -> Arguments:
         """Writes D and the visitor's other outputs. What is left out comes from the constructor."""
+        stream = handle_of(stream)
         passed = {name: x for name, x in (("C", C), ("D", D)) if x is not None}
         A, B, C, D = (own if x is None else x for x, own in ((A, self.A), (B, self.B), (C, self.C), (D, self.D)))
         if self._visitor is None:
             if visitor_args:
                 raise Error("visitor_args would be ignored: assign the result of epilogue.trace to epilogue_visitor")
-            return self._start([self._prepare_linear(A, B, C, D, alpha, beta, stream)], sync, print_module)
+            launch = self._prepare_linear(A, B, C, D, self._scalars(alpha, beta), stream)
+            return self._start(Arguments([launch]), sync, print_module)
 
         require_matrix("A", A)
         require_matrix("B", B)
@@ -65,17 +69,17 @@ class Gemm(Settings):
         inputs = {name: float(x) if is_number(x) else x for name, x in inputs.items()}
         if math.prod(A.shape[:-2]) == math.prod(B.shape[:-2]):
             B = regrouped(B, tuple(A.shape[:-2]))
-        return self._start([self._prepare({"a": A, "b": B, **inputs}, outputs, stream)], sync, print_module)
+        return self._start(Arguments([self._prepare({"a": A, "b": B, **inputs}, outputs, stream)]), sync, print_module)
 
 
 class GroupedGemm(Settings):
-    """A `Gemm` for each entry of four lists. M, N and K may all differ."""
+    """A `Gemm` for each entry of four lists. M, N and K may all differ. Entries share a launch where they can."""
 
     _grouped = True
 
     @functools.cached_property
-    def _repeats(self) -> Repeats:
-        return Repeats()
+    def _runs(self) -> dict[Hashable, Runs]:
+        return {}
 
     def run(
         self,
@@ -93,12 +97,18 @@ class GroupedGemm(Settings):
         lists = A, B, [None] * len(A) if C is None else C, D
         if len({len(x) for x in lists}) != 1:
             raise Error(f"A, B, C and D must be lists of one length, not of {[len(x) for x in lists]}")
-        alpha, beta = float(self.alpha if alpha is None else alpha), float(self.beta if beta is None else beta)
+        scalars, stream = self._scalars(alpha, beta), handle_of(stream)
+        tensors = Tensors.of([A, B, D, lists[2]] if scalars.reads_c else [A, B, D])
+        if tensors is None:
+            launches = (self._prepare_linear(a, b, c, d, scalars, stream) for a, b, c, d in zip(*lists, strict=True))
+            return self._start(Arguments(launches), sync, print_module)
 
-        def prepare(entry: Entry) -> Launch:
-            a, b, c, d = entry
-            return self._prepare_linear(a, b, c, d, alpha, beta, stream)
-
-        settings = self._recipe(self._tile), alpha.hex(), beta.hex(), default_gpu()
-        launches = self._repeats.launches(settings, zip(*lists, strict=True), stream, prepare)
-        return self._start(launches, sync, print_module)
+        recipe, gpu = self._recipe(self._tile), tensors.gpu
+        target = self._target_on(default_gpu() if gpu < 0 else gpu)
+        key = recipe, gpu, target, *map(type, scalars.wholes.values())
+        if (runs := self._runs.get(key)) is None:
+            make_room(self._runs)
+            runs = self._runs[key] = Runs(
+                target, uploads=gpu < 0 and target != "cpu", names_kernels=bool(recipe.wanted)
+            )
+        return self._start(runs.prepare(Run(self, tensors, scalars, stream)), sync, print_module)
