@@ -11,10 +11,10 @@ import torch
 
 import epigemm
 
-from . import check, timing
+from . import check, record, timing
 from .data import Arguments, make_arguments
 from .formulas import function_of
-from .results import OURS, Settings
+from .results import OURS, Race, Settings
 from .workloads import KINDS, SWIGLU, Workload
 
 _HEAD, _KEY_HEADS = 128, 8
@@ -53,7 +53,7 @@ def _compile(workload: Workload, device: str) -> None:
     epigemm.plan(x.our_a, x.our_b, workload.epilogue)
 
 
-def _measure(products: Sequence[Workload], settings: Settings) -> str:
+def _measure(name: str, products: Sequence[Workload], settings: Settings) -> Race:
     first = [make_arguments(workload, settings.device) for workload in products]
     x, layer_bytes = first[0].a, sum(arguments.bytes for arguments in first)
     results = _run(products, list(map(_ours, products, first)), x)
@@ -64,12 +64,17 @@ def _measure(products: Sequence[Workload], settings: Settings) -> str:
     copies = timing.copies_needed(layer_bytes, settings.device)
     layers = [first, *([arguments.copy() for arguments in first] for _ in range(1, copies))]
     turns = {}
-    for name, contender in ({OURS: _ours} if products[0].block else {OURS: _ours, _PEER: _peer}).items():
+    for side, contender in ({OURS: _ours} if products[0].block else {OURS: _ours, _PEER: _peer}).items():
         calls = [functools.partial(_run, products, list(map(contender, products, layer)), x) for layer in layers]
         calls[0]()
-        turns[name] = timing.record(calls, settings.device)
-    times = timing.race(turns, settings)
-    return "  ".join(f"{name} {time:7.1f} us ({layer_bytes / time / 1e6:.2f} TB/s)" for name, time in times.items())
+        turns[side] = timing.record(calls, settings.device)
+    return Race(name, timing.race(turns, settings), bytes_read=layer_bytes)
+
+
+def _line(race: Race) -> str:
+    times = race.microseconds.items()
+    sides = (f"{side} {time:7.1f} us ({race.bytes_read / time / 1e6:.2f} TB/s)" for side, time in times)
+    return f"{race.name:<32} {'  '.join(sides)}"
 
 
 def main() -> None:
@@ -77,6 +82,7 @@ def main() -> None:
     parser.add_argument("--layer", nargs="+", default=["4096x14336", "2048x6144"], metavar="WIDTHxINNER")
     parser.add_argument("--kind", nargs="+", default=["bf16-nt", "w4a16"], choices=["bf16-nt", "w8a16", "w4a16"])
     parser.add_argument("--rows", nargs="+", type=int, default=[16])
+    record.add_option(parser, "chain")
     args = parser.parse_args()
     device = timing.set_up_torch("cuda" if torch.cuda.is_available() else "cpu")
     settings = Settings(device, "library", None, _TURNS, _REST_SECONDS, host=False)
@@ -86,8 +92,11 @@ def main() -> None:
     }
     with ThreadPoolExecutor() as pool:
         list(pool.map(functools.partial(_compile, device=device), itertools.chain(*chains.values())))
+    races = []
     for name, products in chains.items():
-        print(f"{name:<32} {_measure(products, settings)}", flush=True)
+        races.append(_measure(name, products, settings))
+        print(_line(races[-1]), flush=True)
+        record.write_rows("chain", settings, races, args.json)
 
 
 if __name__ == "__main__":

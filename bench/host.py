@@ -1,6 +1,7 @@
 """What the host pays: compiling, loading from the cache, a repeated call, and the CPU back end."""
 
 import functools
+import json
 import random
 import statistics
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,10 +45,10 @@ def _planning(device: str) -> Iterator[HostFigure]:
     # A constant that no cache has seen.
     epilogues = [text.format(random.SystemRandom().uniform(1, 2)) for text in _EPILOGUES]
     times = [seconds_to_plan(epilogue, device) for epilogue in epilogues]
-    yield HostFigure("compile a new epilogue, median s", statistics.median(times), f"goal 1; worst {max(times):.2f}")
+    yield HostFigure("compile a new epilogue, median s", statistics.median(times), f"worst {max(times):.2f}", goal=1)
     script = "import sys, bench.host; print(bench.host.seconds_to_plan(*sys.argv[1:]))"
     printed = subprocess.check_output([sys.executable, "-c", script, epilogues[0], device], timeout=50)
-    yield HostFigure("cached plan in a new process, ms", float(printed) * 1e3, "goal 20")
+    yield HostFigure("cached plan in a new process, ms", float(printed) * 1e3, goal=20)
 
 
 def _call_microseconds(call: Callable[[], Any], device: str) -> float:
@@ -71,15 +73,16 @@ def _calls(device: str) -> Iterator[HostFigure]:
         with tempfile.TemporaryDirectory() as folder:
             start = time.perf_counter()
             module = epigemm.emit.pytorch(plan, name="bench_emitted", sourcedir=folder, jit=True)
-            yield HostFigure("emit and build a module, s", time.perf_counter() - start, "goal 3")
+            yield HostFigure("emit and build a module, s", time.perf_counter() - start, goal=3)
             emitted = _call_microseconds(lambda: module.run(a, b, bias=bias), device)
             yield HostFigure("repeated call of an emitted module, us", emitted, note)
 
 
 def _serving(device: str) -> Iterator[HostFigure]:
-    printed = subprocess.check_output([sys.executable, "-m", "bench.serving", device], text=True, timeout=120)
-    for label, value, note in (line.split("\t") for line in printed.splitlines()):
-        yield HostFigure(label, float(value), note)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "serving.json")
+        subprocess.check_output([sys.executable, "-m", "bench.serving", device, "--json", path], timeout=120)
+        yield from (HostFigure(**row) for row in json.loads(path.read_text())["rows"])
 
 
 def _cpu_speed(_device: str) -> Iterator[HostFigure]:
@@ -92,7 +95,7 @@ def _cpu_speed(_device: str) -> Iterator[HostFigure]:
         function(a, b)
         times[function].append(_seconds(functools.partial(function, a, b)))
     ours, numpy = (statistics.median(values) for values in times.values())
-    yield HostFigure("CPU f32 2048^3, speed over NumPy's", numpy / ours, f"goal 0.7; {2 * 2.048**3 / ours:.0f} GFLOP/s")
+    yield HostFigure("CPU f32 2048^3, speed over NumPy's", numpy / ours, f"{2 * 2.048**3 / ours:.0f} GFLOP/s", goal=0.7)
 
 
 def measure_all(device: str, send: Callable[[Any], None]) -> None:

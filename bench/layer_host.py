@@ -40,7 +40,7 @@ def _against(
         torch.testing.assert_close(call(), calls[-1](), rtol=0.05, atol=0.05)
     *ours, theirs = host_microseconds(calls, device, burst=30)
     for name, microseconds in zip(layers, ours, strict=False):
-        yield HostFigure(f"{label} {name}, us", microseconds, f"goal: {peer} {theirs:.1f}")
+        yield HostFigure(f"{label} {name}, us", microseconds, f"{peer} {theirs:.1f}", goal=round(theirs, 1))
 
 
 def figures(device: str) -> Iterator[HostFigure]:

@@ -161,9 +161,7 @@ class Session:
     def measure_machine(self) -> None:
         self._send("copying")
         device = self._settings.device
-        name = torch.cuda.get_device_name() if device == "cuda" else "CPU"
-        versions = f"epigemm {epigemm.__version__}, PyTorch {torch.__version__}"
-        self._send(Machine(name, versions, timing.copy_bandwidth(self._settings, device)))
+        self._send(Machine(*timing.name_and_versions(device), timing.copy_bandwidth(self._settings, device)))
 
     def measure_next(self) -> None:
         self._send("making the data and the reference")

@@ -2,15 +2,13 @@
 
 import dataclasses
 import itertools
-import json
 import re
 from pathlib import Path
 
+from . import record
 from .goals import scores, teraflops
 from .results import BARE, COMPILE_MODES, COMPILED_ON_THE_SPOT, HostFigure, Machine, Result, Run
 from .warming import compiles
-
-FORMAT_VERSION = 1
 
 
 def machine_line(machine: Machine) -> str:
@@ -47,7 +45,9 @@ def result_line(run: Run, result: Result) -> str:
 
 
 def host_line(figure: HostFigure) -> str:
-    return f"{figure.label:<42} {'FAILED' if figure.value is None else format(figure.value, '7.2f')}  ({figure.note})"
+    value = "FAILED" if figure.value is None else format(figure.value, "7.2f")
+    remarks = "; ".join(filter(None, [f"goal {figure.goal:g}" if figure.goal else "", figure.note]))
+    return f"{figure.label:<42} {value}" + (f"  ({remarks})" if remarks else "")
 
 
 def summary(run: Run, asked: int) -> str:
@@ -72,11 +72,8 @@ def summary(run: Run, asked: int) -> str:
 
 
 def write_json(run: Run, path: Path) -> None:
-    document = {"version": FORMAT_VERSION, **dataclasses.asdict(run), "scores": [s._asdict() for s in scores(run)]}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(path.name + ".part")
-    draft.write_text(json.dumps(document, indent=1) + "\n")
-    draft.replace(path)
+    summaries = [score._asdict() for score in scores(run)]
+    record.write({"version": record.FORMAT_VERSION, **dataclasses.asdict(run), "scores": summaries}, path)
 
 
 def write_plot(run: Run, path: Path) -> None:

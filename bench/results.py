@@ -63,7 +63,20 @@ class Result:
 class HostFigure:
     label: str
     value: float | None
-    note: str
+    note: str = ""
+    goal: float | None = None
+
+
+@dataclass
+class Race:
+    """A row of one of the small benchmarks. Each table is keyed by side."""
+
+    name: str
+    microseconds: dict[str, float]
+    working_megabytes: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, list[float]] = field(default_factory=dict)
+    """In norm against f32: the result's, and then each gradient's."""
+    bytes_read: int = 0
 
 
 @dataclass

@@ -1,13 +1,13 @@
-"""One layer under a server's changing token counts, with no option set: `python -m bench.serving [cpu]`.
+"""One layer under a server's changing token counts, with no option set.
 
 It must be a process of its own, since it starts with an empty kernel cache and watches the process's memory.
 """
 
+import argparse
 import functools
 import os
 import random
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ import torch
 
 import epigemm
 
-from . import timing
+from . import record, report, timing
 from .results import HostFigure, Settings
 
 _EPILOGUE = "gelu(accum + bias)"
@@ -52,20 +52,20 @@ def _loop(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor) -> Iterator[Host
             megabytes.append(_resident_megabytes())
     megabytes.append(_resident_megabytes())
     stalls = [f"{each:.2f}" for each in seconds if each > _STALL_SECONDS]
-    yield HostFigure(f"{_CALLS} calls with {_SIZES} M on a cold cache, s", sum(seconds), "goal 2")
+    yield HostFigure(f"{_CALLS} calls with {_SIZES} M on a cold cache, s", sum(seconds), goal=2)
     yield HostFigure(f"their stalls of over {_STALL_SECONDS} s", len(stalls), ", ".join(stalls))
-    first = f"goal 10; the first, which loads NVRTC, adds {megabytes[1] - megabytes[0]:.0f}"
-    yield HostFigure("their growth after the first, MB", megabytes[2] - megabytes[1], first)
+    first = f"the first, which loads NVRTC, adds {megabytes[1] - megabytes[0]:.0f}"
+    yield HostFigure("their growth after the first, MB", megabytes[2] - megabytes[1], first, goal=10)
 
 
-def _kernels(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor, device: str) -> HostFigure:
+def _kernels(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor, settings: Settings) -> HostFigure:
+    device = settings.device
     # The first two sizes have their own kernels.
     shared = sorted(list(dict.fromkeys(token_counts()))[2:])
     sizes = shared[:: len(shared) // _TIMED_SIZES]
     with ThreadPoolExecutor() as pool:
         plans = list(pool.map(lambda m: epigemm.plan(x[:m], w.T, _EPILOGUE, bias=bias), sizes))
     weights = [w.clone().T for _ in range(timing.copies_needed(w.nbytes, device))]
-    settings = Settings(device, peers="library", candidates=None, turns=7, rest_seconds=0.01, host=True)
     ratios = {}
     for m, plan in zip(sizes, plans, strict=True):
         served = [functools.partial(epigemm.gemm, x[:m], b, _EPILOGUE, bias=bias) for b in weights]
@@ -74,20 +74,31 @@ def _kernels(x: torch.Tensor, w: torch.Tensor, bias: torch.Tensor, device: str) 
         times = timing.race({"served": timing.record(served, device), "own": timing.record(own, device)}, settings)
         ratios[m] = times["served"] / times["own"]
     worst = max(ratios, key=ratios.__getitem__)
-    note = f"goal 1.03; {len(ratios)} M, worst {ratios[worst]:.2f} at {worst}"
-    return HostFigure("their kernels' time over each M's own", statistics.geometric_mean(ratios.values()), note)
+    note = f"{len(ratios)} M, worst {ratios[worst]:.2f} at {worst}"
+    return HostFigure("their kernels' time over each M's own", statistics.geometric_mean(ratios.values()), note, 1.03)
 
 
-def measure(device: str) -> list[HostFigure]:
+def measure(settings: Settings) -> list[HostFigure]:
+    device = settings.device
     width = 4096 if timing.set_up_torch(device) == "cuda" else 64
     shapes = (_MOST_ROWS, width), (width, width), (width,)
     x, w, bias = (torch.randn(shape, device=device).bfloat16() for shape in shapes)
     w /= width**0.5
     with tempfile.TemporaryDirectory() as cache:
         os.environ["EPIGEMM_CACHE_DIR"] = cache
-        return [*_loop(x, w, bias), _kernels(x, w, bias, device)]
+        return [*_loop(x, w, bias), _kernels(x, w, bias, settings)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.serving", description=__doc__)
+    parser.add_argument("device", nargs="?", choices=["cuda", "cpu"], default="cuda")
+    record.add_option(parser, "serving")
+    args = parser.parse_args()
+    settings = Settings(args.device, peers="library", candidates=None, turns=7, rest_seconds=0.01, host=True)
+    figures = measure(settings)
+    print("\n".join(map(report.host_line, figures)))
+    record.write_rows("serving", settings, figures, args.json)
 
 
 if __name__ == "__main__":
-    for figure in measure(sys.argv[1] if len(sys.argv) > 1 else "cuda"):
-        print(figure.label, figure.value, figure.note, sep="\t")
+    main()

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+import epigemm
+
 from .results import Settings
 
 _LEAST_CALLS = 8
@@ -30,6 +32,11 @@ def set_up_torch(device: str) -> str:
         # Graphs cannot be captured on the default stream.
         torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
     return device
+
+
+def name_and_versions(device: str) -> tuple[str, str]:
+    name = torch.cuda.get_device_name() if device == "cuda" else "CPU"
+    return name, f"epigemm {epigemm.__version__}, PyTorch {torch.__version__}"
 
 
 def copies_needed(bytes_of_one: int, device: str) -> int:

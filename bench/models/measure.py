@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import functools
+import importlib
 import time
 from collections.abc import Iterator
 
@@ -17,7 +18,7 @@ from . import accuracy, compiling
 from .job import Job
 from .results import Result
 from .steps import Step, Subject
-from .workloads import EAGER, OURS
+from .workloads import EAGER, OURS, TORCHAO
 
 _REST_SECONDS = 0.05
 _TRAINING_STEPS_A_TURN = 3
@@ -74,6 +75,8 @@ class Measurement:
         timing.set_up_torch(job.device)
         processor = torch.cuda.get_device_name() if job.device == "cuda" else "CPU"
         result.machine = f"{processor}, PyTorch {torch.__version__}, transformers {transformers.__version__}"
+        if (job.workload.scheme or "").startswith(TORCHAO):
+            result.machine += f", torchao {importlib.import_module('torchao').__version__}"
         if job.cold:
             compiling.use_cache_folder(job.folder / "warm-up")
             compiling.warm_up(job.workload.family, job.device)
@@ -97,7 +100,7 @@ class Measurement:
             self._result.peak_megabytes = {side: _peak_megabytes(step) for side, step in self._steps.items()}
         settings = Settings(job.device, "none", None, job.turns, _REST_SECONDS, False)
         turns = {side: self._turn(step) for side, step in self._steps.items()}
-        self._result.microseconds = timing.race(turns, settings)
+        self._result.microseconds, self._result.turns = timing.race(turns, settings), job.turns
         turns.clear()
         torch.cuda.empty_cache()
 

@@ -9,6 +9,7 @@ from .workloads import Workload
 class Result:
     workload: Workload
     machine: str = ""
+    turns: int = 0
     microseconds: dict[str, float] = field(default_factory=dict)
     output_error: dict[str, float] = field(default_factory=dict)
     gradient_error: dict[str, float] = field(default_factory=dict)

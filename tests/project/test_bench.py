@@ -1,5 +1,6 @@
 """The benchmark, dry-run on the CPU at small sizes."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -54,22 +55,33 @@ def test_every_drawn_case_has_a_kernel(seed):
         assert estimate.candidates[0].startswith("sm90a_"), workload.name
 
 
-def test_the_chain_is_checked_and_timed():
+def rows_of(path):
+    return json.loads(path.read_text())["rows"]
+
+
+def test_the_chain_is_checked_and_timed(tmp_path):
     pytest.importorskip("torch")
-    printed = subprocess.check_output([sys.executable, "-m", "bench.chain", "--layer=256x384"], cwd=ROOT, text=True)
+    command = [sys.executable, "-m", "bench.chain", "--layer=256x384", "--json", tmp_path / "run.json"]
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
     assert [line.partition(",")[0] for line in printed.splitlines() if "TB/s" in line] == ["bf16-nt", "w4a16"]
+    assert [set(row["microseconds"]) for row in rows_of(tmp_path / "run.json")] == [{"epigemm", "PyTorch"}, {"epigemm"}]
 
 
-def test_the_loss_is_checked_and_timed(monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("name", "flags", "results"),
+    [("loss", ["--shape=96x32x200", "--chunk-tokens=64"], [3]), ("gradients", ["--shape=96x64x32"], [4, 3])],
+)
+def test_training_steps_are_checked_and_timed(name, flags, results, monkeypatch, capsys, tmp_path):
     torch = pytest.importorskip("torch")
-    from bench import loss
+    from bench import training
 
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)  # Inductor's C++ compiler is slow
-    monkeypatch.setattr(loss.timing, "set_up_torch", lambda device: device)  # which would outlast the test
-    monkeypatch.setattr(sys, "argv", ["loss", "--shape=96x32x200", "--chunk-tokens=64"])
-    monkeypatch.setattr(loss, "_REST_SECONDS", 0)
-    loss.main()
-    assert capsys.readouterr().out.count("errors of the loss") == 2
+    monkeypatch.setattr(training.timing, "set_up_torch", lambda device: device)  # which would outlast the test
+    monkeypatch.setattr(sys, "argv", [name, *flags, f"--json={tmp_path / 'run.json'}"])
+    monkeypatch.setattr(training, "_REST_SECONDS", 0)
+    importlib.import_module(f"bench.{name}").main()
+    assert capsys.readouterr().out.count("errors of") == 2 * len(results)
+    assert [len(row["errors"]["epigemm"]) for row in rows_of(tmp_path / "run.json")] == results
 
 
 @pytest.mark.parametrize("damage", [float("nan"), 0.5])
