@@ -18,7 +18,7 @@ import torch
 import epigemm
 
 from . import layer_host
-from .results import HostFigure
+from .results import COMPILE_TIME, HostFigure
 from .timing import host_microseconds
 
 _EPILOGUES = [
@@ -45,7 +45,7 @@ def _planning(device: str) -> Iterator[HostFigure]:
     # A constant that no cache has seen.
     epilogues = [text.format(random.SystemRandom().uniform(1, 2)) for text in _EPILOGUES]
     times = [seconds_to_plan(epilogue, device) for epilogue in epilogues]
-    yield HostFigure("compile a new epilogue, median s", statistics.median(times), f"worst {max(times):.2f}", goal=1)
+    yield HostFigure(COMPILE_TIME, statistics.median(times), f"worst {max(times):.2f}", goal=1)
     script = "import sys, bench.host; print(bench.host.seconds_to_plan(*sys.argv[1:]))"
     printed = subprocess.check_output([sys.executable, "-c", script, epilogues[0], device], timeout=50)
     yield HostFigure("cached plan in a new process, ms", float(printed) * 1e3, goal=20)

@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .results import HostFigure, Race, Settings
+from .results import HostFigure, Machine, Race, Settings
 
 FORMAT_VERSION = 1
 
@@ -26,12 +26,11 @@ def write(document: Mapping[str, object], path: Path) -> None:
 def write_rows(benchmark: str, settings: Settings, rows: Sequence[Race | HostFigure], path: Path) -> None:
     from .timing import name_and_versions  # it imports PyTorch
 
-    name, versions = name_and_versions(settings.device)
     document = {
         "version": FORMAT_VERSION,
         "benchmark": benchmark,
         "settings": dataclasses.asdict(settings),
-        "machine": {"name": name, "versions": versions},
+        "machine": dataclasses.asdict(Machine(*name_and_versions(settings.device))),
         "rows": [dataclasses.asdict(row) for row in rows],
     }
     write(document, path)

@@ -5,9 +5,9 @@ import itertools
 import re
 from pathlib import Path
 
-from . import record
+from . import plot, record
 from .goals import scores, teraflops
-from .results import BARE, COMPILE_MODES, COMPILED_ON_THE_SPOT, HostFigure, Machine, Result, Run
+from .results import BARE, COMPILE_MODES, COMPILED_ON_THE_SPOT, DECODING_ROWS, HostFigure, Machine, Result, Run
 from .warming import compiles
 
 
@@ -28,7 +28,7 @@ def result_line(run: Run, result: Result) -> str:
     if result.microseconds:
         speedup = result.speedup()
         parts.append(f"{result.microseconds:7.1f} " + (f"{speedup:5.2f}x" if speedup else " " * 6))
-        bound_by_memory = result.workload.m <= 64
+        bound_by_memory = result.workload.m <= DECODING_ROWS
         parts.append(f"{run.bandwidth_share(result):4.0%} bw" if bound_by_memory else f"{teraflops(result):4.0f} TF")
     if result.best_peer:
         parts.append(f"{result.best_peer} {result.peers[result.best_peer]:.1f}")
@@ -77,26 +77,7 @@ def write_json(run: Run, path: Path) -> None:
 
 
 def write_plot(run: Run, path: Path) -> None:
-    from matplotlib import colormaps
-    from matplotlib.figure import Figure
-
-    rows = [(result, speedup) for result in run.results if (speedup := result.speedup())]
-    if not rows or not run.machine:
-        return
-    groups = list(dict.fromkeys(result.workload.group for result, _ in rows))
-    figure = Figure(figsize=(9, 1.2 + 0.2 * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    colours = [colormaps["tab20"](shade) for shade in [*range(0, 20, 2), *range(1, 20, 2)]]
-    for number, group in enumerate(groups):
-        places = [place for place, (result, _) in enumerate(rows) if result.workload.group == group]
-        bars = axes.barh(
-            places, [rows[place][1] for place in places], color=colours[number % len(colours)], label=group
-        )
-        axes.bar_label(bars, [f" {rows[place][1]:.2f}x {rows[place][0].best_peer}" for place in places], fontsize=7)
-    axes.set_yticks(range(len(rows)), [result.workload.name for result, _ in rows], fontsize=7)
-    axes.set(xlim=(0, 1.3 * max(speedup for _, speedup in rows)), ylim=(len(rows) - 0.3, -0.7))
-    axes.set(xlabel="speed over the best peer", title=f"{run.machine.name}; {run.machine.versions}")
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.legend(fontsize=7, loc="upper right")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+    speeds = [(result, speedup) for result in run.results if (speedup := result.speedup())]
+    bars = [plot.Bar(x.workload.name, x.workload.group, speedup, x.best_peer or "") for x, speedup in speeds]
+    if bars and run.machine:
+        plot.draw(bars, f"{run.machine.name}; {run.machine.versions}", path)

@@ -1,5 +1,6 @@
 """What a run produces, and the settings that it was made with."""
 
+import os
 from dataclasses import dataclass, field
 
 from .workloads import Workload
@@ -11,6 +12,10 @@ INT4PACK = "_weight_int4pack_mm"
 COMPILE_MODES = {"torch.compile": "default", "max-autotune": "max-autotune-no-cudagraphs"}
 COMPILED_ON_THE_SPOT = {"compiled": ["torch.compile"], "all": list(COMPILE_MODES)}
 """For these choices of peers."""
+DECODING_ROWS = 64
+"""Up to so many rows, memory bounds a product."""
+COMPILE_TIME = "compile a new epilogue, median s"
+"""The label of a host figure."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,12 @@ class Settings:
 class Machine:
     name: str
     versions: str
-    copy_bytes_per_second: float
+    copy_bytes_per_second: float = 0
+    cores: int = field(default_factory=lambda: len(os.sched_getaffinity(0)))
+
+
+def fastest(peers: dict[str, float]) -> str | None:
+    return min((name for name in peers if name != BARE), key=peers.__getitem__, default=None)
 
 
 @dataclass
@@ -47,7 +57,7 @@ class Result:
 
     @property
     def best_peer(self) -> str | None:
-        return min((name for name in self.peers if name != BARE), key=self.peers.__getitem__, default=None)
+        return fastest(self.peers)
 
     def speedup(self, peer: str | None = None) -> float | None:
         """Over the named peer, or the best."""

@@ -1,0 +1,1 @@
+"""Makes the figures of docs/performance.md and the README from the runs that bench/measured keeps."""
