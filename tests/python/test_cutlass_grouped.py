@@ -203,6 +203,16 @@ def test_parameters_numpy_arrays_and_no_entries(bench):
 
 
 @cpu_only
+def test_copying_back_counts_as_a_write(bench):
+    plan, lists = bench.gemm(cutlass.GroupedGemm), small_batch(bench)
+    assert len(check(bench, plan, lists)) == 1
+    assert all(x._version for x in lists[3])
+    with torch.inference_mode():
+        lists = small_batch(bench)
+    assert len(check(bench, plan, lists)) == 1
+
+
+@cpu_only
 def test_the_profiler_repeats_the_copies(bench):
     a, b, c, _ = small_batch(bench)
     wanted = [wide(z) + 4 * product(x, y) for x, y, z in zip(a, b, c, strict=True)]

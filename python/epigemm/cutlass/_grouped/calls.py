@@ -24,7 +24,10 @@ def on_stream(work: Callable[[], _Result], stream: int | None, gpu: int) -> _Res
 
 
 def _unpack(tensors: list["Tensor"], packed: "Tensor") -> None:
-    used_torch()._foreach_copy_(tensors, packed.split_with_sizes([x.shape[0] for x in tensors]))
+    torch = used_torch()
+    # Like a kernel of ours, this may write tensors that were made in that mode.
+    with torch.inference_mode():
+        torch._foreach_copy_(tensors, packed.split_with_sizes([x.shape[0] for x in tensors]))
 
 
 class Call:

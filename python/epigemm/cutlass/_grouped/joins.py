@@ -1,6 +1,7 @@
 """Finds the entries that one call of the library can compute."""
 
 import itertools
+import operator
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -25,14 +26,21 @@ class Entry(NamedTuple):
             return False
         return d.shape == (a.shape[0], b.shape[1]) and (c is None or c.shape == d.shape)
 
-    def operands(self, way: Way) -> list[tuple[Matrix, Lie]]:
-        return [(self.a, way.a), (self.b, way.b), (self.d, way.d), *([(self.c, way.d)] if self.c else [])]
+
+class _Kind(NamedTuple):
+    """What decides whether an entry can be joined to another."""
+
+    m: int
+    n: int
+    k: int
+    types: Hashable
+    a: Matrix
+    b: Matrix
 
 
-def _what_must_agree(x: Matrix, lie: Lie) -> Hashable:
-    if lie is Lie.SHARED:
-        return x
-    return x.dtype, x.shape if lie is Lie.STACKED else None if lie is Lie.APART else x.shape[1 - lie.axis]
+def _kind(entry: Entry) -> _Kind:
+    a, b, d, c = entry
+    return _Kind(a.shape[0], b.shape[1], a.shape[1], (a.dtype, b.dtype, d.dtype, c and c.dtype), a, b)
 
 
 def _by_buffer(members: list[int], entries: Sequence[Entry]) -> Iterator[list[int]]:
@@ -42,11 +50,15 @@ def _by_buffer(members: list[int], entries: Sequence[Entry]) -> Iterator[list[in
     return (members[start:end] for start, end in itertools.pairwise([0, *cuts, len(members)]))
 
 
-def _candidates(way: Way, free: list[int], entries: Sequence[Entry], may_pack: bool) -> Iterator[list[int]]:
+def _candidates(way: Way, free: dict[int, _Kind], entries: Sequence[Entry], may_pack: bool) -> Iterator[list[int]]:
+    shared = [name for name, lie in (("a", way.a), ("b", way.b)) if lie is Lie.SHARED]
+    key = operator.attrgetter("types", *way.alike, *shared)
     alike: dict[Hashable, list[int]] = {}
-    for i in free:
-        alike.setdefault(tuple(itertools.starmap(_what_must_agree, entries[i].operands(way))), []).append(i)
+    for i, kind in free.items():
+        alike.setdefault(key(kind), []).append(i)
     for members in alike.values():
+        if len(members) == 1:
+            continue
         if way is APART:
             filled = [i for i in members if entries[i].d.bytes]
             yield from (filled[start : start + _MOST_PARTS] for start in range(0, len(filled), _MOST_PARTS))
@@ -54,7 +66,7 @@ def _candidates(way: Way, free: list[int], entries: Sequence[Entry], may_pack: b
             yield from [members] if may_pack else _by_buffer(members, entries)
 
 
-def _operand(members: list[int], matrices: list[Matrix], lie: Lie, may_pack: bool) -> Operand | None:
+def _operand(members: list[int], matrices: Sequence[Matrix], lie: Lie, may_pack: bool) -> Operand | None:
     filled = {i: x for i, x in zip(members, matrices, strict=True) if x.bytes}
     if not filled:
         return None
@@ -69,8 +81,11 @@ def _join(way: Way, members: list[int], entries: Sequence[Entry], may_pack: bool
     if len(set(lengths)) == 1:
         return None  # a batch needs no offsets
     operands = []
-    for column in zip(*(entries[i].operands(way) for i in members), strict=True):
-        if not (operand := _operand(members, [x for x, _ in column], column[0][1], may_pack)):
+    lists = zip(*[entries[i] for i in members], strict=True)
+    for matrices, lie in zip(lists, (way.a, way.b, way.d, way.d), strict=True):
+        if matrices[0] is None:
+            break  # C is not read
+        if not (operand := _operand(members, matrices, lie, may_pack)):
             return None
         operands.append(operand)
     join = Join(members, operands, list(itertools.accumulate(lengths)))
@@ -96,19 +111,20 @@ def _order_matters(joins: list[Join], rest: list[Entry]) -> bool:
 
 def find_joins(entries: Sequence[Entry], target: str, can_pack: bool, can_upload: bool) -> tuple[list[Join], list[int]]:
     """With the entries that are left. None is joined if one may touch another's D, since their order then matters."""
-    free = [i for i, entry in enumerate(entries) if entry.is_plain]
+    free = {i: _kind(entry) for i, entry in enumerate(entries) if entry.is_plain}
     joins: list[Join] = []
     attempts = [(way, False) for way in ANY_WAY] + [(way, True) for way in PACKED_WAYS if can_pack]
     for way, may_pack in attempts:
-        if way.split is not None and not can_upload:
+        if not free or (way.split is not None and not can_upload):
             continue
-        for members in _candidates(way, free, entries, may_pack):
+        for members in list(_candidates(way, free, entries, may_pack)):
             if len(members) < (costs.FEWEST_PACKED if may_pack else 2):
                 continue
             if (join := _join(way, members, entries, may_pack)) and costs.repays(join, target):
                 joins.append(join)
-        taken = {i for join in joins for i in join.members}
-        free = [i for i in free if i not in taken]
+                for i in members:
+                    del free[i]
+    taken = {i for join in joins for i in join.members}
     rest = [i for i in range(len(entries)) if i not in taken]
     if joins and _order_matters(joins, [entries[i] for i in rest]):
         return [], list(range(len(entries)))

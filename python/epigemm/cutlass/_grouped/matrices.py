@@ -18,10 +18,7 @@ class Matrix(NamedTuple):
     dtype: "torch.dtype"
     offset: int
     address: int
-
-    @property
-    def bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    bytes: int
 
     @property
     def buffer(self) -> int:
@@ -75,25 +72,27 @@ def joined_shape(matrices: Sequence[Matrix], lie: Lie) -> tuple[int, ...]:
         return len(matrices), rows, columns
     if lie is Lie.SHARED:
         return rows, columns
-    length = sum(x.shape[lie.axis] for x in matrices)
-    return (length, columns) if lie is Lie.ROWS else (rows, length)
+    if lie is Lie.ROWS:
+        return sum([x.shape[0] for x in matrices]), columns
+    return rows, sum([x.shape[1] for x in matrices])
 
 
 def as_one_view(matrices: Sequence[Matrix], lie: Lie) -> Matrix | None:
     """None unless they lie so in one buffer. Their shapes must suit `lie`, and some must have elements."""
     filled = [x for x in matrices if x.bytes]
     first = filled[0]
-    strides = first.strides
-    if any(x.buffer != first.buffer or x.strides != strides for x in filled):
+    strides, axis = first.strides, lie.axis
+    if len({(x.buffer, x.strides) for x in filled}) > 1:
         return None
     steps = [later.offset - earlier.offset for earlier, later in itertools.pairwise(filled)]
     if lie is Lie.STACKED:
         if len(set(steps)) > 1 or steps[0] < 0:
             return None
         strides = (steps[0], *strides)
-    elif lie is not Lie.SHARED and steps != [x.shape[lie.axis] * strides[lie.axis] for x in filled[:-1]]:
+    elif lie is not Lie.SHARED and steps != [x.shape[axis] * strides[axis] for x in filled[:-1]]:
         return None
-    return first._replace(shape=joined_shape(matrices, lie), strides=strides)
+    shape = joined_shape(matrices, lie)
+    return Matrix(shape, strides, first.dtype, first.offset, first.address, math.prod(shape) * first.dtype.itemsize)
 
 
 def may_overlap(read: Iterable[Matrix], written: Iterable[Matrix]) -> bool:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _VECTOR_BYTES = 16
-_shape, _dtype, _requires_grad = map(operator.attrgetter, ("shape", "dtype", "requires_grad"))
+_shape, _dtype, _nbytes, _requires_grad = map(operator.attrgetter, ("shape", "dtype", "nbytes", "requires_grad"))
 
 Places = tuple[tuple[tuple[int, ...], ...], tuple[int, ...], tuple[int, ...]]
 """The tensors' strides, their offsets and their addresses."""
@@ -66,7 +66,8 @@ class Tensors:
 
     def entries(self, places: Places) -> list[Entry]:
         strides, offsets, addresses = places
-        matrices = list(map(Matrix, map(tuple, self._shapes), strides, self._dtypes, offsets, addresses))
+        fields = map(tuple, self._shapes), strides, self._dtypes, offsets, addresses, map(_nbytes, self._all)
+        matrices = list(map(Matrix._make, zip(*fields, strict=True)))
         return [Entry(*matrices[i :: self.count]) for i in range(self.count)]
 
     def keys_of_entries(self, with_layouts: bool) -> list[Hashable]:

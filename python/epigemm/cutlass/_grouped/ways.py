@@ -11,16 +11,18 @@ class Way(NamedTuple):
     a: Lie
     b: Lie
     d: Lie
+    alike: str
+    """The sizes that the entries have in common."""
     split: int | None = None
     """The axis of A that `offsets` divide."""
 
 
-_TALLER = Way(Lie.ROWS, Lie.SHARED, Lie.ROWS)
-_WIDER = Way(Lie.SHARED, Lie.COLUMNS, Lie.COLUMNS)
-_GROUPS_ALONG_M = Way(Lie.ROWS, Lie.STACKED, Lie.ROWS, split=0)
-_GROUPS_ALONG_K = Way(Lie.COLUMNS, Lie.ROWS, Lie.STACKED, split=1)
-_BATCH = Way(Lie.STACKED, Lie.STACKED, Lie.STACKED)
-APART = Way(Lie.SHARED, Lie.APART, Lie.APART)
+_TALLER = Way(Lie.ROWS, Lie.SHARED, Lie.ROWS, "nk")
+_WIDER = Way(Lie.SHARED, Lie.COLUMNS, Lie.COLUMNS, "mk")
+_GROUPS_ALONG_M = Way(Lie.ROWS, Lie.STACKED, Lie.ROWS, "nk", split=0)
+_GROUPS_ALONG_K = Way(Lie.COLUMNS, Lie.ROWS, Lie.STACKED, "mn", split=1)
+_BATCH = Way(Lie.STACKED, Lie.STACKED, Lie.STACKED, "mnk")
+APART = Way(Lie.SHARED, Lie.APART, Lie.APART, "mk")
 
 # Groups come before a batch, which would take two groups of one size away from the others.
 PACKED_WAYS = _TALLER, _GROUPS_ALONG_M, _GROUPS_ALONG_K, _BATCH
