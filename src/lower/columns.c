@@ -40,6 +40,41 @@ bool eg_reads_along_with(const eg_job *job, const eg_task *task, const eg_task *
   return false;
 }
 
+// The place of each of the task's modes among the leader's, if both loads then visit the same elements in turn.
+static bool match_modes(eg_syms *syms, const eg_task *task, const eg_form *load, const eg_task *leader,
+                        const eg_form *leaders_load, double *places) {
+  if (task->modes.count != leader->modes.count || load->offset != leaders_load->offset) return false;
+  unsigned matched = 0;
+  for (int d = 0; d < task->modes.count; d++) {
+    int e = 0;
+    while (e < leader->modes.count && (matched >> e & 1 || load->step[d] != leaders_load->step[e] ||
+                                       !eg_same(syms, task->modes.size[d], leader->modes.size[e]))) {
+      e++;
+    }
+    if (e == leader->modes.count || load->step[d] == EG_SYM_ZERO) return false;
+    if (task->reduced && (task->reduced >> d & 1) != (leader->reduced >> e & 1)) return false;
+    matched |= 1u << e;
+    places[d] = e;
+  }
+  return true;
+}
+
+bool eg_shares_a_load(const eg_job *job, const eg_task *task, const eg_task *leader, double *places) {
+  if (eg_task_puts(task) || eg_task_puts(leader)) return false;
+  if (leader->reduced && (job->options->batch_invariant || eg_contiguous_row_mode(job->syms, leader) < 0)) return false;
+  for (const eg_term *ours = task->terms; ours < task->terms + task->term_count; ours++) {
+    if (ours->instruction.kind != EG_I_LOAD) continue;
+    for (const eg_term *theirs = leader->terms; theirs < leader->terms + leader->term_count; theirs++) {
+      if (theirs->instruction.kind != EG_I_LOAD || theirs->buffer != ours->buffer) continue;
+      if (match_modes(job->syms, task, &task->forms[ours->form + EG_FORM_ADDRESS], leader,
+                      &leader->forms[theirs->form + EG_FORM_ADDRESS], places)) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 // A task for a part of a concatenation, such as half of a gate, does not, and cannot have partial results.
 static bool fills_its_buffer(eg_syms *syms, const eg_task *task) {
   const eg_sym results = eg_modes_points(syms, &task->modes, eg_mode_range(0, task->modes.count) & ~task->reduced);

@@ -90,6 +90,16 @@ static bool same_domain(eg_syms *syms, const eg_member *x, const eg_member *y) {
                  eg_modes_points(syms, q, eg_mode_range(y->first_col, q->count)));
 }
 
+// Takes the order of the bundle's modes, so that a tensor which is stored both ways round is read once.
+static bool try_following(const eg_job *job, eg_bundle *bundle, eg_member member) {
+  double places[EG_MAX_MODES] = {0};
+  if (!eg_shares_a_load(job, member.task, bundle->members[0].task, places)) return false;
+  eg_task_sort(member.task, places);
+  member.first_col = bundle->members[0].first_col;
+  *EG_PUSH(job->scope, bundle->members, bundle->count) = member;
+  return true;
+}
+
 // Joins a reduction down the columns of what the task reads, by taking its own last modes for the rows.
 static bool try_turning(const eg_job *job, eg_bundle *bundle, eg_task *task) {
   if (!eg_reads_along_with(job, task, bundle->members[0].task)) return false;
@@ -115,7 +125,7 @@ static bool try_join(const eg_job *job, eg_bundle *bundle, eg_member member, int
   if (eg_task_looks_up(task) || eg_task_looks_up(bundle->members[0].task)) return false;
   if (task->prefills) return false;  // its stage may be skipped
   if (task->reduced && bundle->length != length) return false;
-  if (try_turning(job, bundle, member.task)) return true;
+  if (try_following(job, bundle, member) || try_turning(job, bundle, member.task)) return true;
   const int last = task->reduced ? member.first_col : task->modes.count;
   for (member.first_col = task->reduced ? last : 0; member.first_col <= last; member.first_col++) {
     if (!same_domain(job->syms, &bundle->members[0], &member)) continue;

@@ -43,8 +43,11 @@ static void add_tensor(const pass *state, const char *name, const eg_access *acc
   if (!is_store) eg_add_addends(builder, name, access);
   eg_text_add(&builder->code, "  static constexpr int PORT = %d, METHOD = %s;\n", port,
               method ? method : "BY_ELEMENTS");
-  eg_text_add(&builder->code, "  static constexpr bool HAS_ROWS = %d, HAS_COLS = %d, RUNS_DOWN = %d;\n};\n\n",
-              is_store || eg_access_varies(access, true), is_store || eg_access_varies(access, false), down != NULL);
+  eg_text_add(&builder->code, "  static constexpr bool ONE_ROW = %d, ONE_COL = %d;\n",
+              !is_store && eg_is_same_along(builder->syms, access, true, state->shape.patch_rows),
+              !is_store && eg_is_same_along(builder->syms, access, false, state->shape.patch_cols));
+  eg_text_add(&builder->code, "  static constexpr bool HAS_COLS = %d, RUNS_DOWN = %d;\n};\n\n",
+              is_store || eg_access_varies(access, false), down != NULL);
 }
 
 static void add_reduction(const pass *state, const char *name, int position) {
@@ -115,14 +118,15 @@ static void define_shape(const pass *state, int segment_cols) {
   eg_define(builder, "STEP_PATCHES", shape->steps);
   eg_define(builder, "LANES", shape->lanes);
   eg_define(builder, "TEAMS", shape->teams);
-  eg_define(builder, "RESIDENT", shape->lanes * shape->teams > EG_PASS_USUAL_THREADS ? 1 : 2);
+  eg_define(builder, "RESIDENT", shape->resident);
   eg_define(builder, "TEAMS_FIRST", shape->teams_first);
   eg_define(builder, "SEGMENT_COLS", segment_cols);
   eg_define(builder, "SWEEPS", shape->sweeps);
   eg_define(builder, "KEPT", shape->kept);
   eg_define(builder, "COPIES", shape->copies);
   eg_define(builder, "WHOLE_PATCHES",
-            eg_sym_is_multiple(builder->syms, state->stage->cols, shape->patch_cols) == EG_SYM_ONE);
+            shape->large || eg_sym_is_multiple(builder->syms, state->stage->cols, shape->patch_cols) == EG_SYM_ONE);
+  eg_define(builder, "WHOLE_STRIPS", shape->large);
 }
 
 static const char *name_of(const eg_generator *generator, const eg_pass_shape *shape) {

@@ -3,12 +3,14 @@
 #include "cuda/codegen/indexing.h"
 
 enum {
-  USUAL_THREADS = EG_PASS_USUAL_THREADS,
+  USUAL_THREADS = 256,
   TRANSPOSING_THREADS = 128,
   TRANSPOSING_LANES = 16,
   MOST_THREADS = 512,        // which leaves each 128 registers
+  LARGE_THREADS = 384,       // on one multiprocessor, which leaves each the 168 registers of a large patch
   BUSY_THREADS = 1024,       // on one multiprocessor, enough to cover the latency of memory
   MOST_POINTS = 32,          // that a thread holds at once
+  MOST_TURNED_POINTS = 64,   // of a transposition to bytes, so that four lanes fill a sector
   MOST_COPIED_POINTS = 128,  // which stay packed
   LONGEST_RUN = 8,
   LONGEST_COPIED_RUN = 16,
@@ -50,6 +52,13 @@ eg_sym eg_runs_are_aligned(eg_syms *syms, const eg_access *access, bool down, in
   return holds != EG_SYM_ONE && lies_in_workspace(syms, access->base) ? EG_SYM_ZERO : holds;
 }
 
+bool eg_is_same_along(eg_syms *syms, const eg_access *access, bool down, int length) {
+  if (!eg_access_varies(access, down)) return true;
+  const eg_map *map = down ? &access->row : &access->col;
+  return !access->indexing && map->stride[map->rank - 1] == EG_SYM_ZERO &&
+         eg_sym_is_multiple(syms, map->size[map->rank - 1], length) == EG_SYM_ONE;
+}
+
 // What the tensors that are contiguous along one axis ask of a patch.
 typedef struct axis {
   bool used;
@@ -77,7 +86,38 @@ static void weigh_access(eg_syms *syms, const eg_stage *stage, const eg_access *
   axes[along] = (axis){.used = true, .run = run * eg_type_bits(access->type) < 32 ? 1 : run};
 }
 
-static void choose_patch(eg_syms *syms, const eg_stage *stage, int most_points, eg_pass_shape *shape) {
+// Whether one full-size tensor becomes bytes, which leaves the registers for a larger patch.
+static bool narrows_one_tensor(eg_syms *syms, const eg_stage *stage) {
+  for (int s = 0; s < stage->store_count; s++) {
+    if (stage->stores[s].block.span == EG_POINT && eg_type_bits(stage->stores[s].access.type) > 8) return false;
+  }
+  int tensors = 0;
+  for (int i = 0; i < stage->instruction_count; i++) {
+    const eg_instruction *load = &stage->instructions[i];
+    tensors += load->kind == EG_I_LOAD && !eg_is_same_along(syms, load->access, true, LONGEST_RUN) &&
+               !eg_is_same_along(syms, load->access, false, LONGEST_RUN);
+  }
+  return tensors == 1;
+}
+
+static bool suits_a_large_patch(eg_syms *syms, const eg_stage *stage, const eg_pass_shape *shape, int rows, int cols) {
+  const int64_t length = shape->block.length > 0 ? shape->block.length : eg_sym_example(syms, stage->cols);
+  const bool is_held = length <= (int64_t)TRANSPOSING_LANES * cols;
+  if (shape->copies || (shape->block.span != EG_POINT && !is_held) || !narrows_one_tensor(syms, stage)) return false;
+  // Code for the edges would keep every value in a register.
+  const eg_sym is_whole =
+      eg_sym_and(syms, eg_sym_is_multiple(syms, stage->rows, rows), eg_sym_is_multiple(syms, stage->cols, cols));
+  return eg_sym_assume(syms, is_whole, "a transposing pass has multiples of %d rows and %d columns", rows, cols);
+}
+
+// That a thread can hold, if it has the registers for `limit` of 32 bits.
+static int points_within(const eg_function *function, int limit) {
+  const int unrolled = MOST_INSTRUCTIONS / (function->cost + function->out_count + 1);
+  return most(1, least(unrolled, limit * 4 / function->value_bytes));
+}
+
+static void choose_patch(eg_syms *syms, const eg_stage *stage, const eg_function *function, eg_pass_shape *shape) {
+  int most_points = points_within(function, MOST_POINTS);
   int longest = shape->copies ? LONGEST_COPIED_RUN : least(power_above(most_points, MOST_POINTS), LONGEST_RUN);
   axis axes[2] = {{.run = longest}, {.run = longest}};
   for (int i = 0; i < stage->instruction_count; i++) {
@@ -89,7 +129,9 @@ static void choose_patch(eg_syms *syms, const eg_stage *stage, int most_points, 
   int rows = axes[0].used ? axes[0].run : 1, cols = axes[1].used ? axes[1].run : 1;
   if (eg_sym_is_constant(syms, stage->cols)) cols = power_above(eg_sym_example(syms, stage->cols), cols);
   while (shape->block.length % cols != 0) cols /= 2;
-  while (rows * cols > (shape->copies ? MOST_COPIED_POINTS : most(most_points, longest))) {
+  shape->large = rows * cols > MOST_POINTS && rows * cols <= points_within(function, MOST_TURNED_POINTS) &&
+                 suits_a_large_patch(syms, stage, shape, rows, cols);
+  while (!shape->large && rows * cols > (shape->copies ? MOST_COPIED_POINTS : most(most_points, longest))) {
     *(rows > cols ? &rows : &cols) /= 2;
   }
   shape->patch_rows = rows;
@@ -102,7 +144,7 @@ static void spread_points(eg_pass_shape *shape, int64_t patches, int64_t strips,
   shape->steps = most(1, least((int64_t)((double)patches * (double)strips / (double)busy_threads), shape->steps));
   // A transposition gives each warp 8 patches down and 4 across; otherwise a warp lies along the contiguous axis.
   int most_lanes = !shape->teams_first ? USUAL_THREADS : shape->patch_cols > 1 ? TRANSPOSING_LANES : 1;
-  if (shape->teams_first && strips < USUAL_THREADS) most_lanes = USUAL_THREADS / power_above(strips, USUAL_THREADS);
+  if (shape->teams_first) most_lanes = most(most_lanes, USUAL_THREADS / power_above(strips, USUAL_THREADS));
   if (!shape->teams_first && patches > 64) most_lanes = 32;  // short segments waste little at a ragged edge
   shape->lanes = power_above(ceil_div(patches, shape->teams_first ? shape->steps : 1), most_lanes);
   shape->steps = most(1, least(ceil_div(patches, shape->lanes), shape->steps));
@@ -121,7 +163,7 @@ static void spread_blocks(eg_pass_shape *shape, int64_t patches, int64_t segment
   }
   shape->lanes = lanes;
   shape->steps = most(1, least(ceil_div(patches, lanes), shape->steps));
-  shape->teams = most(least_teams, USUAL_THREADS / lanes);
+  shape->teams = most(least_teams, (shape->large ? TRANSPOSING_THREADS : USUAL_THREADS) / lanes);
 }
 
 static void describe_program(const eg_stage *stage, const eg_function *function, eg_pass_shape *shape) {
@@ -152,8 +194,7 @@ eg_pass_shape eg_choose_pass_shape(const eg_generator *generator, const eg_stage
   eg_pass_shape shape = {0};
   describe_program(stage, function, &shape);
   bool blocked = shape.block.span != EG_POINT;
-  int most_points = most(1, least(MOST_INSTRUCTIONS / (function->cost + function->out_count + 1),
-                                  MOST_POINTS * 4 / function->value_bytes));
+  int most_points = points_within(function, MOST_POINTS);
   int64_t busy_threads = (int64_t)BUSY_THREADS * generator->target->processors;
   if (blocked && generator->options->batch_invariant) {
     // The order of a sum follows the patch and the lanes, so these may depend on nothing but the length.
@@ -161,7 +202,7 @@ eg_pass_shape eg_choose_pass_shape(const eg_generator *generator, const eg_stage
     shape.patch_cols = shape.block.length % 4 == 0 ? 4 : 1;
     busy_threads = 0;
   } else {
-    choose_patch(syms, stage, most_points, &shape);
+    choose_patch(syms, stage, function, &shape);
   }
 
   int64_t cols = eg_sym_example(syms, stage->cols), rows = eg_sym_example(syms, stage->rows);
@@ -171,6 +212,7 @@ eg_pass_shape eg_choose_pass_shape(const eg_generator *generator, const eg_stage
   if (!fixed && length < LEAST_ASSUMED_LENGTH) length = LEAST_ASSUMED_LENGTH;
   if (blocked && (double)batches * (double)rows * (double)cols < (double)busy_threads * MOST_POINTS) {
     shape.patch_rows = 1;
+    shape.large = false;
   }
   int64_t patches = ceil_div(length, shape.patch_cols), strips = batches * ceil_div(rows, shape.patch_rows);
   shape.steps = most(1, least(most_points / (shape.patch_rows * shape.patch_cols), MOST_STEPS));
@@ -180,5 +222,7 @@ eg_pass_shape eg_choose_pass_shape(const eg_generator *generator, const eg_stage
     spread_points(&shape, patches, strips, busy_threads);
   }
   shape.kept = !blocked || (fixed && patches <= (int64_t)shape.lanes * shape.steps);
+  int threads = shape.lanes * shape.teams;
+  shape.resident = shape.large ? LARGE_THREADS / threads : threads > USUAL_THREADS ? 1 : 2;
   return shape;
 }

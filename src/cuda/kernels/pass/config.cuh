@@ -7,6 +7,7 @@
 inline constexpr int PATCH_ROWS = CONFIG_PATCH_ROWS;         // of a thread's patch, and of a job
 inline constexpr int PATCH_COLS = CONFIG_PATCH_COLS;         // of a patch
 inline constexpr bool WHOLE_PATCHES = CONFIG_WHOLE_PATCHES;  // no patch crosses the end of a row
+inline constexpr bool WHOLE_STRIPS = CONFIG_WHOLE_STRIPS;    // nor the last row
 inline constexpr int STEP_PATCHES = CONFIG_STEP_PATCHES;     // that a thread holds at once
 inline constexpr int SEGMENT_COLS = CONFIG_SEGMENT_COLS;     // of a job; 0 for all
 inline constexpr int LANES = CONFIG_LANES;                   // the threads of a team

@@ -112,6 +112,8 @@ INLINE void finish_reduction(row_inputs &rows) {
 template <int SWEEP, class Patches, class... R, class... Store>
 INLINE void visit_patch(const params &p, const place &at, const Patches &from, row_inputs &rows, list<R...>,
                         list<Store...>) {
+  // With no branch at each store, values are packed as they come, and need not all be held.
+  if (WHOLE_STRIPS && WHOLE_PATCHES && (at.rows <= 0 || at.cols <= 0)) return;
   value_bits values[OUTS][PATCH_ROWS * PATCH_COLS];
 #pragma unroll
   for (int point = 0; point < PATCH_ROWS * PATCH_COLS; point++) {

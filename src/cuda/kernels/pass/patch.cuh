@@ -19,7 +19,7 @@ struct place {
 template <class T>
 struct patch {
   static constexpr int SIZE = T::LINKED ? BYTES<F32> : BYTES<T::TYPE>;  // a sum is a value already
-  static constexpr int ROWS = T::HAS_ROWS ? PATCH_ROWS : 1, COLS = T::HAS_COLS ? PATCH_COLS : 1;
+  static constexpr int ROWS = T::ONE_ROW ? 1 : PATCH_ROWS, COLS = T::ONE_COL ? 1 : PATCH_COLS;
   static constexpr int LENGTH = T::METHOD == BY_ELEMENTS ? 1 : T::RUNS_DOWN ? ROWS : COLS;
   static constexpr int RUNS = ROWS * COLS / LENGTH;
   static constexpr int WORDS = T::METHOD == BY_ELEMENTS ? 1 : LENGTH * SIZE / 4;
@@ -40,8 +40,8 @@ INLINE run run_of(const place &at, int number) {
   const int first = number * P::LENGTH;
   const int row = T::RUNS_DOWN ? first % P::ROWS : first / P::COLS;
   const int col = T::RUNS_DOWN ? first / P::ROWS : first % P::COLS;
-  const bool exists = row < at.rows && (!T::HAS_COLS || col < at.cols);
-  const bool whole = T::METHOD == BY_ELEMENTS || (WHOLE_PATCHES && !T::RUNS_DOWN);
+  const bool exists = (WHOLE_STRIPS ? 0 : row) < at.rows && (!T::HAS_COLS || (WHOLE_PATCHES ? 0 : col) < at.cols);
+  const bool whole = T::METHOD == BY_ELEMENTS || (T::RUNS_DOWN ? WHOLE_STRIPS : WHOLE_PATCHES);
   return {row, col, !exists ? 0 : whole ? P::LENGTH : T::RUNS_DOWN ? at.rows : at.cols};
 }
 
