@@ -44,7 +44,7 @@ class Product(NamedTuple):
     """Takes a @ b, and then the operands."""
     options: Mapping[str, object]
     metadata: Mapping[str, Node] = {}
-    """The offsets, or the scales that vary along K, by the generic operator's names. They keep their shapes."""
+    """The offsets, or the scales that vary along K, by the generic operator's names."""
     kinds: tuple[Operand, Operand] = (Operand(), Operand())
     """Of a and b."""
     views: Mapping[str, tuple[View, ...]] = {}
@@ -60,8 +60,13 @@ class Product(NamedTuple):
         """The node that has the operands as its arguments."""
         return self.call or self.node
 
+    def follows_rows(self, name: str) -> bool:
+        """Whether that metadata has a row for each of a's, so that the two can be reshaped alike."""
+        is_plain = name.startswith("a.") and name not in self.views and "offsets" not in self.metadata
+        return is_plain and shape_of(self.metadata[name])[:-1] == shape_of(self.a)[:-1]
+
     def step(self, domain: Domain, accum: Term) -> Step | None:
-        has_fixed_rows = not self.metadata.keys().isdisjoint(("a.scale", "offsets"))
+        has_fixed_rows = any(not name.startswith("b.") and not self.follows_rows(name) for name in self.metadata)
         if has_fixed_rows and domain.sizes != shape_of(self.node):
             return None
         operands = []

@@ -10,7 +10,7 @@ from ..._call.options import parse_options
 from ..._expression.terms import Term, as_term, cast, program_text, term
 from ..._problem import Declaration
 from . import nodes
-from .combinations import NOTHING, Placed, plainly
+from .combinations import NOTHING, Placed
 from .domains import Domain, elements, shape_of, sorting_order
 from .explicit import ExplicitCall
 from .outputs import Members, outputs_of, with_ancestors
@@ -223,7 +223,8 @@ def translate(start: Start, members: Members, precision: Precision, options: Map
 
     first = start.products[0]
     options = {} if first.call else options  # a call has its own
-    a, b = start.operands(members[first.node].domain.sizes[:-1])
+    rows = members[first.node].domain.sizes[:-1]
+    a, b = start.operands(rows)
     declaration = Declaration(
         text,
         tuple(tensors),
@@ -236,6 +237,8 @@ def translate(start: Start, members: Members, precision: Precision, options: Map
     )
     views: dict[str, tuple[View, ...]] = {}
     for part, product in enumerate(start.products):
-        tensors |= {name_for_part(name, part): plainly(node) for name, node in product.metadata.items()}
+        for name, node in product.metadata.items():
+            shape = (*rows, shape_of(node)[-1]) if product.follows_rows(name) else shape_of(node)
+            tensors[name_for_part(name, part)] = node, Domain.plain(shape)
         views |= {name_for_part(name, part): each for name, each in product.views.items()}
     return Fusion([*a, *b], tensors, scalars, outputs, declaration, views)
