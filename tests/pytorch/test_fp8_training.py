@@ -30,17 +30,40 @@ def layer_of(scheme, k=256, n=128, dtype=torch.bfloat16, place="cpu", bias=True)
     return converted(torch.nn.Linear(k, n, bias, place, dtype), scheme)
 
 
+def rounded(x, block):
+    """With how far each element may lie from that: an approximate division can round a tie either way."""
+    values = round_to_nearest(x, "e4m3", block)
+    x = x.detach().cpu().float()
+    peaks = x.abs() == peaks_around(x, block)
+    up, down = (round_to_nearest(torch.where(peaks, x, x * (1 + by)), "e4m3", block) for by in (2**-21, -(2**-21)))
+    return values, (up - down).abs()
+
+
+def peaks_around(x, block):
+    size = block[0], block[1] or x.shape[1]
+    peaks = torch.nn.functional.max_pool2d(x.abs()[None], size, ceil_mode=True)[0]
+    return peaks.repeat_interleave(size[0], 0).repeat_interleave(size[1], 1)[: x.shape[0], : x.shape[1]]
+
+
+def product(a, b):
+    """a @ b, and what ties may add to it."""
+    return a[0] @ b[0], a[1] @ (b[0].abs() + b[1]) + a[0].abs() @ b[1]
+
+
 def expected(scheme, x, weight, bias, dy):
-    """The result, and the gradients of x, the weight and the bias."""
+    """The result, and the gradients of x, the weight and the bias, each with what ties may add."""
     _, tile, _, block = SCHEMES[scheme]
+    x, weight, dy = (each.detach().cpu().float().reshape(-1, each.shape[-1]) for each in (x, weight, dy))
 
-    def product(a, b, block_of_b):
-        return round_to_nearest(a, "e4m3", (1, block)) @ round_to_nearest(b, "e4m3", block_of_b).T
+    def gradient(dy, other):
+        if block:
+            return product(rounded(dy, (1, block)), rounded(other, tile))
+        peaks = other.abs().amax(-1, keepdim=True)
+        return product(rounded(dy * peaks.T, (1, None)), [each / peaks for each in rounded(other, (1, None))])
 
-    rows, dy = x.reshape(-1, x.shape[-1]), dy.reshape(-1, dy.shape[-1])
-    y = product(rows, weight, tile) + (0 if bias is None else bias.detach().cpu().double())
-    found = [y.view(*x.shape[:-1], -1), product(dy, weight.T, tile).view(x.shape), product(dy.T, rows.T, (1, block))]
-    return found if bias is None else [*found, dy.cpu().double().sum(0)]
+    y, ties = product(rounded(x, (1, block)), [each.T for each in rounded(weight, tile)])
+    found = [(y + (0 if bias is None else bias.detach().cpu()), ties), gradient(dy, weight), gradient(dy.T, x)]
+    return found if bias is None else [*found, (dy.double().sum(0), 0)]
 
 
 def step(function, layer, x, dy):
@@ -57,7 +80,10 @@ def check(layer, *rows, function=None, dtype=None, result_type=None):
     x, dy = x.to(place, dtype), dy.to(place, result_type or dtype)
     got = step(layer if function is None else function, layer, x, dy)
     assert [each.dtype for each in got] == [each.dtype for each in (dy, x, *layer.parameters())]
-    assert_close(got, expected(layer.scheme, x, layer.weight, layer.bias, dy), TOLERANCE)
+    assert [each.shape for each in got] == [each.shape for each in (dy, x, *layer.parameters())]
+    for ours, (exact, ties) in zip(got, expected(layer.scheme, x, layer.weight, layer.bias, dy), strict=True):
+        values = ours.detach().cpu().double().view_as(exact)
+        assert_close(values - (values - exact).clamp(-ties, ties), exact, TOLERANCE)
 
 
 @everywhere
@@ -82,11 +108,11 @@ def test_on_each_device(device, monkeypatch, scheme):
     monkeypatch.setattr(op, "call", lambda tensors, scalars, problem, _: op.run(tensors, scalars, problem))
     with torch.profiler.profile():  # calls that are watched go by way of the operator
         check(layer_of(scheme), 256)
-    assert len(plans) == 9
     if device.is_gpu:  # so no operand was copied, or read across its lines
-        assert [plan.launches for plan in plans] == [1] * 9
-        assert sum("mma_e4m3_nt" in plan.kernel and "gather" not in plan.kernel for plan in plans) == 3
-        assert "_down" in plans[3].kernel  # the pass that transposes x
+        kernels = [kernel for plan in plans for kernel in plan.kernels]
+        assert len(kernels) == {"fp8": 9, "fp8-block": 10}[scheme]
+        assert sum("mma_e4m3_nt" in kernel and "gather" not in kernel for kernel in kernels) == 3
+        assert sum(kernel.endswith("_down") for kernel in kernels) == 3
 
 
 @every_scheme
@@ -105,6 +131,28 @@ def test_subnormal_gradients_and_weights_of_zero(scheme):
     _, of_x, of_weight, _ = step(layer, layer, x, dy * 2.0**-128)
     assert not of_x[:, 128:].any() and relative_error(of_x.double() * 2.0**128, dy @ layer.weight) < 0.06
     assert relative_error(of_weight.double() * 2.0**128, dy.T @ x) < 0.06
+
+
+@every_scheme
+def test_rows_of_zeros_do_not_crowd_out_small_ones(scheme):
+    layer, x, dy = layer_of(scheme), random(130, 256, scale=1e-6), random(130, 128)
+    with torch.no_grad():
+        layer.weight.mul_(1e-5)
+        layer.weight[3] = x[5] = 0
+    _, of_x, of_weight, _ = step(layer, layer, x, dy)
+    assert relative_error(of_x, dy.double() @ layer.weight.double()) < 0.06
+    assert relative_error(of_weight, dy.T.double() @ x.double()) < 0.06
+
+
+@every_scheme
+@pytest.mark.parametrize("compiles", [False, True])
+def test_either_gradient_alone(scheme, compiles):
+    layer, x, dy = layer_of(scheme), random(128, 256), random(128, 128)
+    _, of_x, of_weight, _ = step(layer, layer, x, dy)
+    function = WithoutCodegen().compile(layer) if compiles else layer
+    assert_close(torch.autograd.grad(function(x), layer.weight, dy), [of_weight], TOLERANCE)
+    layer.requires_grad_(False)
+    assert_close(torch.autograd.grad(function(x.requires_grad_()), x, dy), [of_x], TOLERANCE)
 
 
 @every_scheme
@@ -163,12 +211,11 @@ def test_the_forward_is_that_of_the_scheme_for_inference(scheme):
 
 
 @everywhere
-@pytest.mark.parametrize(("scheme", "backend"), [("fp8", "inductor"), ("fp8-block", "epigemm")])
+@pytest.mark.parametrize(("scheme", "backend"), [("fp8", "inductor"), ("fp8", "epigemm"), ("fp8-block", "epigemm")])
 def test_compiled(scheme, backend, place):
-    """In f32, since 16 bits often give ties, which a compiler's approximate division may round the other way."""
-    layer = layer_of(scheme, dtype=torch.float32, place=place)
+    layer = layer_of(scheme, 512, 384, place=place)
     compiled = torch.compile(layer, backend=backend, fullgraph=True, options=FORCE if backend == "epigemm" else None)
-    _, code = run(lambda: check(layer, 128, function=compiled))
+    _, code = run(lambda: check(layer, 1024, function=compiled))
     assert sum("accum" in text for text in code.epilogues) == 3
 
 
@@ -183,6 +230,28 @@ def test_compiled_for_any_number_of_tokens_with_a_checkpoint_and_autocast(scheme
     for tokens, stance in (256, "default"), (177, "fail_on_recompile"):
         with torch.compiler.set_stance(stance):
             check(layer, tokens, function=compiled, result_type=torch.bfloat16)
+
+
+@every_scheme
+@pytest.mark.slow
+def test_a_compiled_model_reads_each_activation_once(scheme):
+    pytest.importorskip("transformers")
+    from bench.models.families import build
+    from bench.models.sizes import Sizes
+
+    sizes = Sizes(width=256, inner=512, heads=2, kv_heads=1, layers=1, batch=2, length=128, head=128)
+    plain, inputs = build("llama", sizes)
+    model, backend = epigemm.nn.quantize_model(copy.deepcopy(plain), scheme, train=True), WithoutCodegen()
+
+    def gradients(model):
+        y = model(**inputs).last_hidden_state
+        return torch.autograd.grad(y, list(model.parameters()), torch.arange(y.numel()).view_as(y).sin())
+
+    assert max(map(relative_error, gradients(backend.compile(model)), gradients(plain))) < 0.15
+    forward, backward = ([text for text in graph.epilogues if "accum" not in text] for graph in backend.graphs)
+    assert (len(forward), len(backward)) == (7 + 4, 7 + 7)  # the weights, and the inputs or the gradients
+    assert sum("accum[..., " in text for text in backend.graphs[0].epilogues) == 2  # q, k and v; gate and up
+    assert any("accum" in text and text.count("max(") >= 2 for text in backend.graphs[1].epilogues)
 
 
 # ---- Models ----

@@ -6,7 +6,7 @@ from typing import cast
 import sympy
 import torch
 from torch._inductor import config, ir
-from torch._inductor.lowering import fallback_handler, register_lowering, sum_, to_dtype
+from torch._inductor.lowering import add_needs_realized_inputs, fallback_handler, register_lowering, sum_, to_dtype
 from torch._inductor.virtualized import OpsValue, V, ops
 from torch.fx import Node
 
@@ -58,5 +58,7 @@ def _lower_short_sum(x: ir.TensorBox) -> object:
 
 
 register_lowering(op.gemm, type_promotion_kind=None)(_lower)
+# An input is stored in any case, so its other readers should load it, and not each compute it again.
+add_needs_realized_inputs(op.gemm)
 register_lowering(dropout_mask, type_promotion_kind=None)(_lower_mask)
 register_lowering(short_sum, type_promotion_kind=None)(_lower_short_sum)

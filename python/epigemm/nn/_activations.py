@@ -28,8 +28,13 @@ def _codes(x: Tensor, dtype: str) -> Tensor:
     return (x if element.is_floating_point else x.round()).clamp(lowest, largest).to(element)
 
 
-def _scales(x: Tensor, dtype: str) -> Tensor:
-    ratio = x.abs().amax(-1, keepdim=True) / _TYPES[dtype][2]
+def peaks_of(x: Tensor, dim: int = -1) -> Tensor:
+    """The largest magnitudes along an axis."""
+    return x.abs().amax(dim, keepdim=True)
+
+
+def scales_of(peaks: Tensor, dtype: str) -> Tensor:
+    ratio = peaks / _TYPES[dtype][2]
     return torch.where(ratio == 0, 1.0, ratio)
 
 
@@ -39,10 +44,10 @@ def by_operators(
     """The codes and their scales, for a compiler to fuse with whatever computes x. `scale` is a static scheme's."""
     x = x.float()
     if block is None:
-        scale = _scales(x, dtype) if scale is None else scale
+        scale = scales_of(peaks_of(x), dtype) if scale is None else scale
         return _codes(x / scale, dtype), scale
     blocks = torch.unflatten(x, -1, (-1, block))
-    scale = _scales(blocks, dtype)
+    scale = scales_of(peaks_of(blocks), dtype)
     if powers_of_two:
         scale = scale.clamp(min=_LEAST_NORMAL).log2().ceil().exp2()
     return _codes(blocks / scale, dtype).flatten(-2), scale.squeeze(-1)

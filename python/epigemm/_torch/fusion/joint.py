@@ -4,7 +4,9 @@ The gradient of a maximum goes to the elements that equal it. If one kernel comp
 the elements again, none might.
 """
 
+import operator
 from collections.abc import Hashable
+from typing import cast
 
 import torch
 from torch._functorch import config as partitioning
@@ -20,9 +22,22 @@ from .rounding import has_16_bits, precision_of
 _LEAST_BUDGET = 1e-9
 
 
+def _is_unused_operand(node: object) -> bool:
+    return nodes.name_of(node).startswith("empty")
+
+
+def _belongs_to_a_pass(node: Node) -> bool:
+    """Whether it is a call of `gemm` without a product, which has empty tensors for operands, or part of one."""
+    if node.target is operator.getitem:
+        return _belongs_to_a_pass(cast(Node, node.args[0]))
+    if node.target is gemm:
+        return _is_unused_operand(cast(list[Node], node.args[0])[0])
+    return _is_unused_operand(node) and all(user.target is gemm for user in node.users)
+
+
 def _is_repeatable(node: Node) -> bool:
     known = nodes.is_fusible(node) or nodes.is_view(node) or nodes.name_of(node) in nodes.PRODUCTS
-    return (known or nodes.is_constant(node)) and not nodes.keeps_its_order(node)
+    return (known or nodes.is_constant(node) or _belongs_to_a_pass(node)) and not nodes.keeps_its_order(node)
 
 
 def merge_duplicates(graph: Graph) -> None:
@@ -51,7 +66,7 @@ def merge_duplicates(graph: Graph) -> None:
         else:
             node.replace_all_uses_with(first)
             merged.append(node)
-    erase_unread(merged)
+    erase_unread([*merged, *(call for call in calls if equals.get(call, call) is not call)])
 
 
 def is_checkpointed(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """The three products of a linear layer, in FP8. torch.compile traces this file."""
 
+from types import ModuleType
 from typing import Protocol, cast
 
 import torch
@@ -11,29 +12,34 @@ from ..._call.gemm import gemm
 from ..._native import Error
 from .._product import Options, autocast_type, epilogue_of, result_type
 from .._schemes import Scheme
-from .operands import Quantized, quantized_columns, quantized_rows, quantized_transpose, quantized_weight
+from . import by_blocks, by_rows
+from .operands import LARGEST, Kept, Quantized, quantized_rows
 
 
 def _product(a: Quantized, b: Quantized, bias: Tensor | None, dtype: torch.dtype, options: Options) -> Tensor:
     """a @ b.T + bias"""
-    inputs: Inputs = {} if bias is None else {"bias": bias}
-    scales_the_sums = a.block[1] is None
-    text = epilogue_of("accum * sa" if scales_the_sums else "accum", scales_the_sums, bias is not None, dtype)
+    inputs: Inputs = {}
     left: object
     right: object
-    if scales_the_sums:
-        left, right, inputs = a.codes, b.codes.T, {"sa": a.scale, "sb": b.scale.squeeze(-1), **inputs}
+    if a.block[1] is None:
+        left, right, value = a.codes, b.codes.T, "accum"
+        if a.scale is not None:
+            inputs["sa"], value = a.scale, "accum * sa"
+        if b.scale is not None:
+            inputs["sb"] = b.scale.squeeze(-1)
+        if len(inputs) == 1:  # the other operand took in peaks, which are that much larger than scales
+            value += f" * {1 / LARGEST}"
     else:
         left, right = Scaled(a.codes, a.scale, None, a.block), Scaled(b.codes, b.scale, None, b.block).T
+        value = "accum"
+    if bias is not None:
+        inputs["bias"] = bias
+    text = epilogue_of(value, "sb" in inputs, bias is not None, dtype)
     return cast(Tensor, gemm(left, right, text, options=dict(options), **inputs))
 
 
-def _forward(
-    x: Tensor, weight: Tensor, bias: Tensor | None, scheme: Scheme, dtype: torch.dtype, options: Options
-) -> tuple[Tensor, Tensor]:
-    """With the weight's scales."""
-    b = quantized_weight(weight, scheme, options)
-    return _product(quantized_rows(x, scheme, options), b, bias, dtype, options), b.scale
+def _recipe(scheme: Scheme) -> ModuleType:
+    return by_rows if scheme.activation_block is None else by_blocks
 
 
 class _Context(Protocol):
@@ -59,28 +65,30 @@ class _Linear(torch.autograd.Function):
         dtype: torch.dtype,
         options: Options,
     ) -> Tensor:
-        result, weight_scale = _forward(x, weight, bias, scheme, dtype, options)
         # The parameter is kept, and no FP8 copy, which FSDP could not free along with it.
-        for_x = (weight, weight_scale) if ctx.needs_input_grad[0] else (None, None)
-        for_weight = quantized_columns(x, scheme, options)[:2] if ctx.needs_input_grad[1] else (None, None)
-        ctx.save_for_backward(*for_x, *for_weight)
+        b, for_x = _recipe(scheme).of_weight(weight, options)
+        if ctx.needs_input_grad[1]:
+            a, for_weight = _recipe(scheme).of_input(x, options)
+        else:
+            a, for_weight = quantized_rows(x, scheme, options), (None, None)
+        ctx.save_for_backward(*(for_x if ctx.needs_input_grad[0] else (None, None)), *for_weight)
         ctx.scheme, ctx.options, ctx.is_transposed = scheme, options, not weight.is_contiguous()
         ctx.types = x.dtype, weight.dtype, dtype if bias is None else bias.dtype
-        return result
+        return _product(a, b, bias, dtype, options)
 
     @staticmethod
     def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise Error("a layer that trains in FP8 has no second derivative, so it cannot take create_graph=True")
-        weight, weight_scale, x_codes, x_scale = ctx.saved_tensors
-        scheme, options, (x_type, weight_type, bias_type) = ctx.scheme, ctx.options, ctx.types
+        saved, options, (x_type, weight_type, bias_type) = ctx.saved_tensors, ctx.options, ctx.types
+        weight = Kept(*saved[:2]) if ctx.needs_input_grad[0] else None
+        x = Kept(*saved[2:]) if ctx.needs_input_grad[1] else None
+        for_x, for_weight = _recipe(ctx.scheme).of_backward(gradient, weight, x, options)
         of_x = of_weight = of_bias = None
-        if ctx.needs_input_grad[0]:
-            b = quantized_transpose(weight, weight_scale, scheme, options)
-            of_x = _product(quantized_rows(gradient, scheme, options), b, None, x_type, options)
-        if ctx.needs_input_grad[1]:
-            columns = quantized_columns(gradient, scheme, options)
-            features = Quantized(x_codes, x_scale, columns.block)
+        if for_x is not None:
+            of_x = _product(for_x[0], for_x[1], None, x_type, options)
+        if for_weight is not None:
+            columns, features = for_weight
             if ctx.is_transposed:  # so is its gradient, which spares a copy
                 of_weight = _product(features, columns, None, weight_type, options).T
             else:
@@ -102,5 +110,6 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, scheme: Scheme, optio
     if torch.is_grad_enabled():
         result: Tensor = _Linear.apply(rows, weight, bias, scheme, dtype, options)  # type: ignore[no-untyped-call]
     else:
-        result, _ = _forward(rows, weight, bias, scheme, dtype, options)
+        b, _ = _recipe(scheme).of_weight(weight, options)
+        result = _product(quantized_rows(rows, scheme, options), b, bias, dtype, options)
     return result.view(*x.shape[:-1], -1)
