@@ -249,7 +249,8 @@ def test_a_compiled_model_reads_each_activation_once(scheme):
 
     assert max(map(relative_error, gradients(backend.compile(model)), gradients(plain))) < 0.15
     forward, backward = ([text for text in graph.epilogues if "accum" not in text] for graph in backend.graphs)
-    assert (len(forward), len(backward)) == (7 + 4, 7 + 7)  # the weights, and the inputs or the gradients
+    for_each_input = {"fp8": 1, "fp8-block": 2}[scheme]  # a small pass finds the scales of its tiles
+    assert (len(forward), len(backward)) == (7 + 4 * for_each_input, 7 + 7)  # beside one for each weight
     assert sum("accum[..., " in text for text in backend.graphs[0].epilogues) == 2  # q, k and v; gate and up
     assert any("accum" in text and text.count("max(") >= 2 for text in backend.graphs[1].epilogues)
 

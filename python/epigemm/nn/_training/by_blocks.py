@@ -79,29 +79,30 @@ def _rows_of(x: Tensor, codes: Tensor, scale: Tensor) -> Quantized:
 
 
 def of_input(x: Tensor, options: Options) -> tuple[Quantized, Kept]:
-    whole = _padded(x)
-    statements = (
-        f"tiles = {_in_tiles('x', whole, _SIDE)}; "
-        f"tile_peak = max({_in_tiles('peak', whole, 1)}, dim=1, keepdim=True); tile_scale = {scale_text('tile_peak')}; "
-        "turned = permute(cast(tiles / tile_scale, e4m3), (2, 3, 0, 1))"
-    )
-    outputs = {"turned": _TURNED, "tile_scale": "tile_scale[:, 0, :, 0]"}
+    whole, outputs = _padded(x), {"turned": _TURNED}
+    inputs = {"x": whole}
     if torch.compiler.is_dynamo_compiling():
         peak = _peaks_of_blocks(whole)
-        scale = scales_of(peak, "e4m3")
-        found = by_a_pass(statements, {"q": _rows_text(whole), **outputs}, options, x=whole, peak=peak, scale=scale)
-        rows = _rows_of(x, found["q"], scale)
+        inputs["scale"], outputs = scales_of(peak, "e4m3"), {"q": _rows_text(whole), **outputs}
+        found = inputs
     else:
         blocks = f"blocks = unflatten(x, -1, (-1, {_SIDE})); q, scale = quantize(blocks, e4m3)"
         of_rows = {"q": "flatten(q, 1)", "scale": "scale[..., 0]", "peak": "cast(max(abs(blocks), dim=-1), f32)"}
         found = by_a_pass(blocks, of_rows, options, x=whole)
-        rows = _rows_of(x, found["q"], found["scale"])
-        found = by_a_pass(statements, outputs, options, x=whole, peak=found["peak"])
-    return rows, Kept(found["turned"][: x.shape[1]], found["tile_scale"].T)
+        peak = found["peak"]
+    # In one text with the codes, each feature would repeat this reduction.
+    of_tiles = f"peak = max({_in_tiles('x', whole, 1)}, dim=[1, 3])"
+    tile_scale = by_a_pass(of_tiles, {"scale": scale_text("peak")}, options, x=peak)["scale"]
+    turning = (
+        f"tiles = {_in_tiles('x', whole, _SIDE)}; "
+        "turned = permute(cast(tiles / tile_scale[:, None, :, None], e4m3), (2, 3, 0, 1))"
+    )
+    found = {**found, **by_a_pass(turning, outputs, options, tile_scale=tile_scale, **inputs)}
+    return _rows_of(x, found["q"], found["scale"]), Kept(found["turned"][: x.shape[1]], tile_scale.T)
 
 
 def _both_ways(gradient: Tensor, wants_rows: bool, options: Options) -> tuple[Quantized | None, Quantized]:
-    """Its rows if that is free, and its columns."""
+    """Its rows, where the same pass can write them, and its columns."""
     whole = _padded(gradient)
     statements = (
         f"tiles = {_in_tiles('x', whole, _SIDE)}; turned, of_columns = quantize(permute(tiles, (2, 3, 0, 1)), e4m3)"
