@@ -146,6 +146,30 @@ static void place_task(const eg_job *job, eg_task *task, eg_bundles *bundles) {
   *EG_PUSH(job->scope, bundle->members, bundle->count) = member;
 }
 
+// Whether some load is contiguous along the mode, for long enough that a warp should read along it.
+static bool is_read_along(const eg_syms *syms, const eg_task *task, int mode) {
+  enum { SHORTEST_LINE = 64 };
+  if (eg_sym_example(syms, task->modes.size[mode]) < SHORTEST_LINE) return false;
+  for (const eg_term *term = task->terms; term < task->terms + task->term_count; term++) {
+    if (term->instruction.kind != EG_I_LOAD) continue;
+    const eg_sym *steps = task->forms[term->form + EG_FORM_ADDRESS].step;
+    const int64_t across = eg_sym_example(syms, steps[task->modes.count - 1]);
+    if (eg_sym_example(syms, steps[mode]) == 1 && across > 1) return true;
+  }
+  return false;
+}
+
+// A transposition reads runs only along the last of its rows' modes. A task with company keeps the order they agreed
+// on.
+static void order_rows_for_loads(const eg_syms *syms, const eg_bundle *bundle) {
+  const eg_member *member = &bundle->members[0];
+  eg_task *task = member->task;
+  if (bundle->multiplies || bundle->count > 1 || task->reduced || eg_task_looks_up(task)) return;
+  double keys[EG_MAX_MODES] = {0};
+  for (int d = 0; d < task->modes.count; d++) keys[d] = d >= member->first_col ? 2 : is_read_along(syms, task, d);
+  eg_task_sort(task, keys);
+}
+
 void eg_bundle_other_tasks(eg_job *job, eg_bundles *bundles) {
   assign_levels(job);
   for (int i = 0; i < bundles->count; i++) bundles->items[i].level = PRODUCT_LEVEL;
@@ -156,6 +180,7 @@ void eg_bundle_other_tasks(eg_job *job, eg_bundles *bundles) {
       if (!task->multiplies && (task->reduced != 0) == reducing) place_task(job, task, bundles);
     }
   }
+  for (int i = 0; i < bundles->count; i++) order_rows_for_loads(job->syms, &bundles->items[i]);
   for (int i = 1; i < bundles->count; i++) {
     // An insertion sort, being stable, keeps the product's stages in the order in which they were built.
     const eg_bundle bundle = bundles->items[i];

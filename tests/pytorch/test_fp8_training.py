@@ -112,7 +112,7 @@ def test_on_each_device(device, monkeypatch, scheme):
         kernels = [kernel for plan in plans for kernel in plan.kernels]
         assert len(kernels) == {"fp8": 9, "fp8-block": 10}[scheme]
         assert sum("mma_e4m3_nt" in kernel and "gather" not in kernel for kernel in kernels) == 3
-        assert sum(kernel.endswith("_down") for kernel in kernels) == 3
+        assert sum(kernel.endswith("_down") for kernel in kernels) == 3  # those that transpose
 
 
 @every_scheme
@@ -252,6 +252,7 @@ def test_a_compiled_model_reads_each_activation_once(scheme):
     for_each_input = {"fp8": 1, "fp8-block": 2}[scheme]  # a small pass finds the scales of its tiles
     assert (len(forward), len(backward)) == (7 + 4 * for_each_input, 7 + 7)  # beside one for each weight
     assert sum("accum[..., " in text for text in backend.graphs[0].epilogues) == 2  # q, k and v; gate and up
+    assert any("accum" in text and "concat" in text for text in backend.graphs[0].epilogues)  # the rotation
     assert any("accum" in text and text.count("max(") >= 2 for text in backend.graphs[1].epilogues)
 
 
