@@ -54,6 +54,15 @@ static bool strays_in(const eg_built *built, int input) {
   return false;
 }
 
+// An input with one row counts as broadcast, and so as read elsewhere, even while the output has only one too.
+static bool has_a_lone_row(const eg_syms *syms, const eg_buffer *output) {
+  const eg_shape *shape = &output->node->shape;
+  for (int axis = 0; axis < shape->rank && !syms->general; axis++) {
+    if (shape->size[axis] != EG_SYM_ONE && eg_sym_example(syms, shape->size[axis]) == 1) return true;
+  }
+  return false;
+}
+
 // A stage that writes the output may read only the elements that the same point writes. Stages before may read
 // anything. Stages after need a copy, and so do its siblings, which may run at the same time, and a load with addends,
 // which stands for a stage before.
@@ -74,7 +83,8 @@ static sharing judge(const eg_syms *syms, built_list stages, int input, const eg
       if (needs_copy) {
         verdict = AFTER_COPYING;
       } else if (writes && !is_stored_there(syms, built, output, &touch->position)) {
-        return NEVER;
+        if (!has_a_lone_row(syms, output)) return NEVER;
+        verdict = AFTER_COPYING;
       }
     }
     written |= writes;

@@ -31,6 +31,13 @@ def test_every_tensor_in_an_awkward_layout(device, type_name, layout):
     assert_canaries_live(out)
 
 
+@pytest.mark.parametrize("rows", [(1,), (3, 1), (1, 1), (2,)])
+def test_a_lone_row_may_be_added_to_in_place(device, rows):
+    data = Data()
+    a, b, residual = data.whole("f16", *rows, 32), data.whole("f16", 32, 24), data.whole("f16", *rows, 24)
+    check(device, a, b, "accum + residual", residual=residual, out=residual)
+
+
 def test_strides_of_zero(device):
     data = Data()
     a = np.broadcast_to(data.normal("f16", 1, 48), (40, 48))
