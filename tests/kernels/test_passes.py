@@ -52,6 +52,13 @@ def test_a_softmax_wider_than_a_tile(device, n, layout):
 
 
 @ONE_GPU
+def test_neighbouring_threads_write_an_interleaved_output(device):
+    (a, b), x = Data().operands("bf16", 1, 1, 16), Data().normal("bf16", 9, 136)
+    check(device, a, b, "flatten(stack([x * 2, x + 1], -1), -2)", x=x)
+    assert_has_pass(device, "map_1x1")
+
+
+@ONE_GPU
 @pytest.mark.parametrize("block", [11, 20, 300])
 def test_blocks_that_no_tile_holds_with_a_short_last_one(device, block):
     a, b = Data().operands("f16", 19, 712, 16, whole=True)

@@ -77,7 +77,11 @@ static void weigh_access(eg_syms *syms, const eg_stage *stage, const eg_access *
   bool broadcast = (!eg_access_varies(access, true) && stage->rows != EG_SYM_ONE) ||
                    (!eg_access_varies(access, false) && stage->cols != EG_SYM_ONE);
   int along = is_dense(syms, &access->col, stage->cols) ? 1 : is_dense(syms, &access->row, stage->rows) ? 0 : -1;
-  if (broadcast || along < 0) return;
+  if (broadcast) return;
+  if (along < 0) {
+    if (is_store && eg_access_varies(access, false) && axes[1].used) axes[1].run = 1;  // as for a stack's last axis
+    return;
+  }
   int run = least(128 / eg_type_bits(access->type), axes[along].run);
   if (!eg_map_is_contiguous(along ? &access->col : &access->row)) run = 1;
   while (is_store && run > 1 && !eg_sym_could_assume(syms, eg_runs_are_aligned(syms, access, !along, run))) {
