@@ -49,6 +49,8 @@ INLINE void compute_tiles(const params &p, int warp) {
     fetch_inputs(p, at, state);
     const bool partner_follows = PINGPONG && next_work_together(p, jobs, partners);
     if constexpr (STREAM_K && PINGPONG) ring = {shuffle(ring.slot, 0), shuffle(ring.phase, 0)};  // keeps it uniform
+    // Short of registers, ptxas would read the thread's number again between a step's instructions.
+    if constexpr (PROMOTED && GROUPED_M) at.lane = (int)shuffle(at.lane, at.lane);
     accumulators acc;
     if constexpr (STREAM_K) clear(acc);  // or ptxas lets the last tile's additions reach wgmma, and serialises it
     if constexpr (PINGPONG) await_turn(own_warpgroup);

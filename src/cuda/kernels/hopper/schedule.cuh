@@ -102,8 +102,8 @@ INLINE bool next_work(const params &p, scheduler &jobs, work &tile) {
 INLINE void plan_work(const params &) {}
 INLINE scheduler first_work(const params &p) { return {cluster_number(p), 0, first_group(p)}; }
 
-// Where the number also advances after a failed search, ptxas takes a grouped kernel's loops for divergent, and so keeps
-// the descriptors out of uniform registers. That costs block FP8 8%.
+// Where the number also advances after a failed search, ptxas takes a grouped kernel's loops for divergent, and so
+// keeps the descriptors out of uniform registers. That costs block FP8 8%.
 INLINE bool next_work(const params &p, scheduler &jobs, work &tile) {
   if (jobs.number >= p.tiles || !find_tile(p, jobs.groups, jobs.number, tile)) return false;
   jobs.number += cluster_count(p);
