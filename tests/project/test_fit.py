@@ -37,7 +37,7 @@ def class_of(workload):
     return "grouped" if workload.groups else "few rows" if workload.m <= sample.FEW_ROWS else "many rows"
 
 
-# Measured: regrets of 1.2%, 4.2% and 3.1%, at worst 22.0%, 27.4% and 37.8%, and median errors of 5.1%, 14.3% and 10.7%.
+# Measured: regrets of 1.2%, 4.3% and 3.1%, at worst 22.0%, 27.4% and 37.8%, and median errors of 5.1%, 14.4% and 11.1%.
 @pytest.mark.parametrize(
     ("name", "mean_regret", "worst_regret", "median_error"),
     [("many rows", 1.015, 1.25, 1.06), ("few rows", 1.045, 1.30, 1.16), ("grouped", 1.034, 1.40, 1.12)],

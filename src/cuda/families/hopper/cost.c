@@ -87,11 +87,10 @@ static bool cuts_shared_boxes(const eg_hopper_settings *s) {
   return s->cluster_down == 2 && !s->y.k_major && eg_hopper_y_lines(s) / EG_TMA_TRANSPOSED_ROWS * s->slices % 2 == 1;
 }
 
-// Not fitted. On an H100 an index makes QuACK 0.6.5 take 17% longer; that is taken to be for a tile of 128 x 192.
+// A line that is loaded by an index costs the less, the more lines of the other operand it meets.
 static double indexed_slowness(const eg_hopper_settings *s) {
-  const double for_whole_slot = 0.17 * 320 / 128;
-  const int bytes = s->x.operand.indexing ? eg_hopper_x_bytes(s) : s->y.operand.indexing ? eg_hopper_y_bytes(s) : 0;
-  return 1 + for_whole_slot * bytes / eg_hopper_slot_bytes(s);
+  if (!s->x.operand.indexing && !s->y.operand.indexing) return 1;
+  return 1 + eg_fitted->indexed_lines / (s->x.operand.indexing ? eg_hopper_y_lines(s) : eg_hopper_x_lines(s));
 }
 
 // The clusters that work on one matrix at a time, and how full their tiles are.
@@ -129,6 +128,13 @@ static double usable_processors(const eg_gemm_problem *problem, const eg_hopper_
   return fmax(1, floor(problem->processors * share / together)) * together;
 }
 
+// With groups, sharing tiles measured slower against ping-pong than it does without.
+static double grouped_slowness(const eg_hopper_settings *s, double waves) {
+  const bool is_plain = !s->promoted && !eg_hopper_unpacks(s) && !eg_hopper_streams(s);
+  const bool shares = (s->x.grouped || s->y.grouped) && is_plain && s->tile.warpgroups > 1;
+  return shares ? 1 + eg_fitted->shared_groups * (1 - 1 / waves) : 1;
+}
+
 static double block_clocks(const eg_hopper_settings *s, double waves, double main_loop, double wave_bytes) {
   const double arithmetic = s->fit.clocks *
                             (eg_hopper_tile_warpgroups(s) == 2 && s->split == 1 ? eg_fitted->shared_epilogue : 1) *
@@ -149,7 +155,9 @@ static double block_clocks(const eg_hopper_settings *s, double waves, double mai
   const double summing = (eg_fitted->split + eg_fitted->split_per_block * (eg_hopper_cluster(s) - 2) +
                           eg_fitted->split_per_register * eg_hopper_accumulators(s) * s->tile.warpgroups) *
                          (s->scales.late ? eg_fitted->late_split : 1);
-  return waves * (main_loop + epilogue + eg_fitted->tile + (s->split > 1 ? summing : 0));
+  const bool is_narrow = eg_hopper_unpacks(s) && eg_hopper_streams(s);
+  const double splitting = s->split > 1 ? summing + is_narrow * eg_fitted->narrow_split * (s->split - 2) : 0;
+  return waves * (main_loop * grouped_slowness(s, waves) + epilogue + eg_fitted->tile + splitting);
 }
 
 // What a point loads again of tables, as the bytes of output that take as long.
@@ -159,7 +167,7 @@ static double reloaded_bytes(const eg_epilogue *epilogue, const eg_hopper_settin
 }
 
 // Groups of uneven sizes leave half a tile empty on average, which costs less where one block of a pair sits it
-// out. It is not known whether they are even.
+// out, unless its own additions hold the other back. It is not known whether they are even.
 static double tiles_along(const eg_tma_operand *source, double extent, int tile, double empty) {
   const double even = ceil(extent / tile);
   return source->grouped ? (even + fmax(1, extent / tile + empty)) / 2 : even;
@@ -168,8 +176,10 @@ static double tiles_along(const eg_tma_operand *source, double extent, int tile,
 // How much longer memory takes over b than over a copy of as many bytes. It is fastest when a slot has long runs of
 // few lines, and when one cluster alone asks for them.
 static double b_slowness(const eg_gemm_problem *problem, const eg_hopper_settings *s, double waves) {
-  if (eg_grouping_of(problem) || problem->rows > 256) return 1;  // not known for groups, and hidden by arithmetic
   const double lines = s->swapped ? eg_hopper_x_lines(s) : eg_hopper_y_lines(s);
+  if (problem->rows > 256) return 1;  // hidden by arithmetic
+  // With groups only the tallest tiles were seen to be slow.
+  if (eg_grouping_of(problem)) return 1 + (eg_hopper_streams(s) && lines > 256 ? eg_fitted->tall_stream : 0);
   const double run_bytes = (s->swapped ? eg_hopper_x_bytes(s) : eg_hopper_y_bytes(s)) / lines;
   const double runs = eg_fitted->short_run * 128 / fmax(run_bytes, 128);
   if (!eg_hopper_reads_b_once(problem, s)) return 1 + runs + eg_fitted->second_reading;
@@ -191,7 +201,7 @@ static cover cover_of(const eg_gemm_problem *problem, const eg_hopper_settings *
   const double own_rows = fmax(1, (double)(s->swapped ? problem->cols : problem->rows));
   const double own_cols = fmax(1, (double)(s->swapped ? problem->rows : problem->cols));
   const double down_share = s->swapped ? problem->share : 1, across_share = s->swapped ? 1 : problem->share;
-  const double empty = s->cluster_down == 2 ? eg_fitted->empty_pair : 0.5;
+  const double empty = s->cluster_down == 2 && !s->promoted ? eg_fitted->empty_pair : 0.5;
   return (cover){.batches = fmax(1, (double)problem->batches),
                  .rows = own_rows / down_share,
                  .cols = own_cols / across_share,

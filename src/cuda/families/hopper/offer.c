@@ -434,6 +434,8 @@ static bool swapping_frees_widths(const eg_gemm_problem *problem) {
   const eg_product *product = problem->stage->product;
   const eg_epilogue *epilogue = problem->epilogues[PLAIN];
   if (epilogue->load_sweeps > 0 || epilogue->instructions > LIGHT_EPILOGUE) return false;
+  // Where groups end is unknown, so for them it only spares b's multiples of 64 lines.
+  if (eg_grouping_of(problem) && product->b.k_stride == EG_SYM_ONE) return false;
   return product->a.k_stride == EG_SYM_ONE && eg_type_bits(product->b.type) == 16;
 }
 
