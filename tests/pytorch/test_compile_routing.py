@@ -113,6 +113,18 @@ def test_a_tokens_rows_are_added_without_a_reduction(place, choices):
     assert not re.search("triton_(per|red)_|_acc", code.text), code.text
 
 
+@pytest.mark.parametrize("place", PLACES)
+def test_heads_that_share_a_key_are_added_without_a_reduction(place):
+    def summed(heads, x, w):
+        return heads.transpose(0, 2).sum(-3, keepdim=True), x @ w
+
+    given = random(5, 8, 2, WIDTH, place=place), random(8, 16, place=place), random(16, WIDTH, place=place)
+    found, code = run(torch.compile(summed, backend="epigemm", options=FORCE, fullgraph=True), *given)
+    assert_close(found, summed(*widened(given)), 2**-6)
+    assert [x.stride() for x in found] == [x.stride() for x in summed(*given)]
+    assert not re.search("triton_(per|red)_|_acc", code.text), code.text
+
+
 def test_a_checkpoint_saves_no_rows():
     compiled = WithoutCodegen().compile(lambda *given: checkpoint(routed, *given, use_reentrant=False))
     assert all(len(x) != 24 * CHOICES or x.ndim == 1 for x in check(compiled, arguments()))

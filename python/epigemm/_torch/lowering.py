@@ -49,11 +49,13 @@ def _lower_mask(seed: ir.IRNode, shape: Sequence[sympy.Expr], p: float) -> objec
     return ir.Pointwise.create(device=device, dtype=torch.bool, inner_fn=element, ranges=list(shape))
 
 
-def _lower_short_sum(x: ir.TensorBox) -> object:
+def _lower_short_sum(x: ir.TensorBox, axis: int, keepdim: bool) -> object:
     wide = to_dtype(x, torch.promote_types(x.get_dtype(), torch.float32))
-    with config.patch(unroll_reductions_threshold=int(x.get_size()[1]) + 1):
-        total = to_dtype(sum_(wide, [1]), x.get_dtype())
-    total.realize()  # or each of its readers might add it up again
+    with config.patch(unroll_reductions_threshold=int(x.get_size()[axis]) + 1):
+        total = to_dtype(sum_(wide, [axis], keepdim), x.get_dtype())
+    # In a kernel of its own. Within a norm's loop, a token's eight rows took twice what their bytes need.
+    total.realize()
+    V.graph.no_fuse_buffer_names.add(total.get_name())
     return total
 
 

@@ -29,6 +29,7 @@ from .products import Product, product_of
 from .race import race
 from .region import Region
 from .rounding import precision_of
+from .short_sums import unroll_short_sums
 from .tables import save_tables
 from .translate import Fusion
 
@@ -77,6 +78,10 @@ class _Pass(CustomGraphPass):
             "" if estimate.target_of(device) else f"on this {device.type} device only the option 'force' takes products"
         )
 
+    def _counts_on(self, device: torch.device) -> bool:
+        """Whether a rewrite may expect the products there to be taken."""
+        return self._is_forced() or (not self._obstacle(device) and estimate.keeps_up(device))
+
     def _products(self, graph: Graph, find: Callable[[Node], Product | None] = product_of) -> Iterator[Product]:
         """Those that we may take. The graph may change between them."""
         for node in list(graph.nodes):
@@ -104,10 +109,6 @@ class JointPass(_Pass):
                 joint.keep_offset_values(graph)
                 self._prepare_backward(graph)
                 joint.insist_on_saving(graph)
-
-    def _counts_on(self, device: torch.device) -> bool:
-        """Whether a rewrite may expect the products there to be taken."""
-        return self._is_forced() or (not self._obstacle(device) and estimate.keeps_up(device))
 
     def _prepare_backward(self, graph: Graph) -> None:
         """The rewrites that change what the forward saves."""
@@ -150,7 +151,8 @@ class FusionPass(_Pass):
                 chooser.leave(node, self._obstacle(value_of(node).device) or "no kernel takes its types or arguments")
         for node in sorted(chooser.decisions, key=places.__getitem__):
             record(chooser.decisions[node]._replace(backward=bool(joint.tangents_of(graph))))
-        routing.unroll_sums(graph)
+        if graph.find_nodes(op="call_function", target=gemm):
+            unroll_short_sums(graph, self._counts_on)
         compile_ahead(graph)
 
     def _calls(self, graph: Graph) -> Iterator[ExplicitCall]:

@@ -9,14 +9,11 @@ from torch.fx import Graph, Node
 
 from ..._problem import Operand, Problem
 from ..op import gemm
-from ..short_sum import short_sum
-from . import dependence, joint, nodes
+from . import joint, nodes
 from .domains import shape_of
 from .edit import Edit, erase_unread
 
 aten = torch.ops.aten
-
-_MOST_UNROLLED_CHOICES = 16
 
 Pays = Callable[[Node, Node, int], bool]
 """Takes a call, the one that would replace it, and the bytes that Inductor would no longer move."""
@@ -159,24 +156,6 @@ def invert_scatters(graph: Graph, is_ours: Callable[[torch.device], bool]) -> No
         edit.join_checkpoint()
         node.replace_all_uses_with(result)
         erase_unread([node])
-
-
-def _sums_choices(node: Node) -> bool:
-    terms, axes, keeps_axis, dtype = nodes.arguments_of(node).values()
-    shape = nodes.value_of(terms).shape
-    if len(shape) != 3 or axes not in ([1], [-2]) or keeps_axis or dtype or not dependence.is_floating(terms):
-        return False
-    is_short = isinstance(shape[1], int) and shape[1] <= _MOST_UNROLLED_CHOICES
-    return is_short and any(map(_is_copy_of_rows, dependence.cone([terms])))
-
-
-def unroll_sums(graph: Graph) -> None:
-    """As a reduction, Inductor's sum over a token's rows reaches only a third of the memory's bandwidth."""
-    calls = graph.find_nodes(op="call_function", target=gemm)
-    if not any(Problem.parse(cast(str, call.args[-1])).declaration.grouped for call in calls):
-        return
-    for node in filter(_sums_choices, graph.find_nodes(op="call_function", target=aten.sum.dim_IntList)):
-        node.target, node.args, node.kwargs = short_sum, node.args[:1], {}
 
 
 # ---- Into the experts' order ----
