@@ -166,6 +166,16 @@ def test_entries_that_touch_each_other_run_in_order(bench, count):
     assert_equal(total, wanted)
 
 
+@cpu_and_hopper
+@pytest.mark.parametrize("kind", [torch.from_numpy, np.asarray], ids=["torch", "numpy"])
+def test_entries_in_host_memory_see_what_earlier_ones_wrote(bench, kind):
+    plan = bench.gemm(cutlass.GroupedGemm)
+    ones, first, second = (np.full((8, 8), value, np.float16) for value in (1, 0, 0))
+    one, d0, d1 = map(kind, (ones, first, second))
+    plan.run([one, one, d0], [one] * 3, [d0, d0, d1], [d0, d0, d1], beta=1.0)
+    assert (first == 16).all() and (second == 128).all()
+
+
 @cpu_only
 @pytest.mark.parametrize("case", [batch, small_batch])
 def test_a_bad_entry_leaves_all_unwritten(bench, case):

@@ -54,6 +54,7 @@ class Launch:
 
     def __init__(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any], stream: int | None) -> None:
         self._stream = stream
+        self._uploads: list[tuple[_gpu.GpuArray, np.ndarray[Any, Any]]] = []
         self._downloads: list[tuple[_gpu.GpuArray, np.ndarray[Any, Any]]] = []
         inputs = {name: float(x) if isinstance(x, np.floating) else _detached(x) for name, x in inputs.items()}
         outputs = {name: _detached(x) for name, x in outputs.items()}
@@ -72,9 +73,8 @@ class Launch:
         if self.gpu is None or is_number(array) or array.ndim == 0:
             return array
         host = _host_view(array)
-        copy = _gpu.GpuArray(host, self.gpu)
-        copy.upload(host)
-        return copy
+        self._uploads.append((_gpu.GpuArray(host, self.gpu), host))
+        return self._uploads[-1][0]
 
     def _mirrored(self, name: str, array: Any) -> Any:
         if is_number(array):
@@ -95,6 +95,10 @@ class Launch:
     def takes_as_they_are(self, a: object, b: object, c: object, d: object) -> bool:
         """Whether none of A, B, C and D was copied, detached or reshaped."""
         return self.inputs["a"] is a and self.inputs["b"] is b and self.inputs.get("C", c) is c and self.outputs[0] is d
+
+    def upload(self) -> None:
+        for copy, host in self._uploads:
+            copy.upload(host)
 
     def start(self) -> None:
         self.plan(out=self.outputs, stream=None if self.gpu is None else self._stream, **self.inputs)
@@ -119,7 +123,8 @@ class Arguments:
         """The epigemm plan of each call."""
         self._starts: list[Callable[[], object]] = []
         self._gpus: set[int] = set()
-        self._launches: list[Launch] = []
+        self._launches: dict[int, Launch] = {}
+        """By their place among the calls."""
         for launch in launches:
             self._add(launch, launch.start)
 
@@ -130,7 +135,7 @@ class Arguments:
                 _gpu.synchronize(gpu)
 
     def _add(self, launch: Launch, start: Callable[[], object]) -> None:
-        self._launches.append(launch)
+        self._launches[len(self._starts)] = launch
         self._add_repeat(launch.plan, start, -1 if launch.gpu is None else launch.gpu)
 
     def _add_repeat(self, plan: epigemm.Plan, start: Callable[[], object], gpu: int) -> None:
@@ -140,9 +145,15 @@ class Arguments:
         self._gpus.add(gpu)
 
     def _launch(self) -> None:
+        """Again, on what is on the device."""
         for start in self._starts:
             start()
 
-    def _copy_back(self) -> None:
-        for launch in self._launches:
-            launch.copy_back()
+    def _run(self) -> None:
+        """Each call has its own copies of host arrays, so it reads them only once those before it have written."""
+        for place, start in enumerate(self._starts):
+            if launch := self._launches.get(place):
+                launch.upload()
+            start()
+            if launch:
+                launch.copy_back()

@@ -226,8 +226,7 @@ class Settings:
     def _start(self, arguments: Arguments, sync: bool, print_module: bool) -> Arguments:
         for plan in dict.fromkeys(arguments.plans) if print_module else ():
             print_plan(plan)
-        arguments._launch()
-        arguments._copy_back()
+        arguments._run()
         if sync:
             arguments.sync()
         return arguments
