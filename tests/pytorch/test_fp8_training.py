@@ -233,6 +233,24 @@ def test_compiled_for_any_number_of_tokens_with_a_checkpoint_and_autocast(scheme
 
 
 @every_scheme
+def test_two_layers_compile_with_dynamic_shapes(scheme):
+    model = torch.nn.Sequential(torch.nn.Linear(128, 128), torch.nn.Linear(128, 128))
+    epigemm.nn.quantize_model(model, scheme, train=True)
+    x = torch.randn(130, 128, requires_grad=True)
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="eager", dynamic=True, fullgraph=True)
+    found, wanted = (torch.autograd.grad(form(x).sum(), x)[0] for form in (compiled, model))
+    torch.testing.assert_close(found, wanted, rtol=0.05, atol=0.05 * wanted.std().item())
+
+
+@every_scheme
+def test_a_gradient_near_the_end_of_the_range_is_finite(scheme):
+    layer = layer_of(scheme, 128, 128, torch.float32)
+    layer(torch.full((1, 128), 1e3)).backward(torch.full((1, 128), 1e33))
+    torch.testing.assert_close(layer.weight.grad, torch.full((128, 128), 1e36), rtol=1e-3, atol=0)
+
+
+@every_scheme
 @pytest.mark.slow
 def test_a_compiled_model_reads_each_activation_once(scheme):
     pytest.importorskip("transformers")

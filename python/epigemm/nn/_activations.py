@@ -5,7 +5,8 @@ from torch import Tensor
 
 from ._schemes import Scheme
 
-_TYPES = {"e4m3": (torch.float8_e4m3fn, -448.0, 448.0), "i8": (torch.int8, -128.0, 127.0)}
+# Integers, because Dynamo 2.11 makes a symbol of a global float, which a second autograd.Function cannot read.
+_TYPES = {"e4m3": (torch.float8_e4m3fn, -448, 448), "i8": (torch.int8, -128, 127)}
 _LEAST_NORMAL = 2.0**-126  # a quick logarithm takes anything less for zero
 
 

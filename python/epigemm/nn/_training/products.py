@@ -24,11 +24,13 @@ def _product(a: Quantized, b: Quantized, bias: Tensor | None, dtype: torch.dtype
     if a.block[1] is None:
         left, right, value = a.codes, b.codes.T, "accum"
         if a.scale is not None:
-            inputs["sa"], value = a.scale, "accum * sa"
+            inputs["sa"] = a.scale
         if b.scale is not None:
             inputs["sb"] = b.scale.squeeze(-1)
         if len(inputs) == 1:  # the other operand took in peaks, which are that much larger than scales
             value += f" * {1 / LARGEST}"
+        if a.scale is not None:
+            value += " * sa"
     else:
         left, right = Scaled(a.codes, a.scale, None, a.block), Scaled(b.codes, b.scale, None, b.block).T
         value = "accum"
