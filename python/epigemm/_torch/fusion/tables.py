@@ -1,6 +1,6 @@
 """Before the forward and the backward graph part: small tables of sines and cosines are saved.
 
-The partitioner counts only bytes, and would have the backward work out a rotary embedding's for each head of each token.
+The partitioner counts only bytes, and would have the backward work out a rotary embedding's for every head.
 """
 
 import math
