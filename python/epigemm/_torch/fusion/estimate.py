@@ -56,7 +56,7 @@ def _is_aligned(operand: Node) -> bool:
 
 
 def _speed_against_cublas(product: Product, is_hopper: bool) -> float:
-    """Of a bare product on an H100: the means in docs/performance.md. Other targets have fewer figures."""
+    """Of a bare product, in the mean of the benchmark's on an H100. Other targets have fewer figures."""
     dtype = value_of(product.a).dtype
     if dtype == torch.float32 and not product.options.get("tf32"):
         # cuBLAS reads f32 element by element, and so loses nothing where lines are not aligned.
