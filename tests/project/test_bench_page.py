@@ -138,3 +138,8 @@ def test_what_is_refused_changes_nothing(root):
     (root / "README.md").write_text("No place.\n")
     with pytest.raises(ValueError, match=r"README\.md: its places"):
         generate(root)
+
+
+def test_the_pages_show_the_kept_runs():
+    for path, text in page.pages(page.ROOT).items():
+        assert path.read_text("utf-8") == text, f"run python -m bench.page, which rewrites {path.name}"
