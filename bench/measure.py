@@ -138,7 +138,7 @@ def _compile_peers(workload: Workload, settings: Settings) -> dict[str, Contende
     return peers
 
 
-class Session:
+class Measurer:
     """Compiles everything when it is made, and then measures on request."""
 
     def __init__(self, workloads: Sequence[Workload], settings: Settings, send: Send) -> None:

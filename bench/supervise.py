@@ -22,14 +22,14 @@ class _OutOfTimeError(Exception):
 
 
 def _serve(workloads: Sequence[Workload], settings: Settings, pipe: Connection) -> None:
-    """Compiles, then runs each method of Session that it is sent. None ends an answer."""
+    """Compiles, then runs each method of Measurer that it is sent. None ends an answer."""
     try:
-        from .measure import Session
+        from .measure import Measurer
 
-        session = Session(workloads, settings, pipe.send)
+        measurer = Measurer(workloads, settings, pipe.send)
         while True:
             pipe.send(None)
-            getattr(session, pipe.recv())()
+            getattr(measurer, pipe.recv())()
     except EOFError:
         pass  # the parent has gone
     except Exception as error:
