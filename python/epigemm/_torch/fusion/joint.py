@@ -61,8 +61,8 @@ def merge_duplicates(graph: Graph) -> None:
         first = equals[node] = firsts.setdefault((node.target, arguments, node.meta.get("recompute")), node)
         if first is node or nodes.is_view(node) or not nodes.is_tensor(node):
             continue
-        if any(reader.op == "output" or nodes.mutates(reader) for reader in nodes.readers_of(node)):
-            node.target, node.args, node.kwargs = torch.ops.aten.clone.default, (first,), {}  # it needs its own memory
+        if nodes.needs_its_own_memory(node):
+            node.target, node.args, node.kwargs = torch.ops.aten.clone.default, (first,), {}
         else:
             node.replace_all_uses_with(first)
             merged.append(node)

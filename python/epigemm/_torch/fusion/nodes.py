@@ -168,6 +168,11 @@ def mutates(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
+def needs_its_own_memory(node: Node) -> bool:
+    """Whether the graph, or its caller, may write to it."""
+    return any(reader.op == "output" or mutates(reader) for reader in readers_of(node))
+
+
 def keeps_its_order(node: Node) -> bool:
     """Collectives must be issued in the same order by every rank, and random numbers drawn in the program's order."""
     target = node.target

@@ -67,9 +67,7 @@ def _stands_in_for(value: Node, node: Node) -> bool:
     """Whether the readers of a node could not tell it from another that has its elements."""
     x, y = nodes.value_of(value), nodes.value_of(node)
     is_alike = (shape_of(value), x.dtype, x.device) == (shape_of(node), y.dtype, y.device)
-    may_be_written = nodes.past_views(value).op != "call_function" or any(
-        reader.op == "output" or nodes.mutates(reader) for reader in nodes.readers_of(node)
-    )
+    may_be_written = nodes.past_views(value).op != "call_function" or nodes.needs_its_own_memory(node)
     return is_alike and x.is_contiguous() and y.is_contiguous() and not may_be_written
 
 
