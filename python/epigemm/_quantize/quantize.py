@@ -14,7 +14,9 @@ from .codebooks import CODEBOOKS, looked_up, nearest_codes
 
 _Array = TypeVar("_Array")
 
-_LARGEST = {"i4": 7.0, "i8": 127.0, "e4m3": 448.0, "e5m2": 57344.0}
+LARGEST_E4M3 = 448
+"""An integer, because Dynamo 2.11 makes a symbol of a global float, which a second autograd.Function cannot read."""
+_LARGEST = {"i4": 7.0, "i8": 127.0, "e4m3": float(LARGEST_E4M3), "e5m2": 57344.0}
 _LARGEST_UNSIGNED = {"u4": 15.0, "u8": 255.0}
 _LARGEST_OF_BLOCKS = _LARGEST | _LARGEST_UNSIGNED | {name: float(x.max()) for name, x in CODEBOOKS.items()}
 _LARGEST_F32 = float(np.finfo(np.float32).max)
@@ -22,7 +24,7 @@ _EPSILON = {"f16": 2.0**-10, "bf16": 2.0**-7, "f32": 2.0**-23, "e4m3": 2.0**-3}
 _LEAST_NORMAL = {"f16": 2.0**-14, "bf16": 2.0**-126, "e4m3": 2.0**-6}
 _LARGEST_RATIO = {"f16": 65504.0, "e4m3": 464.0}
 """That a scale of this type is made from. Up to 464 rounds to the largest e4m3."""
-_MX_LIMITS = {"e2m1": 7.0, "e4m3": 448.0, "e5m2": 57344.0}
+_MX_LIMITS = {"e2m1": 7.0, "e4m3": _LARGEST["e4m3"], "e5m2": _LARGEST["e5m2"]}
 """A scale of e8m0 keeps a block below this. Short of 7, e2m1 would round to its 6 even if it had an 8."""
 _E8M0_BIAS = 127
 

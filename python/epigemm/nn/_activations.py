@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from .._quantize.quantize import LARGEST_E4M3
 from ._schemes import Scheme
 
-# Integers, because Dynamo 2.11 makes a symbol of a global float, which a second autograd.Function cannot read.
-_TYPES = {"e4m3": (torch.float8_e4m3fn, -448, 448), "i8": (torch.int8, -128, 127)}
+_TYPES = {"e4m3": (torch.float8_e4m3fn, -LARGEST_E4M3, LARGEST_E4M3), "i8": (torch.int8, -128, 127)}
 _LEAST_NORMAL = 2.0**-126  # a quick logarithm takes anything less for zero
 
 

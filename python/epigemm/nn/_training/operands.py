@@ -11,11 +11,10 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..._call.gemm import gemm
+from ..._quantize.quantize import LARGEST_E4M3
 from .. import _activations
 from .._product import Options, options_of_a_pass
 from .._schemes import Scheme
-
-LARGEST = 448  # of e4m3
 
 
 class Quantized(NamedTuple):
@@ -41,7 +40,7 @@ Operands = tuple[Quantized, Quantized]
 
 def scale_text(peak: str) -> str:
     """As `quantize` has it."""
-    return f"where({peak} / {LARGEST} == 0, 1.0, {peak} / {LARGEST})"
+    return f"where({peak} / {LARGEST_E4M3} == 0, 1.0, {peak} / {LARGEST_E4M3})"
 
 
 def by_a_pass(statements: str, outputs: dict[str, str], options: Options, **inputs: Tensor) -> dict[str, Tensor]:

@@ -10,10 +10,11 @@ from ..._arrays.scaled import Scaled
 from ..._call.binding import Inputs
 from ..._call.gemm import gemm
 from ..._native import Error
+from ..._quantize.quantize import LARGEST_E4M3
 from .._product import Options, autocast_type, epilogue_of, result_type
 from .._schemes import Scheme
 from . import by_blocks, by_rows
-from .operands import LARGEST, Kept, Quantized, quantized_rows
+from .operands import Kept, Quantized, quantized_rows
 
 
 def _product(a: Quantized, b: Quantized, bias: Tensor | None, dtype: torch.dtype, options: Options) -> Tensor:
@@ -28,7 +29,7 @@ def _product(a: Quantized, b: Quantized, bias: Tensor | None, dtype: torch.dtype
         if b.scale is not None:
             inputs["sb"] = b.scale.squeeze(-1)
         if len(inputs) == 1:  # the other operand took in peaks, which are that much larger than scales
-            value += f" * {1 / LARGEST}"
+            value += f" * {1 / LARGEST_E4M3}"
         if a.scale is not None:
             value += " * sa"
     else:
