@@ -96,6 +96,21 @@ def test_kernels_that_pick_along_k(device, offsets):
     check_kernels(device, dy.T, x, "accum + 1", offsets=offsets, out_dtype="f32")
 
 
+@pytest.mark.devices("sm_90a")
+def test_another_groups_lines_reach_no_sum(device):
+    x, index = whole_numbers(TOKENS, 64), entries(200, TOKENS - 3)
+    x[-1], index[70:90] = np.nan, TOKENS - 1
+    ends = np.array([70, 90, 200], np.int32)
+    sums = check(device, gathered(x, index).T, whole_numbers(200, 48), offsets=ends, out_dtype="f32")
+    assert np.isnan(sums).mean((1, 2)).tolist() == [0, 1, 0]
+
+
+def test_picked_rows_need_a_copy_where_groups_split_k(device):
+    check(
+        device, gathered(whole_numbers(TOKENS, 136), entries(70)), whole_numbers(136, 48), offsets=ENDS, indexed=False
+    )
+
+
 def test_lines_that_end_within_16_bytes_need_a_copy(device):
     check(
         device, gathered(whole_numbers(TOKENS, 64)[:, :61], entries(9)), whole_numbers(24, 64)[:, :61].T, indexed=False

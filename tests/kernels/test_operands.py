@@ -5,7 +5,7 @@ import pytest
 
 from arrays import Data, place
 from intervals import TYPES
-from reference import check
+from reference import check, plan_on_main_family
 
 PAIRS = [
     ("f16", "f16"),
@@ -61,6 +61,45 @@ def test_tf32_rounds_to_nearest(device, layout):
     plan = device.plan(a, b, None, options={"tf32": True, "allow": "wgmma" if device.target == "sm_90a" else "mma"})
     assert "_tf32_" in plan.kernel
     np.testing.assert_array_equal(device.run(plan, a, b), np.tile([(1 + 2**-10) ** 2, -1 - 2**-10], (72, 32)))
+
+
+def with_largest(m, n, k):
+    """The largest f32 meets zeros and small numbers in both operands, so that every sum fits."""
+    generator, largest = np.random.default_rng(k), np.finfo(np.float32).max
+    a, b = (generator.integers(-3, 4, shape).astype(np.float32) for shape in [(m, k), (k, n)])
+    a[[0, m - 1], k - 2], b[k - 2] = [largest, -largest], b[k - 2] / 16
+    b[1, [2, n - 1]], a[:, 1] = [largest, -largest], a[:, 1] / 16
+    return a, b
+
+
+@pytest.mark.devices("sm_90a", "sm_80")
+@pytest.mark.parametrize("kernels", ["", "_swapped", "_pingpong", "_split", "_streamk", "_mma_"])
+def test_tf32_keeps_the_largest_numbers_finite(device, kernels):
+    a, b = with_largest(70, 72, 1000)
+    allow = kernels if device.target == "sm_90a" or kernels == "_split" else ""
+    sums = check(device, a, b, options={"tf32": True, "allow": allow or None})
+    assert np.isfinite(sums).all()
+    assert allow in device.last_plan.kernel
+
+
+def test_tf32_keeps_them_finite_in_lists_parts_and_groups(device):
+    (a, b), (c, d), options = with_largest(70, 72, 100), with_largest(70, 72, 45), {"tf32": True}
+    gate = "g, u = chunk(accum, 2); maximum(g, u)"
+    results = [
+        check(device, [a, c], [b, d], options=options),
+        check(device, a, b, gate, options=options),
+        check(device, a, b, offsets=np.int32([30, 100]), options=options),
+        check(device, a, np.stack([b, -b]), offsets=np.int32([30, 70]), options=options),
+    ]
+    assert all(np.isfinite(result).all() for result in results)
+
+
+def test_tf32_keeps_every_nan_and_infinity(device):
+    a, b = np.ones((70, 64), np.float32), np.ones((64, 72), np.float32)
+    a.view(np.uint32)[:4, 5] = [0x7F800001, 0xFF801FFF, 0x7F800000, 0xFF800000]
+    plan = plan_on_main_family(device, a, b, None, options={"tf32": True})
+    rows = np.float32([np.nan, np.nan, np.inf, -np.inf, *[64] * 66])
+    np.testing.assert_array_equal(device.run(plan, a, b), np.tile(rows[:, None], 72))
 
 
 def test_tf32_is_opt_in(device):

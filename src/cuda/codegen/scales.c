@@ -1,6 +1,7 @@
 #include "cuda/codegen/scales.h"
 
 #include "cuda/codegen/indexing.h"
+#include "cuda/codegen/segments.h"
 #include "runtime/convert.h"
 
 enum { WORD_BYTES = 4, SHORTEST_RUN = 16 };
@@ -207,6 +208,20 @@ static void add_codes(eg_builder *builder, const char *name, const eg_operand *o
               add_stride(builder, name, "k_stride", EG_U8, operand->k_stride));
 }
 
+static void add_codes_of_segments(eg_builder *builder, const eg_epilogue *epilogue) {
+  const eg_product *product = epilogue->stage->product;
+  eg_text_add(&builder->code, "template <int>\nstruct codes;\n\n");
+  for (int i = 0; i < eg_segment_count(product); i++) {
+    const char *x = eg_segment_name(builder->scope, "x_codes", i), *y = eg_segment_name(builder->scope, "y_codes", i);
+    add_codes(builder, x, eg_operand_in(product, i, epilogue->swapped));
+    add_codes(builder, y, eg_operand_in(product, i, !epilogue->swapped));
+    eg_text_add(&builder->code, "template <>\nstruct codes<%d> {\n  typedef %s x;\n  typedef %s y;\n", i, x, y);
+    const char *k = product->segments ? eg_format(builder->scope, "segment%d_k", i) : "k";
+    eg_text_add(&builder->code, "  INLINE coord k(const params &p) { return %s; }\n};\n\n",
+                eg_add_member(builder, EG_MEMBER_COORD, k, eg_segment(product, i)->k));
+  }
+}
+
 // Whether b is i4, and K short enough for the sums to hold 16 times their value; guards that.
 static bool assume_high_nibble(eg_syms *syms, const eg_product *product) {
   enum { LONGEST_K = 65536 };  // 16 * 8 * 255 * K stays below 2^31
@@ -253,7 +268,8 @@ void eg_define_pair_table(eg_builder *builder, int table_pairs, int offset) {
   eg_define(builder, "TABLE_OFFSET", table_pairs ? offset : 0);
 }
 
-void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_scale_fit *fit, int step_k) {
+void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_scale_fit *fit, int step_k,
+                    bool by_tma) {
   const eg_product *product = epilogue->stage->product;
   eg_define(builder, "SCALED", eg_is_scaled(product));
   eg_define(builder, "SCALE_K", fit->k);
@@ -271,9 +287,7 @@ void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_s
   add_table(builder, epilogue, "x_scale", true, false);
   add_table(builder, epilogue, "y_scale", false, false);
   add_table(builder, epilogue, "zero_point", epilogue->swapped, true);
-  eg_define(builder, "MENDS_OVERFLOWS", may_overflow_early(product));
-  if (may_overflow_early(product)) {
-    add_codes(builder, "x_codes", operand_of(epilogue, true));
-    add_codes(builder, "y_codes", operand_of(epilogue, false));
-  }
+  const bool mends = may_overflow_early(product) || (by_tma && product->a.type == EG_F32);
+  eg_define(builder, "MENDS_OVERFLOWS", mends);
+  if (mends) add_codes_of_segments(builder, epilogue);
 }

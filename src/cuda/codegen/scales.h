@@ -57,7 +57,7 @@ eg_scale_fit eg_fit_scales(eg_syms *syms, const eg_epilogue *epilogue, const eg_
 // Defines the types of the operands and of the sums.
 void eg_define_sums(eg_builder *builder, const eg_product *product);
 
-// Adds what those files need, also for a product without scales.
-void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_scale_fit *fit, int step_k);
+// Adds what those files need, also for a product without scales. `by_tma` says how the operands are loaded.
+void eg_add_scaling(eg_builder *builder, const eg_epilogue *epilogue, const eg_scale_fit *fit, int step_k, bool by_tma);
 
 #endif

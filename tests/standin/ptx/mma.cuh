@@ -7,8 +7,6 @@ INLINE void mma(Sum *sum, const u32 *x, const u32 *y) {
   standin_mma(EMULATED<X>, EMULATED<Y>, sum, x, y);
 }
 
-INLINE u32 round_to_tf32(float value) { return (as_bits(value) + (value == value ? 0x1000 : 0)) & 0xffffe000; }
-
 INLINE float fma_toward_zero(float x, float y, float z) {
   const double exact = (double)x * y + z;
   const float nearest = (float)exact;

@@ -202,7 +202,7 @@ eg_builder *eg_hopper_write(eg_generator *generator, const eg_gemm_problem *prob
   if (s.stream_k) add_stream_k(builder, &s, epilogue);
   eg_add_epilogue(builder, epilogue, &s.tile, &s.fit, ring_bytes);
   if (s.gang > 1) eg_add_posts(builder, epilogue, s.gang);
-  eg_add_scaling(builder, epilogue, &s.scales, eg_hopper_step_k(&s));
+  eg_add_scaling(builder, epilogue, &s.scales, eg_hopper_step_k(&s), true);
   add_operands(builder, &s, product, sources);
 
   const int table_offset = ring_bytes + s.fit.shared_bytes + EG_HOPPER_BARRIER_BYTES;

@@ -27,15 +27,18 @@ static eg_sym lines_are_whole_chunks(eg_syms *syms, const eg_tma_operand *source
   return all;
 }
 
-bool eg_hopper_can_follow_index(eg_syms *syms, const eg_hopper_settings *s, const eg_tma_operand *source, eg_sym k) {
+bool eg_hopper_can_follow_index(const eg_gemm_problem *problem, const eg_hopper_settings *s) {
+  const eg_tma_operand *source = s->x.operand.indexing ? &s->x : &s->y;
   const eg_operand *operand = &source->operand;
   if (!operand->indexing) return true;
+  // The loader leaves out the other groups' K by whole lines.
+  if (eg_grouping_of(problem) == EG_GROUPS_SPLIT_K && !operand->indexed_along_k) return false;
   // Only TMA rounds f32 to tf32, and narrow weights have another layout in a slot.
   const bool is_plain = operand->type != EG_F32 && eg_type_bits(operand->type) == eg_type_bits(s->y.operand.type);
   const bool lines_are_contiguous =
       operand->indexed_along_k ? !source->k_major : source->k_major && operand->k_stride == EG_SYM_ONE;
   return is_plain && lines_are_contiguous && !source->repacked && !source->paired &&
-         eg_sym_could_assume(syms, lines_are_whole_chunks(syms, source, k));
+         eg_sym_could_assume(problem->syms, lines_are_whole_chunks(problem->syms, source, problem->stage->product->k));
 }
 
 void eg_add_indexed_operand(eg_builder *builder, const char *name, const eg_tma_operand *source, eg_sym k,

@@ -413,7 +413,7 @@ static void offer_orientation(eg_gemm_problem *problem, orientation way) {
   eg_hopper_settings s = {.swapped = swapped, .spread = 1, .gang = 1};
   s.x = eg_tma_operand_of(problem->syms, problem->stage, swapped, x);
   s.y = eg_tma_operand_of(problem->syms, problem->stage, !swapped, y);
-  if (!eg_hopper_can_follow_index(problem->syms, &s, s.x.operand.indexing ? &s.x : &s.y, product->k)) return;
+  if (!eg_hopper_can_follow_index(problem, &s)) return;
   s.promoted = eg_scales_sums(product) || (eg_type_is_fp8(product->a.type) && !problem->options->fast_accum);
   offer_decoders(problem, name, s);
   offer_aligned_copies(problem, name, s);

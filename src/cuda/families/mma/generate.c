@@ -134,7 +134,7 @@ eg_builder *eg_mma_write(eg_generator *generator, const eg_gemm_problem *problem
                                          BAND_ROWS / (eg_mma_tile_rows(&s) * epilogue->row_parts), 1);
   const eg_sym splits = add_split(builder, problem, &s, tiles);
   eg_add_epilogue(builder, epilogue, &s.tile, &s.fit, 0);
-  eg_add_scaling(builder, epilogue, &s.scales, s.step_k);
+  eg_add_scaling(builder, epilogue, &s.scales, s.step_k, false);
   add_operand(builder, &s, &s.x, product, x);
   add_operand(builder, &s, &s.y, product, y);
   eg_add_segments(builder, product, s.step_k);

@@ -1,6 +1,6 @@
 // The constants that say how stored operands become sums, which codegen/scales.c prints. scales.cuh explains the terms.
 //
-// The prelude also describes the tables x_scale, y_scale and zero_point, and for overflow.cuh x_codes and y_codes.
+// The prelude also describes the tables x_scale, y_scale and zero_point, and for overflow.cuh codes<S>.
 #pragma once
 #include "epilogue/config.cuh"
 
@@ -43,6 +43,7 @@ static_assert(SCALE_PACK == 1 || (SCALE_PACK == 4 && DECODES_FLOATS && SCALE_RUN
               "only one table is read in words, of which a step takes whole ones");
 static_assert(!HAS_HALF_RUNS || (SCALE_PACK == 4 && SCALE_SPAN > 1), "two lanes exchange halves of their words");
 static_assert(!LATE_SCALES || DEQUANTIZED, "only dequantised weights could be scaled earlier");
-static_assert(!MENDS_OVERFLOWS || (SCALED && !DEQUANTIZED), "only scales of 8-bit sums overflow early");
+static_assert(!MENDS_OVERFLOWS || ((SCALED || A_TYPE == F32) && !DEQUANTIZED),
+              "only scales of 8-bit sums, and tf32, overflow early");
 static_assert(SCALE_SPAN == 1 || SCALE_SPAN == 2 || SCALE_SPAN == 4, "a register holds at least eight cells");
 static_assert((SCALE_COLS == 1 || SCALE_COLS % 8 == 0) && WARP_COLS % SCALE_COLS == 0, "a warp holds whole cells");

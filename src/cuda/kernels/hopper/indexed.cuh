@@ -7,7 +7,7 @@
 // The lines are the operand's rows, of which each step takes the next K. Or they run along the rows, and each step
 // takes the next lines.
 #pragma once
-#include "hopper/ring.cuh"
+#include "hopper/schedule.cuh"
 #include "indexing.cuh"
 #include "tma/operand.cuh"
 
@@ -20,6 +20,7 @@ typedef y_operand picked;
 #endif
 
 constexpr bool PICKS_ROWS = X_INDEXED ? X_K_MAJOR : Y_K_MAJOR;
+static_assert(!(PICKS_ROWS && GROUPED_K), "the loader leaves out other groups' K by whole lines");
 constexpr int PICKED_OFFSET = X_INDEXED ? 0 : x_operand::SLOT_BYTES;
 constexpr int PICKED_LINES = PICKS_ROWS ? picked::PART_ROWS : STEP_K;
 constexpr int LINE_STRETCHES = picked::SLOT_BYTES / PICKED_LINES / 128;  // of 128 bytes, in a slot
@@ -35,20 +36,18 @@ INLINE int team_lane() { return threadIdx.x % TEAM_LANES; }
 
 struct picking {
   span rows;
+  int begin, end;        // the entries that count: of the tile's rows, or of its group's K
   i64 entries[LOOKUPS];  // as they were read. They are checked a step later, by when they have arrived.
   u32 lines[LOOKUPS];    // where each starts, in units of 16 bytes
 };
 
-INLINE void read_entries(const params &p, picking &own, int first, int count) {
+INLINE void read_entries(const params &p, picking &own, int first) {
 #pragma unroll
   for (int i = 0; i < LOOKUPS; i++) {
     const int line = (i * TEAM_LANES + team_lane()) * TEAMS + team();
-    own.entries[i] = line < min(count, PICKED_LINES) ? read_entry<picked>(p, first + line) : -1;
+    const bool counts = line < PICKED_LINES && first + line >= own.begin && first + line < own.end;
+    own.entries[i] = counts ? read_entry<picked>(p, first + line) : -1;
   }
-}
-
-INLINE void read_entries_of_step(const params &p, picking &own, int step) {
-  read_entries(p, own, step * STEP_K, picked::entries(p) - step * STEP_K);
 }
 
 INLINE void find_lines(const params &p, picking &own) {
@@ -59,14 +58,12 @@ INLINE void find_lines(const params &p, picking &own) {
   }
 }
 
-INLINE picking start_picking(const params &p, span x, span y, int first_step) {
-  picking own = {X_INDEXED ? x : y};
-  if constexpr (PICKS_ROWS) {
-    read_entries(p, own, own.rows.first, own.rows.count);
-    find_lines(p, own);
-  } else {
-    read_entries_of_step(p, own, first_step);
-  }
+INLINE picking start_picking(const params &p, span x, span y, const work &tile) {
+  const span rows = X_INDEXED ? x : y;
+  picking own = {rows, GROUPED_K ? tile.begin : 0, GROUPED_K ? tile.end : picked::entries(p)};
+  if constexpr (PICKS_ROWS) own.end = rows.first + rows.count;
+  read_entries(p, own, PICKS_ROWS ? rows.first : tile.first_step * STEP_K);
+  if constexpr (PICKS_ROWS) find_lines(p, own);
   return own;
 }
 
@@ -79,7 +76,7 @@ INLINE int stretch_offset(int line, int stretch) {
 INLINE void pick_slot(const params &p, picking &own, int step, u32 slot) {
   if constexpr (!PICKS_ROWS) {
     find_lines(p, own);
-    read_entries_of_step(p, own, step + 1);
+    read_entries(p, own, (step + 1) * STEP_K);
   }
   const int column = (PICKS_ROWS ? step * STEP_K : own.rows.first) + team_lane() * CHUNK_ELEMENTS;
   const char *start = picked::start(p) + (i64)column * BYTES<MMA_Y_TYPE>;
@@ -107,7 +104,7 @@ INLINE void finish_picking() {
 #else
 
 struct picking {};
-INLINE picking start_picking(const params &, span, span, int) { return {}; }
+INLINE picking start_picking(const params &, span, span, const work &) { return {}; }
 INLINE void pick_slot(const params &, picking &, int, u32) {}
 INLINE void finish_picking() {}
 

@@ -74,7 +74,7 @@ template <int S = 0>
 INLINE void load_segments(const params &p, const work &whole, ring_position &ring, bool is_first_warp) {
   const work own = work_in<S>(p, whole);
   const tile_spans tile = spans_of<S>(p, own);
-  picking lines = start_picking(p, tile.x, tile.y, tile.first_step);
+  picking lines = start_picking(p, tile.x, tile.y, own);
 #pragma unroll 1
   for (int step = 0; step < own.steps; step++) {
     mbarrier_wait(empty_barrier(ring.slot), ring.phase);

@@ -1,4 +1,5 @@
-// With GROUPED_K, clears the K of other groups out of a tile's first and last slot.
+// With GROUPED_K, clears the K of other groups out of a tile's first and last slot. An operand that is loaded by
+// an index has zeros there already.
 #pragma once
 #include "hopper/schedule.cuh"
 
@@ -23,8 +24,8 @@ INLINE void trim_operand(u32 start, int begin, int end) {
 INLINE void trim_slot(u32 slot, const work &tile, int step, const place &at) {
   const int k = (tile.first_step + step) * STEP_K, begin = max(tile.begin - k, 0), end = min(tile.end - k, STEP_K);
   if (begin == 0 && end == STEP_K) return;
-  trim_operand<x_operand, X_K_MAJOR>(slot, begin, end);
-  trim_operand<y_operand, Y_K_MAJOR>(slot + x_operand::SLOT_BYTES, begin, end);
+  if constexpr (!X_INDEXED) trim_operand<x_operand, X_K_MAJOR>(slot, begin, end);
+  if constexpr (!Y_INDEXED) trim_operand<y_operand, Y_K_MAJOR>(slot + x_operand::SLOT_BYTES, begin, end);
   async_proxy_fence();
   // All read y. Only ping-pong has another use for barrier 1.
   barrier_sync(PINGPONG ? FIRST_WARPGROUP_BARRIER + warpgroup(at) : 1, TILE_THREADS);

@@ -21,17 +21,24 @@ struct terms {
   u32 y[2][EIGHTS][2];
 };
 
+// Adds half of tf32's last place, after which the tensor cores cut. Unlike cvt, this keeps the largest numbers finite,
+// and every NaN a NaN.
+INLINE u32 round_to_tf32(u32 word) {
+  constexpr u32 SIGN_AND_EXPONENT = 0xff800000;
+  return as_bits(fma_toward_zero(as_float(word & SIGN_AND_EXPONENT), 0x1p-11f, as_float(word)));
+}
+
 template <int TYPE>
 INLINE void transform_word(u32 word, u32 &first, u32 &second) {
   if constexpr (WIDENED) {
     first = widen_odd_bytes<TYPE>(word << 8), second = widen_odd_bytes<TYPE>(word);
   } else if constexpr (COMPENSATED) {
-    // Adds about half of tf32's last place and cuts. Unlike cvt, this keeps the largest numbers finite.
+    // Rounds only roughly, which saves an instruction. The remainder makes up for it.
     const float value = as_float(word);
     first = as_bits(fma_toward_zero(value, 0x1.6ap-12f, value)) & 0xffffe000;
     second = as_bits(value - as_float(first));
   } else {
-    first = TYPE == F32 ? round_to_tf32(as_float(word)) : word;
+    first = TYPE == F32 ? round_to_tf32(word) : word;
   }
 }
 

@@ -24,12 +24,5 @@ INLINE void mma(Sum *sum, const u32 *x, const u32 *y) {
   MMA_IF(U8, U8, "m16n8k32.row.col.s32.u8.u8.s32", "+r");
 }
 
-// To nearest, with ties away from zero.
-INLINE u32 round_to_tf32(float value) {
-  u32 rounded;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
-  return rounded;
-}
-
 // x * y + z, which never overflows to infinity.
 INLINE float fma_toward_zero(float x, float y, float z) { return __fmaf_rz(x, y, z); }
