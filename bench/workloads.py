@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -57,6 +58,8 @@ class Workload:
     split: str = "m"
     """The axis that the groups split: m or k."""
     uneven: bool = False
+    routed: bool = False
+    """Each line goes to a group at random, as under a balanced router."""
     choices: int = 0
     """If any, a is gathered along the axis that the groups split, and each stored token is chosen so many times."""
 
@@ -83,8 +86,12 @@ class Workload:
         if self.uneven:
             shares = [0 if rank % 8 == 7 else 1 / (rank + 2) for rank in range(self.groups)]
             random.Random(0).shuffle(shares)
+        length = self.k if self.split == "k" else self.m
+        if self.routed:
+            counts = Counter(random.Random(0).choices(range(self.groups), k=length))
+            shares = [counts[group] for group in range(self.groups)]
         sums = list(itertools.accumulate(shares))
-        return [round(part / sums[-1] * (self.k if self.split == "k" else self.m)) for part in sums]
+        return [round(part / sums[-1] * length) for part in sums]
 
     def resized(self, shape: str, name: str, group: str) -> "Workload":
         """The same problem at MxNxK or BxMxNxK. Where it has groups, B is their number."""
@@ -146,6 +153,10 @@ KINDS = {
         Workload("grouped", "", 0, 0, 0, groups=8),
         Workload("grouped-uneven", "", 0, 0, 0, groups=8, uneven=True),
         Workload("grouped-swiglu", "", 0, 0, 0, epilogue=SWIGLU, groups=8),
+        Workload("routed", "", 0, 0, 0, groups=8, routed=True),
+        Workload("routed-swiglu", "", 0, 0, 0, epilogue=SWIGLU, groups=8, routed=True),
+        Workload("routed-gathered-swiglu", "", 0, 0, 0, epilogue=SWIGLU, groups=8, choices=8, routed=True),
+        Workload("routed-block-fp8", "", 0, 0, 0, "e4m3", "e4m3", block=128, groups=8, routed=True),
         Workload("grouped-k", "", 0, 0, 0, layout="tn", groups=8, split="k"),
         Workload("gathered-swiglu", "", 0, 0, 0, epilogue=SWIGLU, groups=8, choices=8),
         Workload("gathered-swiglu-uneven", "", 0, 0, 0, epilogue=SWIGLU, groups=8, choices=8, uneven=True),
@@ -274,6 +285,7 @@ _GROUPED = _group(
 _EXPERTS = _group(
     "experts",
     """grouped-swiglu-128x65536x1536x2048 gathered-swiglu-128x65536x1536x2048 gathered-swiglu-128x196608x512x1536
+    routed-swiglu-128x65536x1536x2048 routed-gathered-swiglu-128x65536x1536x2048
     gathered-swiglu-uneven-32x16384x5760x2880 gathered-k-128x2048x1536x65536
     grouped-block-fp8-8x32768x4096x7168 grouped-block-fp8-32x16384x7168x2048 grouped-k-block-fp8-8x4096x7168x32768""",
 )
