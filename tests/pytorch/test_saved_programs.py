@@ -69,6 +69,13 @@ def test_saved_programs_load_in_a_new_process(tmp_path):
     assert_matches([*now, *earlier], Layers().exact(rows(9)) * 2)
 
 
+@pytest.mark.parametrize("place", PLACES)
+def test_a_saved_program_runs_on_its_device(place, tmp_path):
+    model, x = Layers(place), rows(9, place)
+    torch.export.save(exported(model, place), tmp_path / "model.pt2")
+    assert_matches(torch.export.load(tmp_path / "model.pt2").module()(x), model.exact(x))
+
+
 def test_a_later_version_is_refused_by_name(tmp_path):
     with zipfile.ZipFile(VERSION_1) as saved, zipfile.ZipFile(tmp_path / "later.pt2", "w") as later:
         for name in saved.namelist():

@@ -50,11 +50,12 @@ def functional(model):
 
 @pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])
 @pytest.mark.parametrize("pre_dispatch", [False, True])
-def test_make_fx(mode, pre_dispatch):
-    model = Layers()
+@pytest.mark.parametrize("place", PLACES)
+def test_make_fx(mode, pre_dispatch, place):
+    model = Layers(place)
     function, state = functional(model)
-    graph = make_fx(function, tracing_mode=mode, pre_dispatch=pre_dispatch)(rows(6), state)
-    x = rows(11) if mode == "symbolic" else -rows(6)
+    graph = make_fx(function, tracing_mode=mode, pre_dispatch=pre_dispatch)(rows(6, place), state)
+    x = rows(11, place) if mode == "symbolic" else -rows(6, place)
     outputs, exact = graph(x, state | {"weight": model.weight}), model.exact(x)
     assert_matches(outputs, exact)
     gradients = [torch.autograd.grad(each[1].sum() + each[4].sum(), model.weight) for each in (outputs, exact)]
@@ -63,9 +64,10 @@ def test_make_fx(mode, pre_dispatch):
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has dropped torch.jit.trace")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_jit_trace():
-    model = Layers()
-    assert_matches(torch.jit.trace(model, rows(6))(-rows(6)), model.exact(-rows(6)))
+@pytest.mark.parametrize("place", PLACES)
+def test_jit_trace(place):
+    model, x = Layers(place), rows(6, place)
+    assert_matches(torch.jit.trace(model, x)(-x), model.exact(-x))
     with pytest.raises(epigemm.Error, match="would drop a call that writes to out"):
         torch.jit.trace(lambda x: epigemm.gemm(x, x.T, out=torch.empty(6, 6)), rows(6))
 
@@ -128,11 +130,12 @@ def test_a_mode_sees_one_operator(mode, epilogue, grad_mode):
     assert any(name.startswith("epigemm.") for name in watcher.seen)
 
 
-def test_the_profiler_sees_a_call_and_its_backward():
-    a, b = leaf(5, K), leaf(K, N)
+@pytest.mark.parametrize("place", PLACES)
+def test_the_profiler_sees_a_call_and_its_backward(place):
+    a, b = leaf(5, K).to(place), leaf(K, N).to(place)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         epigemm.gemm(a.detach(), b.detach())
-        epigemm.gemm(a, b).backward(torch.ones(5, N))
+        epigemm.gemm(a, b).backward(torch.ones(5, N, device=place))
     assert [event.name for event in profile.events()].count("epigemm::gemm") >= 4
     assert any(event.name == "epigemm::differentiable_gemm" and event.cpu_time > 0 for event in profile.events())
 
@@ -154,8 +157,9 @@ def test_the_flop_counter_counts_as_for_pytorchs_own(a, b):
     assert flops(lambda: epigemm.gemm(a.detach(), b.detach(), out=out)) == ours // 3
 
 
-def test_the_flop_counter_knows_packed_and_grouped_operands():
-    assert flops(lambda: Layers()(rows(6))) == 7 * 2 * 6 * N * K
+@pytest.mark.parametrize("place", PLACES)
+def test_the_flop_counter_knows_packed_and_grouped_operands(place):
+    assert flops(lambda: Layers(place)(rows(6, place))) == 7 * 2 * 6 * N * K
 
 
 @pytest.mark.parametrize("kind", ["meta", "fake", "fake in its mode"])
