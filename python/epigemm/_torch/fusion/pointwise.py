@@ -13,6 +13,7 @@ from ..._expression.conversions import Dialect, Typed, converted, number
 from ..._expression.elementwise import PREDICATES, elementwise, has_builder
 from ..._expression.terms import Term
 from .nodes import arguments_of, dtype_of, is_constant, is_tensor, name_of, value_of
+from .saturation import saturated
 
 WIDE_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -73,7 +74,9 @@ def _conversion(node: Node, source: object) -> Pointwise | None:
         return None  # the epilogue would read it as f32
     if isinstance(source, (int, float)):
         return Pointwise([], lambda: converted(number(source), type_name(to), dialect_of(node)))
-    return Pointwise([source], lambda x: converted(typed(x, source), type_name(to), dialect_of(node)))
+    return Pointwise(
+        [source], lambda x: saturated(x, to) or converted(typed(x, source), type_name(to), dialect_of(node))
+    )
 
 
 def pointwise(node: Node) -> Pointwise | None:
