@@ -144,7 +144,7 @@ def _call_microseconds(call: Node, target: str) -> float:
 
 def is_faster(call: Node, rival: Node, spared_bytes: int, target: str) -> bool:
     """Whether the call beats another, and a kernel of Inductor's that moves so many bytes."""
-    spared = memory_microseconds(spared_bytes, target)
+    spared = _LAUNCH_MICROSECONDS + memory_microseconds(spared_bytes, target)
     return _call_microseconds(call, target) < _call_microseconds(rival, target) + spared
 
 
