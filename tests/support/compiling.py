@@ -133,7 +133,8 @@ class WithoutCodegen:
     That spares Inductor's slow C++ compiler. While `fused` is false, the same graphs run as they were before our pass.
     """
 
-    def __init__(self):
+    def __init__(self, force=True):
+        self.force = force
         self.fused = True
         self.graphs = []
 
@@ -144,7 +145,7 @@ class WithoutCodegen:
         return functools.reduce(operator.add, (getattr(graph, name) for graph in self.graphs))
 
     def __call__(self, module, inputs):
-        settings = epigemm._torch.backend._settings({"force": True}, {})
+        settings = epigemm._torch.backend._settings({"force": self.force}, {})
         with torch._functorch.config.patch(enable_autograd_cache=False):
             return compile_fx(module, inputs, inner_compile=self._fuse, config_patches=settings)
 

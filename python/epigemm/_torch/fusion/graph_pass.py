@@ -21,15 +21,18 @@ from .combinations import Combination, share_operands
 from .decisions import log, record
 from .dropout import draw_masks_from_seeds
 from .explicit import ExplicitCall, explicit_call
+from .gathered_sums import take_gathered_sums
 from .layouts import follow_products
 from .narrowing import widened_operands
 from .nodes import PRODUCTS, name_of, value_of
 from .norm_gradients import rewrite_norm_gradients
+from .passes import take_passes
 from .products import Product, product_of
 from .race import race
 from .region import Region
 from .rounding import precision_of
 from .short_sums import unroll_short_sums
+from .sorting import simplify_routers
 from .tables import save_tables
 from .translate import Fusion
 
@@ -152,7 +155,12 @@ class FusionPass(_Pass):
         for node in sorted(chooser.decisions, key=places.__getitem__):
             record(chooser.decisions[node]._replace(backward=bool(joint.tangents_of(graph))))
         if graph.find_nodes(op="call_function", target=gemm):
+            if not self._is_forced():
+                for call in take_gathered_sums(graph, self._counts_on, self.options):
+                    chooser.extend(call)
+                take_passes(graph, self._counts_on, self.options)
             unroll_short_sums(graph, self._counts_on)
+            simplify_routers(graph, self._counts_on)
         compile_ahead(graph)
 
     def _calls(self, graph: Graph) -> Iterator[ExplicitCall]:

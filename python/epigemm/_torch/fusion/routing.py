@@ -19,7 +19,7 @@ Pays = Callable[[Node, Node, int], bool]
 """Takes a call, the one that would replace it, and the bytes that Inductor would no longer move."""
 
 
-def _index_of_rows(node: Node) -> Node | None:
+def index_of_rows(node: Node) -> Node | None:
     """Of an `index` or `index_put` that picks a matrix's rows."""
     source, indices = cast(tuple[Node, list[Node | None]], node.args[:2])
     index = indices[0] if len(indices) == 1 and len(shape_of(source)) == 2 else None
@@ -30,7 +30,7 @@ def _index_of_rows(node: Node) -> Node | None:
 
 
 def _is_copy_of_rows(node: Node) -> bool:
-    return node.target is aten.index.Tensor and _index_of_rows(node) is not None
+    return node.target is aten.index.Tensor and index_of_rows(node) is not None
 
 
 def _is_result(node: Node, operation: str, place: int) -> bool:
@@ -40,7 +40,7 @@ def _is_result(node: Node, operation: str, place: int) -> bool:
 # ---- Choices that name no expert ----
 
 
-def _limit_of(node: Node) -> int | None:
+def limit_of(node: Node) -> int | None:
     """What all its elements are below, if they are the indices of a `topk`, in any order."""
     while not _is_result(node, "topk", 1):
         is_sorted = _is_result(node, "sort", 0)
@@ -59,7 +59,7 @@ def _is_never_true(mask: Node) -> bool:
     if comparison.target is not aten.ge.Scalar:
         return False
     choices, least = cast(tuple[Node, object], comparison.args)
-    limit = _limit_of(choices)
+    limit = limit_of(choices)
     return limit is not None and isinstance(least, int) and limit <= least
 
 
@@ -102,7 +102,7 @@ def _before_division(index: Node) -> tuple[Node, int]:
     return index, 1
 
 
-def _is_permutation(node: Node) -> bool:
+def is_permutation(node: Node) -> bool:
     return _is_result(node, "sort", 1) or _inverted_by(node) is not None
 
 
@@ -118,14 +118,14 @@ def _inverted_by(node: Node) -> Node | None:
 
 
 def _scatter(node: Node) -> _Scatter | None:
-    index = _index_of_rows(node)
+    index = index_of_rows(node)
     target, _, values, adds = nodes.arguments_of(node).values()
     if index is None or (not adds and nodes.must_be_stored(node)):
         return None
     (order, share), (rows, width) = _before_division(index), shape_of(target)
     fits = shape_of(order) == (rows * share,) and shape_of(values) == (rows * share, width)
     is_alike = nodes.dtype_of(values) == nodes.dtype_of(target) and nodes.value_of(node).is_contiguous()
-    if not (_is_permutation(order) and fits and is_alike and (adds or share == 1)):
+    if not (is_permutation(order) and fits and is_alike and (adds or share == 1)):
         return None
     return _Scatter(node, target, order, share, values, adds) if nodes.value_of(node).is_floating_point() else None
 
@@ -197,7 +197,7 @@ def _with_index(edit: Edit, call: Node, side: str, copy: Node, transposed: bool)
     new = Problem.declare(old.declaration.with_index(side == "b", int(transposed)))
     inputs = dict(zip(old.inputs, tensors, strict=False))
     inputs[side] = edit.permuted(source, (1, 0) if transposed else (0, 1))
-    inputs[f"{side}.index"] = edit.checked(cast(Node, _index_of_rows(copy)), shape_of(source)[0])
+    inputs[f"{side}.index"] = edit.checked(cast(Node, index_of_rows(copy)), shape_of(source)[0])
     return edit.add(gemm, [inputs[name] for name in new.inputs if name in inputs], scalars, new.text)
 
 
