@@ -77,12 +77,13 @@ def test_a_language_models_products_compile_cleanly(nvrtc, monkeypatch, width):
         if "accum" in text and offsets is None and text not in plans:
             plans[text] = epigemm.plan(a, b, text, out=out, options=options | {"target": "sm_90a"}, **rest)
         outputs = epigemm.problem(a, b, text, out=out, offsets=offsets, **rest).outputs
-        return tuple(torch.empty(each.shape, dtype=torch_type(each.dtype)) for each in outputs)
+        results = [torch.empty(each.shape, dtype=torch_type(each.dtype)) for each in outputs]
+        return tuple(x if x.is_floating_point() else x.fill_(1) for x in results)  # labels must be in range
 
     monkeypatch.setattr(kernels, "gemm", gemm)
     x, weight = (torch.empty(rows, width, dtype=torch.bfloat16, requires_grad=True) for rows in (8192, 151936))
-    epigemm.nn.linear_cross_entropy(x, weight, torch.zeros(8192, dtype=torch.long))
-    assert len(plans) == 4  # the weight's gradient comes with and without a sum to add to
+    torch.autograd.grad(epigemm.nn.linear_cross_entropy(x, weight, torch.zeros(8192, dtype=torch.long)), weight)
+    assert len(plans) == 5  # the weight's gradient has a first chunk, a last one, and those between
     for plan in plans.values():
         assert plan.kernel.startswith("sm90a_wgmma") and "_copied" not in plan.kernel, plan.kernel
         check_compiled(plan, SPILLED_BYTES)

@@ -67,11 +67,12 @@ def test_one_gradient_alone(trained, reduction):
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
-def test_all_labels_ignored(reduction):
+@pytest.mark.parametrize("chunk_tokens", [None, 16])
+def test_all_labels_ignored(reduction, chunk_tokens):
     """A trainer divides the sum by the number of labels, and so gives it an infinite gradient."""
     data = make()
     data.target[:] = -100
-    _, *gradients = check(data, reduction=reduction, seed=math.inf)
+    _, *gradients = check(data, reduction=reduction, seed=math.inf, chunk_tokens=chunk_tokens)
     assert not any(each.any() for each in gradients)
 
 
@@ -148,9 +149,10 @@ def test_autocast(dtype, place):
 
 @places
 @both_ways
-def test_a_retained_graph_and_a_checkpoint_give_the_same_bits(reduction, place):
+@pytest.mark.parametrize("chunk_tokens", [None, 16, 4])
+def test_a_retained_graph_and_a_checkpoint_give_the_same_bits(reduction, chunk_tokens, place):
     data = make(place=place)
-    function = functools.partial(linear_cross_entropy, reduction=reduction)
+    function = functools.partial(linear_cross_entropy, reduction=reduction, chunk_tokens=chunk_tokens)
     loss = 3 * function(*data).sum()
     runs = [torch.autograd.grad(loss, data.leaves, retain_graph=retains) for retains in (True, True, False)]
     runs.append(torch.autograd.grad(3 * checkpoint(function, *data, use_reentrant=False).sum(), data.leaves))
@@ -186,6 +188,21 @@ def test_the_number_of_products(monkeypatch):
     assert count(frozen) == 2
     with torch.no_grad():
         assert count(make()) == 1
+
+
+def test_no_pass_scales_the_weights_gradient(monkeypatch):
+    from epigemm._torch.loss import kernels
+
+    data, passed = make(), []
+
+    def gemm(a, b, text, **rest):
+        if "accum" not in text:
+            passed.extend(x.shape for name, x in rest.items() if torch.is_tensor(x) and name != "weight")
+        return epigemm.gemm(a, b, text, **rest)
+
+    monkeypatch.setattr(kernels, "gemm", gemm)
+    check(data, chunk_tokens=16)
+    assert data.x.shape in passed and data.weight.shape not in passed
 
 
 def peak_bytes(step):
@@ -232,6 +249,14 @@ def test_one_compiled_graph_serves_every_size(fresh_compiler, reduction, place):
         check(make(tokens=(5, 11), place=place), compiled, **settings)
 
 
+@places
+@pytest.mark.parametrize("chunk_tokens", [None, 16])
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("epigemm", marks=pytest.mark.slow)])
+def test_compiled_for_one_size(fresh_compiler, backend, chunk_tokens, place):
+    settings = {"label_smoothing": 0.1, "chunk_tokens": chunk_tokens}
+    check(make(place=place), torch.compile(Module(**settings), backend=backend, fullgraph=True), **settings)
+
+
 @pytest.mark.parametrize("decomposed", [False, True])
 def test_an_exported_program_trains_whatever_its_example_did(decomposed):
     example = tuple(each.detach() for each in make())
@@ -242,10 +267,12 @@ def test_an_exported_program_trains_whatever_its_example_did(decomposed):
 
 
 @both_ways
-def test_the_operators_say_what_they_do(reduction):
+@pytest.mark.parametrize(("smoothing", "chunk_tokens"), [(0.0, None), (0.1, 16), (0.0, 4)])
+def test_the_operators_say_what_they_do(reduction, smoothing, chunk_tokens):
     wanted = [reduction == "mean"] * 3
     x, weight, target, bias = make()
-    arguments = (x, weight, bias, target, None, wanted, -100, reduction, 0.0, 1.0, None, None, torch.bfloat16, "()")
+    settings = (-100, reduction, smoothing, 1.0, None, chunk_tokens, torch.bfloat16, "()")
+    arguments = (x, weight, bias, target, None, wanted, wanted[1], *settings)
     checks = ("test_schema", "test_autograd_registration", "test_faketensor")
     torch.library.opcheck(torch.ops.epigemm.linear_cross_entropy_forward.default, arguments, test_utils=checks)
 

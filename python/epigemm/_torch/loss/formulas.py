@@ -43,7 +43,15 @@ class Formulas:
     def own(self) -> str:
         """A pass over the labels' rows of the weight. Infinity would look like certainty, and hide an overflow."""
         logit = self._logit(_row_sum("x * take(weight, label[:, 0], 0)"), "take(bias, label, 0)")
-        return f"{logit}; where(z == inf, nan, z)"
+        return f"{logit}; own = where(z == inf, nan, z)"
+
+    def beginnings(self) -> str:
+        """`own`, the shift, and the gradient of each token's loss.
+
+        The label's logit is known ahead, and as a rule near enough to the largest. An ignored token gets zeros.
+        """
+        shift = "where(counts, own, inf)" if self.may_overflow else "where(counts, 0.0, 0.0)"
+        return f"{self.own()}; return own, {shift}, where(counts, slope / divisor, 0)"
 
     def statistics(self) -> str:
         return f"{self._others()}; return logsumexp(others, dim=-1, keepdim=True){self._extras}"

@@ -49,7 +49,7 @@ def _gain(route: Route, settings: Settings, target: str) -> float:
     spared = logits * (3 if product.requires_grad else 1)
     if product.requires_grad and weight.requires_grad:
         # Each chunk but the first reads the weight's gradient, and the backward reads and writes it.
-        spared -= hint(weight.numel()) * (-(-logits // (words * settings.chunk_for(words))) + 1)
+        spared -= hint(weight.numel()) * (-(-logits // (words * settings.chunk_for(logits // words, words))) + 1)
     return estimate.memory_microseconds(spared * product.itemsize, target) - _SMALL_KERNELS_MICROSECONDS
 
 

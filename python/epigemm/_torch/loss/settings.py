@@ -13,7 +13,10 @@ SCHEMA = (
 LARGEST_EXPONENT = 40
 """Of a stored exponential. The other half of f32's range is for what they are summed over and multiplied by."""
 
-_LEAST_CHUNK_TOKENS = 2048  # each chunk reads and writes the weight's gradient, which a shorter product would not hide
+# Each chunk reads and writes the weight's gradient, which a short product would not hide.
+_LEAST_CHUNK_TOKENS, _AMPLE_CHUNK_TOKENS = 1536, 2048
+_CHUNKS = 5  # between those sizes
+_TILE_TOKENS = 128
 _LEAST_CHUNK_BESIDE_LOGITS = 8192  # where all logits are stored, there is less memory to be saved
 _LEAST_CHUNK_LOGITS = 2**27  # or launches would take longer than the products
 
@@ -32,8 +35,15 @@ class Settings(NamedTuple):
     options: str = "()"
     """The `repr` of the items of `gemm`'s."""
 
-    def chunk_for(self, words: int) -> int:
-        least = _LEAST_CHUNK_TOKENS if self.logits_type is None else _LEAST_CHUNK_BESIDE_LOGITS
+    @property
+    def slope(self) -> float:
+        """The constant factors of a logit's derivative."""
+        return self.scale if self.cap is None else self.cap * self.scale
+
+    def chunk_for(self, tokens: int, words: int) -> int:
+        share = -(-tokens // (_CHUNKS * _TILE_TOKENS)) * _TILE_TOKENS
+        least = min(max(share, _LEAST_CHUNK_TOKENS), _AMPLE_CHUNK_TOKENS)
+        least = least if self.logits_type is None else _LEAST_CHUNK_BESIDE_LOGITS
         return self.chunk_tokens or least * max(_LEAST_CHUNK_LOGITS // (least * words), 1)
 
     def recomputes(self, dtype: torch.dtype) -> bool:

@@ -1,13 +1,13 @@
 """The layer's gradients, summed from those of the logits a chunk of tokens at a time."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from ..._arrays.types import type_name
-from .kernels import Kernels
+from .kernels import Kernels, Out
 
 _MOST_ROUNDINGS = 8  # a sum that is rounded so often has twice the error of one that is rounded once
 
@@ -29,6 +29,32 @@ class Smoothing(NamedTuple):
     """[words]"""
 
 
+class Term(NamedTuple):
+    """A chunk's part of the weight's gradient, before it is multiplied: `values.T @ x - spread[:, None] * spread_x`."""
+
+    values: Tensor
+    x: Tensor
+    spread: Tensor
+    """This and the next are empty without smoothing."""
+    spread_x: Tensor
+
+    def text(self) -> str:
+        return "accum - spread[:, None] * spread_x" if len(self.spread) else "accum"
+
+    def multiply(self, text: str, out: Out, kernels: Kernels, **inputs: object) -> Tensor:
+        inputs |= {"spread": self.spread, "spread_x": self.spread_x}
+        return kernels.product(self.values.T, self.x, text, out, None, **inputs)[0]
+
+
+def type_of_sum(dtype: torch.dtype, tokens: int, chunk_tokens: int) -> torch.dtype:
+    """That holds a gradient between chunks."""
+    return torch.float32 if tokens > _MOST_ROUNDINGS * chunk_tokens else dtype
+
+
+def no_term(x: Tensor) -> Term:
+    return Term._make(x.new_empty(0) for _ in Term._fields)
+
+
 def new_gradients(layer: Layer, wanted: Sequence[bool]) -> list[Tensor]:
     """For x, the weight and the bias. An operator cannot return None, so one that is not wanted is empty."""
     pairs = zip(layer, wanted, strict=True)
@@ -36,9 +62,14 @@ def new_gradients(layer: Layer, wanted: Sequence[bool]) -> list[Tensor]:
 
 
 class Sums:
-    def __init__(self, layer: Layer, wanted: Sequence[bool], kernels: Kernels, smoothing: Smoothing | None) -> None:
+    def __init__(
+        self, layer: Layer, wanted: Sequence[bool], kernels: Kernels, smoothing: Smoothing | None, defers: bool = False
+    ) -> None:
+        """With `defers`, the weight's gradient lacks the `last_term`, and may be f32, or empty for lack of others."""
         self._layer, self._wanted, self._kernels, self._smoothing = layer, wanted, kernels, smoothing
-        self.gradients = new_gradients(layer, wanted)
+        self.gradients = new_gradients(layer, [wanted[0], wanted[1] and not defers, wanted[2]])
+        self._defers = defers
+        self.last_term = no_term(layer.x)
         self._partial: dict[int, Tensor] = {}
         """By the place of a gradient, its sum over the chunks so far."""
         if not len(layer.x):
@@ -62,18 +93,19 @@ class Sums:
         self._kernels.product(values, self._layer.weight, text, [self.gradients[0][chunk]], None, **inputs)
 
     def _add_to_weight(self, chunk: slice, values: Tensor, factor: Tensor) -> None:
-        x, text, inputs = self._layer.x[chunk], "accum", {"factor": factor}
+        x = self._layer.x[chunk]
+        spread, spread_x = x.new_empty(0), x.new_empty(0)
         if self._smoothing:
-            gradient = self._smoothing.gradient[chunk]
-            (inputs["spread_x"],) = self._kernels.apply("sum(gradient * x, dim=0)", gradient=gradient, x=x)
-            inputs["spread"] = self._smoothing.spread
-            text += " - spread[:, None] * spread_x"
+            spread, gradient = self._smoothing.spread, self._smoothing.gradient[chunk]
+            (spread_x,) = self._kernels.apply("sum(gradient * x, dim=0)", gradient=gradient, x=x)
         if factor.ndim:  # it varies along this product's K
             (x,) = self._kernels.apply(f"cast(x * factor, {type_name(x.dtype)})", x=x, factor=factor)
-        else:
-            text += " * factor"
-        text, out, earlier = self._continued(1, chunk, text)
-        self._kernels.product(values.T, x, text, [out], None, earlier=earlier, **inputs)
+        term = Term(values, x, spread, spread_x)
+        if self._defers and chunk.stop == len(self._layer.x):
+            self.last_term, self.gradients[1] = term, self._partial.get(1, self.gradients[1])
+            return
+        text, out, earlier = self._continued(1, chunk, term.text() if factor.ndim else "accum * factor")
+        term.multiply(text, [out], self._kernels, earlier=earlier, factor=factor)
 
     def _add_to_bias(self, chunk: slice, values: Tensor, factor: Tensor) -> None:
         text, inputs = "sum(values * factor, dim=0)", {"values": values, "factor": factor}
@@ -87,7 +119,9 @@ class Sums:
         """The text that adds the chunk's term to the earlier ones, where its result goes, and those."""
         whole, earlier, tokens = self.gradients[place], self._partial.get(place), len(self._layer.x)
         if earlier is None:
-            is_rounded_too_often = tokens > _MOST_ROUNDINGS * chunk.stop and whole.dtype != torch.float32
-            self._partial[place] = torch.empty_like(whole, dtype=torch.float32) if is_rounded_too_often else whole
+            like = cast(Tensor, self._layer[place])
+            dtype = type_of_sum(like.dtype, tokens, chunk.stop)
+            is_at_hand = (whole.shape, whole.dtype) == (like.shape, dtype)
+            self._partial[place] = whole if is_at_hand else like.new_empty(like.shape, dtype=dtype)
         out = whole if chunk.stop == tokens else self._partial[place]
         return text if earlier is None else f"{text} + earlier", out, earlier
