@@ -124,7 +124,7 @@ class Arguments:
         self._starts: list[Callable[[], object]] = []
         self._gpus: set[int] = set()
         self._launches: dict[int, Launch] = {}
-        """By their place among the calls."""
+        """By their place among the starts."""
         for launch in launches:
             self._add(launch, launch.start)
 
@@ -136,11 +136,11 @@ class Arguments:
 
     def _add(self, launch: Launch, start: Callable[[], object]) -> None:
         self._launches[len(self._starts)] = launch
-        self._add_repeat(launch.plan, start, -1 if launch.gpu is None else launch.gpu)
+        self._add_repeats([launch.plan], start, -1 if launch.gpu is None else launch.gpu)
 
-    def _add_repeat(self, plan: epigemm.Plan, start: Callable[[], object], gpu: int) -> None:
+    def _add_repeats(self, plans: list[epigemm.Plan], start: Callable[[], object], gpu: int) -> None:
         """For arrays that are on their device already. The host's `gpu` is negative."""
-        self.plans.append(plan)
+        self.plans += plans
         self._starts.append(start)
         self._gpus.add(gpu)
 

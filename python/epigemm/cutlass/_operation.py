@@ -6,7 +6,7 @@ import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import epigemm
 
@@ -31,23 +31,20 @@ def _whole_if_it_is(x: float) -> float:
     return int(x) if x.is_integer() and abs(x) < 1 << 31 else x
 
 
-class Scalars:
+class Scalars(NamedTuple):
     """alpha, and beta if C is read, as inputs of the epilogue."""
 
-    def __init__(self, alpha: float, beta: float | None) -> None:
-        self.reads_c = beta is not None
-        self.reals: dict[str, object] = {"alpha": alpha}
-        self.wholes: dict[str, object] = {"alpha": _whole_if_it_is(alpha)}
-        """Whole numbers keep an integer product exact."""
-        if beta is not None:
-            self.reals["beta"], self.wholes["beta"] = beta, _whole_if_it_is(beta)
+    alpha: float
+    beta: float | None
 
     def for_operands(self, are_integers: bool) -> dict[str, object]:
-        return self.wholes if are_integers else self.reals
+        """Whole numbers keep an integer product exact."""
+        alpha, beta = self
+        inputs = {"alpha": alpha} if beta is None else {"alpha": alpha, "beta": beta}
+        return {name: _whole_if_it_is(x) for name, x in inputs.items()} if are_integers else {**inputs}
 
 
-@dataclasses.dataclass(frozen=True)
-class Recipe:
+class Recipe(NamedTuple):
     """The settings that decide the kernel for given arrays."""
 
     activation: str

@@ -143,7 +143,7 @@ class Settings:
         if default_gpu() is None:
             tiles = [_tiles.placeholder()]
         else:
-            recipe = dataclasses.replace(self._recipe(TileDescription()), visitor=None, wanted=())
+            recipe = self._recipe(TileDescription())._replace(visitor=None, wanted=())
             large = dataclasses.replace(self.construct(), _recipe=recipe, _operands=None)
             described = map(_tiles.describe, large._example_plan(self._target_on(default_gpu())).candidates)
             tiles = list({repr(tile): tile for tile in described}.values())
@@ -217,15 +217,16 @@ class Settings:
             require_matrix(name, array)
         batch = tuple(D.shape[:-2])
         inputs = {"a": regrouped(A, batch), "b": regrouped(B, batch), **scalars.for_operands(is_integer(A.dtype))}
-        if scalars.reads_c:
+        if scalars.beta is not None:
             if C is None:
                 raise Error("C is missing, and beta is not 0: pass it to run or to the constructor")
             inputs["C"] = regrouped(C, batch)
         return self._prepare(inputs, {"D": D}, stream)
 
     def _start(self, arguments: Arguments, sync: bool, print_module: bool) -> Arguments:
-        for plan in dict.fromkeys(arguments.plans) if print_module else ():
-            print_plan(plan)
+        if print_module:
+            for plan in dict.fromkeys(arguments.plans):
+                print_plan(plan)
         arguments._run()
         if sync:
             arguments.sync()

@@ -9,8 +9,8 @@ from .. import Error
 from .._call.binding import make_room
 from ._devices import default_gpu
 from ._functions import identity
-from ._grouped.runs import Run, Runs
-from ._grouped.tensors import Tensors
+from ._grouped.runs import Runs
+from ._grouped.tensors import tensors_of
 from ._launch import Arguments, handle_of
 from ._settings import Settings, regrouped, require_matrix
 from ._tensor import is_number
@@ -94,21 +94,21 @@ class GroupedGemm(Settings):
         stream: Any = None,
     ) -> Arguments:
         """Writes every entry of D. All are planned first, so one of the wrong shape leaves the others unwritten."""
-        lists = A, B, [None] * len(A) if C is None else C, D
-        if len({len(x) for x in lists}) != 1:
-            raise Error(f"A, B, C and D must be lists of one length, not of {[len(x) for x in lists]}")
+        C = [None] * len(A) if C is None else C
+        if not len(A) == len(B) == len(C) == len(D):
+            raise Error(f"A, B, C and D must be lists of one length, not of {[len(x) for x in (A, B, C, D)]}")
         scalars, stream = self._scalars(alpha, beta), handle_of(stream)
-        tensors = Tensors.of([A, B, D, lists[2]] if scalars.reads_c else [A, B, D])
+        tensors = tensors_of([*A, *B, *D] if scalars.beta is None else [*A, *B, *D, *C], len(A))
         if tensors is None:
-            launches = (self._prepare_linear(a, b, c, d, scalars, stream) for a, b, c, d in zip(*lists, strict=True))
+            launches = (self._prepare_linear(*entry, scalars, stream) for entry in zip(A, B, C, D, strict=True))
             return self._start(Arguments(launches), sync, print_module)
 
         recipe, gpu = self._recipe(self._tile), tensors.gpu
-        target = self._target_on(default_gpu() if gpu < 0 else gpu)
-        key = recipe, gpu, target, *map(type, scalars.wholes.values())
+        used = default_gpu() if gpu < 0 else gpu
+        key = recipe, gpu, used, scalars.alpha.is_integer(), (scalars.beta or 0.0).is_integer()
         if (runs := self._runs.get(key)) is None:
             make_room(self._runs)
             runs = self._runs[key] = Runs(
-                target, uploads=gpu < 0 and target != "cpu", names_kernels=bool(recipe.wanted)
+                self._target_on(used), uploads=gpu < 0 and used is not None, names_kernels=bool(recipe.wanted)
             )
-        return self._start(runs.prepare(Run(self, tensors, scalars, stream)), sync, print_module)
+        return self._start(runs.prepare(self, tensors, scalars, stream), sync, print_module)

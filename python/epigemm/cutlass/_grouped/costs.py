@@ -27,6 +27,8 @@ _GPU_BYTES, _CPU_BYTES = 7e5, 5e3
 """That a copy moves in a microsecond."""
 _STRIDED_SLOWDOWN = 4
 
+FEWEST_JOINED = 4
+"""Fewer entries cannot repay the host for finding out where they lie."""
 FEWEST_PACKED = 11
 """Fewer separate entries cannot repay the host for copying all their operands."""
 

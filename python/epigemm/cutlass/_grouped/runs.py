@@ -11,10 +11,11 @@ from .._launch import Arguments, Launch
 from .._operation import Scalars, is_integer
 from .calls import Call, on_stream
 from .joins import find_joins
+from .repeats import Repeat, run_entries
 from .tensors import Tensors
 from .ways import Join
 
-_MOST_SCHEDULES = 64
+_MOST_SHAPES, _MOST_SCHEDULES = 64, 8
 
 
 class Planner(Protocol):
@@ -32,16 +33,22 @@ class Run(NamedTuple):
     stream: int | None
 
 
-class _Known(NamedTuple):
-    plan: Plan
-    has_integers: bool
-
-
 class _Schedule(NamedTuple):
     joins: list[Join]
     rest: Sequence[int]
-    plans: dict[int, _Known]
+    repeats: dict[int, Repeat]
     """By the join's number."""
+
+
+class _Shapes:
+    """What is known of the runs with some shapes and types, wherever their tensors lie."""
+
+    def __init__(self, may_be_packed: bool) -> None:
+        self.may_be_packed = may_be_packed
+        self.schedules: dict[Hashable, _Schedule] = {}
+        self.repeats: list[Repeat] = []
+        """For each entry, once all have run by themselves."""
+        self.plans: list[Plan] = []
 
 
 class Runs:
@@ -49,66 +56,80 @@ class Runs:
 
     def __init__(self, target: str, uploads: bool, names_kernels: bool) -> None:
         self._target, self._uploads, self._names_kernels = target, uploads, names_kernels
-        self._plans: dict[Hashable, _Known] = {}
+        self._repeats: dict[Hashable, Repeat] = {}
         """For entries that run by themselves."""
-        self._schedules: dict[Hashable, _Schedule] = {}
+        self._shapes: dict[Hashable, _Shapes] = {}
 
-    def prepare(self, run: Run) -> Arguments:
-        arguments, tensors = Arguments(), run.tensors
-        rest: Sequence[int] = range(tensors.count)
+    def prepare(self, planner: Planner, tensors: Tensors, scalars: Scalars, stream: int | None) -> Arguments:
+        if (shapes := self._shapes.get(tensors.kinds)) is None:
+            make_room(self._shapes, _MOST_SHAPES)
+            shapes = self._shapes[tensors.kinds] = _Shapes(tensors.may_be_packed())
+        arguments = Arguments()
         # A view of several could hide a lazy negation, which the library refuses.
-        if tensors.may_join() and not tensors.any_is_negated():
-            rest = on_stream(functools.partial(self._add_joins, run, arguments), run.stream, tensors.gpu)
-        if rest:
-            self._add_entries(run, rest, arguments)
+        if (shapes.may_be_packed or tensors.may_be_views()) and not tensors.any_is_negated():
+            run = Run(planner, tensors, scalars, stream)
+            rest = on_stream(functools.partial(self._add_joins, run, shapes, arguments), stream, tensors.gpu)
+            if len(rest) < tensors.count:
+                if rest:
+                    self._add_entries(run, rest, arguments)
+                return arguments
+        if shapes.repeats:
+            start = functools.partial(run_entries, shapes.repeats, tensors.all, scalars, stream)
+            arguments._add_repeats(shapes.plans, start, tensors.gpu)
+            return arguments
+        repeats = self._add_entries(Run(planner, tensors, scalars, stream), range(tensors.count), arguments)
+        if len(repeats) == tensors.count and not self._names_kernels:
+            shapes.plans, shapes.repeats = [each.plan for each in repeats], repeats
         return arguments
 
-    def _schedule(self, tensors: Tensors) -> _Schedule:
+    def _schedule(self, tensors: Tensors, shapes: _Shapes) -> _Schedule:
         # A graph would read the offsets from host memory that is long gone.
         is_captured = tensors.gpu >= 0 and used_torch().cuda.is_current_stream_capturing()
         places = tensors.places()
-        key = tensors.key(places), is_captured
-        if (schedule := self._schedules.get(key)) is None:
+        if (schedule := shapes.schedules.get((places, is_captured))) is None:
             entries = tensors.entries(places)
             joins, rest = find_joins(entries, self._target, can_pack=not self._uploads, can_upload=not is_captured)
-            make_room(self._schedules, _MOST_SCHEDULES)
-            schedule = self._schedules[key] = _Schedule(joins, rest, {})
+            make_room(shapes.schedules, _MOST_SCHEDULES)
+            schedule = shapes.schedules[places, is_captured] = _Schedule(joins, rest, {})
         return schedule
 
-    def _add_joins(self, run: Run, arguments: Arguments) -> Sequence[int]:
+    def _add_joins(self, run: Run, shapes: _Shapes, arguments: Arguments) -> Sequence[int]:
         """Gives the entries that are left."""
         planner, tensors, scalars, stream = run
-        schedule = self._schedule(tensors)
+        schedule, lists = self._schedule(tensors, shapes), tensors.lists()
         for number, join in enumerate(schedule.joins):
-            call = Call(join, tensors.lists)
-            if known := schedule.plans.get(number):
-                inputs = call.inputs | scalars.for_operands(known.has_integers)
-                start = functools.partial(known.plan, out=tuple(call.outputs.values()), stream=stream, **inputs)
-                arguments._add_repeat(known.plan, call.around(start, stream, tensors.gpu), tensors.gpu)
+            call = Call(join, lists)
+            if repeat := schedule.repeats.get(number):
+                inputs = call.inputs | scalars.for_operands(repeat.has_integers)
+                operands = inputs.pop("a"), inputs.pop("b")
+                start = functools.partial(repeat.run, *operands, inputs, tuple(call.outputs.values()), stream)
+                arguments._add_repeats([repeat.plan], call.around(start, stream, tensors.gpu), tensors.gpu)
                 continue
-            has_integers = is_integer(tensors.lists[0][join.members[0]].dtype)
+            has_integers = is_integer(lists[0][join.members[0]].dtype)
             launch = planner._prepare(call.inputs | scalars.for_operands(has_integers), call.outputs, stream)
             arguments._add(launch, call.around(launch.start, stream, tensors.gpu))
             if not self._uploads:
-                schedule.plans[number] = _Known(launch.plan, has_integers)
+                schedule.repeats[number] = Repeat(launch.plan, has_integers)
         return schedule.rest
 
-    def _add_entries(self, run: Run, entries: Sequence[int], arguments: Arguments) -> None:
+    def _add_entries(self, run: Run, entries: Sequence[int], arguments: Arguments) -> list[Repeat]:
+        """Gives those of them that can be repeated."""
         planner, tensors, scalars, stream = run
         # A plan serves other strides and addresses through the library's cache, unless its kernel was named.
-        keys = tensors.keys_of_entries(with_layouts=self._names_kernels)
-        a, b, d, *c = tensors.lists
+        keys, repeats = tensors.keys_of_entries(with_layouts=self._names_kernels), []
         for i in entries:
-            if known := self._plans.get(keys[i]):
-                plan, has_integers = known
-                inputs = scalars.for_operands(has_integers)
-                inputs = {**inputs, "C": c[0][i]} if c else inputs
-                start = functools.partial(plan, a[i], b[i], out=d[i], stream=stream, **inputs)
-                arguments._add_repeat(plan, start, tensors.gpu)
-                continue
-            entry = a[i], b[i], c[0][i] if c else None, d[i]
-            launch = planner._prepare_linear(*entry, scalars, stream)
-            arguments._add(launch, launch.start)
-            if launch.takes_as_they_are(*entry):
-                make_room(self._plans)
-                self._plans[keys[i]] = _Known(launch.plan, is_integer(a[i].dtype))
+            own = tensors.all[i :: tensors.count]
+            if repeat := self._repeats.get(keys[i]):
+                start = functools.partial(run_entries, [repeat], own, scalars, stream)
+                arguments._add_repeats([repeat.plan], start, tensors.gpu)
+            else:
+                a, b, d, *c = own
+                entry = a, b, c[0] if c else None, d
+                launch = planner._prepare_linear(*entry, scalars, stream)
+                arguments._add(launch, launch.start)
+                if not launch.takes_as_they_are(*entry):
+                    continue
+                make_room(self._repeats)
+                repeat = self._repeats[keys[i]] = Repeat(launch.plan, is_integer(a.dtype))
+            repeats.append(repeat)
+        return repeats
