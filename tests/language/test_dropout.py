@@ -236,10 +236,10 @@ def test_in_a_traced_function():
     def epilogue(accum, keep, seed):
         return epigemm.dropout(accum.T, 1 - keep, seed), epigemm.uniform(seed + 1)
 
-    for keep, seed in [(0.75, 1), (0.5, SEED), (0.5, np.array([7]))]:
+    for keep, seed in [(0.75, 1), (0.5, SEED), (0.5, np.array([7])), (np.float16(0.75), 2)]:
         dropped, numbers = epigemm.gemm(a, b, epilogue, keep=keep, seed=seed, out_dtype="f32")
         seed = np.asarray(seed).item()
-        np.testing.assert_array_equal(dropped, generator.dropout(product(a, b).T, 1 - keep, seed))
+        np.testing.assert_array_equal(dropped, generator.dropout(product(a, b).T, 1 - float(keep), seed))
         np.testing.assert_array_equal(numbers, generator.uniform((4, 32), seed + 1))
 
 

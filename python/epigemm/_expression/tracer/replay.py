@@ -122,7 +122,10 @@ class _Calls:
 
     def scalar(self, dtype: str, x: Operand) -> Operand:
         """One of NumPy's, which has a type of its own there, and is a plain number to PyTorch."""
-        return x if self._is_torch else self._machine.convert(x, dtype)
+        if self._is_torch:
+            return x
+        # It is rounded already, and after a cast the host would no longer know it, as it must dropout's p.
+        return replace(self._machine.convert(x, "f32" if dtype in HALVES else dtype), dtype=dtype)
 
     def dtype(self, library: str, name: str) -> object:
         return _with_torch().torch_type(name) if library == "torch" else NUMPY_TYPES[name]
