@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 
+import numpy as np
 import pytest
 
 import epigemm
@@ -55,6 +56,11 @@ def test_strides_and_types_of_the_arguments(reduction):
     for dtype in (torch.int64, torch.int32, torch.uint8):
         data.target = make(tokens=(6, 5), words=100).target.clamp(min=0).T.to(dtype)
         check(data, reduction=reduction, ignore_index=0)
+
+
+def test_settings_may_be_numpys_numbers():
+    floats = {"softcap": np.float32(30), "label_smoothing": np.float16(0.25)}
+    check(make(), ignore_index=np.int64(-100), chunk_tokens=np.int32(16), **floats)
 
 
 @both_ways

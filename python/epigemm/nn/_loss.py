@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from typing import TypeVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +14,13 @@ from .._torch import autocast
 from .._torch.loss.settings import OPERAND_TYPES, REDUCTIONS, Settings
 
 _LABEL_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+
+_Setting = TypeVar("_Setting")
+
+
+def _plain(setting: _Setting) -> _Setting:
+    """PyTorch's loss takes NumPy's numbers too."""
+    return cast(_Setting, setting.item()) if isinstance(setting, np.generic) else setting
 
 
 def _check_tensors(x: Tensor, named: Mapping[str, Tensor]) -> None:
@@ -87,6 +96,8 @@ def linear_cross_entropy(
     _check_tensors(x, {"x": x, "weight": weight, "target": target, **of_words})
     x, weight = autocast.operands([x, weight], [False, False])
     _check_layer(x, weight, target, of_words)
+    softcap, label_smoothing = _plain(softcap), _plain(label_smoothing)
+    ignore_index, chunk_tokens = _plain(ignore_index), _plain(chunk_tokens)
     _check_settings(reduction, label_smoothing, softcap, chunk_tokens)
     if class_weight is not None and class_weight.requires_grad and torch.is_grad_enabled():
         raise Error("class_weight requires a gradient, but the loss has none for it; detach it")
