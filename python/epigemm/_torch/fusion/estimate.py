@@ -10,7 +10,7 @@ from ... import _native
 from ..._arrays.types import type_name
 from ..._call.options import parse_options
 from ..._native import Error
-from ..._problem import TARGETS, Declaration, Layout, Problem
+from ..._problem import TARGETS, Declaration, Estimate, Layout, Problem
 from ..packing import Arguments
 from ..scalars import stand_ins
 from ..shapes import gpu_of, hint, layout_of
@@ -26,7 +26,7 @@ _LAUNCH_MICROSECONDS = 2.0
 _ELEMENTWISE_SHARE = 0.9  # of the bandwidth, which is what a simple kernel of Inductor's reaches
 _VECTOR_BYTES = 16
 _SPREAD_IN_A_MODEL = 1.15  # on an H100, spread rows took 8 to 30% longer there than the cost model says
-_TIE = 0.97  # with nothing to fuse, a gain of less than 3% is a tie, which goes to cuBLAS
+TIE = 0.97  # a gain of less than 3% is a tie; with nothing to fuse, that goes to cuBLAS
 
 
 class Times(NamedTuple):
@@ -84,16 +84,23 @@ def _layout(value: object) -> Layout:
     return Layout(dtype, tuple(map(hint, shape)), tuple(map(hint, value.stride())), gpu_of(value), address)
 
 
-def question_of(call: Node) -> tuple[Problem, list[Layout]]:
+def question_of(call: Node) -> tuple[Problem, tuple[Layout, ...]]:
     """The operator's problem, and its flat list."""
     tensors, scalars, text = cast(Arguments, torch.fx.node.map_arg(call.args, value_of))
-    return Problem.parse(text), list(map(_layout, (*tensors, *stand_ins(scalars))))
+    return Problem.parse(text), tuple(map(_layout, (*tensors, *stand_ins(scalars))))
 
 
 @functools.lru_cache(maxsize=256)
+def best_of(problem: Problem, layouts: tuple[Layout, ...], target: str) -> Estimate:
+    """With only the first candidate. Listing the hundreds of others takes longer than finding it."""
+    declaration = problem.declaration
+    alone = Problem.declare(declaration._replace(options=declaration.options._replace(max_candidates=1)))
+    return alone.estimate(layouts, target)
+
+
 def _microseconds(problem: Problem, layouts: tuple[Layout, ...], target: str) -> float:
-    found = problem.estimate(layouts, target)
-    spreads = any(best.spread > 1 for best in found.candidates[:1])
+    found = best_of(problem, layouts, target)
+    spreads = any(best.spread > 1 for best in found.candidates)
     return found.microseconds * (_SPREAD_IN_A_MODEL if spreads else 1)
 
 
@@ -138,8 +145,7 @@ def _core_microseconds(region: Region, core: Fusion, target: str) -> float:
 
 
 def _call_microseconds(call: Node, target: str) -> float:
-    problem, layouts = question_of(call)
-    return _microseconds(problem, tuple(layouts), target)
+    return _microseconds(*question_of(call), target)
 
 
 def is_faster(call: Node, rival: Node, spared_bytes: int, target: str) -> bool:
@@ -167,4 +173,4 @@ def estimate(region: Region, core: Fusion, call: Node, target: str) -> Times:
     if _needs_a_kernel(region):
         spared += _core_microseconds(region, core, target)
     before = _start_microseconds(region.start, call, target)
-    return Times(_call_microseconds(call, target), before + spared if spared > 0 else before * _TIE)
+    return Times(_call_microseconds(call, target), before + spared if spared > 0 else before * TIE)

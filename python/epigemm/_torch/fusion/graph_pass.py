@@ -12,6 +12,7 @@ from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import Graph, Node
 
 from ... import _native
+from ..donation import donated_places
 from ..op import gemm
 from . import dependence, estimate, joint, routing
 from .ahead import compile_ahead
@@ -35,6 +36,7 @@ from .short_sums import unroll_short_sums
 from .sorting import simplify_routers
 from .tables import save_tables
 from .translate import Fusion
+from .workspaces import drop_idle_workspace
 
 NAME_IN_BACKENDS = "EPIGEMM"
 
@@ -66,7 +68,8 @@ class _Pass(CustomGraphPass):
         if None in earlier:
             return None
         source = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py"))))
-        return _native.version, source.hexdigest(), repr(sorted(self.options.items())), self.force, tuple(earlier)
+        options = repr(sorted(self.options.items()))
+        return _native.version, source.hexdigest(), options, self.force, tuple(earlier), donated_places()
 
     def _is_forced(self) -> bool:
         return self.force or gemm_backends(config.max_autotune_gemm_backends) == [NAME_IN_BACKENDS]
@@ -152,8 +155,12 @@ class FusionPass(_Pass):
         for node in graph.nodes:
             if name_of(node) in PRODUCTS and node not in chooser.decisions:
                 chooser.leave(node, self._obstacle(value_of(node).device) or "no kernel takes its types or arguments")
+        is_backward = bool(joint.tangents_of(graph))
         for node in sorted(chooser.decisions, key=places.__getitem__):
-            record(chooser.decisions[node]._replace(backward=bool(joint.tangents_of(graph))))
+            record(chooser.decisions[node]._replace(backward=is_backward))
+        if is_backward and not self._is_forced() and not _is_timed():
+            for call in self._calls(graph):
+                drop_idle_workspace(call.call, self._target(call.call))
         if graph.find_nodes(op="call_function", target=gemm):
             if not self._is_forced():
                 for call in take_gathered_sums(graph, self._counts_on, self.options):

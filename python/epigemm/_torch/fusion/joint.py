@@ -40,14 +40,21 @@ def _is_repeatable(node: Node) -> bool:
     return (known or nodes.is_constant(node) or _belongs_to_a_pass(node)) and not nodes.keeps_its_order(node)
 
 
+def _attention_masks(graph: Graph) -> list[Node]:
+    calls = (nodes.arguments_of(node) for node in graph.nodes if nodes.name_of(node).startswith("_scaled_dot_product"))
+    masks = (arguments.get("attn_bias", arguments.get("attn_mask")) for arguments in calls)
+    return [mask for mask in masks if isinstance(mask, Node)]
+
+
 def merge_duplicates(graph: Graph) -> None:
-    """Of what is compared, and of what calls of `gemm` read.
+    """Of what is compared, of what calls of `gemm` read, and of attention's masks.
 
     `f(x) == f(x).amax()` has f twice, and a region might take just one. Layers that each quantise one input can be one
-    call only if they read the same codes.
+    call only if they read the same codes. Each layer's attention converts the mask anew, and Inductor would make
+    those of nearby layers all at once: the more of them, the fewer nodes we leave between.
     """
     calls = graph.find_nodes(op="call_function", target=gemm)
-    wanted = dependence.ancestors([*dependence.comparisons(graph), *calls])
+    wanted = dependence.ancestors([*dependence.comparisons(graph), *calls, *_attention_masks(graph)])
     firsts: dict[Hashable, Node] = {}
     equals: dict[Node, Node] = {}
     merged = []

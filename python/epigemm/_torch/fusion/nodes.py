@@ -41,6 +41,8 @@ class Mark(enum.Enum):
     """It is arithmetic on a TOTAL, which they do as well."""
     DECIDED = "epigemm_decided"
     """It is a call that the pass has put in, and takes no further."""
+    ELEMENTWISE = "epigemm_elementwise"
+    """It is a call's result, and of an input with its shape the call reads each element only where it writes one."""
 
 
 class Unsupported(Exception):

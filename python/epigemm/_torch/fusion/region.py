@@ -10,11 +10,11 @@ from torch.fx import Node
 from ..._problem import TARGETS
 from ..op import gemm
 from . import dependence, nodes
-from .combinations import Combination
+from .combinations import Combination, Kind
 from .domains import Shape, elements, shape_of
 from .explicit import ExplicitCall
 from .outputs import Members, is_read_again, is_slice, outputs_of, outside_readers, with_ancestors
-from .steps import NeedsFinerDomain, Step, is_repeat, joining_step
+from .steps import NeedsFinerDomain, Step, is_repeat, is_reshape, joining_step
 
 Start = Combination | ExplicitCall
 """What a region grows from."""
@@ -196,6 +196,17 @@ def _traffic(members: Members) -> int:
         size = min(nodes.bytes_of(_origin(operand)), nodes.bytes_of(operand))
         total += size if is_stored_only_for(operand, members) else -size
     return total
+
+
+def moves_no_element(region: Region) -> bool:
+    """Whether there is one accum, and all that has its size is computed from the same position of each operand."""
+    start = region.start
+    if not isinstance(start, Combination) or "offsets" in start.products[0].metadata:
+        return False
+    if len(start.products) > 1 and start.kind is not Kind.SUM:
+        return False
+    steps = ((node, step) for node, step in region.members.items() if node not in start.nodes)
+    return all(step.reduced or is_reshape(node) or dependence.is_elementwise(node) for node, step in steps)
 
 
 def bare_region(start: Start) -> Region | None:

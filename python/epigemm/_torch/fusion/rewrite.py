@@ -5,15 +5,16 @@ from typing import cast
 
 import torch
 from torch._inductor.pattern_matcher import stable_topological_sort
+from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
 from ..._native import Error
 from ..._problem import Problem
 from ..op import gemm
 from ..scalars import words_of_size
-from .domains import Domain, memory_order, shape_of, sorting_order
+from .domains import Domain, elements, memory_order, shape_of, sorting_order
 from .edit import Edit, erase_unread
-from .nodes import Unsupported, value_of
+from .nodes import Mark, Unsupported, mark, value_of
 from .translate import Fusion
 
 
@@ -81,6 +82,13 @@ class Insertion:
             packed = self._edit.reshaped(result, tuple(shape_of(node)[dim] for dim in order))
             self._replacements[node] = self._edit.permuted(packed, sorting_order(order))
         return call
+
+    def mark_whole_results(self) -> None:
+        """Those that have all the product's elements, in its order."""
+        count = elements(shape_of(self._products[0]))
+        for result, node in zip(self.call.users, self._replacements, strict=True):
+            if elements(shape_of(node)) == count and is_contiguous_or_false(value_of(node)):
+                mark(result, Mark.ELEMENTWISE)
 
     def discard(self) -> None:
         self._edit.undo()
