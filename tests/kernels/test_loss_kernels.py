@@ -67,6 +67,14 @@ def test_the_loss_and_its_gradients(device, monkeypatch, dtype, settings):
     check(data, with_logits, chunk_tokens=72, **settings)
 
 
+@pytest.mark.devices(*GPU_TARGETS)
+@pytest.mark.parametrize("tokens", [0, 1, 3000])
+def test_the_passes_over_the_labels(device, monkeypatch, tokens):
+    run_on(device, monkeypatch)
+    with torch.no_grad():
+        check(make(tokens=(tokens,), width=8, words=16), class_weight=torch.linspace(0.5, 2, 16))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [1024, 4096])
 def test_a_language_models_products_compile_cleanly(nvrtc, monkeypatch, width):
