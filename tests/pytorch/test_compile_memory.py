@@ -72,6 +72,19 @@ def test_gradients_replace_saved_tensors_that_nothing_else_reads(place, function
 
 
 @pytest.mark.parametrize("place", PLACES)
+def test_so_does_that_of_a_deferred_norm(place):
+    """Its input meets the row's total before it meets the product."""
+
+    def block(x, out, gain, gate, up, down):
+        x = x + F.linear(x, out)
+        return x + gated(gain * (x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6)), gate, up, down)
+
+    shapes = (ROWS, 320), (320, 320), (320,), (INNER, 320), (INNER, 320), (320, INNER)
+    arguments = [random(*shape, place=place, dtype=torch.float32, scale=0.1).requires_grad_() for shape in shapes]
+    assert overwritten_inputs(compile_forced(block), block, arguments) == 3
+
+
+@pytest.mark.parametrize("place", PLACES)
 def test_they_do_so_for_any_number_of_rows(place):
     compiled, first = compile_forced(gated), arguments_on(place)
     torch._dynamo.mark_dynamic(first[0], 0)

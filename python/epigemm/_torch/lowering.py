@@ -18,8 +18,8 @@ from torch._inductor.utils import convert_shape_to_inductor
 from torch._inductor.virtualized import OpsValue, V, ops
 from torch.fx import Node
 
-from . import donation, op
-from .fusion import nodes
+from . import op
+from .fusion import donation, nodes
 from .mask import dropout_mask, is_kept
 from .short_sum import short_sum
 
@@ -53,7 +53,7 @@ def _lower(tensors: list[ir.IRNode], scalars: object, text: str) -> object:
     given = cast(list[Node], call.args[0])
     ordered = [_ordered(tensor, node) for tensor, node in zip(tensors, given, strict=True)]
     is_whole_backward = V.graph.is_backward and not hasattr(V.graph, "parent")  # a subgraph has other inputs
-    homes = donation.homes_of_results(call) if is_whole_backward else {}
+    homes = donation.homes_of(call) if is_whole_backward else {}
     if not homes:
         return _call(ordered, scalars, text)
     out = [ordered[homes[index]] if index in homes else _empty(x) for index, x in enumerate(nodes.value_of(call))]

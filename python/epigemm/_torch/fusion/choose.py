@@ -15,7 +15,7 @@ from .estimate import Times
 from .explicit import ExplicitCall
 from .nodes import Mark, Unsupported, bytes_of, is_view, mark
 from .products import Product
-from .region import Region, Start, bare_region, find_regions, moves_no_element
+from .region import Region, Start, bare_region, elementwise_members, find_regions
 from .rewrite import Insertion
 from .rounding import precision_of
 from .stores import absorb_stores
@@ -129,8 +129,7 @@ class Chooser:
             self._places[offer.insertion.call] = place
             if is_final:
                 mark(offer.insertion.call, Mark.DECIDED)
-            if moves_no_element(offer.region):
-                offer.insertion.mark_whole_results()
+            offer.insertion.mark_elementwise(elementwise_members(offer.region))
             offer.insertion.commit()
         else:
             offer.insertion.discard()

@@ -12,7 +12,6 @@ from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import Graph, Node
 
 from ... import _native
-from ..donation import donated_places
 from ..op import gemm
 from . import dependence, estimate, joint, routing
 from .ahead import compile_ahead
@@ -20,6 +19,7 @@ from .called import any_product_of
 from .choose import Chooser
 from .combinations import Combination, share_operands
 from .decisions import log, record
+from .donation import choose_homes, donated_places
 from .dropout import draw_masks_from_seeds
 from .explicit import ExplicitCall, explicit_call
 from .gathered_sums import take_gathered_sums
@@ -158,9 +158,8 @@ class FusionPass(_Pass):
         is_backward = bool(joint.tangents_of(graph))
         for node in sorted(chooser.decisions, key=places.__getitem__):
             record(chooser.decisions[node]._replace(backward=is_backward))
-        if is_backward and not self._is_forced() and not _is_timed():
-            for call in self._calls(graph):
-                drop_idle_workspace(call.call, self._target(call.call))
+        for call in self._calls(graph) if is_backward else ():
+            self._save_memory(call.call)
         if graph.find_nodes(op="call_function", target=gemm):
             if not self._is_forced():
                 for call in take_gathered_sums(graph, self._counts_on, self.options):
@@ -174,6 +173,13 @@ class FusionPass(_Pass):
         for node in graph.find_nodes(op="call_function", target=gemm):
             if not self._obstacle(value_of(node)[0].device) and (call := explicit_call(node)):
                 yield call
+
+    def _save_memory(self, call: Node) -> None:
+        if _is_timed() and not self._is_forced():
+            return  # a race has tuned the problem as it is
+        choose_homes(call)
+        if not self._is_forced():
+            drop_idle_workspace(call, self._target(call))
 
     def _target(self, call: Node) -> str:
         return str(self.options.get("target") or estimate.target_of(value_of(call)[0].device))

@@ -42,7 +42,7 @@ class Mark(enum.Enum):
     DECIDED = "epigemm_decided"
     """It is a call that the pass has put in, and takes no further."""
     ELEMENTWISE = "epigemm_elementwise"
-    """It is a call's result, and of an input with its shape the call reads each element only where it writes one."""
+    """It is a call's result with accum's shape. The call reads an input of that shape only where it writes this."""
 
 
 class Unsupported(Exception):

@@ -198,15 +198,22 @@ def _traffic(members: Members) -> int:
     return total
 
 
-def moves_no_element(region: Region) -> bool:
-    """Whether there is one accum, and all that has its size is computed from the same position of each operand."""
+def elementwise_members(region: Region) -> set[Node]:
+    """Those that have accum's elements in their places. None do if any member moves elements, or accum has parts."""
     start = region.start
     if not isinstance(start, Combination) or "offsets" in start.products[0].metadata:
-        return False
+        return set()
     if len(start.products) > 1 and start.kind is not Kind.SUM:
-        return False
-    steps = ((node, step) for node, step in region.members.items() if node not in start.nodes)
-    return all(step.reduced or is_reshape(node) or dependence.is_elementwise(node) for node, step in steps)
+        return set()
+    found = set(start.nodes)
+    for node, step in region.members.items():
+        if node in found or step.reduced:
+            continue
+        if not (is_reshape(node) or dependence.is_elementwise(node)):
+            return set()
+        if not found.isdisjoint(node.all_input_nodes):
+            found.add(node)
+    return found
 
 
 def bare_region(start: Start) -> Region | None:

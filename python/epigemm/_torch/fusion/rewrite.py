@@ -1,6 +1,7 @@
 """Puts the generic operator into the graph."""
 
 import operator
+from collections.abc import Collection
 from typing import cast
 
 import torch
@@ -12,7 +13,7 @@ from ..._native import Error
 from ..._problem import Problem
 from ..op import gemm
 from ..scalars import words_of_size
-from .domains import Domain, elements, memory_order, shape_of, sorting_order
+from .domains import Domain, memory_order, shape_of, sorting_order
 from .edit import Edit, erase_unread
 from .nodes import Mark, Unsupported, mark, value_of
 from .translate import Fusion
@@ -83,11 +84,12 @@ class Insertion:
             self._replacements[node] = self._edit.permuted(packed, sorting_order(order))
         return call
 
-    def mark_whole_results(self) -> None:
-        """Those that have all the product's elements, in its order."""
-        count = elements(shape_of(self._products[0]))
+    def mark_elementwise(self, members: Collection[Node]) -> None:
+        """The results for those members, if they have accum's shape and order."""
+        a = cast(list[Node], self.call.args[0])[0]
+        accum = (*shape_of(a)[:-1], *shape_of(self._products[0])[-1:])
         for result, node in zip(self.call.users, self._replacements, strict=True):
-            if elements(shape_of(node)) == count and is_contiguous_or_false(value_of(node)):
+            if node in members and shape_of(result) == accum and is_contiguous_or_false(value_of(node)):
                 mark(result, Mark.ELEMENTWISE)
 
     def discard(self) -> None:

@@ -11,9 +11,11 @@ from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from .._problem import Problem
-from .fusion import nodes
-from .fusion.domains import elements, shape_of
+from ..._problem import Problem
+from . import nodes
+from .domains import elements, shape_of
+
+_HOMES = "epigemm_homes"
 
 
 def donated_places() -> tuple[int, ...]:
@@ -50,8 +52,7 @@ def _are_alike(x: Node, y: Node) -> bool:
     )
 
 
-def homes_of_results(call: Node) -> dict[int, int]:
-    """By the number of a result, that of the tensor which it is to replace."""
+def choose_homes(call: Node) -> None:
     problem, tensors = Problem.parse(cast(str, call.args[-1])), cast(list[Node], call.args[0])
     inputs = [problem.inputs.index(name) for name in problem.declaration.tensors]
     homes: dict[int, int] = {}
@@ -59,4 +60,16 @@ def homes_of_results(call: Node) -> dict[int, int]:
         alike = (place for place in inputs if place not in homes.values() and _are_alike(tensors[place], result))
         if free := [place for place in alike if _is_free_after(call, tensors[place])]:
             homes[cast(int, result.args[1])] = free[0]
-    return homes
+    if homes:
+        # The library must see that an input's sizes are accum's, and may not if it meets other values first.
+        pins = "".join(f"{name} = _expand({name}, accum); " for name in (problem.inputs[x] for x in homes.values()))
+        pinned = problem.declaration._replace(epilogue=pins + problem.declaration.epilogue)
+        call.update_arg(len(call.args) - 1, Problem.declare(pinned).text)
+        call.meta[_HOMES] = homes
+
+
+def homes_of(call: Node) -> dict[int, int]:
+    """By the number of a result, that of the tensor which it replaces. Later passes may have added readers."""
+    homes: dict[int, int] = call.meta.get(_HOMES, {})
+    tensors = cast(list[Node], call.args[0])
+    return {result: place for result, place in homes.items() if _is_free_after(call, tensors[place])}
