@@ -1,7 +1,8 @@
 """Quantising a model's linear layers and experts in place."""
 
+import contextlib
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar, cast
 
 import torch
@@ -65,11 +66,16 @@ def _convert(model: Module, names: list[str], scheme: Scheme, options: Mapping[s
         _places.replace(model, name, new[old])
 
 
-def _mark_for_transformers(model: Module) -> None:
-    if "transformers.modeling_utils" in sys.modules:
-        from ._loading.hooks import mark_as_ours
+@contextlib.contextmanager
+def _marking_for_transformers(model: Module) -> Iterator[None]:
+    if "transformers.modeling_utils" not in sys.modules:
+        yield
+        return
+    from ._loading.hooks import mark_as_ours, separate_configs
 
-        mark_as_ours(model)
+    separate_configs(model)
+    yield
+    mark_as_ours(model)
 
 
 def quantize_model(
@@ -109,11 +115,11 @@ def quantize_model(
             model, [name for names in layers for name in names], _training.checked_scheme(scheme), options
         )
         return model
-    for module, name in with_bar("quantising experts", experts):
-        weight = QuantizedWeight.from_float(cast(torch.Tensor, stock.weight_of(module, name)), chosen)
-        stock.set_weight(module, name, weight, items)
-    for names in with_bar("quantising", layers):
-        _convert(model, names, chosen, options)
-    _places.untie(model)
-    _mark_for_transformers(model)
+    with _marking_for_transformers(model):
+        for module, name in with_bar("quantising experts", experts):
+            weight = QuantizedWeight.from_float(cast(torch.Tensor, stock.weight_of(module, name)), chosen)
+            stock.set_weight(module, name, weight, items)
+        for names in with_bar("quantising", layers):
+            _convert(model, names, chosen, options)
+        _places.untie(model)
     return model

@@ -1,12 +1,13 @@
 """Our entries in transformers' tables of quantisers."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Mapping, MutableMapping
 from typing import cast
 
 import torch
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import PrefixChange, WeightRenaming
 from transformers.quantizers import auto
@@ -107,6 +108,20 @@ def _renamings_for_saving(model: PreTrainedModel) -> list[WeightRenaming]:
         usual = get_model_conversion_mapping(model, add_legacy=False)
         transforms = [each for each in usual if not isinstance(each, PrefixChange)]
     return [each for each in transforms if isinstance(each, WeightRenaming)]
+
+
+def separate_configs(root: torch.nn.Module) -> None:
+    """Models that were built from one configuration hold the same object, and would share the marks on it.
+
+    A base model keeps its own, since that is how a model with a head around it learns of the change.
+    """
+    if isinstance(root, PreTrainedModel) and root.base_model is not root:
+        holders = [each for each in root.modules() if isinstance(vars(each).get("config"), PreTrainedConfig)]
+        for holder, config in zip(holders, copy.deepcopy([each.config for each in holders]), strict=True):
+            vars(holder)["config"] = config
+    elif not isinstance(root, PreTrainedModel):
+        for child in root.children():
+            separate_configs(child)
 
 
 def mark_as_ours(root: torch.nn.Module) -> None:

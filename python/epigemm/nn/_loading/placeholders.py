@@ -19,7 +19,7 @@ from ..._native import Error
 from .. import _places
 from .._linear import QuantizedLinear, checked_options, matrix_of
 from . import experts
-from .formats import Format, StoredLayer
+from .formats import Format, Own, StoredLayer
 
 MISFIT_SHAPE = (1,)
 """Of the tensor that our checkpoints have under a quantised layer's `weight`."""
@@ -111,7 +111,8 @@ def put_placeholders(model: PreTrainedModel, files: Iterable[str], format: Forma
     stored = _by_layer(model, outlines, format)
     renamings = experts.make_places(model, stored) + _renamings_of(format)
     linear, rename = _places.linear_layers(model), _renaming(model, renamings)
-    if not stored:
+    # A plain model has our mark if it shared its configuration with a quantised one.
+    if not stored and not isinstance(format, Own):
         raise Error(f"the checkpoint has no quantised layer: none has a tensor named {' or '.join(format.tensors)}")
     destinations: dict[str, str] = {}
     for source, tensors in stored.items():
