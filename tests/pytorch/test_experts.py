@@ -10,8 +10,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import epigemm
 from compiling import FORCE, PLACES, assert_close, random, torch, widened
 from epigemm.nn import QuantizedWeight, experts
+from epigemm.nn._schemes import Scheme
 from gradients import run_calls_on
-from quantized_layers import SCHEMES, relative_error
+from quantized_layers import SCHEMES, relative_error, rounded_to
 
 F = torch.nn.functional
 
@@ -342,6 +343,51 @@ def test_every_scheme(scheme, dtype, place):
     tolerance = {None: 2**-4, "i8": 2**-3, "e4m3": 2**-1}[weights["down"]._scheme.activations]
     assert_close(result, looped(**widened(arguments), **exact), tolerance)
     assert relative_error(result, looped(**widened(arguments), **exact)) < tolerance / 6
+
+
+def calibrated(plain, scheme, place):
+    """With another order of the columns, or another scale for the input, in each expert."""
+    weight = QuantizedWeight.from_float(plain, scheme)
+    if scheme.reordered:
+        weight.order.copy_(torch.rand(weight.order.shape).argsort())
+    if scheme.static:
+        weight.input_scale.copy_(torch.linspace(0.01, 0.04, EXPERTS)[:, None])
+    return weight.to(place)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        Scheme("u4", (1, 32), scales=None, reordered=True),
+        Scheme("i8", activations="i8", static=True),
+        Scheme("i4", (1, 32), activations="i8", static=True, reordered=True),
+    ],
+    ids=["order", "static", "both"],
+)
+def test_each_expert_has_its_own_order_and_scale_for_the_input(scheme, compiled, place):
+    arguments = layer(dtype=torch.float32, place=place, bias=True)
+    arguments["index"][::4, 0] = -1
+    weights = {name: calibrated(arguments.pop(name), scheme, place) for name in ("gate_up", "down")}
+    exact = {}
+    for name, weight in weights.items():
+        exact[name] = stored = epigemm.dequantize(weight.operand()).cpu().double()
+        for e in range(EXPERTS if scheme.reordered else 0):
+            stored[e][:, weight.order[e].cpu()] = stored[e].clone()
+        assert torch.equal(weight.dequantize().cpu().double(), stored)
+    function = torch.compile(experts, backend="aot_eager", fullgraph=True) if compiled else experts
+    check(lambda **given: function(**given, **weights), lambda **given: looped(**given, **exact), arguments, 2**-4)
+
+    def seen(x, name, e):
+        return rounded_to(x.bfloat16().double(), "i8", weights[name].input_scale[e].item()) if scheme.static else x
+
+    given, wanted = widened(arguments), 0
+    for e in range(EXPERTS):
+        share = torch.where(given["index"] == e, given["weights"], 0).sum(-1, keepdim=True)
+        h = swiglu(F.linear(seen(given["x"], "gate_up", e), exact["gate_up"][e], given["gate_up_bias"][e]))
+        wanted = wanted + F.linear(seen(h, "down", e), exact["down"][e], given["down_bias"][e]) * share
+    assert_close(function(**arguments, **weights), wanted, 2**-5)
 
 
 @pytest.mark.parametrize("scheme", ["w8a8", "w4a16"])

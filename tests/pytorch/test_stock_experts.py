@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import epigemm
-from compiling import FORCE, assert_close, run, torch
+from compiling import FORCE, PLACES, assert_close, run, torch
 from epigemm.nn import QuantizedWeight, enable_in_transformers, quantize_model
 from quantized_layers import assert_same_state, relative_error
 
@@ -208,6 +208,7 @@ def as_experts(case, folder, family="qwen3_moe", change=None):
     ("case", "family"),
     [
         ("gptq", "mixtral"),
+        ("gptq-order", "mixtral"),
         ("awq", "qwen3_moe"),
         ("fp8", "qwen3_moe"),
         ("fp8-e8m0", "mixtral"),
@@ -231,6 +232,46 @@ def test_checkpoints_with_a_layer_for_each_expert(case, family, tmp_path):
     assert_same_state(load(tmp_path / "ours"), model)
 
 
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("case", ["gptq-order", "awq", "fp8", "ct-nvfp4", "ct-fp8"])
+def test_mixtures_that_each_library_wrote(case, place, tmp_path):
+    folder = FIXTURES / f"moe-{case}"
+    model, wanted = load(folder).to(place), safetensors.load_file(folder / "expected.safetensors")
+    weight, precision = experts_of(model).gate_up_proj, 2**-8 if case == "ct-nvfp4" else 2**-10
+    if case != "fp8":  # whose reader joins the experts
+        up = wanted["model.layers.0.mlp.experts.1.up_proj"].float()
+        torch.testing.assert_close(weight.dequantize()[1, len(up) :].cpu(), up, rtol=precision, atol=2**-24)
+    with torch.no_grad():
+        logits = model(wanted["tokens"].to(place)).logits
+    # Quantised activations turn a difference of rounding into one of a whole step.
+    assert relative_error(logits, wanted["logits"]) < (0.1 if weight._scheme.activations else 4 * precision)
+    model.save_pretrained(tmp_path)
+    assert_same_state(load(tmp_path), model)
+
+
+def test_an_expert_may_lack_the_act_order_of_the_others(tmp_path):
+    def in_order(state):
+        state["model.layers.0.mlp.experts.0.down_proj.g_idx"] = torch.arange(96, dtype=torch.int32) // 32
+
+    order = experts_of(load(as_experts("gptq-order", tmp_path, change=in_order))).down_proj.order
+    assert torch.equal(order[0], torch.arange(96))
+    assert torch.equal(order[1], load(FIXTURES / "gptq-order").model.layers[0].mlp.down_proj.weight.order)
+
+
+@pytest.mark.parametrize("kind", [transformers.AutoModelForCausalLM, transformers.AutoModel])
+def test_a_model_with_the_same_configuration_stays_plain(kind, tmp_path):
+    config = transformers.AutoConfig.for_model("mixtral", **ROUTED, **FAMILIES["mixtral"])
+    model, plain = kind.from_config(config), kind.from_config(config)
+    settings = copy.deepcopy(vars(plain.config))
+    quantize_model(model, "w8a16")
+    assert model.base_model.config is model.config
+    if model.base_model is not model:
+        assert vars(plain.config) == settings
+    for each in model, plain:
+        each.save_pretrained(tmp_path)
+        assert_same_state(kind.from_pretrained(tmp_path), each)
+
+
 def drop(part):
     def change(state):
         for key in [key for key in state if part in key]:
@@ -242,7 +283,7 @@ def drop(part):
 @pytest.mark.parametrize(
     ("case", "change", "message"),
     [
-        ("gptq-order", None, "experts cannot have act-order"),
+        ("ct-w4a16-order", None, "gate and up must share their input's act-order"),
         ("awq", drop("experts.1.down_proj"), r"down_proj: its quantised experts are not the model's 2"),
         ("awq", drop(".up_proj."), "gate_up_proj: only some of its parts are quantised"),
     ],

@@ -23,6 +23,8 @@ FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
 # Quantising keeps several f32 copies of what it is given, so it gets about this many elements at a time.
 _SLAB_ELEMENTS = 1 << 20
+_OF_ROWS = ("values", "scale", "tensor_scale", "zero")
+"""The tensors that describe the weight, and not its input."""
 _INTEGERS_BY_BYTES = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 _Self = TypeVar("_Self", bound="QuantizedWeight")
@@ -105,8 +107,6 @@ class QuantizedWeight(torch.nn.Module):
         self._scheme = scheme = scheme_of(scheme)
         self.dtype = dtype or torch.get_default_dtype()
         *count, n, k = self._shape = tuple(shape)
-        if count and (scheme.reordered or scheme.static):
-            raise Error("experts cannot have act-order, or activations with a stored scale")
         rows, columns = scheme.block
         blocks = *count, -(-n // rows), -(-k // columns) if columns else 1
 
@@ -118,8 +118,8 @@ class QuantizedWeight(torch.nn.Module):
         # An expert's gate and up may each have come with one.
         add("tensor_scale", scheme.tensor_scale, (*count, n) if count else (1,), torch.float32)
         add("zero", scheme.has_zero, blocks, torch.uint8)
-        add("order", scheme.reordered, (k,), torch.int32)
-        add("input_scale", scheme.static, (1,), torch.float32)
+        add("order", scheme.reordered, (*count, k), torch.int32)
+        add("input_scale", scheme.static, (*count, 1), torch.float32)
         self.register_buffer("format", self._record(device))
         self._products: dict[Hashable, tuple[list[int], Product]] = {}
         """What layers keep from call to call. It holds on to the tensors, so it must go when they do."""
@@ -171,8 +171,9 @@ class QuantizedWeight(torch.nn.Module):
     def _of_experts(cls: type[_Self], experts: Sequence[Sequence["QuantizedWeight"]]) -> _Self:
         """Each expert's parts follow each other along N."""
         first, parts = experts[0][0], [part for expert in experts for part in expert]
-        scheme, (n, k) = first._scheme, first._shape
-        if any((part._scheme, part._shape, part.scale.dtype) != (scheme, (n, k), first.scale.dtype) for part in parts):
+        # An expert that met no token in calibration has its columns in order.
+        scheme, (n, k) = first._scheme._replace(reordered=any(part._scheme.reordered for part in parts)), first._shape
+        if len({(part._scheme._replace(reordered=False), part._shape, part.scale.dtype) for part in parts}) > 1:
             raise Error("its experts, or their gates, are quantised in different ways")
         if len(experts[0]) > 1 and n % scheme.block[0]:
             raise Error(f"its gates have {n} rows, which are not whole blocks of {scheme.block[0]}")
@@ -182,7 +183,18 @@ class QuantizedWeight(torch.nn.Module):
             joined = torch.cat([x.expand(n) if name == "tensor_scale" else x for x in tensors])
             return torch.unflatten(joined, 0, (len(experts), -1))
 
-        tensors = {name: stacked(name) for name, _ in first.named_buffers() if name != "format"}
+        def of_the_input(name: str, what: str) -> Tensor:
+            in_order = torch.arange(k, dtype=torch.int32, device=first.device)
+            own = [[in_order if (x := part._buffers[name]) is None else x for part in expert] for expert in experts]
+            if not all(torch.equal(x, expert[0]) for expert in own for x in expert):
+                raise Error(f"an expert's gate and up must share their input's {what}")
+            return torch.stack([expert[0] for expert in own])
+
+        tensors = {name: stacked(name) for name in _OF_ROWS if first._buffers[name] is not None}
+        if scheme.reordered:
+            tensors["order"] = of_the_input("order", "act-order")
+        if scheme.static:
+            tensors["input_scale"] = of_the_input("input_scale", "static scale")
         return cls._holding(tensors, (len(experts), len(experts[0]) * n, k), scheme, first.dtype)
 
     @property
@@ -228,7 +240,7 @@ class QuantizedWeight(torch.nn.Module):
         stored: Tensor = dequantize(self.operand())
         if self.tensor_scale is not None:
             stored *= self.tensor_scale.unsqueeze(-1)
-        return stored if self.order is None else stored[:, self.order.argsort()]
+        return stored if self.order is None else stored.take_along_dim(self.order.argsort().unsqueeze(-2), -1)
 
     def extra_repr(self) -> str:
         return self.scheme

@@ -17,7 +17,7 @@ from ..._native import Error
 from .. import _activations
 from .._product import Options, autocast_type, options_of_a_pass
 from .._weight import FLOATS, QuantizedWeight
-from .routing import combine, route
+from .routing import Routing, combine, route, spread
 
 Gate = Callable[[Tensor], Tensor]
 Weight = Tensor | QuantizedWeight
@@ -37,6 +37,8 @@ class _Layer:
 
     def __init__(self, weight: Weight, bias: Tensor | None, trains: bool, options: Options) -> None:
         self._options, self._scheme = options, None
+        self._order: Tensor | None = None
+        self._input_scale: Tensor | None = None
         self.b: Shaped
         self.inputs = {"bias": bias, "sa": None, "sb": None}
         if isinstance(weight, Tensor):
@@ -45,28 +47,41 @@ class _Layer:
         self.b, self.inputs["sb"] = weight._as_b()
         # Codes have no gradient.
         self._scheme = weight._scheme if weight._scheme.activations and not trains else None
+        self._order, self._input_scale = weight.order, weight.input_scale if self._scheme else None
 
-    def _a(self, x: Tensor, tokens: Tensor | None) -> tuple[Shaped, Tensor | None]:
-        """With the scale of each of x's rows, if the epilogue is to apply one. A token is quantised only once."""
+    def _a(self, x: Tensor, tokens: Tensor | None, experts: Tensor) -> tuple[Shaped, Tensor | None, Tensor | None]:
+        """With the scale of each of its source's rows, if the epilogue is to apply one, and the index into those.
+
+        A token is quantised only once, unless each expert has its own order or scale for it.
+        """
+        scheme, scale, options = self._scheme, None, options_of_a_pass(self._options)
+        if self._order is not None or self._input_scale is not None:
+            x, tokens = x if tokens is None else spread(x, tokens, options), None
+            experts = experts.int().clamp(max=self.b.shape[0] - 1)
+        if self._order is not None:
+            x = x.gather(1, self._order.index_select(0, experts))
         a: Shaped = x
-        scale = None
-        if scheme := self._scheme:
-            unused, options = x.new_empty((1, 1)), dict(options_of_a_pass(self._options))
-            a, scale = gemm(unused, unused, _activations.text_of(scheme), options=options, x=x)
+        if scheme:
+            unused, text = x.new_empty((1, 1)), _activations.text_of(scheme)
+            if self._input_scale is None:
+                a, scale = gemm(unused, unused, text, options=dict(options), x=x)
+            else:
+                scale = self._input_scale.index_select(0, experts)
+                a = gemm(unused, unused, text, options=dict(options), x=x, scale=scale)
             if scheme.activation_block:
                 a, scale = Scaled(a, scale, None, (1, scheme.activation_block)), None
-        return a if tokens is None else gathered(a, tokens), scale
+        return a if tokens is None else gathered(a, tokens), scale, tokens
 
     def run(
         self,
         x: Tensor,
         tokens: Tensor | None,
-        ends: Tensor,
+        routing: Routing,
         finish: Callable[[Tensor, Tensor | None], Tensor],
         dtype: torch.dtype,
     ) -> Tensor:
         """`finish` gets the product of x's rows, or those that `tokens` names, and their experts' bias."""
-        a, scale = self._a(x, tokens)
+        a, scale, tokens = self._a(x, tokens, routing.experts)
 
         def epilogue(accum: Tensor, bias: Tensor | None, sa: Tensor | None, sb: Tensor | None) -> Tensor:
             if sa is not None:
@@ -75,7 +90,8 @@ class _Layer:
 
         inputs = self.inputs | {"sa": scale}
         return cast(
-            Tensor, gemm(a, self.b, epilogue, out_dtype=dtype, offsets=ends, options=dict(self._options), **inputs)
+            Tensor,
+            gemm(a, self.b, epilogue, out_dtype=dtype, offsets=routing.ends, options=dict(self._options), **inputs),
         )
 
 
@@ -143,8 +159,8 @@ def experts(
     if trains:  # the rows of no expert are still computed, and a NaN among them would reach the gradients
         shares = torch.where(routing.tokens.unsqueeze(1) >= 0, shares, 0)
     # Applied before the second product, a share gets its gradient from the gate's backward, so the experts' results
-    # need not be kept. f16 lacks the range for that.
-    shares_first = second_type != torch.float16
+    # need not be kept. f16 lacks the range for that, and a stored scale was chosen for the gate's own result.
+    shares_first = second_type != torch.float16 and getattr(down, "input_scale", None) is None
 
     def gated(h: Tensor, bias: Tensor | None) -> Tensor:
         h = h if bias is None else h + bias
@@ -158,7 +174,7 @@ def experts(
         return y if bias is None else y + bias * shares
 
     rows = x.reshape(tokens, x.shape[-1]).to(first_type)
-    h = _Layer(gate_up, gate_up_bias, trains, items).run(rows, routing.tokens, routing.ends, gated, second_type)
+    h = _Layer(gate_up, gate_up_bias, trains, items).run(rows, routing.tokens, routing, gated, second_type)
     # The gate may have parameters of its own.
-    y = _Layer(down, down_bias, trains or h.requires_grad, items).run(h, None, routing.ends, weighted, result_type)
+    y = _Layer(down, down_bias, trains or h.requires_grad, items).run(h, None, routing, weighted, result_type)
     return combine(y, routing, options_of_a_pass(items)).view(*x.shape[:-1], down.shape[1])

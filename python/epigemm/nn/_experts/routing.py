@@ -19,6 +19,8 @@ class Routing(NamedTuple):
     """For each row, its place among all the choices."""
     tokens: Tensor
     """For each row."""
+    experts: Tensor
+    """For each row. Those of no expert have the number after the last."""
     rows: Tensor
     """For each choice, as [tokens, top k]."""
     ends: Tensor
@@ -37,7 +39,7 @@ def route(index: Tensor, count: int) -> Routing:
     in_order = torch.arange(choices.shape[0], dtype=torch.int32, device=index.device)
     rows = torch.where(is_used, torch.empty_like(in_order).scatter(0, choices, in_order), _NOWHERE)
     tokens = torch.where(experts < count, choices // max(index.shape[1], 1), _NOWHERE)
-    return Routing(choices, tokens.int(), rows.view(index.shape), ends)
+    return Routing(choices, tokens.int(), experts, rows.view(index.shape), ends)
 
 
 def _moved(value: str, x: Tensor, index: Tensor, options: Options) -> Tensor:
@@ -45,6 +47,11 @@ def _moved(value: str, x: Tensor, index: Tensor, options: Options) -> Tensor:
     return cast(
         Tensor, gemm(unused, unused, f"cast({value}, {type_name(x.dtype)})", options=dict(options), x=x, at=index)
     )
+
+
+def spread(x: Tensor, tokens: Tensor, options: Options) -> Tensor:
+    """A copy of its token for each row."""
+    return _moved("take(x, at, 0)", x, tokens, options)
 
 
 class _Context(Protocol):
@@ -70,7 +77,7 @@ class _Combine(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: _Context, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return _moved("take(x, at, 0)", gradient, ctx.saved_tensors[0], ctx.options), None, None, None
+        return spread(gradient, ctx.saved_tensors[0], ctx.options), None, None, None
 
 
 def combine(y: Tensor, routing: Routing, options: Options) -> Tensor:
