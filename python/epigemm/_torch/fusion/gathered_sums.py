@@ -17,7 +17,7 @@ from .edit import Edit, erase_unread
 from .explicit import ExplicitCall
 from .passes import add_pass, is_stored
 from .pointwise import WIDE_FLOATS
-from .rounding import precision_of
+from .rounding import Precision, precision_of
 from .steps import is_reshape
 
 aten = torch.ops.aten
@@ -61,7 +61,7 @@ def _sum_of(node: Node) -> _Sum | None:
     return _Sum(rows, factors, index, product) if are_floats and is_plain else None
 
 
-def _replace(node: Node, found: _Sum, options: Mapping[str, object]) -> ExplicitCall:
+def _replace(node: Node, found: _Sum, precision: Precision, options: Mapping[str, object]) -> ExplicitCall:
     edit, dtype, index = Edit(node), type_name(nodes.value_of(node).dtype), found.picks
     if not (routing.is_permutation(index) and shape_of(index)[0] == shape_of(found.rows)[0]):
         index = edit.checked(index, shape_of(found.rows)[0])
@@ -73,7 +73,7 @@ def _replace(node: Node, found: _Sum, options: Mapping[str, object]) -> Explicit
     if found.factors:
         inputs["factors"] = found.factors
         term += " * take(factors, at, 0)"
-        if found.product in precision_of(node.graph).rounded:
+        if found.product in precision.rounded:
             term = f"cast({term}, {dtype})"
     call = add_pass(edit, f"sum({term}, dim=-2)", node, inputs, options)
     node.replace_all_uses_with(edit.reshaped(call.nodes[0], shape_of(node)))
@@ -85,7 +85,8 @@ def take_gathered_sums(
     graph: Graph, is_ours: Callable[[torch.device], bool], options: Mapping[str, object]
 ) -> Iterator[ExplicitCall]:
     """Gives each new call, which may compute more."""
+    precision = precision_of(graph)
     for node in graph.find_nodes(op="call_function", target=aten.sum.dim_IntList):
         found = None if node._erased else _sum_of(node)
         if found and is_ours(nodes.value_of(node).device):
-            yield _replace(node, found, options)
+            yield _replace(node, found, precision, options)

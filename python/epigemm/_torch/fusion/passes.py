@@ -25,7 +25,7 @@ from .explicit import ExplicitCall
 from .outputs import Members, is_read_again, outputs_of
 from .pointwise import WIDE_FLOATS
 from .rewrite import Insertion
-from .rounding import precision_of
+from .rounding import Precision, precision_of
 from .steps import NeedsFinerDomain, joining_step
 from .translate import translate
 
@@ -86,7 +86,7 @@ def _members(start: ExplicitCall, between: list[Node]) -> Members:
     return members
 
 
-def _take(call: Node, source: Node, options: Mapping[str, object]) -> None:
+def _take(call: Node, source: Node, precision: Precision, options: Mapping[str, object]) -> None:
     a, *inputs = cast(list[Node], call.args[0])
     following = dependence.fused_readers(source) - {source}
     own = dependence.cone([a])
@@ -102,14 +102,15 @@ def _take(call: Node, source: Node, options: Mapping[str, object]) -> None:
     for reader in set(between).intersection(source.users):
         edit.rewire(reader, source, start.nodes[0])
     with contextlib.suppress(nodes.Unsupported, NeedsFinerDomain):
-        fusion = translate(start, _members(start, between), precision_of(source.graph), {})
+        fusion = translate(start, _members(start, between), precision, {})
         Insertion(start.nodes, fusion).commit()
         return
     edit.undo()
 
 
 def take_passes(graph: Graph, is_ours: Callable[[torch.device], bool], options: Mapping[str, object]) -> None:
+    precision = precision_of(graph)
     for node in graph.find_nodes(op="call_function", target=gemm):
         a = cast(list[Node], node.args[0])[0]
         if is_ours(nodes.value_of(a).device) and (source := _source_of(a)):
-            _take(node, source, options)
+            _take(node, source, precision, options)
