@@ -15,7 +15,7 @@ from .estimate import Times
 from .explicit import ExplicitCall
 from .nodes import Mark, Unsupported, bytes_of, is_view, mark
 from .products import Product
-from .region import Region, Start, bare_region, elementwise_members, find_regions
+from .region import Region, Start, bare_region, can_grow, elementwise_members, find_regions
 from .rewrite import Insertion
 from .rounding import precision_of
 from .stores import absorb_stores
@@ -81,10 +81,16 @@ class Chooser:
         regions = [region._replace(spared_bytes=region.spared_bytes + spared) for region in regions]
         if not regions:
             raise Unsupported("one call cannot compute them")
-        best = regions[0]
-        if self._judge and len(regions) > 1:
-            best = max(regions, key=lambda region: self._discarded(self._offer_region(region)).gain)
-        return self._offer_region(best)
+        if not self._judge:
+            return self._offer_region(regions[0])
+        # The first is most often the best, so it is offered last, and can then stay.
+        others = [self._discarded(self._offer_region(region)) for region in regions[1:]]
+        first = self._offer_region(regions[0])
+        best = max([first, *others], key=lambda offer: offer.gain)
+        if best is first:
+            return first
+        first.insertion.discard()
+        return self._offer_region(best.region)
 
     def _discarded(self, offer: Offer) -> Offer:
         offer.insertion.discard()
@@ -221,7 +227,7 @@ class Chooser:
                 ways = combinations_of(product, self._precision.rounded)
                 way = next(way for way in ways if way.kind is Kind.SHARED_A)
                 is_free = all(set(way.nodes).isdisjoint(combination.nodes) for combination in found)
-                found.append(way if is_free and find_regions(way, ()) else Combination((product,)))
+                found.append(way if is_free and can_grow(way) else Combination((product,)))
         return found
 
     def _producer(self, norm: norms.Norm) -> Combination:
@@ -229,7 +235,7 @@ class Chooser:
         if product is None:
             raise Unsupported("no product that is not taken already feeds it")
         ways = (way for way in combinations_of(product, self._precision.rounded) if way.kind is Kind.SUM)
-        return next((way for way in ways if find_regions(way, ())), Combination((product,)))
+        return next((way for way in ways if can_grow(way)), Combination((product,)))
 
     def _trial(self, combination: Combination, deferral: norms.Deferral | None = None) -> Times | None:
         """Spread rows are no rival of a deferral: they take about as long, and their blocks must all run at once."""

@@ -4,6 +4,7 @@ The graph reshapes and permutes freely, while the epilogue keeps the product's o
 therefore has a *domain*: its shape in the epilogue, and the order in which the graph has those axes.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,8 @@ from ..shapes import hint
 Shape = tuple[Any, ...]
 """Integers and SymPy expressions. Comparing those adds no guard."""
 
+_REMEMBERED = 1024  # every layer, and every trial of a region, has the same few domains
+
 
 def size_of(size: Any) -> Any:
     if not isinstance(size, torch.SymInt):
@@ -28,7 +31,7 @@ def size_of(size: Any) -> Any:
 
 def shape_of(node: Any) -> Shape:
     value = node.meta.get("val") if isinstance(node, Node) else None
-    return tuple(size_of(size) for size in value.shape) if isinstance(value, torch.Tensor) else ()
+    return tuple(map(size_of, value.shape)) if isinstance(value, torch.Tensor) else ()
 
 
 def elements(sizes: Iterable[Any]) -> Any:
@@ -65,6 +68,7 @@ def _runs(shape: Shape, ends: list[Any]) -> list[list[int]]:
     return runs[:-1]
 
 
+@functools.lru_cache(_REMEMBERED)
 def _matching_runs(shape: Shape, other: Shape) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of axes that span the same elements on both sides. Axes of size 1 are in none."""
     ends = [elements(other[: axis + 1]) for axis in range(len(other))]
@@ -120,6 +124,7 @@ class Domain(NamedTuple):
         axes = [*self._axes()[: self.row_axes], *(columns or [_Axis(1, math.inf)])]
         return Domain(tuple(axis.size for axis in axes), sorting_order([axis.place for axis in axes]), self.row_axes)
 
+    @functools.lru_cache(_REMEMBERED)  # noqa: B019
     def _coarsest(self) -> "Domain":
         """With neighbouring columns merged, where they are neighbours in the graph too."""
         axes, follower = self._axes(), dict(itertools.pairwise(self.spanned))
@@ -138,6 +143,7 @@ class Domain(NamedTuple):
         """Whether regrouping the columns of a value in one domain gives it in the other."""
         return self == other or self._coarsest().is_like(other._coarsest())
 
+    @functools.lru_cache(_REMEMBERED)  # noqa: B019  (a domain is a few numbers)
     def fitted(self, shape: Shape) -> "Domain":
         """With the columns divided into axes as `shape`, the value's in the graph, divides them."""
         if not all(isinstance(size, int) for size in self.columns) or 0 in self.sizes:

@@ -123,6 +123,28 @@ class Edit:
                 self._former.append((node, node.args, dict(node.kwargs)))
                 node.args, node.kwargs = (), {}
 
+    def settle(self) -> None:
+        """Delays each new node until what it reads is there, and their readers likewise. The rest keep their order.
+
+        This looks no further than it must: sorting the whole graph for each call takes quadratic time.
+        """
+        start = cursor = self._added[0].prev
+        settled: set[Node] = set()
+        waiting: dict[Node, list[Node]] = {}
+        following = start.next
+        while waiting or self._added[-1] not in settled:
+            assert following.op != "root", "the graph has a cycle"
+            pending, following = [following], following.next
+            while pending:
+                node = pending.pop()
+                if missing := [x for x in node.all_input_nodes if x > start and x not in settled]:
+                    waiting.setdefault(missing[-1], []).append(node)
+                    continue
+                if cursor.next is not node:
+                    cursor.append(node)
+                settled.add(cursor := node)
+                pending += reversed(waiting.pop(node, ()))
+
     def join_checkpoint(self) -> None:
         """The new nodes are computed again in the backward, if the place is."""
         for node in self._added:

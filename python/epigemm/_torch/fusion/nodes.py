@@ -1,10 +1,11 @@
 """Facts about the nodes of a graph, and about what Inductor would do with them."""
 
 import enum
+import functools
 import math
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch.fx import Node
@@ -49,11 +50,27 @@ class Unsupported(Exception):
     """The epilogue language cannot say what the graph says."""
 
 
-def name_of(node: Any) -> str:
+class _Operator(NamedTuple):
+    name: str = ""
+    is_view: bool = False
+    is_fusible: bool = False
+
+
+@functools.lru_cache(maxsize=1024)
+def _operator(target: object) -> _Operator:
+    """The pass asks this of each node thousands of times."""
+    if not isinstance(target, torch._ops.OpOverload) or target.namespace not in ("aten", "prims"):
+        return _Operator(is_fusible=target is dropout_mask)
+    name = target.overloadpacket.__name__
+    is_view = name == "_unsafe_view" or (name != "as_strided" and target.is_view)
+    return _Operator(
+        name, is_view, name in _FUSED_BY_INDUCTOR or torch.Tag.pointwise in target.tags or "random" in name
+    )
+
+
+def name_of(node: object) -> str:
     """The name of an ATen or primitive operator without its overload; empty for any other node."""
-    target: Any = node.target if isinstance(node, Node) else None
-    known = isinstance(target, torch._ops.OpOverload) and target.namespace in ("aten", "prims")
-    return str(target.overloadpacket.__name__) if known else ""
+    return _operator(node.target).name if isinstance(node, Node) else ""
 
 
 def arguments_of(node: Node) -> dict[str, Any]:
@@ -78,7 +95,7 @@ def dtype_of(node: object) -> torch.dtype | None:
 
 def bytes_of(node: Node) -> int:
     value = value_of(node)
-    return int(math.prod(hint(size) for size in value.shape) * value.element_size()) if is_tensor(node) else 0
+    return int(math.prod(map(hint, value.shape)) * value.element_size()) if isinstance(value, torch.Tensor) else 0
 
 
 def has_elements(node: Node) -> bool:
@@ -86,13 +103,12 @@ def has_elements(node: Node) -> bool:
     return all(size.node.hint if isinstance(size, torch.SymInt) else size for size in value_of(node).shape)
 
 
-def is_bundle(node: Any) -> bool:
+def is_bundle(node: object) -> bool:
     return name_of(node) in _BUNDLES and isinstance(value_of(node), (list, tuple))
 
 
 def bundle_of(node: Node) -> Node | None:
-    parent: Any = node.args[0] if node.target is operator.getitem else None
-    return parent if is_bundle(parent) else None
+    return cast(Node, node.args[0]) if node.target is operator.getitem and is_bundle(node.args[0]) else None
 
 
 def users_of(node: Node) -> Iterator[Node]:
@@ -101,9 +117,7 @@ def users_of(node: Node) -> Iterator[Node]:
 
 
 def is_view(node: Node) -> bool:
-    source = bundle_of(node) or node
-    target: Any = source.target
-    return name_of(source) == "_unsafe_view" or (name_of(source) not in ("", "as_strided") and target.is_view)
+    return _operator((bundle_of(node) or node).target).is_view
 
 
 def viewed(node: Node) -> Any:
@@ -135,12 +149,7 @@ def is_mask(node: Node) -> bool:
 
 def is_fusible(node: Node) -> bool:
     """Whether Inductor generates the node's code itself, and so can take its operands from registers."""
-    if node.target is dropout_mask:
-        return True
-    source = bundle_of(node) or node
-    target: Any = source.target
-    name = name_of(source)
-    return name in _FUSED_BY_INDUCTOR or (name != "" and (torch.Tag.pointwise in target.tags or "random" in name))
+    return _operator((bundle_of(node) or node).target).is_fusible
 
 
 def is_constant(node: Node) -> bool:

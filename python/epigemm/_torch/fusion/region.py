@@ -259,13 +259,22 @@ def _feeds_a_product(region: Region) -> bool:
     return any(nodes.name_of(reader) in nodes.PRODUCTS or reader.target is gemm for reader in readers)
 
 
+def _whole_growth(start: Start) -> _Growth | None:
+    growth = _largest_growth(start, _Limits())
+    return growth if growth and growth.members.keys() >= set(start.additions) else None
+
+
+def can_grow(start: Start) -> bool:
+    return _whole_growth(start) is not None
+
+
 def find_regions(start: Start, wanted: Collection[Node], may_spread: bool = True) -> list[Region]:
     """Those that may be the fastest. The first is the one to take without an estimate.
 
     Those of `wanted` that can join do, even if Inductor could compute them for less.
     """
-    growth = _largest_growth(start, _Limits())
-    if growth is None or not growth.members.keys() >= set(start.additions):
+    growth = _whole_growth(start)
+    if growth is None:
         return []
     regions = [_trimmed(start, growth, wanted)]
     repeats = frozenset(filter(is_repeat, regions[0].members))

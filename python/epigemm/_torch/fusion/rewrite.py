@@ -5,7 +5,6 @@ from collections.abc import Collection
 from typing import cast
 
 import torch
-from torch._inductor.pattern_matcher import stable_topological_sort
 from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
@@ -98,5 +97,5 @@ class Insertion:
     def commit(self) -> None:
         for old, new in self._replacements.items():
             old.replace_all_uses_with(new)
+        self._edit.settle()
         erase_unread([*self._replaced, *self._replacements])
-        stable_topological_sort(self.call.graph)

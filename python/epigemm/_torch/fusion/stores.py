@@ -5,7 +5,6 @@ from typing import NamedTuple, cast
 
 import torch
 from torch._higher_order_ops.auto_functionalize import auto_functionalized_v2
-from torch._inductor.pattern_matcher import stable_topological_sort
 from torch.fx import Node
 
 from ..._arrays.types import type_name
@@ -116,6 +115,6 @@ def absorb_stores(call: ExplicitCall) -> int:
     replaced = [*kept, *(store.node for store in stores)]
     for place, node in enumerate(replaced, 1):
         node.replace_all_uses_with(edit.add(operator.getitem, written, place))
+    edit.settle()
     erase_unread([*replaced, *results, call.call])
-    stable_topological_sort(written.graph)
     return len(stores)
