@@ -11,8 +11,9 @@ from cutlass_support import assert_equal, cpu_and_hopper, cpu_only, product, tor
 from cutlass_support import bench_fixture as bench_fixture
 from epigemm.cutlass.utils.profiler import CUDAEventProfiler
 
-LENGTHS = [24, 0, 8, 40, 8, 16]
-MANY = 24
+LENGTHS = [24, 0, 8, 40, 8, 16] * 2
+GROUPS, TOTAL = len(LENGTHS), sum(LENGTHS)
+FEW, MANY = 7, 4 * GROUPS
 
 
 def separate(bench, sizes, dtype=torch.float16):
@@ -21,37 +22,37 @@ def separate(bench, sizes, dtype=torch.float16):
 
 
 def batch(bench):
-    return bench.whole(5, 24, 32), bench.whole(5, 16, 32).mT, bench.whole(5, 24, 16), bench.blank(5, 24, 16)
+    return bench.whole(FEW, 24, 32), bench.whole(FEW, 16, 32).mT, bench.whole(FEW, 24, 16), bench.blank(FEW, 24, 16)
 
 
 def heads(bench):
-    a, c, d = bench.whole(24, 4, 32), bench.whole(24, 4, 16), bench.blank(24, 4, 16)
-    return a.unbind(1), bench.whole(4, 32, 16), c.unbind(1), d.unbind(1)
+    a, c, d = bench.whole(24, FEW, 32), bench.whole(24, FEW, 16), bench.blank(24, FEW, 16)
+    return a.unbind(1), bench.whole(FEW, 32, 16), c.unbind(1), d.unbind(1)
 
 
 def groups_along_m(bench):
-    a, c, d = (x.split(LENGTHS) for x in (bench.whole(96, 32), bench.whole(96, 16), bench.blank(96, 16)))
-    return a, bench.whole(6, 32, 16), c, d
+    a, c, d = (x.split(LENGTHS) for x in (bench.whole(TOTAL, 32), bench.whole(TOTAL, 16), bench.blank(TOTAL, 16)))
+    return a, bench.whole(GROUPS, 32, 16), c, d
 
 
 def groups_along_k(bench):
-    a, b = bench.whole(96, 24).T.split(LENGTHS, 1), bench.whole(96, 16).split(LENGTHS)
-    return a, b, bench.whole(6, 24, 16), bench.blank(6, 24, 16)
+    a, b = bench.whole(TOTAL, 24).T.split(LENGTHS, 1), bench.whole(TOTAL, 16).split(LENGTHS)
+    return a, b, bench.whole(GROUPS, 24, 16), bench.blank(GROUPS, 24, 16)
 
 
 def one_b(bench):
     a, b, c, d = groups_along_m(bench)
-    return a, [b[0]] * 6, c, d
+    return a, [b[0]] * GROUPS, c, d
 
 
 def columns_of_b(bench):
-    b, c, d = (x.split(LENGTHS, 1) for x in (bench.whole(32, 96), bench.whole(24, 96), bench.blank(24, 96)))
-    return [bench.whole(24, 32)] * 6, b, c, d
+    b, c, d = (x.split(LENGTHS, 1) for x in (bench.whole(32, TOTAL), bench.whole(24, TOTAL), bench.blank(24, TOTAL)))
+    return [bench.whole(24, 32)] * GROUPS, b, c, d
 
 
 def one_a(bench):
-    a, b, c, d = separate(bench, [(24, 64, 32), (24, 16, 32), (24, 16, 32), (24, 8, 32)])
-    return [a[0]] * 4, b, c, d
+    a, b, c, d = separate(bench, [(24, n, 32) for n in (64, 16, 16, 8, 24, 8, 40)])
+    return [a[0]] * 7, b, c, d
 
 
 def small_batch(bench):
@@ -67,7 +68,10 @@ def small_along_k(bench):
 
 
 def small_weights(bench):
-    a, c, d = (x.split(LENGTHS * 4) for x in (bench.whole(384, 32), bench.whole(384, 16), bench.blank(384, 16)))
+    a, c, d = (
+        x.split(LENGTHS * 4)
+        for x in (bench.whole(4 * TOTAL, 32), bench.whole(4 * TOTAL, 16), bench.blank(4 * TOTAL, 16))
+    )
     return a, [bench.whole(16, 32).T for _ in range(MANY)], c, d
 
 
@@ -140,19 +144,19 @@ def test_large_entries_are_not_packed(bench):
 
 @cpu_only
 def test_views_that_are_unevenly_spaced_are_not_joined(bench):
-    lists = [[x[i] for i in (0, 1, 2, 4)] for x in batch(bench)]
-    assert len(check(bench, bench.gemm(cutlass.GroupedGemm), lists)) == 4
+    lists = [[x[i] for i in (0, 1, 2, 3, 4, 6)] for x in batch(bench)]
+    assert len(check(bench, bench.gemm(cutlass.GroupedGemm), lists)) == 6
 
 
 @cpu_only
 def test_neighbours_in_memory_are_not_taken_for_one_buffer(bench):
     plan, lists = bench.gemm(cutlass.GroupedGemm), batch(bench)
     assert len(check(bench, plan, lists)) == 1
-    assert len(check(bench, plan, [[torch.from_numpy(x.numpy()) for x in some] for some in lists])) == 5
+    assert len(check(bench, plan, [[torch.from_numpy(x.numpy()) for x in some] for some in lists])) == FEW
 
 
 @cpu_only
-@pytest.mark.parametrize("count", [4, MANY])
+@pytest.mark.parametrize("count", [FEW, MANY])
 def test_entries_that_touch_each_other_run_in_order(bench, count):
     plan, shift = bench.gemm(cutlass.GroupedGemm), torch.eye(8, dtype=torch.float16).roll(1, 0)
     chain = bench.whole(count + 1, 8, 8)
@@ -208,7 +212,7 @@ def test_parameters_numpy_arrays_and_no_entries(bench):
         assert_equal(got, product(x, y))
         assert not got.requires_grad
     a, b, c, d = batch(bench)
-    assert len(check(bench, plan, (np.asarray(a), b, np.asarray(c), np.asarray(d)))) == 5
+    assert len(check(bench, plan, (np.asarray(a), b, np.asarray(c), np.asarray(d)))) == FEW
     assert plan.run([], [], [], []).plans == []
 
 

@@ -18,18 +18,19 @@ from .ways import Join, Operand
 if TYPE_CHECKING:
     import torch
 
-_CALL, _JOINED_CALL = 8.0, 14.0
+_CALL, _JOINED_CALL = 8.0, 30.0
 _VIEW = 2.0
-_COPY_CALL = 12.0
+_COPY_CALL = 24.0
+_UPLOAD_CALL = 45.0
 _FOR_EACH_MATRIX = 1.0
 _COPY_KERNEL = 3.0
 _GPU_BYTES, _CPU_BYTES = 7e5, 5e3
 """That a copy moves in a microsecond."""
 _STRIDED_SLOWDOWN = 4
 
-FEWEST_JOINED = 4
+FEWEST_JOINED = 6
 """Fewer entries cannot repay the host for finding out where they lie."""
-FEWEST_PACKED = 11
+FEWEST_PACKED = 40
 """Fewer separate entries cannot repay the host for copying all their operands."""
 
 _Array = tuple["torch.dtype", tuple[int, ...]]
@@ -55,7 +56,7 @@ def _product(target: str, a: _Array, b: _Array, groups: int) -> float:
 
 def repays(join: Join, target: str) -> bool:
     count = len(join.members)
-    host = _JOINED_CALL + sum(map(_on_host, join.operands)) + (_COPY_CALL if join.ends else 0)
+    host = _JOINED_CALL + sum(map(_on_host, join.operands)) + (_UPLOAD_CALL if join.ends else 0)
     if host >= count * _CALL:
         return False
     copies = sum(_copy(operand, target) for operand in join.operands if operand.is_packed)
