@@ -10,12 +10,14 @@ _TYPES = {"e4m3": (torch.float8_e4m3fn, -LARGEST_E4M3, LARGEST_E4M3), "i8": (tor
 _LEAST_NORMAL = 2.0**-126  # a quick logarithm takes anything less for zero
 
 
-def text_of(scheme: Scheme) -> str:
+def text_of(scheme: Scheme, width: int) -> str:
     """Of the input `x`. A static scheme reads `scale` and gives the codes; any other gives them and their scales."""
     if scheme.static:
         return f"cast(x / scale, {scheme.activations})"
     dtype, block = scheme.activations, scheme.activation_block
-    text = f"q, scale = quantize(x, {dtype}, block={block}); "
+    # A plan that knows the width keeps a row in registers, and so reads it once.
+    rows = "x" if block else f"unflatten(x, -1, [{width}])"
+    text = f"q, scale = quantize({rows}, {dtype}, block={block}); "
     if not scheme.powers_of_two:
         return text + "return q, scale"
     return text + (

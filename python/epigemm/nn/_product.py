@@ -50,7 +50,7 @@ class Product:
         """`dtype` is the result's."""
         scheme = weight._scheme
         self.activations, self.block = scheme.activations, scheme.activation_block
-        self.powers_of_two = scheme.powers_of_two
+        self.powers_of_two, self.width = scheme.powers_of_two, weight._shape[-1]
         self.order, self.input_scale = weight.order, weight.input_scale
         self.b, sb = weight._as_b()
         self.inputs: Inputs = {} if sb is None else {"sb": sb}
@@ -60,9 +60,9 @@ class Product:
         self.quantizing: Settings | None = None
         """None where the compiler is left to do it."""
         # Inductor's code for the CPU leaves a short last block unwritten.
-        has_short_block = self.block is not None and weight._shape[-1] % self.block != 0
+        has_short_block = self.block is not None and self.width % self.block != 0
         if self.activations and (has_short_block or not torch.compiler.is_dynamo_compiling()):
-            self.quantizing = _settings(_activations.text_of(scheme), options_of_a_pass(options))
+            self.quantizing = _settings(_activations.text_of(scheme, self.width), options_of_a_pass(options))
             # An epilogue that does not read accum computes no product, but a call needs operands.
             self.unused = weight.values.new_empty((1, 1), dtype=torch.int8)
 
@@ -82,6 +82,7 @@ class Product:
             if self.quantizing is None:
                 a, scale = _activations.by_operators(x, self.activations, self.block, self.powers_of_two, scale)
             elif scale is None:
+                _check_width(x, self.width)
                 a, scale = run(self.unused, self.unused, {"x": x}, None, None, self.quantizing, None)  # type: ignore[misc]
             else:
                 a = run(self.unused, self.unused, {"x": x, "scale": scale}, None, None, self.quantizing, None)
@@ -92,9 +93,13 @@ class Product:
         return run(a, self.b, inputs, None, None, self.settings, None)  # type: ignore[return-value]
 
 
+def _check_width(x: Tensor, width: int) -> None:
+    if x.shape[-1:] != (width,):
+        raise Error(f"the input has the shape {tuple(x.shape)}, but the layer takes {width} features")
+
+
 def _reordered(x: Tensor, order: Tensor) -> Tensor:
-    if x.shape[-1] != order.shape[0]:
-        raise Error(f"the input has {x.shape[-1]} features, but the layer takes {order.shape[0]}")
+    _check_width(x, order.shape[0])
     return x.index_select(-1, order)
 
 

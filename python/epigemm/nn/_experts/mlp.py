@@ -45,6 +45,7 @@ class _Layer:
             self.b = weight.mT
             return
         self.b, self.inputs["sb"] = weight._as_b()
+        self._width = weight._shape[-1]
         # Codes have no gradient.
         self._scheme = weight._scheme if weight._scheme.activations and not trains else None
         self._order, self._input_scale = weight.order, weight.input_scale if self._scheme else None
@@ -62,7 +63,7 @@ class _Layer:
             x = x.gather(1, self._order.index_select(0, experts))
         a: Shaped = x
         if scheme:
-            unused, text = x.new_empty((1, 1)), _activations.text_of(scheme)
+            unused, text = x.new_empty((1, 1)), _activations.text_of(scheme, self._width)
             if self._input_scale is None:
                 a, scale = gemm(unused, unused, text, options=dict(options), x=x)
             else:
