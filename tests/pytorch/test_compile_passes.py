@@ -82,49 +82,6 @@ def test_codes_are_one_cast_and_exact(backend):
     assert ["round" in text for text in passes(backend)] == [False]
 
 
-def summed(x, w, shares, index, residual, gain, choices):
-    rows = (epigemm.gemm(x, w) if x.dtype != torch.float64 else x @ w) * shares[:, None]
-    total = residual + rows[index].view(-1, choices, WIDTH).sum(1).view(residual.shape)
-    return total, normed(total, gain)
-
-
-def for_a_sum(choices, place="cpu"):
-    count = 6 * choices
-    x, w, shares = random(count, 32, scale=0.2), random(32, WIDTH), random(count, scale=0.3)
-    given = x, w, shares, torch.randint(-count, count, (count,)), random(2, 3, WIDTH), random(WIDTH)
-    return *(each.to(place) for each in given), choices
-
-
-@pytest.mark.parametrize("choices", [2, 8, 16])
-def test_a_tokens_rows_are_added_and_normalised_by_one_pass(backend, choices):
-    given = for_a_sum(choices)
-    assert_close(backend.compile(summed)(*given), summed(*widened(given)), 2**-6)
-    assert (backend.launches, backend.wide_norms) == (2, 0)
-
-
-def test_the_index_of_a_sum_is_still_checked(backend):
-    x, w, shares, index, *rest = for_a_sum(4)
-    with pytest.raises(IndexError, match="out of bounds"):
-        backend.compile(summed)(x, w, shares, index.fill_(len(x)), *rest)
-
-
-def test_a_sum_has_its_gradients(backend):
-    def gradients(function, given):
-        leaves = [x.requires_grad_() for x in given[:3]]
-        return torch.autograd.grad(function(*given)[1].sum(), leaves)
-
-    given = [x.float() if torch.is_tensor(x) and x.is_floating_point() else x for x in for_a_sum(8)]
-    assert_close(gradients(backend.compile(summed), given), gradients(summed, widened(given)), 1e-4)
-    assert any("take(" in text for text in backend.epilogues)
-
-
-@pytest.mark.gpu
-@pytest.mark.slow
-def test_a_sum_on_a_gpu():
-    given = for_a_sum(8, "cuda")
-    assert_close(torch.compile(summed, backend="epigemm")(*given), summed(*widened(given)), 2**-6)
-
-
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["w4a8", "fp8"])

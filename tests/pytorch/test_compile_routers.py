@@ -93,6 +93,14 @@ def test_choices_are_sorted_and_counted_as_small_integers(experts, bins, highest
     assert nodes.dtype_of(sort.args[0]) == (torch.uint8 if experts <= 256 else torch.int16)
 
 
+@pytest.mark.parametrize(("rows", "is_checked"), [(6, False), (7, True)])
+def test_an_order_is_not_checked_against_as_many_rows(rows, is_checked):
+    compiler, x, keys = WithoutCodegen(), torch.randn(rows, 4), torch.randn(6)
+    found, _ = compiler.compile(with_a_grouped_product(lambda x, keys: x[keys.argsort()]))(x, keys)
+    assert torch.equal(found, x[keys.argsort()])
+    assert ("index" in operators(compiler)) == is_checked
+
+
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, False), (torch.bfloat16, True)], ids=str)
 def test_with_inductor(place, dtype, dynamic):

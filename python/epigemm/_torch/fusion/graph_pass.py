@@ -22,7 +22,6 @@ from .decisions import log, record
 from .donation import choose_homes, donated_places
 from .dropout import draw_masks_from_seeds
 from .explicit import ExplicitCall, explicit_call
-from .gathered_sums import take_gathered_sums
 from .layouts import follow_products
 from .narrowing import widened_operands
 from .nodes import PRODUCTS, name_of, value_of
@@ -162,8 +161,6 @@ class FusionPass(_Pass):
             self._save_memory(call.call)
         if graph.find_nodes(op="call_function", target=gemm):
             if not self._is_forced():
-                for call in take_gathered_sums(graph, self._counts_on, self.options):
-                    chooser.extend(call)
                 take_passes(graph, self._counts_on, self.options)
             unroll_short_sums(graph, self._counts_on)
             simplify_routers(graph, self._counts_on)

@@ -35,7 +35,7 @@ _OPTIONS = ("target", "precise", "batch_invariant", "debug")
 """The others choose among a product's kernels."""
 
 
-def is_stored(node: Node) -> bool:
+def _is_stored(node: Node) -> bool:
     """Whatever reads it. Inductor would compute an embedding, say, in the kernel of its reader."""
     origin = nodes.past_views(node)
     origin = nodes.viewed(origin) if origin.target is operator.getitem else origin
@@ -47,7 +47,7 @@ def _source_of(a: Node) -> Node | None:
     """The first stored tensor of its size that it is computed from."""
     computed = (node for node in dependence.cone([a]) if nodes.is_fusible(node) and not nodes.is_view(node))
     read = {x for node in computed for x in node.all_input_nodes if nodes.dtype_of(x) in WIDE_FLOATS}
-    source = min((x for x in read if elements(shape_of(x)) == elements(shape_of(a)) and is_stored(x)), default=None)
+    source = min((x for x in read if elements(shape_of(x)) == elements(shape_of(a)) and _is_stored(x)), default=None)
     if source is None or not shape_of(source) or not isinstance(shape_of(source)[-1], int):
         return None
     value = nodes.value_of(source)
@@ -55,18 +55,16 @@ def _source_of(a: Node) -> Node | None:
     return source if is_small and value.is_contiguous() else None
 
 
-def add_pass(
-    edit: Edit, value: str, like: Node, inputs: Mapping[str, Node], options: Mapping[str, object]
-) -> ExplicitCall:
-    """A call without a product, and its one result, which has the type and the width of `like`."""
+def _copy_of(edit: Edit, source: Node, options: Mapping[str, object]) -> ExplicitCall:
+    """A call without a product, for the work to be appended to."""
+    value = nodes.value_of(source)
     # A plan that knows the width keeps a row in registers, and sees that a gain is as wide.
-    text = f"cast(unflatten({value}, -1, [{shape_of(like)[-1]}]), {type_name(nodes.value_of(like).dtype)})"
-    values = list(map(nodes.value_of, inputs.values()))
-    dynamic = any(isinstance(size, torch.SymInt) for x in values for size in x.shape)
+    text = f"cast(unflatten(x, -1, [{shape_of(source)[-1]}]), {type_name(value.dtype)})"
     kept = parse_options(((name, x) for name, x in options.items() if name in _OPTIONS), None)
-    problem = Declaration(text, tuple(inputs), options=kept._replace(dynamic=dynamic)).text()
-    unused = edit.add(torch.ops.aten.empty.memory_format, [1, 1], dtype=torch.float32, device=values[0].device)
-    call = edit.add(gemm, [unused, unused, *inputs.values()], NO_SCALARS, problem)
+    dynamic = any(isinstance(size, torch.SymInt) for size in value.shape)
+    problem = Declaration(text, ("x",), options=kept._replace(dynamic=dynamic)).text()
+    unused = edit.add(torch.ops.aten.empty.memory_format, [1, 1], dtype=torch.float32, device=value.device)
+    call = edit.add(gemm, [unused, unused, source], NO_SCALARS, problem)
     edit.add(operator.getitem, call, 0)
     return ExplicitCall(call)
 
@@ -98,7 +96,7 @@ def _take(call: Node, source: Node, precision: Precision, options: Mapping[str, 
     if any(nodes.mutates(node) for node in source.graph.nodes if node < between[-1]):
         return
     edit = Edit(between[0])
-    start = add_pass(edit, "x", source, {"x": source}, options)
+    start = _copy_of(edit, source, options)
     for reader in set(between).intersection(source.users):
         edit.rewire(reader, source, start.nodes[0])
     with contextlib.suppress(nodes.Unsupported, NeedsFinerDomain):

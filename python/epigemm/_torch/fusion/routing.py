@@ -19,7 +19,7 @@ Pays = Callable[[Node, Node, int], bool]
 """Takes a call, the one that would replace it, and the bytes that Inductor would no longer move."""
 
 
-def index_of_rows(node: Node) -> Node | None:
+def _index_of_rows(node: Node) -> Node | None:
     """Of an `index` or `index_put` that picks a matrix's rows."""
     source, indices = cast(tuple[Node, list[Node | None]], node.args[:2])
     index = indices[0] if len(indices) == 1 and len(shape_of(source)) == 2 else None
@@ -30,7 +30,7 @@ def index_of_rows(node: Node) -> Node | None:
 
 
 def _is_copy_of_rows(node: Node) -> bool:
-    return node.target is aten.index.Tensor and index_of_rows(node) is not None
+    return node.target is aten.index.Tensor and _index_of_rows(node) is not None
 
 
 def _is_result(node: Node, operation: str, place: int) -> bool:
@@ -118,7 +118,7 @@ def _inverted_by(node: Node) -> Node | None:
 
 
 def _scatter(node: Node) -> _Scatter | None:
-    index = index_of_rows(node)
+    index = _index_of_rows(node)
     target, _, values, adds = nodes.arguments_of(node).values()
     if index is None or (not adds and nodes.must_be_stored(node)):
         return None
@@ -197,7 +197,7 @@ def _with_index(edit: Edit, call: Node, side: str, copy: Node, transposed: bool)
     new = Problem.declare(old.declaration.with_index(side == "b", int(transposed)))
     inputs = dict(zip(old.inputs, tensors, strict=False))
     inputs[side] = edit.permuted(source, (1, 0) if transposed else (0, 1))
-    inputs[f"{side}.index"] = edit.checked(cast(Node, index_of_rows(copy)), shape_of(source)[0])
+    inputs[f"{side}.index"] = edit.checked(cast(Node, _index_of_rows(copy)), shape_of(source)[0])
     return edit.add(gemm, [inputs[name] for name in new.inputs if name in inputs], scalars, new.text)
 
 

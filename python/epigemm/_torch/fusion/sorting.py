@@ -1,6 +1,7 @@
 """Sorting and counting a router's choices, which are known to be small integers."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch.fx import Graph, Node
@@ -10,7 +11,7 @@ from . import nodes
 from .domains import shape_of
 from .edit import Edit, erase_unread
 from .explicit import ExplicitCall
-from .routing import limit_of
+from .routing import is_permutation, limit_of
 from .top_k import unroll_top_k
 
 aten = torch.ops.aten
@@ -39,6 +40,13 @@ def _count_ends(node: Node) -> None:
     erase_unread([node, histogram])
 
 
+def _drop_check(node: Node) -> None:
+    """Inductor checks an entry before it loads that row, so a token's rows would arrive one after another."""
+    source, (index, *others) = cast(tuple[Node, list[Node | None]], node.args)
+    if index is not None and not others and is_permutation(index) and shape_of(index) == shape_of(source)[:1]:
+        node.target = aten._unsafe_index.Tensor
+
+
 def _narrow_keys(node: Node) -> None:
     """A radix sort takes a pass for each byte."""
     choices = nodes.viewed(node)
@@ -59,7 +67,8 @@ def simplify_routers(graph: Graph, is_ours: Callable[[torch.device], bool]) -> N
     calls = graph.find_nodes(op="call_function", target=gemm)
     if not any(ExplicitCall(call).problem.declaration.grouped for call in calls):
         return
-    for name, simplify in ("cumsum", _count_ends), ("sort", _narrow_keys), ("topk", unroll_top_k):
+    steps = {"index": _drop_check, "cumsum": _count_ends, "sort": _narrow_keys, "topk": unroll_top_k}
+    for name, simplify in steps.items():
         for node in [node for node in graph.nodes if nodes.name_of(node) == name]:
             if is_ours(nodes.value_of(nodes.viewed(node)).device):
                 simplify(node)
