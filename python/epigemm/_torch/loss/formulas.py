@@ -46,12 +46,9 @@ class Formulas:
         return f"{logit}; own = where(z == inf, nan, z)"
 
     def beginnings(self) -> str:
-        """`own`, the shift, and the gradient of each token's loss.
-
-        The label's logit is known ahead, and as a rule near enough to the largest. An ignored token gets zeros.
-        """
-        shift = "where(counts, own, inf)" if self.may_overflow else "where(counts, 0.0, 0.0)"
-        return f"{self.own()}; return own, {shift}, where(counts, slope / divisor, 0)"
+        """`own`, and the gradient of each token's loss. As a shift, infinity gives an ignored token zeros."""
+        own = "where(counts, own, inf)" if self.may_overflow else "own"
+        return f"{self.own()}; return {own}, where(counts, slope / divisor, 0)"
 
     def statistics(self) -> str:
         return f"{self._others()}; return logsumexp(others, dim=-1, keepdim=True){self._extras}"

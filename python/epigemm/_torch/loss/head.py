@@ -125,7 +125,9 @@ class Head:
     ) -> tuple[list[Tensor], Term]:
         """The sum that divides the exponentials is a factor for each row, and so can wait for the next products."""
         labels, formulas = self._labels, self._formulas
-        own, shift, gradients = self._of_labels(formulas.beginnings())
+        own, gradients = self._of_labels(formulas.beginnings())
+        # The label's logit is known ahead, and as a rule near enough to the largest.
+        shift = own if formulas.may_overflow else torch.zeros_like(own)
         smoothing = None if labels.spread is None else Smoothing(gradients, labels.spread)
         sums = Sums(self._layer, wanted, self._kernels, smoothing, defers)
         for chunk, stored in self._chunks():
