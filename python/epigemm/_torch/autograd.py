@@ -23,6 +23,7 @@ from .operands import (
     as_matrices,
     gradient_of_a,
     gradient_of_b,
+    gradients_of_matrices,
     gradients_of_parts,
 )
 from .per_group import gradient_of_per_group
@@ -30,7 +31,7 @@ from .recipe import Recipe, known_recipe
 from .scalars import NO_SCALARS, Words
 
 NO_OUT = "out cannot be used where an argument requires a gradient; leave it out, or use torch.no_grad()"
-_FP8_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
+_FP8_TYPES = frozenset([torch.float8_e4m3fn, torch.float8_e5m2])
 
 Gradients = Sequence[Tensor | None]
 
@@ -148,17 +149,20 @@ def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
         tensors.insert(index, _shaped_like(*recipe.outlines[index]))
     known = cast(Tensors, [gradients[index] for index in given])
     declared, count = recipe.declared_count, len(recipe.needs)
-    offsets = tensors[declared] if recipe.grouped else None
     if problem is not None:
         arguments = [*tensors[:declared], *tensors[count:], *known, *tensors[declared:count]]
-        known = [*known, *op.run(arguments, ctx.call.scalars, problem)]
+        known += op.run(arguments, ctx.call.scalars, problem)
     of_accum, *of_inputs, scale = [None if place is None else known[place] for place in places]
     for index, place in row_places:
         x = tensors[recipe.operand_count + index]
         of_inputs[index] = gradient_of_per_group(known[place], of_inputs[index], x, tensors[declared], recipe.options)
     results: list[Tensor | None] = [None] * count
     results[recipe.operand_count : declared] = of_inputs
-    if of_accum is not None:
+    if of_accum is not None and recipe.bare_product and scale is None and of_accum.dtype == tensors[1].dtype:
+        needs_a, transposed = recipe.needs[0], ctx.transposed.get(0)
+        results[:2] = gradients_of_matrices(of_accum, tensors[0], tensors[1], needs_a, transposed, recipe.bare_product)
+    elif of_accum is not None:
+        offsets = tensors[declared] if recipe.grouped else None
         results[: recipe.operand_count] = _backward_product(ctx, tensors, Gradient(of_accum, scale, offsets))
     # A host scalar's gradient is computed on the GPU with the others.
     for index in recipe.scalar_inputs:
@@ -168,8 +172,8 @@ def _backward(ctx: _Context, gradients: Gradients) -> Gradients:
 
 
 def _keep(ctx: _Context, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    recipe, everything = ctx.recipe, (*tensors, *outputs)
-    ctx.save_for_backward(*[everything[index] for index in recipe.kept])
+    recipe = ctx.recipe
+    ctx.save_for_backward(*map((*tensors, *outputs).__getitem__, recipe.kept))
     ctx.transposed = transposed = {}
     for part in recipe.trained_parts:
         transposed[part] = _is_transposed(tensors[recipe.a_count + part].stride())
@@ -262,20 +266,20 @@ def needs_gradient(tensors: Tensors) -> bool:
     return torch.is_grad_enabled() and bool(torch._C._any_requires_grad(tensors))
 
 
-def _run(call: _Call, tensors: Tensors) -> Tensors:
+def _run(call: _Call, tensors: Tensors) -> Sequence[Tensor]:
     if not needs_gradient(tensors):
-        return list(_below_autograd(call, tensors, call.text))
+        return _below_autograd(call, tensors, call.text)
     scales = _scale_places(call.text)
     for index, x in enumerate(tensors):
-        if x.requires_grad and (x.dtype in _FP8_TYPES or index in scales):
+        if (x.dtype in _FP8_TYPES or index in scales) and x.requires_grad:
             return _run_without(index, call, tensors)
     if not call.transformed:
-        return list(_apply(call, *tensors))
+        return _apply(call, *tensors)
     with enable_single_level_autograd_function():
         return list(_GemmInOneLevel.apply(call, *tensors))  # type: ignore[attr-defined]
 
 
-def run(tensors: Tensors, scalars: Words, text: str) -> Tensors:
+def run(tensors: Tensors, scalars: Words, text: str) -> Sequence[Tensor]:
     """What the operator does, without the dispatcher: for plain tensors that nothing watches."""
     return _run(_Call(scalars, text, None), tensors)
 
@@ -294,7 +298,7 @@ def kernel(keys: DispatchKeySet, tensors: Tensors, scalars: Words, text: str) ->
     if not needs_gradient(tensors):
         return op.redispatch(op.gemm, keys, tensors, scalars, text)
     op.check_counts(tensors, scalars, text)
-    return _run(_Call(scalars, text, keys, torch._C._are_functorch_transforms_active()), tensors)
+    return list(_run(_Call(scalars, text, keys, torch._C._are_functorch_transforms_active()), tensors))
 
 
 def kernel_with_out(keys: DispatchKeySet, tensors: Tensors, scalars: Words, text: str, out: Tensors) -> None:

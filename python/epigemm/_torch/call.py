@@ -119,7 +119,7 @@ def _tape(function: object, a: object, b: object, inputs: Inputs, history: Histo
 
 def _run(
     a: object, b: object, epilogue: object, inputs: Inputs, out: object, out_dtype: object, items: Items, past: History
-) -> Tensors:
+) -> Sequence[Tensor]:
     outputs = None if out is None or all(x is None for x in _listed(out)) else _listed(out)
     is_watched, is_special = _native.is_watched(), _native.needs_operator(a)
     if is_special:
@@ -163,11 +163,15 @@ def by_operator(
         hash((out_dtype, items))
     except TypeError:
         parse_options(items, out_dtype)  # says what is wrong
-    if stream is None and out is None and type(epilogue) is str and not _native.needs_operator(a):
-        tensors = [a, b, *inputs.values()]
+    if stream is None and out is None and type(epilogue) in (str, Tape) and not _native.needs_operator(a):
+        tensors = cast(Tensors, [a, b, *inputs.values()])
         if _PLAIN_TYPES.issuperset(map(type, tensors)):  # as in most training, where the host sets the pace
-            problem = problem_of_tensors(epilogue, out_dtype, items, *inputs)
-            return _result(autograd.run(cast(Tensors, tensors), NO_SCALARS, problem))
+            if type(epilogue) is Tape:
+                declared = problem_of_tensors(None, out_dtype, items, *inputs)
+                problem = tracing.problem_of_plain_call(epilogue, tensors, declared)
+            else:
+                problem = problem_of_tensors(epilogue, out_dtype, items, *inputs)
+            return _result(autograd.run(tensors, NO_SCALARS, problem))
     if stream is None:
         return _result(_run(a, b, epilogue, inputs, out, out_dtype, items, history))
     with _on_stream(a, stream):

@@ -16,7 +16,7 @@ from .scalars import NO_SCALARS
 
 
 @functools.lru_cache(maxsize=256)
-def _problem(value: str, dtype: torch.dtype, options: Options, pairs: int, grouped: bool, *tensors: str) -> str:
+def problem_of(value: str, dtype: torch.dtype, options: Options, pairs: int, grouped: bool, *tensors: str) -> str:
     text = f"cast({value}, {type_name(dtype)})"
     return Declaration(text, tensors, options=options, b=(Operand(),) * pairs, grouped=grouped, summed=True).text()
 
@@ -38,14 +38,14 @@ def multiply(
 
     Of a single pair, one may be gathered.
     """
-    problem = _problem(value, dtype, options, len(operands) // 2, offsets is not None, *inputs)
+    problem = problem_of(value, dtype, options, len(operands) // 2, offsets is not None, *inputs)
     tensors = [*operands, *inputs.values()] if offsets is None else [*operands, *inputs.values(), offsets]
     for side, operand in enumerate(operands):
         if isinstance(operand, Gathered):
             tensors[side], index, axis = cast(tuple[Tensor, Tensor, int], operand._parts)
             tensors.append(index)
             problem = _with_index(problem, side, axis)
-    return op.run(cast(list[Tensor], tensors), NO_SCALARS, problem)[0]
+    return op.run(cast(op.Tensors, tensors), NO_SCALARS, problem)[0]
 
 
 def evaluate(value: str, dtype: torch.dtype, options: Options, columns: int = 1, /, **inputs: Tensor) -> Tensor:

@@ -78,14 +78,15 @@ for _operator in (differentiable_gemm, gemm, gemm_no_grad, gemm_into):
 
 
 @functools.lru_cache(maxsize=1024)
-def _as_plain_call(text: str) -> tuple[tuple[str, ...], Settings] | None:
-    """The inputs' names and the settings with which `gemm` would run a problem that has nothing but plain tensors."""
+def _as_plain_call(text: str) -> tuple[tuple[tuple[str, int], ...], Settings] | None:
+    """The inputs' names and places, and the settings with which `gemm` would run a problem of plain tensors alone."""
     declaration = Problem.parse(text).declaration
     epilogue, names, _, options, *_ = declaration
     if declaration != Declaration(epilogue, names, options=options):
         return None
     items = [(name, x) for name, x in options._asdict().items() if x and name != "out_dtype"]
-    return names, (epilogue, options.out_dtype, *items) if any(options) else epilogue
+    places = tuple((name, place) for place, name in enumerate(names, 2))
+    return places, (epilogue, options.out_dtype, *items) if any(options) else epilogue
 
 
 def run(tensors: Sequence[Tensor], scalars: Words, problem: str) -> Sequence[Tensor]:
@@ -94,9 +95,12 @@ def run(tensors: Sequence[Tensor], scalars: Words, problem: str) -> Sequence[Ten
         return cast(Tensors, gemm(tensors, scalars, problem))
     # The dispatcher would take as long again, four times in each training step.
     if plain := _as_plain_call(problem):
-        a, b, *inputs = tensors
+        places, settings = plain
+        inputs = {}
+        for name, place in places:
+            inputs[name] = tensors[place]
         try:
-            result = _native.run(a, b, dict(zip(plain[0], inputs, strict=True)), None, None, plain[1], None)
+            result = _native.run(tensors[0], tensors[1], inputs, None, None, settings, None)
             return result if type(result) is tuple else (result,)
         except Error:
             pass  # the operator takes more kinds of tensor, or gives the same error

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from .._arrays.gathered import Gathered
 from .._call.options import Options
+from . import op
 from .launch import evaluate, multiply
+from .scalars import NO_SCALARS
 
 
 def _rows(x: Tensor, options: Options) -> Tensor:
@@ -108,6 +110,16 @@ def gradient_of_b(gradient: Gradient, a: Tensor | Gathered, b: Tensor, transpose
     if transposed and not gradient.has_groups_along_k:
         return _product([gradient.values.mT, a], gradient, (*batches, n, k), b.dtype, options).mT
     return _product([a.mT, gradient.values], gradient, shape, b.dtype, options)
+
+
+def gradients_of_matrices(
+    values: Tensor, a: Tensor, b: Tensor, needs_a: bool, transposed: bool | None, product: str
+) -> tuple[Tensor | None, Tensor | None]:
+    """The usual case of the two above, in which the host sets the pace. `transposed` is None if b needs no gradient."""
+    of_a = op.run((values, b.mT), NO_SCALARS, product)[0] if needs_a else None
+    if transposed:
+        return of_a, op.run((values.mT, a), NO_SCALARS, product)[0].mT
+    return of_a, None if transposed is None else op.run((a.mT, values), NO_SCALARS, product)[0]
 
 
 def gradients_of_parts(

@@ -69,7 +69,7 @@ _constant_words = _constant_while_compiling(words_of_constant)
 
 
 @functools.lru_cache(maxsize=1024)
-def problem_of_tensors(text: str, out_dtype: object, items: Items, *inputs: str) -> str:
+def problem_of_tensors(text: str | None, out_dtype: object, items: Items, *inputs: str) -> str:
     """What `pack` gives where a, b and the inputs are all tensors. The offsets come last."""
     names = tuple(name for name in inputs if name != "offsets")
     return _problem(text, names, (), (_PLAIN, _PLAIN), "offsets" in inputs, False, out_dtype, items, False)

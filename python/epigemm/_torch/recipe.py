@@ -8,6 +8,7 @@ from torch import Tensor
 from .._call.binding import make_room
 from .._problem import Problem
 from .derivative import EVERY_OUTPUT, Derivative, derive, outline
+from .launch import problem_of
 from .refusal import Outline
 from .scalars import Words, stand_ins
 
@@ -74,6 +75,11 @@ class Recipe:
         # Only the backward learns which outputs have gradients, and so whether the library refuses one.
         derivative = derive(*self._request, EVERY_OUTPUT)
         self.forward, self.options = derivative.forward, derivative.options
+        a, b = tensors[:2]
+        is_plain = self.operand_count == 2 and not (self.grouped or self.gathered or self.encoded_parts)
+        are_matrices = is_plain and a.ndim == b.ndim == 2 and a.dtype == b.dtype
+        self.bare_product = problem_of("accum", a.dtype, self.options, 1, False) if are_matrices else None
+        """The problem that gives the gradients of a and b, if they are plain matrices of one type."""
         self.output_count = len(derivative.gradients)
         self.constant_outputs = [index for index, name in enumerate(derivative.gradients) if not name]
         # What the backward needs only the shape of is not kept: it may be freed, or changed in place.

@@ -19,6 +19,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar, has_static_value
 from .. import _native
 from .._arrays.scaled import parts_of, stored
 from .._arrays.types import type_name
+from .._call.binding import make_room
 from .._expression.aten import torch_type, undisturbed
 from .._expression.tracer import replay
 from .._expression.tracer.outlines import Outline, Signature, question_of, whole_b
@@ -30,7 +31,7 @@ from .._problem import Problem
 from . import autograd, op
 from .op import Tensors
 from .packing import SYMBOLS, Arguments, pack
-from .scalars import Words, stand_ins
+from .scalars import NO_SCALARS, Words, stand_ins
 from .shapes import layout_of, outputs_for
 
 Function = Callable[..., object]
@@ -104,6 +105,20 @@ def problem_of(tape: str, tensors: Tensors, scalars: Words, declared: str, out: 
             return _known_problem(tape, declared, outlines, gpu, request, default_float)
         signature = _signature(problem, outlines, gpu)
         return _with_epilogue(problem, replay.text_of(tape, signature, request, _ask_with_symbols))
+
+
+_plain_problems: dict[tuple[object, ...], str] = {}
+
+
+def problem_of_plain_call(tape: str, tensors: Tensors, declared: str) -> str:
+    """The same with one look-up, where nothing watches and there are only plain tensors."""
+    mode = autograd.needs_gradient(tensors), torch.get_default_dtype(), tensors[0].is_cuda
+    key = tape, declared, mode, *[(x.shape, x.dtype) for x in tensors]
+    problem = _plain_problems.get(key)
+    if problem is None:
+        make_room(_plain_problems)
+        problem = _plain_problems[key] = problem_of(tape, tensors, NO_SCALARS, declared, None)
+    return problem
 
 
 def _last_value(tape: str, tensors: Tensors, scalars: Words, declared: str) -> Outline | list[Outline]:
