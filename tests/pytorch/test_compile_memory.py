@@ -5,7 +5,6 @@ import re
 import pytest
 from torch._inductor import config
 from torch._inductor.decomposition import select_decomp_table
-from torch._inductor.utils import fresh_cache
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -20,88 +19,6 @@ ROWS, WIDTH, INNER = 32, 32, 64
 TOLERANCE = 1e-4
 
 
-def gated(x, gate, up, down):
-    return F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down)
-
-
-def with_halves_swapped(x, gate, up, down):
-    y = F.silu(F.linear(x, gate)) * F.linear(x, up)
-    return F.linear(torch.cat(y.chunk(2, -1)[::-1], -1), down)
-
-
-def with_gate_returned(x, gate, up, down):
-    y = F.linear(x, gate)
-    return F.linear(F.silu(y) * F.linear(x, up), down), y.detach()
-
-
-def with_a_second_reader(x, gate, up, down):
-    y = F.linear(x, gate).tanh()
-    return F.linear(y, down) + F.linear(F.linear(x, up), down)
-
-
-def arguments_on(place, rows=ROWS):
-    shapes = (rows, WIDTH), (INNER, WIDTH), (INNER, WIDTH), (WIDTH, INNER)
-    return [random(*shape, place=place, dtype=torch.float32, scale=0.3).requires_grad_() for shape in shapes]
-
-
-def step(function, arguments, backwards=1):
-    outputs = function(*arguments)
-    y = outputs[0] if isinstance(outputs, tuple) else outputs
-    seed = torch.arange(y.numel()).sin().view(y.shape).to(y)
-    return outputs, [torch.autograd.grad(y, arguments, seed, retain_graph=backwards > 1) for _ in range(backwards)]
-
-
-def overwritten_inputs(compiled, function, arguments, backwards=1):
-    """Checks a step, and counts the results that its code writes over inputs."""
-    got, code = run(step, compiled, arguments, backwards)
-    assert_close(got, step(function, widened(arguments), backwards), TOLERANCE)
-    outs = re.findall(r"gemm_into\.default\(.*', \[(.*)\]\)", code.text)
-    return sum(len(re.findall(r"\b(?!buf|reinterpret)[a-z]\w*", out)) for out in outs)
-
-
-def compile_forced(function, **settings):
-    return torch.compile(function, backend="epigemm", options=FORCE, fullgraph=True, **settings)
-
-
-@pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize(
-    ("function", "count"), [(gated, 2), (with_gate_returned, 1), (with_halves_swapped, 0), (with_a_second_reader, 0)]
-)
-def test_gradients_replace_saved_tensors_that_nothing_else_reads(place, function, count):
-    assert overwritten_inputs(compile_forced(function), function, arguments_on(place)) == count
-
-
-@pytest.mark.parametrize("place", PLACES)
-def test_so_does_that_of_a_deferred_norm(place):
-    """Its input meets the row's total before it meets the product."""
-
-    def block(x, out, gain, gate, up, down):
-        x = x + F.linear(x, out)
-        return x + gated(gain * (x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6)), gate, up, down)
-
-    shapes = (ROWS, 320), (320, 320), (320,), (INNER, 320), (INNER, 320), (320, INNER)
-    arguments = [random(*shape, place=place, dtype=torch.float32, scale=0.1).requires_grad_() for shape in shapes]
-    assert overwritten_inputs(compile_forced(block), block, arguments) == 3
-
-
-@pytest.mark.parametrize("place", PLACES)
-def test_they_do_so_for_any_number_of_rows(place):
-    compiled, first = compile_forced(gated), arguments_on(place)
-    torch._dynamo.mark_dynamic(first[0], 0)
-    assert overwritten_inputs(compiled, gated, first) == 2
-    later = arguments_on(place, rows=5)
-    assert_close(step(compiled, later), step(gated, widened(later)), TOLERANCE)
-
-
-@pytest.mark.parametrize("place", PLACES)
-def test_a_retained_graph_keeps_its_tensors_even_if_the_cache_has_code_that_would_not(place):
-    arguments = arguments_on(place)
-    with fresh_cache(), config.patch(fx_graph_cache=True), torch._functorch.config.patch(enable_autograd_cache=False):
-        assert overwritten_inputs(compile_forced(gated), gated, arguments) == 2
-        torch.compiler.reset()
-        assert overwritten_inputs(compile_forced(gated), gated, arguments, backwards=2) == 0
-
-
 @pytest.mark.parametrize("place", PLACES)
 def test_products_share_the_copy_of_a_converted_operand(place):
     def function(x, first, second):
@@ -110,28 +27,50 @@ def test_products_share_the_copy_of_a_converted_operand(place):
 
     shapes = (WIDTH, INNER), (INNER, 2 * ROWS)
     arguments = [random(2, ROWS, WIDTH, place=place, dtype=torch.float32), *(random(*x, place=place) for x in shapes)]
-    got, code = run(compile_forced(function), *arguments)
+    got, code = run(torch.compile(function, backend="epigemm", options=FORCE), *arguments)
     rows, first, second = widened([arguments[0].bfloat16().flatten(0, 1), *arguments[1:]])
     assert_close(got, (rows @ first, second @ rows), 2**-7)
     assert len(re.findall(r"= empty_strided_", code.text)) == 1
 
 
-def test_layers_share_their_attention_mask():
+def attending(x, weight, allowed):
+    for _ in range(3):
+        x = F.linear(x, weight).tanh()
+        x = F.scaled_dot_product_attention(x, x, x, allowed)
+    return x
+
+
+def attention_arguments():
+    shapes = (2, 2, ROWS, WIDTH), (WIDTH, WIDTH)
+    x, weight = (random(*shape, dtype=torch.float32, scale=0.3) for shape in shapes)
+    return x, weight, torch.ones(ROWS, ROWS, dtype=torch.bool).tril()
+
+
+def biases_of(fused):
+    calls = (node for node in fused.calls[0].graph.nodes if "attention" in nodes.name_of(node))
+    return [nodes.past_views(nodes.arguments_of(call)["attn_mask"]) for call in calls]
+
+
+def test_layers_share_their_attention_bias():
+    arguments, compiler = attention_arguments(), WithoutCodegen()
+    assert_close(compiler.compile(attending)(*arguments), attending(*widened(arguments)), TOLERANCE)
+    biases = biases_of(compiler.graphs[0])
+    assert (len(biases), len(set(biases))) == (3, 1)
+
+
+@pytest.mark.parametrize("compares_floats", [False, True])
+def test_the_bias_is_saved_only_if_it_could_come_out_otherwise(compares_floats):
     def model(x, weight, allowed):
-        for _ in range(3):
-            x = F.linear(x, weight).relu()
-            x = F.scaled_dot_product_attention(x, x, x, allowed)
-        return x
+        return attending(x, weight, allowed | (x[0, 0] * 3 > 1) if compares_floats else allowed)
 
-    def biases(graph):
-        calls = (node for node in graph.nodes if "attention" in nodes.name_of(node))
-        return [nodes.past_views(nodes.arguments_of(call)["attn_mask"]) for call in calls]
+    def step(function, x, weight, allowed):
+        y = function(x.requires_grad_(), weight.requires_grad_(), allowed)
+        return y, torch.autograd.grad(y.square().sum(), (x, weight))
 
-    x, weight = (random(*shape, dtype=torch.float32, scale=0.3) for shape in [(2, 2, ROWS, WIDTH), (WIDTH, WIDTH)])
-    arguments, compiler = (x, weight, torch.ones(ROWS, ROWS, dtype=torch.bool).tril()), WithoutCodegen()
-    assert_close(compiler.compile(model)(*arguments), model(*widened(arguments)), TOLERANCE)
-    found = biases(compiler.graphs[0].calls[0].graph)
-    assert (len(found), len(set(found))) == (3, 1)
+    arguments, compiler = attention_arguments(), WithoutCodegen()
+    assert_close(step(compiler.compile(model), *arguments), step(model, *widened(arguments)), TOLERANCE)
+    (bias,) = set(biases_of(compiler.graphs[1]))
+    assert (bias.op == "placeholder") == compares_floats
 
 
 def best_kernel(monkeypatch, rows, columns, depth, is_backward):

@@ -26,9 +26,7 @@ PLACES = ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.slow])
 # Inductor otherwise builds and runs a probe for each of the CPU's instruction sets.
 QUICK_ENVIRONMENT = {"TORCHINDUCTOR_VEC_ISA_OK": "0", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
-_OUR_CALL = re.compile(
-    r"(?:= torch\.ops\.epigemm\.gemm\.no_grad|epigemm\.gemm_into\.default)\(.*'(epigemm problem .*)'"
-)
+_OUR_CALL = re.compile(r"= torch\.ops\.epigemm\.gemm\.no_grad\(.*'(epigemm problem .*)'\)")
 _OTHER_PRODUCT = re.compile(
     r"extern_kernels\.\w*mm\w*\(|= torch\.ops\.(aten\._?\w*mm|mkldnn)|triton_tem_|cpp_fused\w*gemm"
 )

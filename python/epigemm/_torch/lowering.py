@@ -6,26 +6,17 @@ from typing import cast
 import sympy
 import torch
 from torch._inductor import config, ir
-from torch._inductor.lowering import (
-    add_needs_realized_inputs,
-    empty_strided,
-    fallback_handler,
-    register_lowering,
-    sum_,
-    to_dtype,
-)
-from torch._inductor.utils import convert_shape_to_inductor
+from torch._inductor.lowering import add_needs_realized_inputs, fallback_handler, register_lowering, sum_, to_dtype
 from torch._inductor.virtualized import OpsValue, V, ops
 from torch.fx import Node
 
 from . import op
-from .fusion import donation, nodes
+from .fusion import nodes
 from .mask import dropout_mask, is_kept
 from .short_sum import short_sum
 
 # Inductor's code runs after autograd, so it calls the operator that needs no Python.
 _call = fallback_handler(op.gemm_no_grad, add_to_fallback_set=False)  # type: ignore[no-untyped-call]
-_call_into = fallback_handler(op.gemm_into, add_to_fallback_set=False)  # type: ignore[no-untyped-call]
 
 
 def _ordered(tensor: ir.IRNode, node: Node) -> ir.IRNode:
@@ -44,21 +35,9 @@ def _ordered(tensor: ir.IRNode, node: Node) -> ir.IRNode:
     return ordered
 
 
-def _empty(like: torch.Tensor) -> object:
-    return empty_strided(convert_shape_to_inductor(like.shape), None, dtype=like.dtype, device=like.device)
-
-
 def _lower(tensors: list[ir.IRNode], scalars: object, text: str) -> object:
-    call = V.graph.current_node
-    given = cast(list[Node], call.args[0])
-    ordered = [_ordered(tensor, node) for tensor, node in zip(tensors, given, strict=True)]
-    is_whole_backward = V.graph.is_backward and not hasattr(V.graph, "parent")  # a subgraph has other inputs
-    homes = donation.homes_of(call) if is_whole_backward else {}
-    if not homes:
-        return _call(ordered, scalars, text)
-    out = [ordered[homes[index]] if index in homes else _empty(x) for index, x in enumerate(nodes.value_of(call))]
-    _call_into(ordered, scalars, text, out)
-    return out
+    given = cast(list[Node], V.graph.current_node.args[0])
+    return _call([_ordered(tensor, node) for tensor, node in zip(tensors, given, strict=True)], scalars, text)
 
 
 def _apply(name: str, x: OpsValue, y: OpsValue | int) -> OpsValue:

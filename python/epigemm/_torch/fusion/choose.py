@@ -15,7 +15,7 @@ from .estimate import Times
 from .explicit import ExplicitCall
 from .nodes import Mark, Unsupported, bytes_of, is_view, mark
 from .products import Product
-from .region import Region, Start, bare_region, can_grow, elementwise_members, find_regions
+from .region import Region, Start, bare_region, can_grow, find_regions
 from .rewrite import Insertion
 from .rounding import precision_of
 from .stores import absorb_stores
@@ -135,7 +135,6 @@ class Chooser:
             self._places[offer.insertion.call] = place
             if is_final:
                 mark(offer.insertion.call, Mark.DECIDED)
-            offer.insertion.mark_elementwise(elementwise_members(offer.region))
             offer.insertion.commit()
         else:
             offer.insertion.discard()

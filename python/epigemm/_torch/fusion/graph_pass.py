@@ -19,7 +19,6 @@ from .called import any_product_of
 from .choose import Chooser
 from .combinations import Combination, share_operands
 from .decisions import log, record
-from .donation import choose_homes, donated_places
 from .dropout import draw_masks_from_seeds
 from .explicit import ExplicitCall, explicit_call
 from .layouts import follow_products
@@ -67,8 +66,7 @@ class _Pass(CustomGraphPass):
         if None in earlier:
             return None
         source = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py"))))
-        options = repr(sorted(self.options.items()))
-        return _native.version, source.hexdigest(), options, self.force, tuple(earlier), donated_places()
+        return _native.version, source.hexdigest(), repr(sorted(self.options.items())), self.force, tuple(earlier)
 
     def _is_forced(self) -> bool:
         return self.force or gemm_backends(config.max_autotune_gemm_backends) == [NAME_IN_BACKENDS]
@@ -113,6 +111,7 @@ class JointPass(_Pass):
                 joint.keep_compared_values(graph)
                 joint.keep_offset_values(graph)
                 self._prepare_backward(graph)
+                joint.save_no_biases(graph)
                 joint.insist_on_saving(graph)
 
     def _prepare_backward(self, graph: Graph) -> None:
@@ -157,8 +156,9 @@ class FusionPass(_Pass):
         is_backward = bool(joint.tangents_of(graph))
         for node in sorted(chooser.decisions, key=places.__getitem__):
             record(chooser.decisions[node]._replace(backward=is_backward))
-        for call in self._calls(graph) if is_backward else ():
-            self._save_memory(call.call)
+        if is_backward and not self._is_forced() and not _is_timed():
+            for call in self._calls(graph):
+                drop_idle_workspace(call.call, self._target(call.call))
         if graph.find_nodes(op="call_function", target=gemm):
             if not self._is_forced():
                 take_passes(graph, self._counts_on, self.options)
@@ -170,13 +170,6 @@ class FusionPass(_Pass):
         for node in graph.find_nodes(op="call_function", target=gemm):
             if not self._obstacle(value_of(node)[0].device) and (call := explicit_call(node)):
                 yield call
-
-    def _save_memory(self, call: Node) -> None:
-        if _is_timed() and not self._is_forced():
-            return  # a race has tuned the problem as it is
-        choose_homes(call)
-        if not self._is_forced():
-            drop_idle_workspace(call, self._target(call))
 
     def _target(self, call: Node) -> str:
         return str(self.options.get("target") or estimate.target_of(value_of(call)[0].device))

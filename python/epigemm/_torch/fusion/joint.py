@@ -135,6 +135,16 @@ def recompute(value: Node) -> None:
     value.meta.setdefault("ac_graph_id", 0)
 
 
+def save_no_biases(graph: Graph) -> None:
+    """Attention converts its mask to a bias. The backward does so again, once it is past its peak of memory."""
+    for bias in map(nodes.past_views, _attention_masks(graph)):
+        if nodes.name_of(bias) != "where" or not all(map(nodes.is_constant, bias.all_input_nodes[1:])):
+            continue
+        # A comparison of floats might come out otherwise the second time.
+        if not any(map(dependence.is_floating, dependence.cone(bias.all_input_nodes[:1]))):
+            recompute(bias)
+
+
 def tangents_of(graph: Graph) -> list[Node]:
     """Only a graph with a backward has any."""
     return [node for node in graph.find_nodes(op="placeholder") if "tangents" in str(node.target)]

@@ -42,8 +42,6 @@ class Mark(enum.Enum):
     """It is arithmetic on a TOTAL, which they do as well."""
     DECIDED = "epigemm_decided"
     """It is a call that the pass has put in, and takes no further."""
-    ELEMENTWISE = "epigemm_elementwise"
-    """It is a call's result with accum's shape. The call reads an input of that shape only where it writes this."""
 
 
 class Unsupported(Exception):

@@ -10,11 +10,11 @@ from torch.fx import Node
 from ..._problem import TARGETS
 from ..op import gemm
 from . import dependence, nodes
-from .combinations import Combination, Kind
+from .combinations import Combination
 from .domains import Shape, elements, shape_of
 from .explicit import ExplicitCall
 from .outputs import Members, is_read_again, is_slice, outputs_of, outside_readers, with_ancestors
-from .steps import NeedsFinerDomain, Step, is_repeat, is_reshape, joining_step
+from .steps import NeedsFinerDomain, Step, is_repeat, joining_step
 
 Start = Combination | ExplicitCall
 """What a region grows from."""
@@ -196,24 +196,6 @@ def _traffic(members: Members) -> int:
         size = min(nodes.bytes_of(_origin(operand)), nodes.bytes_of(operand))
         total += size if is_stored_only_for(operand, members) else -size
     return total
-
-
-def elementwise_members(region: Region) -> set[Node]:
-    """Those that have accum's elements in their places. None do if any member moves elements, or accum has parts."""
-    start = region.start
-    if not isinstance(start, Combination) or "offsets" in start.products[0].metadata:
-        return set()
-    if len(start.products) > 1 and start.kind is not Kind.SUM:
-        return set()
-    found = set(start.nodes)
-    for node, step in region.members.items():
-        if node in found or step.reduced:
-            continue
-        if not (is_reshape(node) or dependence.is_elementwise(node)):
-            return set()
-        if not found.isdisjoint(node.all_input_nodes):
-            found.add(node)
-    return found
 
 
 def bare_region(start: Start) -> Region | None:

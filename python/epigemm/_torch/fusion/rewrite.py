@@ -1,11 +1,9 @@
 """Puts the generic operator into the graph."""
 
 import operator
-from collections.abc import Collection
 from typing import cast
 
 import torch
-from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
 from ..._native import Error
@@ -14,7 +12,7 @@ from ..op import gemm
 from ..scalars import words_of_size
 from .domains import Domain, memory_order, shape_of, sorting_order
 from .edit import Edit, erase_unread
-from .nodes import Mark, Unsupported, mark, value_of
+from .nodes import Unsupported, value_of
 from .translate import Fusion
 
 
@@ -82,14 +80,6 @@ class Insertion:
             packed = self._edit.reshaped(result, tuple(shape_of(node)[dim] for dim in order))
             self._replacements[node] = self._edit.permuted(packed, sorting_order(order))
         return call
-
-    def mark_elementwise(self, members: Collection[Node]) -> None:
-        """The results for those members, if they have accum's shape and order."""
-        a = cast(list[Node], self.call.args[0])[0]
-        accum = (*shape_of(a)[:-1], *shape_of(self._products[0])[-1:])
-        for result, node in zip(self.call.users, self._replacements, strict=True):
-            if node in members and shape_of(result) == accum and is_contiguous_or_false(value_of(node)):
-                mark(result, Mark.ELEMENTWISE)
 
     def discard(self) -> None:
         self._edit.undo()
