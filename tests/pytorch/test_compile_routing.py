@@ -75,12 +75,14 @@ def scatters(graph):
 def test_tokens_are_neither_copied_nor_scattered_nor_saved_for_each_expert():
     compiler = WithoutCodegen()
     saved = check(compiler.compile(routed), arguments())
-    assert [gathered_operands(graph) for graph in compiler.graphs] == [["a.index"], ["b.index"]]
+    assert [gathered_operands(graph) for graph in compiler.graphs] == [["a.index"], ["a.index", "a.index", "b.index"]]
     assert [scatters(graph) for graph in compiler.graphs] == [0, 0]
     assert sum(x.numel() == 24 * CHOICES * WIDTH for x in saved) == 1  # the results, for the router's gradient
 
 
-@pytest.mark.parametrize(("least", "gathered"), [(EXPERTS, [["a.index"], ["b.index"]]), (EXPERTS - 1, [[], []])])
+@pytest.mark.parametrize(
+    ("least", "gathered"), [(EXPERTS, [["a.index"], ["a.index", "a.index", "b.index"]]), (EXPERTS - 1, [[], []])]
+)
 def test_masks_go_only_if_the_router_cannot_set_them(least, gathered):
     def chosen(x, up, down, weights, scores):
         return masked(x, up, down, weights, scores.topk(CHOICES).indices, least)
@@ -89,8 +91,40 @@ def test_masks_go_only_if_the_router_cannot_set_them(least, gathered):
     index = scores.topk(CHOICES).indices
     exact = step(looped, *widened(leaves), index.masked_fill(index >= least, -1))
     assert_close(step(compiler.compile(chosen), *leaves, scores), exact, TOLERANCE)
-    assert [gathered_operands(graph) for graph in compiler.graphs] == gathered
+    assert [sorted(gathered_operands(graph)) for graph in compiler.graphs] == gathered
     assert [scatters(graph) for graph in compiler.graphs] == [0, 1]  # of the router's weights alone
+
+
+def chosen_experts(x, up, down, weights, scores):
+    return masked(x, up, down, weights, scores.topk(CHOICES).indices)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("trains_down", [True, False])
+def test_the_experts_results_are_not_saved_for_the_routers_gradient(place, trains_down):
+    (x, up, down, weights, _), scores = arguments(place=place), torch.rand(24, EXPERTS, device=place)
+    leaves = [x, up, weights, down][: 3 + trains_down]
+    seed, saved = random(24, WIDTH, place=place), []
+    compiled = torch.compile(chosen_experts, backend="epigemm", options=FORCE, fullgraph=True)
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        result = compiled(x, up, down.requires_grad_(trains_down), weights, scores)
+    assert all(x.numel() != 24 * CHOICES * WIDTH for x in saved)
+    x, up, down, weights = widened((x, up, down, weights))
+    exact = looped(x, up, down, weights, scores.topk(CHOICES).indices.cpu())
+    wanted = torch.autograd.grad(exact, [x, up, weights, down][: len(leaves)], seed.cpu().double())
+    assert_close(torch.autograd.grad(result, leaves, seed), wanted, TOLERANCE)
+
+
+def test_the_routers_gradient_under_a_checkpoint_and_for_any_number_of_tokens():
+    compiler = WithoutCodegen()
+    compiled = compiler.compile(lambda *given: checkpoint(chosen_experts, *given, use_reentrant=False))
+    for tokens in 24, 41:
+        (*leaves, _), scores = arguments(tokens), torch.rand(tokens, EXPERTS)
+        for x in leaves[0], leaves[3], scores:
+            torch._dynamo.mark_dynamic(x, 0)
+        exact = step(looped, *widened(leaves), scores.topk(CHOICES).indices)
+        assert_close(step(compiled, *leaves, scores), exact, TOLERANCE)
+    assert len(compiler.graphs) == 2
 
 
 def test_masks_stay_for_choices_from_elsewhere():
@@ -136,7 +170,7 @@ def test_with_inductor_for_any_number_of_tokens(place):
     for x in given[0], *given[3:]:
         torch._dynamo.mark_dynamic(x, 0)
     _, code = run(check, compiled, given)
-    assert sum(spec.a.index_axis is not None or spec.b[0].index_axis is not None for spec in code.specs) == 2
+    assert sum(spec.a.index_axis is not None or spec.b[0].index_axis is not None for spec in code.specs) == 4
     check(compiled, arguments(40, place))
 
 

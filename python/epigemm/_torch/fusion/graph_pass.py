@@ -30,6 +30,7 @@ from .products import Product, product_of
 from .race import race
 from .region import Region
 from .rounding import precision_of
+from .row_factors import commute_row_factors
 from .short_sums import unroll_short_sums
 from .sorting import simplify_routers
 from .tables import save_tables
@@ -106,6 +107,7 @@ class JointPass(_Pass):
                 routing.drop_idle_masks(graph)
                 routing.invert_scatters(graph, self._counts_on)
                 routing.save_no_copies(graph, self._counts_on)
+                commute_row_factors(graph, self._counts_on)
             joint.merge_duplicates(graph)
             if joint.tangents_of(graph):
                 joint.keep_compared_values(graph)

@@ -29,7 +29,7 @@ def _index_of_rows(node: Node) -> Node | None:
     return index if is_near and nodes.has_elements(index) and nodes.has_elements(source) else None
 
 
-def _is_copy_of_rows(node: Node) -> bool:
+def is_copy_of_rows(node: Node) -> bool:
     return node.target is aten.index.Tensor and _index_of_rows(node) is not None
 
 
@@ -161,7 +161,7 @@ def invert_scatters(graph: Graph, is_ours: Callable[[torch.device], bool]) -> No
 
 def save_no_copies(graph: Graph, is_ours: Callable[[torch.device], bool]) -> None:
     """The backward gets the tokens and the index, in the place of a row for each of their experts."""
-    for node in filter(_is_copy_of_rows, graph.find_nodes(op="call_function", target=aten.index.Tensor)):
+    for node in filter(is_copy_of_rows, graph.find_nodes(op="call_function", target=aten.index.Tensor)):
         source = nodes.viewed(node)
         is_operand = all(nodes.name_of(reader) == "_grouped_mm" for reader in nodes.readers_of(node))
         if is_operand and nodes.bytes_of(source) < nodes.bytes_of(node) and is_ours(nodes.value_of(node).device):
@@ -182,7 +182,7 @@ def _copy_behind(operand: Node) -> tuple[Node, bool] | None:
         if not is_turned and shape_of(operand) != shape_of(nodes.viewed(operand)):
             return None
         operand, transposed = nodes.viewed(operand), transposed != is_turned
-    return (operand, transposed) if _is_copy_of_rows(operand) else None
+    return (operand, transposed) if is_copy_of_rows(operand) else None
 
 
 def _spared_bytes(copy: Node) -> int:
@@ -201,8 +201,12 @@ def _with_index(edit: Edit, call: Node, side: str, copy: Node, transposed: bool)
     return edit.add(gemm, [inputs[name] for name in new.inputs if name in inputs], scalars, new.text)
 
 
+def is_grouped_call(node: Node) -> bool:
+    return node.target is gemm and Problem.parse(cast(str, node.args[-1])).declaration.grouped
+
+
 def absorb_copy(call: Node, pays: Pays) -> bool:
-    """Returns whether a call of `gemm` now reads a gathered operand, in the place of a copy that only it needed."""
+    """Returns whether a call of `gemm` now reads a gathered operand, in the place of a copy for such calls."""
     problem = Problem.parse(cast(str, call.args[-1]))
     declaration, inputs = problem.declaration, dict(zip(problem.inputs, cast(list[Node], call.args[0]), strict=False))
     if not declaration.grouped or declaration.a != Operand() or len(declaration.b) > 1:
@@ -210,11 +214,12 @@ def absorb_copy(call: Node, pays: Pays) -> bool:
     plain_sides = ("a", "b") if declaration.b[0] == Operand() else ("a",)
     for side in plain_sides:
         copy, transposed = _copy_behind(inputs[side]) or (None, False)
-        if copy is None or set(nodes.readers_of(copy)) != {call}:
+        readers = set(nodes.readers_of(copy)) if copy else set()
+        if copy is None or not all(map(is_grouped_call, readers)):
             continue
         if sum(nodes.past_views(x) is copy for x in inputs.values()) > 1:
             continue
-        edit, spared = Edit(min(call.users)), _spared_bytes(copy)
+        edit, spared = Edit(min(call.users)), _spared_bytes(copy) // len(readers)
         gathering = _with_index(edit, call, side, copy, transposed)
         if pays(call, gathering, spared):
             call.replace_all_uses_with(gathering)

@@ -6,12 +6,10 @@ from typing import cast
 import torch
 from torch.fx import Graph, Node
 
-from ..op import gemm
 from . import nodes
 from .domains import shape_of
 from .edit import Edit, erase_unread
-from .explicit import ExplicitCall
-from .routing import is_permutation, limit_of
+from .routing import is_grouped_call, is_permutation, limit_of
 from .top_k import unroll_top_k
 
 aten = torch.ops.aten
@@ -64,8 +62,7 @@ def _narrow_keys(node: Node) -> None:
 
 def simplify_routers(graph: Graph, is_ours: Callable[[torch.device], bool]) -> None:
     """In this order, because each step hides from those before it where the choices come from."""
-    calls = graph.find_nodes(op="call_function", target=gemm)
-    if not any(ExplicitCall(call).problem.declaration.grouped for call in calls):
+    if not any(map(is_grouped_call, graph.nodes)):
         return
     steps = {"index": _drop_check, "cumsum": _count_ends, "sort": _narrow_keys, "topk": unroll_top_k}
     for name, simplify in steps.items():
