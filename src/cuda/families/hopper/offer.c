@@ -76,8 +76,9 @@ static int thread_registers(const eg_hopper_settings *s) {
 
 static int fragment_registers(const eg_hopper_settings *s) {
   if (!eg_hopper_unpacks(s)) return 0;
-  const int each = s->scales.late ? LATE_FRAGMENT_REGISTERS : SLICE_FRAGMENT_REGISTERS * s->slices;
-  return each * s->tile.atoms * s->x.operand.parts;
+  const int atoms = s->tile.atoms * s->x.operand.parts, sets = s->slices * atoms;
+  if (s->scales.late) return LATE_FRAGMENT_REGISTERS * atoms;
+  return SLICE_FRAGMENT_REGISTERS * (sets == 1 && !s->promoted ? 2 : sets);  // two steps then take turns
 }
 
 static int partial_registers(const eg_hopper_settings *s) {

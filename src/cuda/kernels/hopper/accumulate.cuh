@@ -2,12 +2,19 @@
 // the other warpgroup keeps the tensor cores busy meanwhile. That leaves no time between two steps, so each way calls
 // prepare_next once it has no more use for the scales, and before it waits.
 #pragma once
+#include "decode/shrink.cuh"
 #include "hopper/late.cuh"
 #include "hopper/operands.cuh"
 #include "ptx/generated.cuh"
 
-// Whether multiply_slot returns with its instructions still reading the slot; the one before is free then.
-constexpr bool LEAVES_SLOT_BUSY = !PROMOTED && !X_IN_REGISTERS;
+// Whether multiply_slot returns with its instructions still reading the slot. It then calls free_previous as soon as
+// those of the step before have ended. Shrinking needs the sums between two steps.
+constexpr bool LEAVES_SLOT_BUSY = !PROMOTED && !LATE_SCALES && !SHRINKS_WEIGHTS;
+
+// Unpacked weights outlast their step then, so where a step has only one set of them, steps take two in turn.
+constexpr int STEP_SETS = SLICES * ACC_ATOMS;
+constexpr int STEPS_IN_TURN = X_IN_REGISTERS && LEAVES_SLOT_BUSY && STEP_SETS == 1 ? 2 : 1;
+typedef u32 fragment_sets[STEP_SETS][4][4];
 
 template <class T, int ROWS, int COUNT>
 INLINE void pin_all(T (&values)[ROWS][COUNT]) {
@@ -29,15 +36,14 @@ INLINE auto find_rows(int warpgroup_row, [[maybe_unused]] const place &at) {
 // FP8 instructions keep only about 14 bits of a sum, so each slice starts from zero and is added up in true f32. Scales
 // apply on the way, and may make these layers of K thinner than a slice. A share is one atom by MMA_COLS columns of one
 // layer; small ones go together, to pay for one wait.
-template <class Prepare>
-INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row, const scales &factors, const place &at,
-                          bool, Prepare prepare_next) {
+template <class Prepare, class Free>
+INLINE void multiply_slot(accumulators &acc, [[maybe_unused]] fragment_sets &fragments, slot_start slot, int warpgroup_row, const scales &factors, const place &at,
+                          bool, Prepare prepare_next, Free) {
   constexpr int QUARTERS = SCALE_K < 128 ? SCALE_K / 32 : 4, REGISTERS = MMA_COLS / 2, RUNS = ACC_REGISTERS / REGISTERS;
   constexpr int SHARES = SLICES * 4 / QUARTERS * ACC_ATOMS * RUNS, TOGETHER = SHARES * REGISTERS <= 32 ? SHARES : 1;
 #if CONFIG_X_IN_REGISTERS
-  u32 fragments[SLICES * ACC_ATOMS][4][4];
 #pragma unroll
-  for (int i = 0; i < SLICES * ACC_ATOMS; i++) {
+  for (int i = 0; i < STEP_SETS; i++) {
     unpack_slice(fragments[i], slot.offset, i / ACC_ATOMS, x_row(warpgroup_row, i % ACC_ATOMS), at);
     pin_all(fragments[i]);
   }
@@ -85,9 +91,9 @@ INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row,
 
 #elif CONFIG_LATE_SCALES
 
-template <class Prepare>
-INLINE void multiply_slot(accumulators &acc, slot_start slot, lane_offsets own, const scales &factors, const place &at,
-                          bool, Prepare prepare_next) {
+template <class Prepare, class Free>
+INLINE void multiply_slot(accumulators &acc, fragment_sets &, slot_start slot, lane_offsets own, const scales &factors, const place &at,
+                          bool, Prepare prepare_next, Free) {
   multiply_late(acc, slot.offset, own, factors, at);
   prepare_next();
   warp_sync();  // one lane releases the slot for all
@@ -95,15 +101,14 @@ INLINE void multiply_slot(accumulators &acc, slot_start slot, lane_offsets own, 
 
 #elif CONFIG_X_IN_REGISTERS
 
-template <class Prepare>
-INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row, [[maybe_unused]] const scales &factors,
-                          const place &at, bool first, Prepare prepare_next) {
-  u32 fragments[SLICES * ACC_ATOMS][4][4];
+template <class Prepare, class Free>
+INLINE void multiply_slot(accumulators &acc, fragment_sets &fragments, slot_start slot, int warpgroup_row, [[maybe_unused]] const scales &factors,
+                          const place &at, bool first, Prepare prepare_next, Free free_previous) {
 #if CONFIG_DEQUANTIZED
   const line_scales lines = scales_of_lines(factors, at.lane);
 #endif
 #pragma unroll
-  for (int i = 0; i < SLICES * ACC_ATOMS; i++) {
+  for (int i = 0; i < STEP_SETS; i++) {
     const int slice = i / ACC_ATOMS, atom = i % ACC_ATOMS;
 #if CONFIG_DEQUANTIZED
     unpack_slice(fragments[i], slot.offset, slice, x_row(warpgroup_row, atom), at, lines.of[atom]);
@@ -116,16 +121,20 @@ INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row,
     for (int quarter = 0; quarter < 4; quarter++)
       wgmma(acc[atom], fragments[i][quarter], y_descriptor(slot, slice, 0, quarter), !first || slice + quarter > 0);
     wgmma_commit();
+    if (LEAVES_SLOT_BUSY && i == 0) {
+      wgmma_wait<1>();
+      free_previous();
+    }
   }
   prepare_next();
-  wgmma_wait<0>();
+  wgmma_wait<LEAVES_SLOT_BUSY ? STEP_SETS * STEPS_IN_TURN - 1 : 0>();  // frees the set that comes next
 }
 
 #else
 
-template <class Prepare>
-INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row, const scales &, const place &,
-                          bool first, Prepare prepare_next) {
+template <class Prepare, class Free>
+INLINE void multiply_slot(accumulators &acc, fragment_sets &, slot_start slot, int warpgroup_row, const scales &, const place &,
+                          bool first, Prepare prepare_next, Free free_previous) {
   wgmma_fence();
 #pragma unroll
   for (int i = 0; i < SLICES * 4 * ACC_ATOMS; i++) {
@@ -136,6 +145,7 @@ INLINE void multiply_slot(accumulators &acc, slot_start slot, int warpgroup_row,
   wgmma_commit();
   prepare_next();
   wgmma_wait<1>();
+  free_previous();
 }
 
 #endif

@@ -1,7 +1,6 @@
 // Takes a warpgroup through the steps of one tile's K.
 #pragma once
 #include "decode/overflow.cuh"
-#include "decode/shrink.cuh"
 #include "hopper/accumulate.cuh"
 #include "hopper/trim.cuh"
 
@@ -10,11 +9,11 @@ INLINE void await_turn(int turn) { barrier_sync(1 + turn, 2 * WARPGROUP_THREADS)
 INLINE void yield_turn(int turn) { barrier_arrive(2 - turn, 2 * WARPGROUP_THREADS); }
 
 // Where steps are short, those between two requests for scales are unrolled, which makes their bookkeeping constant.
-constexpr int UNROLLED_STEPS =
-    SCALED && (X_IN_REGISTERS ? LATE_SCALES : PROMOTED) && ACC_ATOMS == 1 ? SCALE_PERIODS * PERIOD_STEPS : 1;
+constexpr bool UNROLLS_PERIODS = SCALED && (X_IN_REGISTERS ? LATE_SCALES : PROMOTED) && ACC_ATOMS == 1;
+constexpr int UNROLLED_STEPS = UNROLLS_PERIODS ? SCALE_PERIODS * PERIOD_STEPS : STEPS_IN_TURN;
 
 // Returns the last slot.
-INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &ring, const work &tile, scales &factors,
+INLINE u32 multiply_steps(const params &p, accumulators &acc, fragment_sets *fragments, ring_position &ring, const work &tile, scales &factors,
                           const place &at) {
   const auto rows = find_rows(PINGPONG ? 0 : warpgroup(at) * WARPGROUP_ROWS, at);
   slot_start start = start_of(ring.slot);
@@ -24,7 +23,7 @@ INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &rin
   bool must_shrink = shrink_scales(factors, factors.x);
 #pragma unroll 1
   for (int step = 0; step != tile.steps;) {
-    if constexpr (UNROLLED_STEPS > 1)
+    if constexpr (UNROLLS_PERIODS && UNROLLED_STEPS > 1)
       factors.step = factors.period = 0;  // they are 0 already, but the compiler cannot tell
 #pragma unroll
     for (int i = 0; i < UNROLLED_STEPS; i++) {
@@ -33,15 +32,21 @@ INLINE u32 multiply_steps(const params &p, accumulators &acc, ring_position &rin
       if constexpr (SHRINKS_WEIGHTS) pin_all(acc);
       if (!is_full) mbarrier_wait(full_barrier(slot), ring.phase);
       if constexpr (GROUPED_K) trim_slot(start.offset, tile, step, at);
-      multiply_slot(acc, start, rows, factors, at, step == 0, [&] {
+      const auto prepare_next = [&] {
         advance(ring, start);
         if constexpr (PROMOTED) is_full = mbarrier_is_complete(full_barrier(ring.slot), ring.phase);
         advance_scales(p, at, factors, (tile.first_step + step + 1) * STEP_K);
         must_shrink = shrink_scales(factors, factors.x);
-      });
-      if (!LEAVES_SLOT_BUSY || step > 0) release_slot(LEAVES_SLOT_BUSY ? busy_slot : slot, at.lane);
+      };
+      const auto free_previous = [&] {
+        if (step > 0) release_slot(busy_slot, at.lane);
+      };
+      multiply_slot(acc, fragments[i % STEPS_IN_TURN], start, rows, factors, at, step == 0, prepare_next, free_previous);
+      if constexpr (!LEAVES_SLOT_BUSY) release_slot(slot, at.lane);
       busy_slot = slot;
-      if (++step == tile.steps) break;
+      const bool is_last = ++step == tile.steps;
+      if (is_last && STEPS_IN_TURN > 1) return busy_slot;  // or ptxas takes a step to follow one with the same set
+      if (is_last) break;
     }
   }
   return busy_slot;
@@ -57,8 +62,10 @@ INLINE void multiply_tile(const params &p, accumulators &acc, ring_position &rin
     pin_all(acc);  // keeps this a branch, and not a selection for every sum
     return;
   }
-  if constexpr (PROMOTED || LATE_SCALES || SHRINKS_WEIGHTS) clear(acc);
-  const u32 last_slot = multiply_steps(p, acc, ring, tile, factors, at);
+  if constexpr (PROMOTED || X_IN_REGISTERS) clear(acc);
+  if constexpr (X_IN_REGISTERS && LEAVES_SLOT_BUSY) pin_all(acc);  // or ptxas serialises wgmma
+  fragment_sets fragments[STEPS_IN_TURN];
+  const u32 last_slot = multiply_steps(p, acc, fragments, ring, tile, factors, at);
   if (yields_turn) yield_turn(warpgroup(at));
   finish_sums(acc, at.lane);
   undo_shrinking(factors.x, acc, at.lane);
