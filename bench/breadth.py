@@ -124,7 +124,7 @@ _KINDS: dict[str, tuple[Workload, _Shape]] = {
 BREADTH_KINDS = {name: kind for name, (kind, _) in _KINDS.items()}
 
 
-def _draw(rng: random.Random, name: str) -> Workload:
+def draw_case(rng: random.Random, name: str) -> Workload:
     kind, draw_shape = _KINDS[name]
     while True:
         shape = "x".join(map(str, draw_shape(rng)))
@@ -135,4 +135,4 @@ def _draw(rng: random.Random, name: str) -> Workload:
 
 
 def draw_breadth(seed: int, count: int = len(_KINDS)) -> list[Workload]:
-    return in_rounds(seed, count, list(_KINDS), _draw)
+    return in_rounds(seed, count, list(_KINDS), draw_case)

@@ -48,7 +48,7 @@ _MODELS = {
 }
 
 
-def _draw(rng: random.Random, layout: str) -> Workload:
+def draw_layer(rng: random.Random, layout: str) -> Workload:
     """nt is the forward product, nn the input's gradient, and tn the weight's."""
     while True:
         outputs, inputs = rng.choice(rng.choice(list(_MODELS.values())).layers)
@@ -64,4 +64,4 @@ def _draw(rng: random.Random, layout: str) -> Workload:
 
 
 def draw_layers(seed: int, count: int = 60) -> list[Workload]:
-    return in_rounds(seed, count, ["nt", "nn", "tn"], _draw)
+    return in_rounds(seed, count, ["nt", "nn", "tn"], draw_layer)

@@ -29,6 +29,8 @@ def _question(workload: Workload) -> tuple[Problem, list[Layout]]:
     x = make_arguments(workload, "meta", filled=False)
     b_scales = x.b_scales.transposed() if x.b_scales else None
     inputs = x.inputs | {"a": x.a, "b": x.b if x.packed is None else x.packed}
+    if x.index is not None:
+        inputs["a.index"] = x.index
     for side, scales in ("a", x.a_scales), ("b", b_scales):
         inputs |= {f"{side}.scale": scales.scale, f"{side}.zero": scales.zero} if scales else {}
     declaration = Declaration(
@@ -36,7 +38,7 @@ def _question(workload: Workload) -> tuple[Problem, list[Layout]]:
         tensors=tuple(name for name, kind in workload.inputs.items() if kind != "scalar"),
         scalars=tuple(name for name, kind in workload.inputs.items() if kind == "scalar"),
         options=parse_options((workload.options | {"target": TARGET}).items(), workload.out),
-        a=_operand(None, x.a_scales),
+        a=_operand(None, x.a_scales)._replace(index_axis=None if x.index is None else x.index_axis),
         b=(_operand(None if x.packed is None else workload.b, b_scales),),
         grouped=workload.groups > 0,
     )

@@ -6,21 +6,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from .. import workloads
+from ..breadth import BREADTH_KINDS, draw_case
+from ..layers import draw_layer
 from ..workloads import Workload
 
 _MODELS = workloads.KINDS | {workload.name: workload for workload in workloads.WORKLOADS}
 _BARE = """bf16-nt bf16-nn bf16-tn fp8 w8a8 w4a8 w4a16 w4a16-zero w8a16 block-fp8 block-fp8-rows
-    grouped grouped-uneven grouped-swiglu grouped-k grouped-block-fp8 grouped-w4a16"""
+    grouped grouped-uneven grouped-swiglu grouped-k grouped-block-fp8 grouped-w4a16
+    routed routed-swiglu routed-gathered-swiglu routed-block-fp8 block-fp8-columns mxfp4 nvfp4 nf4"""
 _FUSED = "bias-gelu bias-gelu-keep-input swiglu residual-sumsq two-output-dag relu-backward-bias-grad fp8-swiglu"
 KINDS = {name: _MODELS[name] for name in f"{_BARE} {_FUSED}".split()} | {
     "fp8-fast": replace(_MODELS["fp8"], options={"fast_accum": True}),
     "tf32": replace(_MODELS["f32-nt"], options={"tf32": True}),
     "residual": replace(_MODELS["bf16-nt"], epilogue="D = accum + res", inputs={"res": "bf16[m,n]"}),
 }
-ROUND = [*KINDS, "bf16-nt", "bf16-nt", "bf16-nt", "fp8", "w4a8", "w4a16", "block-fp8"]  # the common ones more often
+_OWN_SHAPES = "rotary long-residual layer-norm wide-rms-norm deep-k odd-pitch logits-logsumexp decode-swiglu".split()
+KINDS |= {name: BREADTH_KINDS[name] for name in _OWN_SHAPES}
+_LAYERS = ["bf16-nt", "bf16-nt", "bf16-nn", "bf16-nn", "bf16-tn"]
+ROUND = [*KINDS, *_LAYERS * 3, "fp8", "w4a8", "w4a16", "w4a16", "w4a16", "block-fp8"]  # the common ones more often
 
 FEW_ROWS, _MOST_ROWS = 256, 16384
-_FEW_ROWS_SHARE, _RAGGED_SHARE, _BATCHED_SHARE = 0.4, 0.2, 0.1
+_FEW_ROWS_SHARE, _RAGGED_SHARE, _BATCHED_SHARE, _LAYER_SHARE = 0.4, 0.2, 0.1, 0.8
 _MOST_OPERATIONS = 4e11  # about half a millisecond in 16 bits
 _LEAST_WEIGHTS, _MOST_WEIGHTS = 1 << 19, 1 << 28
 
@@ -47,7 +53,7 @@ def _draw_shape(rng: random.Random, kind: Workload, few_rows: bool) -> list[int]
     n, k = _size(rng, 512, 32768, 32 if ragged else 256), _size(rng, 256, 16384, 32 if ragged else 256)
     m = _size(rng, 1, FEW_ROWS) if few_rows else _size(rng, FEW_ROWS, _MOST_ROWS, rng.choice([8, 256]))
     if kind.groups:
-        groups = rng.choice([4, 8, 16, 32, 64])
+        groups = rng.choice([4, 8, 16, 32, 64, 128])
         return [groups, m, n, k] if kind.split == "k" else [groups, groups * m, n, k]
     if kind.epilogue == "D = accum" and not kind.block and not few_rows and rng.random() < _BATCHED_SHARE:
         return [_size(rng, 2, 32), m, n, k]
@@ -55,6 +61,10 @@ def _draw_shape(rng: random.Random, kind: Workload, few_rows: bool) -> list[int]
 
 
 def _draw_workload(rng: random.Random, kind: str) -> Workload:
+    if kind in _OWN_SHAPES:
+        return workload_of(kind, shape_of(draw_case(rng, kind)))
+    if kind in _LAYERS and rng.random() < _LAYER_SHARE:
+        return workload_of(kind, shape_of(draw_layer(rng, KINDS[kind].layout)))
     is_weight_gradient = KINDS[kind].layout == "tn"
     few_rows = rng.random() < _FEW_ROWS_SHARE and not is_weight_gradient
     while True:
