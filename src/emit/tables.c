@@ -159,6 +159,7 @@ static void add_kernel_arguments(eg_text *text, const eg_step *step, const char 
     eg_text_add(text, "    {.offset = %d, .element_bytes = %d, .swizzle_bytes = %d, .rank = %d, .address = %d,\n",
                 map->offset, map->element_bytes, map->swizzle_bytes, map->rank, map->address);
     if (map->rounds_to_tf32) eg_text_add(text, "     .rounds_to_tf32 = true,\n");
+    if (map->reads_ahead) eg_text_add(text, "     .reads_ahead = true,\n");
     eg_text_add(text, "     .size = ");
     add_numbers(text, map->size, map->rank);
     eg_text_add(text, ", .stride_bytes = ");

@@ -18,6 +18,7 @@ typedef struct eg_lines {
   eg_lines_axis axes[4];
   eg_bases bases;       // of an operand's parts, in place of the address
   bool rounds_to_tf32;  // when TMA loads it
+  bool reads_ahead;     // likewise; see eg_tensor_map
 } eg_lines;
 
 // A map of one mode.

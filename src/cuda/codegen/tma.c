@@ -62,6 +62,7 @@ eg_tensor_map eg_add_tma(eg_builder *builder, const char *name, const char *tens
   eg_tensor_map map = {.element_bytes = layout->element_bytes,
                        .swizzle_bytes = line_bytes > 16 ? line_bytes : 0,
                        .rounds_to_tf32 = layout->rounds_to_tf32,
+                       .reads_ahead = layout->reads_ahead,
                        .rank = list.count,
                        .address = layout->address};
   eg_text_add(&builder->code, "  INLINE void locate(const params &p, int *corner, %s) {\n", parameters);
@@ -220,6 +221,7 @@ void eg_add_tma_operand(eg_builder *builder, const char *name, const eg_tma_oper
                         eg_tma_share share) {
   eg_lines layout = eg_operand_lines(builder->syms, &source->operand, source->extent, k, source->k_major);
   layout.rounds_to_tf32 = source->operand.type == EG_F32;
+  layout.reads_ahead = share.reads_ahead;
   const int parts = source->operand.parts, step_k = share.bytes / share.rows / layout.element_bytes;
   const box shape = choose_box(builder->syms, source, share, step_k, layout.element_bytes);
   eg_text_add(&builder->code, "struct %s {\n", name);

@@ -56,9 +56,10 @@ eg_tma_operand eg_tma_in_segment(eg_syms *syms, const eg_product *product, eg_tm
 
 // An operand's share of one slot of a ring.
 typedef struct eg_tma_share {
-  int rows;     // of all its parts
-  int bytes;    // likewise
-  int sharers;  // the blocks that each load some of its boxes, and multicast them
+  int rows;          // of all its parts
+  int bytes;         // likewise
+  int sharers;       // the blocks that each load some of its boxes, and multicast them
+  bool reads_ahead;  // see eg_tensor_map
 } eg_tma_share;
 
 // Adds the struct `name` that kernels/tma/operand.cuh describes.

@@ -19,6 +19,7 @@ typedef struct eg_tensor_map {
   int element_bytes;
   int swizzle_bytes;    // 0, 32, 64 or 128
   bool rounds_to_tf32;  // as it loads; the tensor cores would truncate
+  bool reads_ahead;     // L2 fetches 256 bytes at a time, not 128
   int rank;
   eg_sym address;
   eg_sym size[5], stride_bytes[5];  // stride_bytes[0] is not used

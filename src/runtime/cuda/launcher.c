@@ -113,7 +113,7 @@ static eg_status encode_tensor_map(const eg_driver *driver, const eg_tensor_map 
     box[axis] = (uint32_t)values[map->box[axis]];
   }
   void *address = (void *)(uintptr_t)values[map->address];  // NOLINT(performance-no-int-to-ptr)
-  int promotion = map->swizzle_bytes ? EG_CU_TENSOR_MAP_L2_PROMOTION_L2_256B : EG_CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  int promotion = map->reads_ahead ? EG_CU_TENSOR_MAP_L2_PROMOTION_L2_256B : EG_CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   return EG_DRIVER_CALL(driver, cuTensorMapEncodeTiled, parameters + map->offset, tensor_map_type(map),
                         (uint32_t)map->rank, address, sizes, stride_bytes, box, every_element,
                         EG_CU_TENSOR_MAP_INTERLEAVE_NONE, tensor_map_swizzle(map->swizzle_bytes), promotion,

@@ -57,8 +57,11 @@ static void add_operand(eg_builder *builder, const char *name, const eg_tma_oper
 // Blocks that lie side by side share x, and those above each other y. More than two do not divide a step's boxes.
 static void add_operands(eg_builder *builder, const eg_hopper_settings *s, const eg_product *product,
                          const segment_sources *sources) {
-  const eg_tma_share x = {
-      .rows = eg_hopper_x_lines(s), .bytes = eg_hopper_x_bytes(s), .sharers = s->cluster_across == 2 ? 2 : 1};
+  // Reading ahead pays only where memory alone sets the pace. Elsewhere it measured up to a tenth slower.
+  const eg_tma_share x = {.rows = eg_hopper_x_lines(s),
+                          .bytes = eg_hopper_x_bytes(s),
+                          .sharers = s->cluster_across == 2 ? 2 : 1,
+                          .reads_ahead = eg_hopper_streams(s) && !eg_hopper_unpacks(s)};
   const eg_tma_share y = {.rows = eg_hopper_y_lines(s), .bytes = eg_hopper_y_bytes(s), .sharers = s->cluster_down};
   for (int i = 0; i < eg_segment_count(product); i++) {
     const eg_sym k = eg_segment(product, i)->k;

@@ -37,8 +37,8 @@ INLINE auto find_rows(int warpgroup_row, [[maybe_unused]] const place &at) {
 // apply on the way, and may make these layers of K thinner than a slice. A share is one atom by MMA_COLS columns of one
 // layer; small ones go together, to pay for one wait.
 template <class Prepare, class Free>
-INLINE void multiply_slot(accumulators &acc, [[maybe_unused]] fragment_sets &fragments, slot_start slot, int warpgroup_row, const scales &factors, const place &at,
-                          bool, Prepare prepare_next, Free) {
+INLINE void multiply_slot(accumulators &acc, [[maybe_unused]] fragment_sets &fragments, slot_start slot,
+                          int warpgroup_row, const scales &factors, const place &at, bool, Prepare prepare_next, Free) {
   constexpr int QUARTERS = SCALE_K < 128 ? SCALE_K / 32 : 4, REGISTERS = MMA_COLS / 2, RUNS = ACC_REGISTERS / REGISTERS;
   constexpr int SHARES = SLICES * 4 / QUARTERS * ACC_ATOMS * RUNS, TOGETHER = SHARES * REGISTERS <= 32 ? SHARES : 1;
 #if CONFIG_X_IN_REGISTERS
@@ -92,8 +92,8 @@ INLINE void multiply_slot(accumulators &acc, [[maybe_unused]] fragment_sets &fra
 #elif CONFIG_LATE_SCALES
 
 template <class Prepare, class Free>
-INLINE void multiply_slot(accumulators &acc, fragment_sets &, slot_start slot, lane_offsets own, const scales &factors, const place &at,
-                          bool, Prepare prepare_next, Free) {
+INLINE void multiply_slot(accumulators &acc, fragment_sets &, slot_start slot, lane_offsets own, const scales &factors,
+                          const place &at, bool, Prepare prepare_next, Free) {
   multiply_late(acc, slot.offset, own, factors, at);
   prepare_next();
   warp_sync();  // one lane releases the slot for all
@@ -102,8 +102,9 @@ INLINE void multiply_slot(accumulators &acc, fragment_sets &, slot_start slot, l
 #elif CONFIG_X_IN_REGISTERS
 
 template <class Prepare, class Free>
-INLINE void multiply_slot(accumulators &acc, fragment_sets &fragments, slot_start slot, int warpgroup_row, [[maybe_unused]] const scales &factors,
-                          const place &at, bool first, Prepare prepare_next, Free free_previous) {
+INLINE void multiply_slot(accumulators &acc, fragment_sets &fragments, slot_start slot, int warpgroup_row,
+                          [[maybe_unused]] const scales &factors, const place &at, bool first, Prepare prepare_next,
+                          Free free_previous) {
 #if CONFIG_DEQUANTIZED
   const line_scales lines = scales_of_lines(factors, at.lane);
 #endif
@@ -133,8 +134,8 @@ INLINE void multiply_slot(accumulators &acc, fragment_sets &fragments, slot_star
 #else
 
 template <class Prepare, class Free>
-INLINE void multiply_slot(accumulators &acc, fragment_sets &, slot_start slot, int warpgroup_row, const scales &, const place &,
-                          bool first, Prepare prepare_next, Free free_previous) {
+INLINE void multiply_slot(accumulators &acc, fragment_sets &, slot_start slot, int warpgroup_row, const scales &,
+                          const place &, bool first, Prepare prepare_next, Free free_previous) {
   wgmma_fence();
 #pragma unroll
   for (int i = 0; i < SLICES * 4 * ACC_ATOMS; i++) {

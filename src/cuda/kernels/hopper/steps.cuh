@@ -13,8 +13,8 @@ constexpr bool UNROLLS_PERIODS = SCALED && (X_IN_REGISTERS ? LATE_SCALES : PROMO
 constexpr int UNROLLED_STEPS = UNROLLS_PERIODS ? SCALE_PERIODS * PERIOD_STEPS : STEPS_IN_TURN;
 
 // Returns the last slot.
-INLINE u32 multiply_steps(const params &p, accumulators &acc, fragment_sets *fragments, ring_position &ring, const work &tile, scales &factors,
-                          const place &at) {
+INLINE u32 multiply_steps(const params &p, accumulators &acc, fragment_sets *fragments, ring_position &ring,
+                          const work &tile, scales &factors, const place &at) {
   const auto rows = find_rows(PINGPONG ? 0 : warpgroup(at) * WARPGROUP_ROWS, at);
   slot_start start = start_of(ring.slot);
   u32 busy_slot = 0;
@@ -41,7 +41,8 @@ INLINE u32 multiply_steps(const params &p, accumulators &acc, fragment_sets *fra
       const auto free_previous = [&] {
         if (step > 0) release_slot(busy_slot, at.lane);
       };
-      multiply_slot(acc, fragments[i % STEPS_IN_TURN], start, rows, factors, at, step == 0, prepare_next, free_previous);
+      multiply_slot(acc, fragments[i % STEPS_IN_TURN], start, rows, factors, at, step == 0, prepare_next,
+                    free_previous);
       if constexpr (!LEAVES_SLOT_BUSY) release_slot(slot, at.lane);
       busy_slot = slot;
       const bool is_last = ++step == tile.steps;
