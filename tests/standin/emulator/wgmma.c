@@ -12,6 +12,7 @@ typedef struct layout {
 typedef struct product {
   struct product *next;
   int group;
+  uint64_t issued_at;
   standin_wgmma_operands shape;  // lane 0's
   layout a, b;
   void *d[LANES];
@@ -111,7 +112,10 @@ static void issue(warp *w, unsigned lanes) {
   const standin_wgmma_operands *o = w->lanes[0].operands;
   check_shape(o);
   product *p = scratch_allocate(sizeof *p), **link = &w->products;
-  *p = (product){.group = w->committed_products, .shape = *o, .b = decode(o->b_descriptor, o->b_transposed)};
+  *p = (product){.group = w->committed_products,
+                 .issued_at = machine.clock,
+                 .shape = *o,
+                 .b = decode(o->b_descriptor, o->b_transposed)};
   FOR_LANES(lane, lanes) {
     const standin_wgmma_operands *mine = w->lanes[lane].operands;
     CHECK(mine->n == o->n && mine->a_descriptor == o->a_descriptor && mine->b_descriptor == o->b_descriptor &&
@@ -163,10 +167,10 @@ void standin_wgmma_commit(void) { meet_whole_warp("wgmma.commit_group", NULL, co
 
 static void retire_groups(warp *w, unsigned lanes) {
   const int pending_groups = *(const int *)w->lanes[0].operands;
-  FOR_LANES(lane, pending_groups ? 0 : lanes) w->lanes[lane].awaited_wgmma_at = machine.clock;
   while (w->products && w->products->group < w->committed_products - pending_groups) {
     product *p = w->products;
     w->products = p->next;
+    FOR_LANES(lane, lanes) w->lanes[lane].awaited_wgmma_at = p->issued_at;
     retire(w, p);
     scratch_free(p);
   }
