@@ -38,6 +38,16 @@ def test_a_lone_row_may_be_added_to_in_place(device, rows):
     check(device, a, b, "accum + residual", residual=residual, out=residual)
 
 
+@pytest.mark.parametrize(
+    "term", ["sum(q, dim=-1, keepdim=True) * x", "permute(permute(x, (1, 0)), (1, 0))", "max(x, dim=0) + x"]
+)
+def test_an_input_that_meets_others_first_may_be_overwritten(device, term):
+    data = Data()
+    a, b, y, x, q = (data.whole("f32", *shape) for shape in [(40, 32), (32, 24), (40, 24), (40, 24), (40, 5)])
+    others = {"x": x} | ({"q": q} if "q" in term else {})
+    check(device, a, b, f"(y + ({term})) + accum", y=y, out=y, **others)
+
+
 def test_strides_of_zero(device):
     data = Data()
     a = np.broadcast_to(data.normal("f16", 1, 48), (40, 48))

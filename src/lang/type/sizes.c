@@ -36,24 +36,27 @@ static const char *describe_size(const eg_typer *typer, const eg_node *node, int
   return axis == typer->graph->accum_shape.rank - 2 ? "M" : eg_format(scope, "axis %d of accum", axis);
 }
 
-// Whether the axis comes from inputs alone, through elementwise nodes.
-static bool comes_from_inputs(const eg_node *node, int back, int *budget) {
+// Whether the axis comes through few elementwise nodes: from inputs alone, unless other nodes may be sliced.
+static bool comes_from_inputs(const eg_node *node, int back, bool may_slice, int *budget) {
   if (eg_size_from_end(node, back) == EG_SYM_ONE || node->kind == EG_N_INPUT) return true;
-  if (!eg_node_is_elementwise(node) || --*budget < 0) return false;
+  if (!eg_node_is_elementwise(node)) return may_slice;
+  if (--*budget < 0) return false;
   for (int i = 0; i < node->arg_count; i++) {
-    if (!comes_from_inputs(node->args[i], back, budget)) return false;
+    if (!comes_from_inputs(node->args[i], back, may_slice, budget)) return false;
   }
   return true;
 }
 
-static bool can_rewrite(const eg_node *node, int back) {
-  return comes_from_inputs(node, back, &(int){MOST_COPIED_NODES});
+static bool can_rewrite(const eg_node *node, int back, bool may_slice) {
+  return comes_from_inputs(node, back, may_slice, &(int){MOST_COPIED_NODES});
 }
 
 // Gives the inputs under the node a new size. Where `repeats` holds, they have one element there, to be repeated.
 static const eg_node *rewrite(eg_typer *typer, const eg_node *node, int back, eg_sym size, eg_sym repeats) {
   if (eg_size_from_end(node, back) == EG_SYM_ONE) return node;
   int axis = node->shape.rank - back;
+  if (node->kind != EG_N_INPUT && !eg_node_is_elementwise(node))
+    return eg_node_slice(typer->graph, node, axis, EG_SYM_ZERO, 1, size);
   eg_node copy = *node;
   copy.shape.size[axis] = size;
   const eg_node *args[3];
@@ -80,7 +83,9 @@ static const eg_node *resize(eg_typer *typer, const eg_node *node, int back, eg_
     typer->graph->accum_shape.size[axis] = size;
     typer->accum_changed = true;
   }
-  if (can_rewrite(node, back)) return rewrite(typer, node, back, size, EG_SYM_ZERO);
+  // An input that kept its own formula could not be overwritten in place.
+  if (can_rewrite(node, back, eg_size_is_loose(typer, old) && size != EG_SYM_ONE))
+    return rewrite(typer, node, back, size, EG_SYM_ZERO);
   return eg_node_slice(typer->graph, node, node->shape.rank - back, EG_SYM_ZERO, 1, size);
 }
 
@@ -121,7 +126,7 @@ static const eg_node *follow(eg_typer *typer, const eg_node *node, const eg_node
   const char *target_text = describe_size(typer, leader, back);
   if (eg_sym_example(syms, size) != 1) return resize(typer, node, back, target, target_text);
   if (eg_sym_example(syms, target) != 1) return resize(typer, node, back, EG_SYM_ONE, "");
-  if (!can_rewrite(node, back)) return resize(typer, node, back, target, target_text);
+  if (!can_rewrite(node, back, false)) return resize(typer, node, back, target, target_text);
 
   // Both are 1, so the example does not show whether this value will broadcast or grow. It may do either.
   eg_sym repeats = eg_sym_is(syms, size, 1);
