@@ -167,6 +167,13 @@ def test_dropout_compiles_cleanly(kernel, seed):
     check_compiled(epigemm.plan(x, x.T, text, options=options, bias=x[0], C=x, p=0.1, seed=seed))
 
 
+@pytest.mark.parametrize("text", ["silu(accum + bias)", "gelu(accum + bias)"])
+def test_the_widest_tiles_do_not_spill_their_sums(text):
+    x = np.empty((2048, 1024), np.float16)
+    options = {"target": "sm_90a", "allow": "_256x208x64_shared_pairn$"}
+    check_compiled(epigemm.plan(x, x.T, text, bias=x[:, 0].copy(), options=options), FEW_BYTES)
+
+
 def test_a_stored_value_is_reduced_before_it_could_spill():
     x, w = np.empty((2048, 1024), np.float16), np.empty((8200, 1024), np.float16)
     text = "p = exp(accum - shift); return p, sum(p, dim=-1), max(accum, dim=-1)"

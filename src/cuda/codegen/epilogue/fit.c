@@ -11,6 +11,7 @@ enum {
   BOOKKEEPING_REGISTERS = 22,  // addresses, counters and the function's own temporaries
   NARROW_COPY_REGISTERS = 10,  // a lane that moves less than 16 bytes at a time has more addresses
   WIDE_VALUE_REGISTERS = 32,   // a wide value cannot take the place of its accumulator
+  ROLLING_REGISTERS = 40,      // with fewer to spare, ptxas moves the sums between rounds by way of memory
   MOST_EARLY_REGISTERS = 12,
   HOLDING_MARGIN_REGISTERS = 8,       // the main loop's own count is only an estimate
   UNROLLED_INSTRUCTIONS = 1200,       // take about half a second to compile
@@ -164,8 +165,9 @@ static int widest_piece(const eg_epilogue *epilogue, const eg_warp_tile *tile, i
 static void choose_rounds(const eg_epilogue *epilogue, const eg_warp_tile *tile, eg_epilogue_fit *fit) {
   const double per_col = epilogue->instructions * tile->atoms / 2;
   const bool one_sweep = epilogue->store_sweep == 0 && epilogue->sweeps <= 2;
-  const int room = !one_sweep ? MOST_UNROLLED_INSTRUCTIONS
-                              : UNROLLED_INSTRUCTIONS * (epilogue->role_count[EG_ROLE_BUFFERED] > 2 ? 2 : 1);
+  const int room = !one_sweep || tile->spare_registers < ROLLING_REGISTERS
+                       ? MOST_UNROLLED_INSTRUCTIONS
+                       : UNROLLED_INSTRUCTIONS * (epilogue->role_count[EG_ROLE_BUFFERED] > 2 ? 2 : 1);
   fit->rounds = 1;
   if (col_blocks(epilogue, tile) > 1) return;
   while (fit->piece_cols > 16 && per_col * fit->piece_cols > MOST_UNROLLED_INSTRUCTIONS / 2.0) fit->piece_cols /= 2;
@@ -214,7 +216,8 @@ eg_epilogue_fit eg_fit_epilogue(const eg_epilogue *epilogue, const eg_warp_tile 
     size_buffers(epilogue, tile, &fit);
   }
 
-  const int spilled = registers_needed(epilogue, tile, fit.piece_cols) - tile->spare_registers;
+  const bool spills_sums = fit.rounds > 1 && tile->spare_registers < ROLLING_REGISTERS;
+  const int spilled = spills_sums ? points : registers_needed(epilogue, tile, fit.piece_cols) - tile->spare_registers;
   const int parts = epilogue->row_parts * epilogue->col_parts;
   const int unbuffered = fit.buffered ? 0 : epilogue->role_count[EG_ROLE_BUFFERED];
   const double per_point = epilogue->instructions + EG_DIRECT_ACCESS_COST * unbuffered +
