@@ -149,3 +149,18 @@ def test_couples_are_put_at_an_index(device):
     text = COUPLES.replace("reshape(", "put(cache, index, reshape(") + ", 0)"
     reference.check(device, a, b, text, out=cache, r=r, cache=cache, index=index)
     assert device.last_plan.source.count("HALF_TYPE = BF16,") == 2
+
+
+@hopper
+@pytest.mark.parametrize("m", [1, 16])
+def test_few_rows_of_repeated_heads_are_one_launch(device, m):
+    repeated = lambda x: f"stack([{', '.join([x] * 8)}], 2)"  # noqa: E731
+    q, k = (rotated(x, 128, 128, False) for x in ("q6", "k2"))
+    text = f"""
+c = cos[:, None]; s = sin[:, None]; x = reshape(accum, (-1, 10, 128)); q6 = x[:, :6]; k2 = x[:, 6:8]
+k = {k}; v = x[:, 8:]
+return {q}, {repeated("k")}, {repeated("v")}
+"""
+    a, b, tables = arguments(m, 1280, 128)
+    reference.check(device, a, b, text, options={"allow": "_swapped"}, **tables)
+    assert device.last_plan.launches == 1

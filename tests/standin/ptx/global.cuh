@@ -14,4 +14,6 @@ template <int SIZE>
 INLINE u32 load_and_prefetch(const char *from) {
   return SIZE == 2 ? *(const u16 *)from : *(const u32 *)from;
 }
+INLINE void pin_address(char *&) {}
+
 INLINE words<16> load_from_l2(const words<16> *from) { return *from; }

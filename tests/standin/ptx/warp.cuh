@@ -29,7 +29,7 @@ INLINE void await_earlier_kernels() {
 #endif
 }
 
-template <int SIZE>
+template <int SIZE, bool = false>
 INLINE void copy_async(u32 to, const void *from, u32 valid) {
   standin_copy_async(shared_address(to), from, SIZE, valid);
 }

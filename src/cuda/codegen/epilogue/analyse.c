@@ -4,7 +4,7 @@
 #include "cuda/codegen/tma.h"
 #include "lower/form.h"
 
-enum { MOST_SWEEPS = 63, NARROWEST_ASYNC_COPY = 4 };
+enum { MOST_SWEEPS = 63, NARROWEST_ASYNC_COPY = 4, FEW_ROWS = 64 };
 
 static eg_access oriented(eg_scope *scope, const eg_access *access, bool swapped) {
   eg_access result = *access;
@@ -253,10 +253,27 @@ static int64_t common_cycle(const eg_syms *syms, const eg_epilogue *epilogue) {
   return longest;
 }
 
+static const eg_map *map_along_n(const eg_epilogue *epilogue, const eg_port *port) {
+  return epilogue->swapped ? &port->access.row : &port->access.col;
+}
+
 static double distinct_share(const eg_syms *syms, const eg_epilogue *epilogue, const eg_port *port) {
-  const eg_map *map = epilogue->swapped ? &port->access.row : &port->access.col;
+  const eg_map *map = map_along_n(epilogue, port);
   const int64_t repeats = cycle_of(syms, map) ? eg_sym_example(syms, map->size[0]) : 1;
   return repeats > 1 ? 1 / (double)repeats : 1;
+}
+
+// In decoding, a table that repeats for each head is so small that L2 serves the blocks in turn. And the tensor maps of
+// repeated heads would leave a joint launch no room for its other stages.
+static void adapt_to_few_rows(const eg_syms *syms, eg_epilogue *epilogue) {
+  if (eg_sym_example(syms, epilogue->stage->rows) > FEW_ROWS) return;
+  eg_port *const end = epilogue->ports + epilogue->port_count;
+  bool has_echoes = false;
+  for (const eg_port *port = epilogue->ports; port < end; port++) has_echoes |= port->echoed != NULL;
+  for (eg_port *port = epilogue->ports; port < end; port++) {
+    port->is_crowded = !port->is_store && cycle_of(syms, map_along_n(epilogue, port)) > 0;
+    if (has_echoes) port->tma_piece = 0;
+  }
 }
 
 static void estimate_work(const eg_syms *syms, eg_epilogue *epilogue, const eg_options *options) {
@@ -300,6 +317,7 @@ const eg_epilogue *eg_analyse_epilogue(eg_syms *syms, const eg_options *options,
   find_echoes(epilogue);  // it points to ports, so none may be added afterwards
   if (spreads) number_within_rounds(epilogue);
   epilogue->input_cycle = common_cycle(syms, epilogue);
+  adapt_to_few_rows(syms, epilogue);
   estimate_work(syms, epilogue, options);
   return epilogue;
 }

@@ -38,7 +38,8 @@ typedef struct eg_port {
   // For EG_ROLE_BUFFERED:
   bool transposed;
   int vector_bytes;
-  int tma_piece;  // the widest piece that TMA could store, or 0
+  int tma_piece;    // the widest piece that TMA could store, or 0
+  bool is_crowded;  // all blocks load the same few lines, so L1 should merge their requests
   // A store of the same values as an earlier one is its echo: it is sent from that one's buffer.
   const struct eg_port *echoed;  // or NULL
   // Two loads, or two stores, that take a tensor's 16-bit elements in turn are one port, which moves couples as u32.

@@ -49,6 +49,7 @@ static void add_buffering(writer *state, const char *name, const eg_port *port) 
   }
   eg_text_add(&builder->code, "  static constexpr int TRANSPOSED = %d, VECTOR = %d, OFFSET = %d, BY_TMA = %d;\n",
               port->transposed, port->vector_bytes, *offset, by_tma);
+  eg_text_add(&builder->code, "  static constexpr bool IS_CROWDED = %d;\n", port->is_crowded);
   eg_text_add(&builder->code, "  static constexpr int EVEN_LINES = %d, IS_ECHO = %d;\n",
               layout.axes[1].map.rank == 1 && !port->access.indexing, port->echoed != NULL);
   if (!by_tma) return;

@@ -35,7 +35,7 @@ INLINE void locate_byte(u32 byte, int &row, int &col) {
 template <class T, bool INWARD>
 INLINE void copy_vector(u32 buffered, char *address, bool is_inside) {
   if constexpr (INWARD) {
-    copy_async<T::VECTOR>(buffered, address, is_inside ? T::VECTOR : 0);
+    copy_async<T::VECTOR, T::IS_CROWDED || T::VECTOR != 16>(buffered, address, is_inside ? T::VECTOR : 0);
   } else {
     const words<T::VECTOR> vector = shared<words<T::VECTOR>>(buffered);
     if (is_inside) *(words<T::VECTOR> *)address = vector;

@@ -13,6 +13,7 @@
 #include "epilogue/row_blocks.cuh"
 #include "epilogue/spread.cuh"
 #include "epilogue/sums.cuh"
+#include "ptx/global.cuh"
 
 template <class T>
 INLINE void fetch_vector(const params &p, const place &at, epilogue_state &state) {
@@ -154,7 +155,12 @@ INLINE void store_points(const params &p, const place &at, const unit &u) {
 #pragma unroll
   for (int e = 0; e < POINTS; e++) {
     const coord row = point_row(at, u, e), col = point_col(at, u, e);
-    if constexpr (T::ROLE == DIRECT) {
+    if constexpr (T::ROLE == DIRECT && WARP_COLS < 16 && !T::INDEXED) {
+      // Worked out within branches, each address would take some twenty instructions, none of which is cached yet.
+      char *to = T::at(p, at.batch, row, col);
+      pin_address(to);
+      if (inside(p, at, row, col)) store_element<T::TYPE>(to, element_to_store<T>(u, e));
+    } else if constexpr (T::ROLE == DIRECT) {
       if (inside(p, at, row, col)) store_value<T>(p, at.batch, row, col, element_to_store<T>(u, e));
     } else {
       const bool first = e % 2 == 0 && (u.piece * PIECE_COLS + e / 4 * 8) % BLOCK_COLS == 0 && at.lane % 4 == 0;

@@ -41,6 +41,12 @@ INLINE u32 load_and_prefetch(const char *from) {
   return value;
 }
 
+// Has the address worked out here, and not only where it is used.
+INLINE void pin_address(char *&address) {
+  asm volatile("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+}
+
 // Reads what another multiprocessor wrote, past this one's cache.
 INLINE words<16> load_from_l2(const words<16> *from) {
   words<16> value;

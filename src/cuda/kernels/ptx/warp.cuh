@@ -32,9 +32,10 @@ INLINE void await_earlier_kernels() {
 }
 
 // Copies the first `valid` of SIZE (4, 8 or 16) bytes and zeroes the rest; with none valid, `from` is not read.
-template <int SIZE>
+// Only 16 bytes can pass L1 by.
+template <int SIZE, bool THROUGH_L1 = SIZE != 16>
 INLINE void copy_async(u32 to, const void *from, u32 valid) {
-  if constexpr (SIZE == 16)
+  if constexpr (!THROUGH_L1)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(valid)
                  : "memory");
   else
