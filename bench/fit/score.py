@@ -24,11 +24,13 @@ def is_held_out(race: Race) -> bool:
 
 
 def residuals(race: Race, estimates: Estimates) -> Vector:
-    """What the fit minimises: the errors' logarithms, less most of their mean. Slow kernels count less."""
-    kernels = [kernel for kernel in race.microseconds if kernel in estimates]
-    times = np.array([race.microseconds[kernel] for kernel in kernels])
-    errors = np.log([estimates[kernel] for kernel in kernels] / times)
-    weights = (times.min() / times) ** 2
+    """What the fit minimises: the errors' logarithms, less most of their mean. Slow kernels count less.
+
+    Other constants may withdraw a stream-K kernel, which then counts for nothing.
+    """
+    times = np.array(list(race.microseconds.values()))
+    errors = np.log([estimates.get(kernel, time) for kernel, time in race.microseconds.items()] / times)
+    weights = (times.min() / times) ** 2 * [kernel in estimates for kernel in race.microseconds]
     return np.asarray(weights * (errors - (1 - _LEVEL_WEIGHT) * np.average(errors, weights=weights)))
 
 

@@ -40,8 +40,9 @@ def check_rotary(device, plan, m, k):
 
 
 def test_q_k_and_v_are_one_launch_and_q_and_k_one_body(device):
+    """Under a tile that is wider than k, their boxes would differ."""
     a, b, inputs = rotary_arguments(200, 136)
-    plan = device.plan(a, b, ROTARY, options={"deny": "_split"}, **inputs)
+    plan = device.plan(a, b, ROTARY, options={"allow": "_64x64x", "deny": "_split"}, **inputs)
     assert (plan.launches, stages_of_kernels(plan), bodies(plan)) == (1, [(0, 2)], [2, 1])
     assert f"{plan.kernel} (stages 1 to 3)" in plan.explain()
     for m in (200, 1, 0, 333):

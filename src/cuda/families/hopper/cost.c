@@ -42,7 +42,8 @@ static double table_clocks(const eg_hopper_settings *s) {
   if (s->table_pairs == 0) return 0;
   const double readers =
       s->scales.late ? eg_hopper_tile_warpgroups(s) * EG_WARPGROUP_WARPS : (double)eg_hopper_x_lines(s) / EG_WGMMA_ROWS;
-  return (eg_hopper_x_bytes(s) * (3.0 + s->table_pairs) + eg_hopper_y_bytes(s) * (1 + readers)) / 128;
+  const double bytes = eg_hopper_x_bytes(s) * (3.0 + s->table_pairs) + eg_hopper_y_bytes(s) * (1 + readers);
+  return bytes / 128 * (eg_hopper_streams(s) ? 1 : eg_fitted->table_of_many_rows);
 }
 
 // The tensor cores' time for one slot. Below 64 columns an instruction waits for shared memory.
@@ -106,7 +107,8 @@ static double step_clocks(const eg_hopper_settings *s, double busy, grid tiles) 
   const double asked = x / s->cluster_across / sqrt(tiles.across * eg_hopper_tiles_across(s)) +
                        y / s->cluster_down / sqrt(tiles.down * s->cluster_down);
   const double crowding = s->cluster_down > 1 ? 1 + eg_fitted->multicast_down * fmin(tiles.down, 8) / 8 : 1;
-  const double from_l2 = asked * crowding * busy / eg_fitted->l2_bytes_per_clock;
+  const double merging = s->x.grouped || s->y.grouped ? eg_fitted->grouped_requests : 1;
+  const double from_l2 = asked * crowding * merging * busy / eg_fitted->l2_bytes_per_clock;
   const double straddling =
       (x / s->cluster_across * line_clocks(&s->x) + y / s->cluster_down * line_clocks(&s->y)) / 128;
   const double arriving =

@@ -1,8 +1,9 @@
-// Estimates a schedule's time, from the rates of the units it uses. The constants are derived, not measured.
+// Estimates a schedule's time, from the rates of the units it uses. Most constants are derived, not measured.
 #include <math.h>
 
 #include "cuda/families/mma/mma.h"
 #include "cuda/families/repack.h"
+#include "cuda/fitted.h"
 #include "runtime/types.h"
 
 static const double clocks_per_microsecond = 1650, memory_latency = 900, mma_latency = 35;
@@ -87,7 +88,10 @@ double eg_mma_microseconds(const eg_gemm_problem *problem, const void *settings)
       1.1 * (x_bytes + y_bytes + points * problem->epilogues[0]->bytes) / problem->memory_bytes_per_microsecond;
   const double compute = fmax(clocks / clocks_per_microsecond, blocks / blocks_per_microsecond);
   const double meeting = s->split > 1 ? 2.5 : 0;
-  return (s->resident > 1 ? 1.0 : 2.0) + meeting + fmax(compute, memory) + 0.1 * fmin(compute, memory) +
+  // Memory takes a while to reach its full rate. It is the same for all schedules, and weighs them against Hopper's.
+  const double slow_start = eg_fitted->mma_ramp * memory;
+  const double ramp = slow_start / (1 + slow_start / eg_fitted->mma_ramp_microseconds);
+  return (s->resident > 1 ? 1.0 : 2.0) + meeting + ramp + fmax(compute, memory) + 0.1 * fmin(compute, memory) +
          eg_repack_microseconds(problem, s->x.repacked, x_bytes) +
          eg_repack_microseconds(problem, s->y.repacked, y_bytes);
 }
