@@ -78,7 +78,7 @@ def test_unpacked_weights_outlast_their_instructions(case, tmp_path):
     best = plan("wgmma")
     for kernel in {best.kernel, *spread(case, best.candidates, 2)}:
         epigemm.emit.c(plan(f"^{kernel}$"), name="layer", sourcedir=tmp_path / kernel)
-        (cubin,) = (tmp_path / kernel).rglob("*.cubin")
-        listing = subprocess.check_output([disassembler, "-c", cubin], text=True)
-        assert re.search(r"GMMA\S* R\d+, R\d+, gdesc", listing), kernel
-        assert early_writes(listing) == set(), kernel
+        cubins = (tmp_path / kernel).rglob("*.cubin")
+        listings = [subprocess.check_output([disassembler, "-c", cubin], text=True) for cubin in cubins]
+        assert any(re.search(r"GMMA\S* R\d+, R\d+, gdesc", listing) for listing in listings), kernel
+        assert not set().union(*map(early_writes, listings)), kernel

@@ -108,7 +108,7 @@ def test_two_cards_are_not_fitted_together(tmp_path):
 
 def test_a_fit_varies_the_librarys_own_constants(tmp_path):
     pytest.importorskip("torch")
-    race = next(race for race in RACES if race.workload.name == "bf16-nt-149x22016x1792")
+    race = next(race for race in RACES if race.workload.name == "bf16-nt-236x8960x2048")
     result = run_fit("--steps=2", "--timings", write(tmp_path / "timings.txt", *timings.lines_of(race, None)))
     assert result.returncode == 0, result.stderr
     printed = re.findall(r"EG_FITTED\((\w+), \S+\) +// was (\S+)", result.stdout)
