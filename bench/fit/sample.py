@@ -20,7 +20,16 @@ KINDS = {name: _MODELS[name] for name in f"{_BARE} {_FUSED}".split()} | {
     "tf32": replace(_MODELS["f32-nt"], options={"tf32": True}),
     "residual": replace(_MODELS["bf16-nt"], epilogue="D = accum + res", inputs={"res": "bf16[m,n]"}),
 }
-_OWN_SHAPES = "rotary long-residual layer-norm wide-rms-norm deep-k odd-pitch logits-logsumexp decode-swiglu".split()
+_OWN_SHAPES = [
+    "rotary",
+    "long-residual",
+    "layer-norm",
+    "wide-rms-norm",
+    "deep-k",
+    "odd-pitch",
+    "logits-logsumexp",
+    "decode-swiglu",
+]
 KINDS |= {name: BREADTH_KINDS[name] for name in _OWN_SHAPES}
 _LAYERS = ["bf16-nt", "bf16-nt", "bf16-nn", "bf16-nn", "bf16-tn"]
 ROUND = [*KINDS, *_LAYERS * 3, "fp8", "w4a8", "w4a16", "w4a16", "w4a16", "block-fp8"]  # the common ones more often
