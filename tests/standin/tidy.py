@@ -55,6 +55,7 @@ unsigned __shfl_sync(unsigned, unsigned, int), __shfl_xor_sync(unsigned, unsigne
 int __any_sync(unsigned, int);
 unsigned __byte_perm(unsigned, unsigned, unsigned);
 unsigned long long __cvta_generic_to_shared(const void *);
+unsigned __isGlobal(const void *);
 void __syncwarp();
 float __fmaf_rz(float, float, float);
 // NOLINTEND(bugprone-reserved-identifier)
