@@ -100,3 +100,49 @@ def test_in_a_backward_stream_k_must_earn_its_workspace(monkeypatch):
             assert best_kernel(monkeypatch, *sizes, is_backward=False)[0].workspace_bytes > 0
             outcomes.add(is_earned)
     assert outcomes == {False, True}
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int64], ids=str)
+def test_a_mask_may_be_filled_anew_before_the_backward(is_inside, dtype):
+    def model(x, weight, allowed):
+        y = attending(x, weight, allowed[None, None].bool())
+        if is_inside:
+            allowed.fill_(1)
+        return y
+
+    def step(function, x, weight, allowed):
+        allowed = allowed.to(dtype, copy=True)
+        y = function(x.requires_grad_(), weight.requires_grad_(), allowed)
+        if not is_inside:
+            allowed.fill_(1)
+        return y, torch.autograd.grad(y.square().sum(), (x, weight))
+
+    arguments, compiler = attention_arguments(), WithoutCodegen()
+    # With Inductor once, which drops the copies that it thinks idle.
+    with_inductor = is_inside and dtype == torch.bool
+    compiled = torch.compile(model, backend="epigemm", options=FORCE) if with_inductor else compiler.compile(model)
+    assert_close(step(compiled, *arguments), step(model, *widened(arguments)), TOLERANCE)
+    assert with_inductor or {nodes.name_of(bias) for bias in biases_of(compiler.graphs[1])} == {"where"}
+
+
+RECOMPUTED = {
+    "rows": lambda x, w, index: torch._grouped_mm(x[index], w.mT, torch.tensor([len(index)], dtype=torch.int32)),
+    "widened": lambda x, w, index: x.float() @ w[0].float(),
+}
+
+
+@pytest.mark.parametrize("name", RECOMPUTED)
+@pytest.mark.parametrize("trains_x", [False, True])
+def test_nothing_is_computed_again_from_an_overwritten_input(name, trains_x):
+    def model(x, w, index):
+        y = RECOMPUTED[name](x, w, index)
+        x.mul_(2)
+        return y
+
+    x, w, index = random(16, 16).requires_grad_(trains_x), random(1, 16, 16).requires_grad_(), torch.randint(16, (32,))
+    found, wanted = (
+        torch.autograd.grad(function(x.clone(), w, index).square().sum(), [w, x][: 1 + trains_x])
+        for function in (WithoutCodegen().compile(model), model)
+    )
+    assert_close(found, wanted, 2**-5)

@@ -5,18 +5,19 @@ the elements again, none might.
 """
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import cast
 
 import torch
 from torch._functorch import config as partitioning
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 from torch.utils.checkpoint import CheckpointPolicy
 
 from ..op import gemm
 from . import dependence, nodes
-from .edit import erase_unread
+from .edit import Edit, erase_unread
 from .rounding import has_16_bits, precision_of
 
 _LEAST_BUDGET = 1e-9
@@ -130,19 +131,56 @@ def insist_on_saving(graph: Graph) -> None:
         graph.output_node().meta.setdefault("memory_budget", _LEAST_BUDGET)
 
 
-def recompute(value: Node) -> None:
+def _written_inputs(graph: Graph) -> set[Node]:
+    """By the graph, or by PyTorch after it, from one of its outputs."""
+    outputs = graph.output_node().meta.get("desc", ())
+    later = [each.mutated_input for each in outputs if isinstance(each, InputMutationAOTOutput)]
+    copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    written = {nodes.past_views(nodes.viewed(copy)) for copy in copies}
+    return written.union(x for x in graph.find_nodes(op="placeholder") if later and x.meta.get("desc") in later)
+
+
+def _insist_on_recomputing(value: Node) -> None:
     value.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
     value.meta.setdefault("ac_graph_id", 0)
 
 
+def recompute(value: Node) -> None:
+    """Unless it comes from an input that the forward overwrites: the backward would find the new contents there."""
+    written = _written_inputs(value.graph)
+    if not written or written.isdisjoint(dependence.cone([value])):
+        _insist_on_recomputing(value)
+
+
+def _read_saved_copies(readers: Iterable[Node]) -> None:
+    """In the place of the graph's inputs."""
+    copies: dict[Node, Node] = {}
+    for reader in sorted(node for node in readers if nodes.is_fusible(node) and not nodes.is_view(node)):
+        for x in reader.all_input_nodes:
+            if nodes.is_tensor(x) and nodes.past_views(x).op == "placeholder":
+                if x not in copies:
+                    copies[x] = Edit(reader).add(torch.ops.aten.clone.default, x)
+                    save(copies[x])
+                reader.replace_input_with(x, copies[x])
+
+
+def _is_converted_mask(bias: Node) -> bool:
+    if nodes.name_of(bias) != "where" or not all(map(nodes.is_constant, bias.all_input_nodes[1:])):
+        return False
+    # A comparison of floats might come out otherwise the second time.
+    return not any(map(dependence.is_floating, dependence.cone(bias.all_input_nodes[:1])))
+
+
 def save_no_biases(graph: Graph) -> None:
-    """Attention converts its mask to a bias. The backward does so again, once it is past its peak of memory."""
-    for bias in map(nodes.past_views, _attention_masks(graph)):
-        if nodes.name_of(bias) != "where" or not all(map(nodes.is_constant, bias.all_input_nodes[1:])):
-            continue
-        # A comparison of floats might come out otherwise the second time.
-        if not any(map(dependence.is_floating, dependence.cone(bias.all_input_nodes[:1]))):
-            recompute(bias)
+    """Attention converts its mask to a bias. The backward does so again, once it is past its peak of memory.
+
+    It reads copies of the inputs, since eager lets a caller fill a mask anew before the backward.
+    """
+    found = map(nodes.past_views, _attention_masks(graph))
+    biases = [bias for bias in found if _is_converted_mask(bias) and not is_checkpointed(bias)]
+    _read_saved_copies(dependence.cone(biases))
+    for bias in biases:
+        _insist_on_recomputing(bias)
 
 
 def tangents_of(graph: Graph) -> list[Node]:
