@@ -127,6 +127,18 @@ def test_the_routers_gradient_under_a_checkpoint_and_for_any_number_of_tokens():
     assert len(compiler.graphs) == 2
 
 
+def test_factors_stay_where_the_groups_divide_the_columns():
+    def scaled(h, b, factors, rows):
+        y = torch._grouped_mm(h, b.mT, torch.tensor([16, WIDTH], dtype=torch.int32))
+        other = torch._grouped_mm(h[0], b[None].mT, torch.tensor([24], dtype=torch.int32))
+        inverse = torch.empty_like(rows).index_put((rows.argsort(),), torch.arange(24))
+        return (y * factors)[inverse].view(-1, CHOICES, WIDTH).sum(1) + other[:8]
+
+    leaves = [random(*shape, scale=0.3).requires_grad_() for shape in [(2, 24, 16), (WIDTH, 16), (24, 1)]]
+    rows = torch.randperm(24)
+    assert_close(step(WithoutCodegen().compile(scaled), *leaves, rows), step(scaled, *leaves, rows), TOLERANCE)
+
+
 def test_masks_stay_for_choices_from_elsewhere():
     compiler, (*leaves, index) = WithoutCodegen(), arguments()
     check(compiler.compile(masked), (*leaves, index + (index == 1) * EXPERTS))

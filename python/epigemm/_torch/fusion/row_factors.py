@@ -107,7 +107,9 @@ def _commute(y: Node, g: Node, total: Node) -> None:
 def commute_row_factors(graph: Graph, is_ours: Callable[[torch.device], bool]) -> None:
     backward = dependence.descendants(joint.tangents_of(graph))
     for y in filter(_is_grouped, graph.find_nodes(op="call_function", target=aten._grouped_mm.default)):
-        if y._erased or len(shape_of(y)) != 2 or not is_ours(nodes.value_of(y).device):
+        if y._erased or not is_ours(nodes.value_of(y).device):
+            continue
+        if [len(shape_of(x)) for x in y.args[:2]] != [2, 3]:  # the groups must divide the rows
             continue
         for terms in list(y.users):
             g, total = _other_factor(terms, y), next(iter(terms.users), terms)
