@@ -93,6 +93,16 @@ def test_choices_are_sorted_and_counted_as_small_integers(experts, bins, highest
     assert nodes.dtype_of(sort.args[0]) == (torch.uint8 if experts <= 256 else torch.int16)
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float64], ids=str)
+def test_choices_that_are_viewed_as_another_type_are_sorted_as_that(dtype):
+    def function(scores):
+        return scores.topk(2).indices.view(dtype).sort().values
+
+    scores = torch.randn(6, 5)
+    found, _ = WithoutCodegen().compile(with_a_grouped_product(function))(scores)
+    torch.testing.assert_close(found, function(scores), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(("rows", "is_checked"), [(6, False), (7, True)])
 def test_an_order_is_not_checked_against_as_many_rows(rows, is_checked):
     compiler, x, keys = WithoutCodegen(), torch.randn(rows, 4), torch.randn(6)

@@ -46,9 +46,9 @@ def limit_of(node: Node) -> int | None:
         is_sorted = _is_result(node, "sort", 0)
         if not is_sorted and nodes.name_of(node) not in ("view", "reshape", "_unsafe_view", "clone"):
             return None
-        node = nodes.viewed(nodes.viewed(node) if is_sorted else node)
-        if nodes.dtype_of(node) != torch.int64:
+        if nodes.dtype_of(node) != torch.int64:  # a view may read the bits as another type
             return None
+        node = nodes.viewed(nodes.viewed(node) if is_sorted else node)
     scores, _, axis, *_ = nodes.arguments_of(nodes.viewed(node)).values()
     size = nodes.value_of(scores).size(axis) if shape_of(scores) else 1
     return size if isinstance(size, int) else None
