@@ -65,7 +65,7 @@ INLINE retaken_t retaken_sum(const params &p, coord batch, sum_place own, coord 
   coord first = first_k, end = min(end_k, codes<S>::k(p));
   if constexpr (SEGMENTS > 1) {
     const coord start = segment<S>::first_step(p) * (SCALE_RUNS * SCALE_K);
-    first = max(first_k - start, 0), end = min(end_k - start, codes<S>::k(p));
+    first = max(first_k - start, (coord)0), end = min(end_k - start, codes<S>::k(p));
   }
   retaken_t sum = 0;
 #pragma unroll 1
