@@ -18,7 +18,7 @@ from .sample import KINDS, shape_of, workload_of
 
 FIRST_LINE = "epigemm timings 1"
 TARGET = "sm_90a"
-CHECKED_IN = Path(__file__).with_name("h100.txt")
+CHECKED_IN = Path(__file__).with_name("h200.txt")
 
 
 @dataclass

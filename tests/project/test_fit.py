@@ -37,7 +37,7 @@ def class_of(workload):
     return "grouped" if workload.groups else "few rows" if workload.m <= sample.FEW_ROWS else "many rows"
 
 
-# Measured: regrets of 1.2%, 4.3% and 3.1%, at worst 22.0%, 27.4% and 37.8%, and median errors of 5.1%, 14.4% and 11.1%.
+# Measured: regrets of 1.2%, 3.0% and 2.8%, at worst 22.0%, 17.1% and 37.8%, and median errors of 5.1%, 13.3% and 11.1%.
 @pytest.mark.parametrize(
     ("name", "mean_regret", "worst_regret", "median_error"),
     [("many rows", 1.015, 1.25, 1.06), ("few rows", 1.045, 1.30, 1.16), ("grouped", 1.034, 1.40, 1.12)],
@@ -108,7 +108,7 @@ def test_two_cards_are_not_fitted_together(tmp_path):
 
 def test_a_fit_varies_the_librarys_own_constants(tmp_path):
     pytest.importorskip("torch")
-    race = next(race for race in RACES if race.workload.name == "bf16-nt-236x8960x2048")
+    race = next(race for race in RACES if race.workload.name == "bf16-nt-149x22016x1792")
     result = run_fit("--steps=2", "--timings", write(tmp_path / "timings.txt", *timings.lines_of(race, None)))
     assert result.returncode == 0, result.stderr
     printed = re.findall(r"EG_FITTED\((\w+), \S+\) +// was (\S+)", result.stdout)
