@@ -11,9 +11,9 @@ from losses import check, make
 torch = pytest.importorskip("torch")
 
 from epigemm._arrays.types import NUMPY_TYPES, type_name  # noqa: E402
+from epigemm._expression.aten import torch_type  # noqa: E402
 from epigemm._torch.loss import kernels  # noqa: E402
 from epigemm._torch.loss.settings import Settings  # noqa: E402
-from epigemm._torch.shapes import torch_type  # noqa: E402
 
 SPILLED_BYTES = 64  # outside the main loop, in tiles that use every register
 

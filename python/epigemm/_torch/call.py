@@ -18,6 +18,7 @@ from .._arrays.scaled import Scaled, stored
 from .._arrays.types import type_name
 from .._call.binding import Inputs
 from .._call.options import parse_options
+from .._expression.aten import torch_type
 from .._expression.tracer.trace import History, Tape, run_traced, trace
 from .._native import Error
 from . import autograd, following, op, pinning, refusal, tracing
@@ -26,7 +27,6 @@ from .op import Tensors
 from .packing import Arguments, Items, pack, problem_of_tensors, tensor, with_autocast
 from .registration import new_layouts
 from .scalars import NO_SCALARS
-from .shapes import torch_type
 
 _PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter])
 

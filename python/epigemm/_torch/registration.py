@@ -15,6 +15,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from .. import _native
 from .._call.imports import when_imported
 from .._call.options import Options
+from .._expression.aten import torch_type
 from .._native import Error
 from .._problem import TARGETS, Layout, Problem
 from . import autocast, autograd, op, straight_through  # noqa: F401  (the last defines its operator)
@@ -22,7 +23,7 @@ from .derivative import Outline, outline
 from .loss import operators  # noqa: F401
 from .op import Tensors
 from .scalars import Words, stand_ins
-from .shapes import output_layouts, torch_type
+from .shapes import output_layouts
 
 
 def new_layouts(tensors: Tensors, scalars: Words, text: str) -> list[tuple[torch.dtype, Sequence[int]]]:

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import torch
 
-from .._arrays.types import NUMPY_TYPES, type_name
+from .._arrays.types import type_name
 from .._native import Error
 from .._problem import Layout, Problem, Shapes
 
@@ -19,11 +19,6 @@ TypeAndShape = tuple[str, tuple[int, ...]]
 
 # These stand for a size that depends on data. What holds for only one of them must not be assumed.
 _UNKNOWN_SIZE, _OTHER_UNKNOWN_SIZE = 256, 768
-
-
-def torch_type(name: str) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, NUMPY_TYPES[name].name)
-    return dtype
 
 
 def hint(size: Any, unknown: int = _UNKNOWN_SIZE) -> Any:

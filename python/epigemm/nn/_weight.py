@@ -11,9 +11,9 @@ from .._arrays.gathered import Shaped
 from .._arrays.nibbles import Int4
 from .._arrays.scaled import Scaled
 from .._arrays.types import type_name
+from .._expression.aten import torch_type
 from .._native import Error
 from .._quantize.quantize import dequantize, quantize_blocks, tensor_scale_of
-from .._torch.shapes import torch_type
 from ._schemes import Scheme, name_of, parse_record, record_of, scheme_of
 
 if TYPE_CHECKING:
